@@ -1,0 +1,94 @@
+"""The site's settings, from queuewise.toml. docs/settings.md describes each one."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import msgspec
+from msgspec import Meta, Struct
+
+from queuewise.errors import SettingsError
+
+SETTINGS_FILE = "queuewise.toml"
+SETTINGS_VERSION = 1
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Count = Annotated[int, Meta(ge=0, le=10**9)]
+
+
+class _Section(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class FindingSettings(_Section, frozen=True):
+    min_run_seconds: Count = 600
+    margin: Annotated[float, Meta(ge=0, le=10)] = 0.2
+    serial_tolerance: Share = 0.2
+    idle_cpu_below: Share = 0.25
+    idle_cpu_memory_below: Share = 0.5
+    idle_gpu_below: Share = 0.1
+    excess_memory_below: Share = 0.25
+    excess_memory_unused_gib: Count = 8
+    excess_time_below: Share = 0.25
+    excess_time_limit_seconds: Count = 3600
+    short_job_seconds: Count = 60
+    short_jobs_per_day: Count = 1000
+    lost_work_jobs: Count = 2
+    cores_per_gpu: Positive = 16
+    gib_per_core: Positive = 4
+
+
+class CollectSettings(_Section, frozen=True):
+    first_days: Positive = 30
+    window_hours: Positive = 24
+    overlap_hours: Positive = 1
+    timeout_seconds: Positive = 1800
+
+
+class ClusterSettings(_Section, frozen=True):
+    timezone: str | None = None
+
+
+class Settings(_Section, frozen=True):
+    version: int = SETTINGS_VERSION
+    timezone: str | None = None
+    rule: str | None = None
+    findings: FindingSettings = FindingSettings()
+    collect: CollectSettings = CollectSettings()
+    clusters: dict[str, ClusterSettings] = {}
+
+    def zone_of(self, cluster: str | None) -> str | None:
+        return self.clusters.get(cluster or "", ClusterSettings()).timezone or self.timezone
+
+
+def load_settings(path: Path) -> Settings:
+    """Read a settings file. The rule's path in it is taken from the file's own folder."""
+    import tomllib  # Most sites have no settings file, and `job` counts its milliseconds.
+
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        version = content.get("version")
+        if isinstance(version, int) and version > SETTINGS_VERSION:
+            raise SettingsError(
+                f"{path}: settings version {version} is newer than this queuewise knows ({SETTINGS_VERSION}). "
+                "Upgrade queuewise."
+            )
+        settings = msgspec.convert(content, Settings)
+    except OSError as error:
+        raise SettingsError(f"{path}: cannot read the settings: {error.strerror}.") from error
+    except (ValueError, msgspec.ValidationError) as error:
+        raise SettingsError(f"{path}: {error}. See docs/settings.md.") from error
+    for zone in (settings.timezone, *(cluster.timezone for cluster in settings.clusters.values())):
+        if zone is not None:
+            check_zone(zone, str(path))
+    return msgspec.structs.replace(settings, rule=settings.rule and str(path.parent / Path(settings.rule).expanduser()))
+
+
+def check_zone(name: str, origin: str) -> None:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise SettingsError(f"{origin}: unknown time zone {name!r}. Use a name such as Europe/Oslo or UTC.") from error

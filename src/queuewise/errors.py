@@ -1,0 +1,33 @@
+"""The errors that a user can mend. Each message says what happened, where, and what to do."""
+
+
+class QueuewiseError(Exception):
+    """Unusable input. The command line prints the message and exits with status 1."""
+
+
+class LogError(QueuewiseError):
+    """A log cannot be read at all. A single bad row is not an error: it is rejected and counted."""
+
+
+class UnknownFormatError(LogError):
+    """A file is empty, or in no format that queuewise reads."""
+
+
+class SettingsError(QueuewiseError):
+    """The settings file, or an option, holds something unknown or out of range."""
+
+
+class RuleError(QueuewiseError):
+    """The site's efficiency rule cannot be run."""
+
+
+class StoreError(QueuewiseError):
+    """The store cannot be opened or written."""
+
+
+class DamagedStoreError(StoreError):
+    """A file of the store is missing or corrupt."""
+
+
+class SchedulerError(QueuewiseError):
+    """One of the scheduler's commands is missing or failed."""

@@ -1,0 +1,158 @@
+"""Decide which rows are the same job, and number each job's attempts. docs/store.md states the rules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.measures import FINISHED
+from queuewise.jobs.schema import RETRIED_STATES
+
+IDENTITY_COLUMNS = (
+    "cluster",
+    "cluster_assumed",
+    "job_id",
+    "job_number",
+    "raw_id",
+    "row_key",
+    "username",
+    "state",
+    "resized",
+    "submit_time",
+    "start_time",
+    "end_time",
+    "run_seconds",
+)
+# Bounds the search when very many rows share one id and have no submit time.
+_MOST_CANDIDATES = 200
+_OUTCOME = ("end_time", "run_seconds", "retried")
+
+_Row = dict[str, Any]
+
+
+def identify(rows: pl.DataFrame) -> pl.DataFrame:
+    """For each row, in order: `job`, a number that the rows of one job share, and that job's
+    `job_id`, `job_number`, `attempt` and `submit_time`."""
+    rows = _with_full_ids(rows.select(IDENTITY_COLUMNS)).with_row_index("row")
+    plan = rows.select("job_id", "job_number", "submit_time", job="row", attempt=pl.lit(1, pl.Int64))
+    repeated = (
+        rows.with_columns(key=pl.coalesce("row_key", "job_id"))
+        .filter(col("key").is_duplicated())
+        .with_columns(
+            col("key").to_physical().rank("dense"),
+            finished=FINISHED,
+            cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
+            retried=pl.when(FINISHED & (col("state") != "unknown")).then(col("state").is_in(RETRIED_STATES)),
+            run_seconds=pl.when(FINISHED).then("run_seconds"),
+        )
+    )
+    if repeated.is_empty():
+        return plan
+    grouped = _group(repeated)
+    found = grouped.select("row", "job").join(_number_attempts(grouped), on="job")
+    return plan.with_columns(
+        plan[name].clone().scatter(found["row"], found[name]) for name in ("job", "attempt", "submit_time")
+    )
+
+
+def _with_full_ids(rows: pl.DataFrame) -> pl.DataFrame:
+    """Some logs call task 30_0 by its raw id, 35. Rename it where another row gives both."""
+    is_part = col("job_id").str.contains_any(["_", "+"])
+    aliases = (
+        rows.filter(is_part & col("raw_id").is_not_null())
+        .select(job_id=col("raw_id").cast(pl.String), submit_time="submit_time", full="job_id", number="job_number")
+        .unique(["job_id", "submit_time"], keep="last")
+    )
+    if aliases.is_empty():
+        return rows
+    return rows.join(aliases, on=["job_id", "submit_time"], how="left", maintain_order="left").with_columns(
+        job_id=pl.coalesce("full", "job_id"), job_number=pl.coalesce("number", "job_number")
+    )
+
+
+def _group(rows: pl.DataFrame) -> pl.DataFrame:
+    """Add `job`. Rows of one id and submit time that agree on everything are settled in bulk; the few others singly."""
+
+    def varies(values: pl.Expr) -> pl.Expr:
+        return (values.min() != values.max()).fill_null(False)
+
+    undated = col("submit_time").is_null().any()
+    keys = ["key", "anchor"]
+    rows = rows.with_columns(anchor=pl.when(~undated.over("key")).then("submit_time"))
+    groups = rows.group_by(keys).agg(
+        job=col("row").min(),
+        disputed=varies(col("cluster"))
+        | varies(col("start_time"))
+        | (undated & pl.any_horizontal(varies(col(name)) for name in ("submit_time", *_OUTCOME))),
+    )
+    rows = rows.join(groups, on=keys, nulls_equal=True, maintain_order="left")
+    disputed = rows.filter("disputed")
+    if disputed.is_empty():
+        return rows
+    best_known_first = disputed.sort(
+        "job", col("submit_time").is_null(), col("start_time").is_null(), ~col("finished"), "row"
+    )
+    return pl.concat([rows.filter(~col("disputed")), best_known_first.with_columns(job=_settle(best_known_first))])
+
+
+def _settle(rows: pl.DataFrame) -> pl.Series:
+    """Let each row join the most likely job that it does not contradict, or found a new one."""
+    facts = ("cluster", "submit_time", "start_time", "state", "finished", *_OUTCOME)
+    settled = []
+    group, jobs, by_facts = None, list[_Row](), dict[tuple[Any, ...], _Row]()
+    for row in rows.select("row", "job", *(col(name).to_physical() for name in facts)).iter_rows(named=True):
+        if row["job"] != group:
+            group, jobs, by_facts = row["job"], [], {}
+        known = tuple(row[name] for name in facts)
+        job = by_facts.get(known) or max(
+            (job for job in jobs[-_MOST_CANDIDATES:] if not _contradict(job, row)),
+            key=lambda job: (job["start_time"] == row["start_time"], job["state"] == row["state"], _recency(job)),
+            default=None,
+        )
+        if job is None:
+            jobs.append(job := row)
+        job.update({name: row[name] for name in facts if job[name] is None})
+        by_facts[known] = job
+        settled.append(job["row"])
+    return pl.Series(settled, dtype=rows.schema["row"])
+
+
+def _recency(job: _Row) -> tuple[int, int]:
+    return job["submit_time"] or 0, job["start_time"] or 0
+
+
+def _contradict(one: _Row, other: _Row) -> bool:
+    def differ(name: str) -> bool:
+        return one[name] is not None and other[name] is not None and one[name] != other[name]
+
+    if differ("cluster") or differ("submit_time"):
+        return True
+    if one["submit_time"] is None or other["submit_time"] is None:
+        return any(map(differ, ("start_time", *_OUTCOME)))
+    # Slurm moves a running job's start while its nodes boot, so only a finished row's start is final.
+    return differ("start_time") and bool(min(one, other, key=lambda row: row["start_time"])["finished"])
+
+
+def _number_attempts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Ids wrap around, so a repeated id is a further attempt only after a row that could be retried."""
+    jobs = (
+        rows.group_by("job")
+        .agg(
+            col("key", "cluster", "username", "submit_time", "start_time", "end_time").first(ignore_nulls=True),
+            col("retried", "resized").any(),
+        )
+        .with_columns(col("cluster").fill_null(col("cluster").first(ignore_nulls=True).over("key")))
+        .sort("key", "cluster", "submit_time", "start_time", "end_time", ~col("retried"), "job", nulls_last=True)
+    )
+
+    def as_before(name: str) -> pl.Expr:
+        return col(name) == col(name).shift()
+
+    same_job = as_before("key") & as_before("cluster").fill_null(True) & as_before("username").fill_null(True)
+    resumed = col("resized").shift()
+    continues = (same_job & (col("retried").shift() | resumed | as_before("submit_time"))).fill_null(False)
+    return jobs.with_columns(chain=(~continues).cum_sum(), step=(~(continues & resumed)).cast(pl.Int64)).select(
+        "job", "submit_time", attempt=col("step").cum_sum().over("chain")
+    )

@@ -1,0 +1,98 @@
+"""Fold the rows of one job into one: the newest state wins, and a poorer log never erases a richer one."""
+
+from __future__ import annotations
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.identity import identify
+from queuewise.jobs.measures import FINISHED
+from queuewise.jobs.schema import SCHEMA, USAGE_COLUMNS
+
+PLAN_COLUMNS = ("job", "job_id", "job_number", "attempt")
+ORDER = ("job_number", "job_id", "submit_time", "attempt")
+
+# True only at the stage of the job's life at which they were logged.
+_MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail", *USAGE_COLUMNS)
+# Fixed-width logs cut these at a "+".
+_CUTTABLE = (
+    "cluster",
+    "username",
+    "group_name",
+    "account",
+    "queue",
+    "qos",
+    "name",
+    "node_list",
+    "reservation",
+    "constraints",
+    "work_dir",
+    "submit_line",
+)
+_STAGE = (
+    pl.when(FINISHED)
+    .then(3)
+    .when(col("state") == "pending")
+    .then(1)
+    .when((col("state") == "running") | col("start_time").is_not_null())
+    .then(2)
+    .otherwise(0)
+)
+
+
+def distinct_jobs(rows: pl.DataFrame) -> pl.DataFrame:
+    """One row for each job among rows that were read from logs."""
+    return merge(rows.with_columns(identify(rows).select(PLAN_COLUMNS))).drop("job")
+
+
+def merge(rows: pl.DataFrame) -> pl.DataFrame:
+    """One row for each value of `job`. Of two rows that are otherwise as good, the later one wins."""
+    repeated = rows["job"].is_duplicated()
+    if repeated.any():
+        rows = pl.concat([rows.filter(~repeated).select("job", *SCHEMA), _fold(rows.filter(repeated))])
+    start = pl.when(col("started").fill_null(True)).then("start_time")
+    return rows.select("job", *SCHEMA).with_columns(
+        start_time=start,
+        run_seconds=pl.when(col("started").fill_null(True)).then(
+            pl.coalesce("run_seconds", (col("end_time") - start).dt.total_seconds())
+        ),
+        wait_seconds=(start - col("submit_time")).dt.total_seconds(),
+        queued_seconds=(start - pl.coalesce("eligible_time", "submit_time")).dt.total_seconds().clip(lower_bound=0),
+    )
+
+
+def _fold(rows: pl.DataFrame) -> pl.DataFrame:
+    unfinished = col("stage") < 3
+    current = (col("stage") == col("stage").max().over("job")) | (col("stage") == 0)
+    best_first = (
+        rows.lazy()
+        .with_row_index("order")
+        .with_columns(stage=_STAGE)
+        .with_columns(
+            # A running job's later dump is the newer one, however poor.
+            progress=pl.when(unfinished).then("run_seconds"),
+            richness=pl.when(~unfinished).then("detail"),
+        )
+        .with_columns(
+            *(pl.when(current).then(name).alias(name) for name in _MOMENTARY),
+            *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
+            known_state=pl.when(col("state") != "unknown").then("state"),
+            named_cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
+        )
+        .sort("job", "stage", "progress", "richness", "order", descending=True, nulls_last=True)
+    )
+    return (
+        best_first.group_by("job")
+        .agg(pl.all().first(ignore_nulls=True))
+        .with_columns(pl.coalesce(f"whole_{name}", name).alias(name) for name in _CUTTABLE)
+        .with_columns(
+            # A log without states may know of an end that the others have not seen yet.
+            state=pl.when((col("stage") == 3) & col("known_state").is_in(["running", "pending"]))
+            .then("state")
+            .otherwise(pl.coalesce("known_state", "state")),
+            cluster=pl.when("cluster_assumed").then(pl.coalesce("named_cluster", "cluster")).otherwise("cluster"),
+            cluster_assumed=pl.when(col("named_cluster").is_null()).then("cluster_assumed"),
+        )
+        .select("job", *SCHEMA)
+        .collect()
+    )

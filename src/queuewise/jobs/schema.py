@@ -1,0 +1,123 @@
+"""The job table's columns. One row is one attempt of a job or array task; unknown is null; times are UTC."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import polars as pl
+
+TEXT = pl.String()
+INTEGER = pl.Int64()
+NUMBER = pl.Float64()
+FLAG = pl.Boolean()
+TIME = pl.Datetime("us", "UTC")
+
+STATES = (
+    "completed",
+    "failed",
+    "timeout",
+    "out_of_memory",
+    "cancelled",
+    "node_failure",
+    "preempted",
+    "requeued",
+    "running",
+    "pending",
+    "unknown",
+)
+# After these the scheduler may run the job again under the same id.
+RETRIED_STATES = ("requeued", "preempted", "node_failure")
+
+UNRATED, EFFICIENT, INEFFICIENT = -1, 1, 2
+
+
+class Column(NamedTuple):
+    dtype: pl.DataType
+    description: str
+
+
+COLUMNS = {
+    "cluster": Column(TEXT, "The cluster that the job was submitted to"),
+    "job_id": Column(TEXT, "The id as the scheduler shows it: 114, 115_4 (array task), 117+1 (heterogeneous part)"),
+    "attempt": Column(INTEGER, "1, and one more after each requeue"),
+    "array_id": Column(TEXT, "The id of the array that the task belongs to"),
+    "job_number": Column(INTEGER, "The number that job_id begins with"),
+    "raw_id": Column(INTEGER, "The task's or part's own number (Slurm's JobIDRaw), as in slurm-123.out"),
+    "username": Column(TEXT, "The owner's login"),
+    "group_name": Column(TEXT, "The owner's Unix group"),
+    "account": Column(TEXT, "The account or project that is charged"),
+    "queue": Column(TEXT, "The queue; in Slurm, the partition"),
+    "qos": Column(TEXT, "The quality of service"),
+    "name": Column(TEXT, "The job's name"),
+    "state": Column(TEXT, ", ".join(STATES)),
+    "exit_code": Column(INTEGER, "The job script's exit status"),
+    "exit_signal": Column(INTEGER, "The signal that ended the job script; 0 for none"),
+    "started": Column(FLAG, "False for a job that is known never to have run"),
+    "resized": Column(FLAG, "True for the part of a job before its size changed; the rest is another row"),
+    "submit_time": Column(TIME, "When the job was submitted or requeued"),
+    "eligible_time": Column(TIME, "When holds, dependencies and the begin time let it be scheduled"),
+    "start_time": Column(TIME, "When it started; null if it never ran"),
+    "end_time": Column(TIME, "When it ended or was cancelled"),
+    "wait_seconds": Column(INTEGER, "Start minus submit"),
+    "queued_seconds": Column(INTEGER, "Start minus eligible (or submit): the wait that is the scheduler's doing"),
+    "run_seconds": Column(INTEGER, "Time spent running, without suspension; null if it never ran"),
+    "limit_seconds": Column(INTEGER, "The time limit; null for none"),
+    "nodes": Column(INTEGER, "Nodes allocated (requested, if it never ran)"),
+    "cpus": Column(INTEGER, "CPUs allocated to the whole job (requested, if it never ran)"),
+    "gpus": Column(INTEGER, "GPUs allocated to the whole job (requested, if it never ran)"),
+    "gpu_model": Column(TEXT, "The GPUs' type; several are joined by commas"),
+    "memory_bytes": Column(INTEGER, "Memory allocated to the whole job (requested, if it never ran)"),
+    "billing": Column(NUMBER, "The scheduler's billing weight for the allocation"),
+    "cpus_requested": Column(INTEGER, "CPUs asked for; whole cores or nodes can make the allocation larger"),
+    "tasks": Column(INTEGER, "The most tasks in any one step"),
+    "node_list": Column(TEXT, "The nodes, in the scheduler's short form"),
+    "notify": Column(FLAG, "The user asked for mail at the end; null unless the submit line tells"),
+    "priority": Column(INTEGER, "The scheduler's priority"),
+    "reservation": Column(TEXT, "The reservation that the job ran in"),
+    "constraints": Column(TEXT, "The node features asked for"),
+    "work_dir": Column(TEXT, "The working directory"),
+    "submit_line": Column(TEXT, "The command that submitted the job"),
+    "cpu_seconds": Column(NUMBER, "CPU time used by the whole job, user and system"),
+    "user_cpu_seconds": Column(NUMBER, "The part of cpu_seconds spent in user mode"),
+    "memory_used_bytes": Column(INTEGER, "Peak memory used by the whole job"),
+    "node_memory_used_bytes": Column(INTEGER, "An upper bound on the peak memory used on any one node"),
+    "gpu_utilization": Column(NUMBER, "Mean utilization of the job's GPUs, from 0 to 1"),
+    "gpu_memory_used_bytes": Column(INTEGER, "Peak GPU memory used, summed over the GPUs"),
+    "read_bytes": Column(INTEGER, "Bytes read from file systems"),
+    "write_bytes": Column(INTEGER, "Bytes written to file systems"),
+    "energy_joules": Column(NUMBER, "Energy used"),
+    "category": Column(INTEGER, "The site rule's rating: 1 efficient, 2 inefficient, -1 cannot tell"),
+    "rule_id": Column(TEXT, "A fingerprint of the rule that gave the category"),
+    "cluster_assumed": Column(FLAG, "True if the log named no cluster and the store's only one was taken"),
+    "detail": Column(INTEGER, "How much the richest log said about the job; a poorer log never overwrites it"),
+    "row_key": Column(TEXT, "Stands in for job_id when the log has none, so that loading it again adds nothing"),
+}
+SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
+# The rows of logs that could not be read.
+REJECTED = pl.Schema({"file": TEXT, "line": INTEGER, "cause": TEXT, "text": TEXT})
+
+USAGE_COLUMNS = (
+    "cpu_seconds",
+    "user_cpu_seconds",
+    "memory_used_bytes",
+    "node_memory_used_bytes",
+    "gpu_utilization",
+    "gpu_memory_used_bytes",
+    "read_bytes",
+    "write_bytes",
+    "energy_joules",
+)
+
+
+def conform(rows: pl.DataFrame) -> pl.DataFrame:
+    """Give a frame exactly the job table's columns and types; those that it lacks are null."""
+    present = set(rows.columns)
+    missing = [pl.lit(None, dtype).alias(name) for name, dtype in SCHEMA.items() if name not in present]
+    return rows.with_columns(missing).select(pl.col(name).cast(dtype) for name, dtype in SCHEMA.items())
+
+
+def describe_columns() -> pl.DataFrame:
+    """Each column of the job table, with its SQL type and its meaning."""
+    types = {TEXT: "text", INTEGER: "integer", NUMBER: "number", FLAG: "boolean", TIME: "timestamp"}
+    rows = [(name, types[column.dtype], column.description) for name, column in COLUMNS.items()]
+    return pl.DataFrame(rows, schema=["column", "type", "description"], orient="row")
