@@ -1,0 +1,59 @@
+"""What every reader is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import polars as pl
+
+from queuewise.jobs.schema import REJECTED, SCHEMA
+
+FAULTS = pl.Schema({"line": pl.Int64(), "cause": pl.String()})
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    zone_of: Callable[[str | None], str]
+    """The time zone of a cluster's stamps. Asked only when a log has stamps without one."""
+    input_format: str | None = None
+    columns: tuple[str, ...] = ()
+    date_order: str | None = None
+
+
+@dataclass
+class Log:
+    """One file's text, with "\\n" for every line ending, and what has been learned of it so far."""
+
+    name: str
+    head: str
+    """The start of the text, for telling its format. `chunks` yields it again."""
+    chunks: Iterator[str]
+    cut_short: bool = False
+    """The compressed stream broke off. Known once `chunks` is exhausted."""
+    date_order: str | None = None
+
+
+class Batch(NamedTuple):
+    """Rows of the job table, not yet merged, and the rows that could not be read."""
+
+    jobs: pl.DataFrame
+    rejected: pl.DataFrame
+
+    @classmethod
+    def joined(cls, batches: Iterable[Batch]) -> Batch:
+        jobs, rejected = zip((SCHEMA.to_frame(), REJECTED.to_frame()), *batches, strict=True)
+        return cls(pl.concat(jobs, rechunk=False), pl.concat(rejected))
+
+
+class Reader(NamedTuple):
+    description: str
+    recognizes: Callable[[str, ReadOptions], bool]
+    read: Callable[[Log, ReadOptions], Iterator[Batch]]
+
+
+def as_faults(rows: pl.DataFrame, cause: pl.Expr | str) -> pl.DataFrame:
+    """Mark each of these rows as unreadable, for this cause."""
+    described = rows.with_columns(cause=pl.lit(cause) if isinstance(cause, str) else cause)
+    return described.select(pl.col(name).cast(dtype) for name, dtype in FAULTS.items())

@@ -1,0 +1,169 @@
+"""Ask a live Slurm, with the options that make its answers whole and unambiguous."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO
+
+import polars as pl
+
+from queuewise.errors import SchedulerError
+from queuewise.readers.reading import Batch, ReadOptions
+from queuewise.readers.slurm import sacct_text
+from queuewise.readers.sources import logs_in
+
+DELIMITER = "^|^"
+SACCT_FIELDS = (
+    *("JobID", "JobIDRaw", "Cluster", "User", "Group", "Account", "Partition", "QOS", "JobName", "State", "ExitCode"),
+    *("Submit", "Eligible", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw", "NNodes", "NCPUS", "NTasks"),
+    *("ReqCPUS", "ReqMem", "ReqTRES", "AllocTRES", "NodeList", "Reservation", "Constraints", "Priority", "WorkDir"),
+    *("TotalCPU", "SubmitLine", "UserCPU", "AdminComment", "MaxRSS", "TRESUsageInTot", "TRESUsageOutTot"),
+    "ConsumedEnergyRaw",
+)
+# sacct's name for each of squeue's fields. For a pending job, tres-alloc is the request.
+_SQUEUE_FIELDS = {
+    "JobID": "JobArrayID",
+    "JobIDRaw": "JobID",
+    "Cluster": "Cluster",
+    "User": "UserName",
+    "Group": "GroupName",
+    "Account": "Account",
+    "Partition": "Partition",
+    "QOS": "QOS",
+    "JobName": "Name",
+    "State": "State",
+    "Submit": "SubmitTime",
+    "WorkDir": "WorkDir",
+    "Timelimit": "TimeLimit",
+    "ReqTRES": "tres-alloc",
+    "Priority": "PriorityLong",
+}
+_IDS_IN_ONE_CALL = 1000
+_OPTIONS = ReadOptions(zone_of=lambda _: "UTC")
+
+
+def slurm_is_installed() -> bool:
+    return shutil.which("sacct") is not None
+
+
+@dataclass(frozen=True)
+class Slurm:
+    cluster: str | None = None
+    """Another cluster than this machine's own."""
+    timeout_seconds: float = 1800
+
+    def cluster_name(self) -> str | None:
+        return self.cluster or self._controller_settings.get("ClusterName")
+
+    def hides_other_users(self) -> bool:
+        """Under PrivateData=jobs, sacct --allusers gives an ordinary user's own jobs alone, and says nothing."""
+        login = pwd.getpwuid(os.geteuid()).pw_name
+        sources = (self._controller_settings, self._settings(["sacctmgr", "show", "config"]))
+        if not any("jobs" in settings.get("PrivateData", "").lower() for settings in sources):
+            return False
+        if os.geteuid() == 0 or any(settings.get("SlurmUser", "").startswith(f"{login}(") for settings in sources):
+            return False
+        level = self._answer_or_nothing(["sacctmgr", "-n", "-P", "show", "user", f"name={login}", "format=AdminLevel"])
+        return level.strip() not in ("Operator", "Administrator")
+
+    def jobs_between(self, start: int, end: int) -> Batch:
+        """The jobs that were eligible or running then. Slurm leaves out their steps from outside that time."""
+        stamps = [time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) for moment in (start, end)]
+        return self._sacct([f"--starttime={stamps[0]}", f"--endtime={stamps[1]}"])
+
+    def jobs_with_ids(self, ids: Sequence[str]) -> Iterator[Batch]:
+        """These jobs, with all their steps. An array's id stands for all its tasks."""
+        for first in range(0, len(ids), _IDS_IN_ONE_CALL):
+            yield self._sacct([f"--jobs={','.join(ids[first : first + _IDS_IN_ONE_CALL])}"])
+
+    def pending_jobs(self) -> Batch:
+        """sacct's windows omit jobs that are held, or wait for a dependency or a begin time. squeue has them."""
+        layout = f":{DELIMITER},".join(_SQUEUE_FIELDS.values()) + ":"
+        command = ["squeue", "--all", "--noheader", "--states=PENDING", f"--Format={layout}", *self._cluster_option]
+        with self._output(command, header=DELIMITER.join(_SQUEUE_FIELDS) + "\n") as output:
+            jobs, rejected = _read("squeue", output)
+        texts = pl.col("account", "qos")
+        return Batch(
+            jobs.with_columns(pl.when(texts != "(null)").then(texts).name.keep()),
+            rejected.filter(~pl.col("text").str.starts_with("CLUSTER: ")),
+        )
+
+    @property
+    def _cluster_option(self) -> list[str]:
+        return [f"--clusters={self.cluster}"] if self.cluster else []
+
+    @cached_property
+    def _fields(self) -> str:
+        """Older releases refuse a field that they do not know."""
+        with self._output(["sacct", "--helpformat"]) as output:
+            known = output.read().decode(errors="replace").lower().split()
+        return ",".join(field for field in SACCT_FIELDS if field.lower() in known)
+
+    @cached_property
+    def _controller_settings(self) -> dict[str, str]:
+        return self._settings(["scontrol", *self._cluster_option, "show", "config"])
+
+    def _settings(self, command: list[str]) -> dict[str, str]:
+        return dict(re.findall(r"^(\w+) += (.*)$", self._answer_or_nothing(command), re.MULTILINE))
+
+    def _answer_or_nothing(self, command: list[str]) -> str:
+        """For questions that are only a courtesy: the accounting can be read while the controller is down."""
+        try:
+            with self._output(command) as output:
+                return output.read().decode(errors="replace")
+        except SchedulerError:
+            return ""
+
+    def _sacct(self, selection: list[str]) -> Batch:
+        options = ["--allusers", "--duplicates", "--noconvert", "--parsable2", f"--delimiter={DELIMITER}"]
+        with self._output(["sacct", *options, f"--format={self._fields}", *self._cluster_option, *selection]) as output:
+            return _read("sacct", output)
+
+    @contextmanager
+    def _output(self, command: list[str], header: str = "") -> Iterator[IO[bytes]]:
+        # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("SACCT_", "SQUEUE_"))}
+        environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"}
+        name = command[0]
+        with tempfile.TemporaryFile() as output:
+            output.write(header.encode())
+            output.flush()
+            try:
+                done = subprocess.run(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.PIPE,
+                    env=environment,
+                    timeout=self.timeout_seconds,
+                )
+            except OSError as error:
+                raise SchedulerError(
+                    f"Cannot run {name}: {error.strerror}. Run this on the cluster, with Slurm's commands on the PATH."
+                ) from error
+            except subprocess.TimeoutExpired as error:
+                raise SchedulerError(
+                    f"{name} did not answer in {self.timeout_seconds:g} s. "
+                    "Lower window_hours, or raise timeout_seconds, under [collect] in the settings."
+                ) from error
+            complaint = done.stderr.decode(errors="replace").strip()
+            # When slurmdbd refuses a query, sacct may print an error and a header, and still exit with 0.
+            if done.returncode or (name == "sacct" and re.search("error:.*(slurmdbd|query|database)", complaint, re.I)):
+                last_lines = " ".join(complaint.splitlines()[-2:]) or f"exit status {done.returncode}"
+                raise SchedulerError(f"{name} failed: {last_lines}")
+            output.seek(0)
+            yield output
+
+
+def _read(name: str, output: IO[bytes]) -> Batch:
+    return Batch.joined(batch for log in logs_in(name, output) for batch in sacct_text.read(log, _OPTIONS))

@@ -1,0 +1,64 @@
+"""The usage that Princeton's Jobstats keeps in AdminComment, as "JS1:" and base64 of gzipped JSON."""
+
+from __future__ import annotations
+
+import base64
+import zlib
+from collections.abc import Sequence
+
+import msgspec
+import polars as pl
+
+_PREFIX = "JS1:"
+_MOST_RECORD_BYTES = 2**24
+_GZIP = 31
+_SCHEMA = pl.Schema(dict.fromkeys(("js_cpu", "js_memory", "js_node_memory", "js_gpu", "js_gpu_memory"), pl.Float64()))
+_UNKNOWN = (None,) * len(_SCHEMA)
+
+
+class _Node(msgspec.Struct):
+    total_time: float | None = None
+    used_memory: float | None = None
+    gpu_total_memory: dict[str, float] = {}
+    gpu_used_memory: dict[str, float] = {}
+    gpu_utilization: dict[str, float] = {}
+
+
+class _Record(msgspec.Struct):
+    nodes: dict[str, _Node]
+    gpus: int = 0
+
+
+def read_jobstats(comments: pl.Series) -> pl.DataFrame:
+    """A row of usage for each comment. A site's own comment, "JS1:Short" or a damaged record gives nulls."""
+    if not comments.str.starts_with(_PREFIX).any():
+        return _SCHEMA.to_frame().clear(len(comments))
+    return pl.DataFrame([_usage(comment) for comment in comments], schema=_SCHEMA, orient="row")
+
+
+def _usage(comment: str | None) -> tuple[float | None, ...]:
+    if not comment or not comment.startswith(_PREFIX):
+        return _UNKNOWN
+    try:
+        text = zlib.decompressobj(_GZIP).decompress(base64.b64decode(comment[len(_PREFIX) :]), _MOST_RECORD_BYTES)
+        record = msgspec.json.decode(text, type=_Record)
+    except (ValueError, zlib.error, msgspec.DecodeError):
+        return _UNKNOWN
+    nodes = record.nodes.values()
+    memory = [node.used_memory for node in nodes]
+    gpus = [(node, gpu) for node in nodes for gpu in {*node.gpu_total_memory, *node.gpu_utilization}]
+    gpus = gpus if len(gpus) >= record.gpus else []
+    percent = _sum([node.gpu_utilization.get(gpu) for node, gpu in gpus])
+    return (
+        _sum([node.total_time for node in nodes]),
+        _sum(memory),
+        _sum(memory) and max(filter(None, memory)),
+        percent and percent / 100 / len(gpus),
+        _sum([node.gpu_used_memory.get(gpu) for node, gpu in gpus]),
+    )
+
+
+def _sum(parts: Sequence[float | None]) -> float | None:
+    """A sum with a part missing would understate the usage, so it is unknown."""
+    known = [part for part in parts if part is not None and 0 <= part < 2**50]
+    return sum(known) if parts and len(known) == len(parts) else None

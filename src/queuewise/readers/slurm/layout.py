@@ -1,0 +1,189 @@
+"""Work out, from the first lines of sacct's text, which fields it has and how they are set apart."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from queuewise.errors import LogError
+from queuewise.readers.slurm.fields import JOB_ID, KNOWN, SHAPES, XDMOD_LAYOUT
+
+_MOST_HEAD_LINES = 200
+_MOST_HEADER_CHARACTERS = 10_000
+_SPREADSHEET_DELIMITERS = (",", ";", "\t")
+# Any table may have these, so they alone do not make a header sacct's.
+_COMMON_WORDS = {"user", "group", "account", "start", "end", "state", "comment", "priority", "cluster", "reason", "uid"}
+_KNOWN_NAME = re.compile("|".join(sorted(KNOWN, key=len, reverse=True)), re.IGNORECASE)
+_RULER = re.compile(r"-+(?: -+)* ?")
+_COMMAND = re.compile(r"\bsacct\s|--format|^\S*[$#%>]\s*$|^\[[^\]]+\][$#%]\s*$")
+_XDMOD_ROW = re.compile(r"\d[^|]*\|\d+\|(?:[^|]*\|){5}\d*\|[^|]*\|\d*\|\d[^|]{7,}\|(?:[^|]*\|){4}[\d:]+\|[A-Za-z]")
+
+
+class Layout(NamedTuple):
+    columns: tuple[str, ...]
+    """In lower case. A trailing delimiter gives a last column named ""."""
+    delimiter: str = ""
+    spans: tuple[tuple[int, int], ...] = ()
+    """Where each column of a fixed-width dump begins and ends."""
+    quoted: bool = False
+    """A spreadsheet may have saved it, so quotes may wrap a field. sacct itself never quotes."""
+    optional: tuple[str, ...] = ()
+    """Further columns, named by --columns, that only some rows have."""
+    padded: bool = False
+    """Missing trailing fields are null, not an error."""
+
+    @property
+    def id_column(self) -> str | None:
+        return next((name for name in ("jobid", "jobidraw") if name in self.columns), None)
+
+    def split(self, line: str) -> list[str]:
+        if self.spans:
+            return [line[start:end].strip() for start, end in self.spans]
+        if self.quoted and '"' in line and (fields := split_quoted(line, self.delimiter)):
+            return fields
+        return line.split(self.delimiter)
+
+    def starts_job(self, line: str) -> bool:
+        fields = dict(zip(self.columns, split := self.split(line), strict=False))
+        if len(split) != len(self.columns):
+            return False
+        if self.id_column is None:
+            return bool(fields.get("user", True)) and fields.get("jobname") not in ("batch", "extern")
+        job_id = fields[self.id_column].strip()
+        return "." not in job_id and re.fullmatch(JOB_ID, job_id) is not None
+
+
+def split_quoted(text: str, delimiter: str) -> list[str] | None:
+    """The fields of one CSV record, or None if its quotes are not a spreadsheet's."""
+    try:
+        return next(csv.reader([text], delimiter=delimiter, strict=True))
+    except (csv.Error, TypeError):
+        return None
+
+
+def is_filler(line: str) -> bool:
+    """A blank line, a spreadsheet's empty row, a ruler or a shell prompt."""
+    return not re.search(r"[^\W_]", line) or bool(_COMMAND.search(line[:300]) and not re.match(r"\s*\d+[^\d]", line))
+
+
+def find_layout(head: str, columns: Sequence[str]) -> tuple[Layout, int] | None:
+    """The layout, and the number of the first line that holds data."""
+    lines = head.split("\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES]
+    for index, line in enumerate(lines):
+        following = next((later for later in lines[index + 1 :] if later.strip()), "")
+        if layout := header_layout(line, following):
+            return layout, index + 2
+        if not columns and (layout := _xdmod_layout(line)):
+            return layout, _first_row(lines, layout)
+    if columns:
+        layout = _named_layout([line for line in lines if not is_filler(line)], columns)
+        return layout, _first_row(lines, layout)
+    return None
+
+
+def header_layout(line: str, following: str) -> Layout | None:
+    """The layout that this line declares, if it is a header."""
+    if len(line) > _MOST_HEADER_CHARACTERS or _COMMAND.search(line) or line.rstrip().endswith("\\"):
+        return None
+    names = list(_KNOWN_NAME.finditer(line))
+    if not names:
+        return None
+    if _RULER.fullmatch(following):
+        return _fixed_layout(line, following)
+    gaps = {line[one.end() : other.start()] for one, other in pairwise(names)}
+    # The likely delimiters too, for a header whose known names have unknown ones between them.
+    delimiters = {gap.strip("\"'").strip(" ") or gap for gap in gaps if 0 < len(gap) <= 12} | {"|", ",", ";", "\t"}
+    layouts = [
+        Layout(
+            tuple(_field_name(name) for name in line.split(delimiter)),
+            delimiter,
+            quoted=len(delimiter) == 1 and (delimiter in _SPREADSHEET_DELIMITERS or line.startswith('"')),
+        )
+        for delimiter in sorted(delimiters, key=lambda delimiter: (delimiter != "|", len(delimiter), delimiter))
+        if delimiter.strip(" ") or "  " not in line.strip()
+    ]
+    best = max(layouts, key=lambda layout: len(KNOWN.intersection(layout.columns)))
+    fits = best.delimiter in following or not following or len(best.columns) == 1 or is_filler(following)
+    return best if _is_sacct_header(best) and (fits or best.delimiter == "|") else None
+
+
+def _field_name(text: str) -> str:
+    """sacct's own spelling, from JobID, "jobid" or JobName%30."""
+    return text.strip().strip("\"'#").strip().partition("%")[0].lower()
+
+
+def _is_sacct_header(layout: Layout) -> bool:
+    names = [name for name in layout.columns if name]
+    known = KNOWN.intersection(names)
+    if any(re.fullmatch(r"[\d:._-]+", name) for name in names):
+        return False
+    if layout.id_column:
+        return len(known) > 1 or len(names) == 1 or layout.delimiter == "|"
+    plainly_sacct = bool(known - _COMMON_WORDS) or layout.delimiter == "|" or bool(layout.spans)
+    return len(known) > 1 and 4 * len(known) >= 3 * len(names) and plainly_sacct
+
+
+def _fixed_layout(header: str, ruler: str) -> Layout | None:
+    spans = tuple(dashes.span() for dashes in re.finditer("-+", ruler))
+    columns = []
+    for start, end in spans:
+        name = _field_name(header[start:end])
+        # A name is cut to its column's width: TimelimitRaw becomes TimelimitR.
+        longer = [known for known in KNOWN if known.startswith(name) and len(name) == end - start]
+        columns.append(min(longer, key=len) if longer and not name.startswith("tresusage") else name)
+    layout = Layout(tuple(columns), spans=spans)
+    return layout if _is_sacct_header(layout) else None
+
+
+def _xdmod_layout(line: str) -> Layout | None:
+    columns = tuple(XDMOD_LAYOUT.split())
+    for delimiter in ("|", *_SPREADSHEET_DELIMITERS):
+        layout = Layout(columns, delimiter, quoted=delimiter != "|" or line.startswith('"'))
+        fields = [field.strip() for field in layout.split(line[:_MOST_HEADER_CHARACTERS])]
+        if len(fields) >= len(columns) and _XDMOD_ROW.match("|".join(fields)):
+            return layout if fields[-1] or len(fields) == len(columns) else layout._replace(columns=(*columns, ""))
+    return None
+
+
+def _named_layout(lines: list[str], names: Sequence[str]) -> Layout:
+    """For a dump without a header: the delimiter that makes the most fields look as their names promise."""
+    columns = tuple(_field_name(name) for name in names)
+    if not KNOWN.intersection(columns):
+        raise LogError(f"--columns names none of sacct's fields: {','.join(names)}. `sacct --helpformat` lists them.")
+    sample = "\n".join(lines)[:50_000]
+    runs = Counter(re.findall(r"[^\w\n :./\[\]()=+-]{2,5}", sample))
+    marks = Counter(re.findall(r"[^\w\n:./=-]", sample))
+    delimiters = ["|", *(mark for mark, _ in marks.most_common(5)), *(run for run, _ in runs.most_common(8))]
+    layouts = [Layout(columns, mark, quoted=mark in _SPREADSHEET_DELIMITERS, padded=True) for mark in delimiters]
+    best = max(layouts, key=lambda layout: (sum(_fit(layout, line) for line in lines), -len(layout.delimiter)))
+    widths = Counter(len(best.split(line)) for line in lines if best.delimiter in line or len(columns) == 1)
+    if not widths or (best.delimiter == " " and "  " in sample):
+        raise LogError(
+            "--columns needs delimited text, and this log has no delimiter. "
+            "Export it with sacct --parsable2, or keep the header of a fixed-width dump."
+        )
+    width = widths.most_common(1)[0][0]
+    rows = [best.split(line) for line in lines]
+    if width == len(columns) + 1 and all(not row[-1] for row in rows if len(row) == width):
+        return best._replace(columns=(*columns, ""))
+    if width < len(columns):
+        return best._replace(columns=columns[:width], optional=columns[width:])
+    return best
+
+
+def _fit(layout: Layout, line: str) -> int:
+    fields = layout.split(line[:_MOST_HEADER_CHARACTERS])
+    return sum(
+        bool(re.fullmatch(SHAPES.get(name, r"(?:\w.*)?"), field.strip()))
+        for name, field in zip(layout.columns, fields, strict=False)
+    )
+
+
+def _first_row(lines: list[str], layout: Layout) -> int:
+    """Skip a title above a dump that has no header."""
+    rows = (number for number, line in enumerate(lines, 1) if len([field for field in layout.split(line) if field]) > 1)
+    return next(rows, 1)

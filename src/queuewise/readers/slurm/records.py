@@ -1,0 +1,162 @@
+"""From rows of sacct's fields, as text, to rows of the job table. Every Slurm format ends here."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import conform
+from queuewise.readers.reading import Log, ReadOptions, as_faults
+from queuewise.readers.slurm.arrays import ArrayExpander
+from queuewise.readers.slurm.fields import COUNTS, DURATIONS, JOB_ID, SIZES, STAMPS, USED
+from queuewise.readers.slurm.job_columns import job_columns, parse_lists
+from queuewise.readers.slurm.jobstats import read_jobstats
+from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, fold_steps
+from queuewise.readers.slurm.typed_fields import parse_fields, unreadable
+from queuewise.readers.stamps import parse_stamps, settle_repeated_hour, to_utc
+
+_CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
+
+
+class RecordReader:
+    """Converts one log, a batch at a time. A job and its steps must come in the same batch."""
+
+    def __init__(self, log: Log, options: ReadOptions) -> None:
+        self._log = log
+        self._options = options
+        self._arrays = ArrayExpander()
+        self._seen_without_id: Counter[bytes] = Counter()
+
+    def to_jobs(self, rows: pl.DataFrame, faults: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
+        """The jobs, all the faults, and the lines of the rows that were used. `rows` is sorted by `line`."""
+        logged = frozenset(rows.columns)
+        rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in sorted(USED - logged))
+        rows, id_faults = _with_ids(rows, logged)
+        jobs, job_faults = self._parse_jobs(rows.filter(~col("is_step")))
+        if logged.isdisjoint(("jobid", "jobidraw")):
+            jobs = jobs.with_columns(row_key=self._row_keys(rows.filter(~col("is_step")), logged))
+        faults = pl.concat([faults, id_faults, job_faults])
+        jobs = jobs.join(faults, on="line", how="anti", maintain_order="left")
+        steps, orphans = _attach(rows.filter("is_step"), jobs, faults)
+        usage, step_faults = _fold(steps, jobs)
+        jobs = jobs.join(usage, left_on="line", right_on="parent", how="left", maintain_order="left")
+        jobs, array_faults = self._arrays.expand(job_columns(jobs, logged))
+        faults = pl.concat([faults, orphans, step_faults, array_faults])
+        return conform(jobs), faults, pl.concat([jobs["line"], steps["line"]])
+
+    def _parse_jobs(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        numbers, faults = parse_fields(rows, (*DURATIONS, *COUNTS, *SIZES))
+        lists = parse_lists(rows)
+        stamps = parse_stamps(rows, STAMPS, self._log)
+        checks = [
+            ("state", lists["state_word"], "a state"),
+            ("exitcode", lists["exit_code"], "an exit code"),
+            ("reqmem", lists["asked_memory"].struct["bytes"], "an amount of memory"),
+            *((name, stamps[name], "a time") for name in STAMPS),
+        ]
+        for name, parsed, kind in checks:
+            if parsed.null_count() > rows[name].null_count():
+                suspects = rows.select("line", name).filter(parsed.is_null() & (col(name) != "0"))
+                faults = pl.concat([faults, unreadable(suspects, name, kind)])
+        span = numbers.select(pl.coalesce("elapsedraw", "elapsed") + col("suspended").fill_null(0)).to_series()
+        jobs = rows.with_columns(
+            start_is_none=col("start").str.to_lowercase().is_in(["none", "unknown"]),
+            raw_id=col("jobidraw").cast(pl.Int64, strict=False),
+        ).with_columns(
+            *numbers,
+            *lists,
+            *settle_repeated_hour(self._in_utc(stamps, rows["cluster"]), span),
+            *read_jobstats(rows["admincomment"]),
+        )
+        return jobs, faults
+
+    def _in_utc(self, stamps: pl.DataFrame, clusters: pl.Series) -> pl.DataFrame:
+        is_local = stamps.select(pl.any_horizontal(col(name).is_not_null() & ~col(f"{name}_is_utc") for name in STAMPS))
+        zones = {cluster: self._options.zone_of(cluster) for cluster in clusters.filter(is_local.to_series()).unique()}
+        first, *others = set(zones.values()) or {"UTC"}
+        times = to_utc(stamps, STAMPS, first)
+        for zone in others:
+            there = clusters.is_in([cluster for cluster in zones if zones[cluster] == zone], nulls_equal=True)
+            times = times.select(
+                pl.when(there).then(column).otherwise(col(column.name)).alias(column.name)
+                for column in to_utc(stamps, STAMPS, zone)
+            )
+        return times
+
+    def _row_keys(self, rows: pl.DataFrame, logged: frozenset[str]) -> pl.Series:
+        """Rows without ids are each a job, so the nth of several identical rows gets a key of its own."""
+        fields = [pl.format(f"{name}={{}}", name) for name in sorted(logged & USED)]
+        keys = []
+        for text in rows.select(pl.concat_str(fields, separator="\x1f", ignore_nulls=True)).to_series():
+            digest = hashlib.blake2b(text.encode(), digest_size=12).digest()
+            self._seen_without_id[digest] += 1
+            keys.append(f"{digest.hex()}-{self._seen_without_id[digest]}")
+        return pl.Series(keys, dtype=pl.String)
+
+
+def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Add `job_id` (for a step, its job's), `is_step` and `by_srun`; and give the faults of ids that are none."""
+    name = "jobid" if "jobid" in logged else "jobidraw"
+    if name not in logged:
+        own_step = col("jobname").is_in(["batch", "extern", "interactive"]).fill_null(False)
+        has_no_user = [col(field).is_null() for field in ("user", "partition") if field in logged]
+        is_step = pl.all_horizontal(has_no_user) if has_no_user else own_step & (col("jobname") != "interactive")
+        rows = rows.with_columns(job_id=pl.lit(None, pl.String), is_step=is_step.fill_null(False), by_srun=~own_step)
+        return rows, as_faults(rows.clear(), "")
+    parts = col(name).str.splitn(".", 2).struct
+    rows = rows.with_columns(
+        job_id=parts[0],
+        is_step=parts[1].is_not_null(),
+        by_srun=parts[1].str.contains(r"^[0-9+]"),
+        sound=col(name).str.contains(f"^{JOB_ID}$").fill_null(False),
+    )
+    if rows["sound"].all():
+        return rows, as_faults(rows.clear(), "")
+    shown = col(name).fill_null("").str.head(60)
+    is_cut = col(name).str.contains(r"^[0-9]+(?:[_+][0-9]*)?\+$|^[0-9]+_\[[^\]]*(?:\.\.\.\]?)?$")
+    cause = pl.when(is_cut).then(pl.format(_CUT_ID, shown)).otherwise(pl.format("JobID '{}' is not a job id", shown))
+    # The steps of a job whose id is cut go with that job.
+    return rows.filter("sound"), as_faults(
+        rows.filter(~col("sound") & ~col(name).str.ends_with(".+").fill_null(False)), cause
+    )
+
+
+def _attach(steps: pl.DataFrame, jobs: pl.DataFrame, faults: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Give each step its `parent`, the line of its job. A step without one is a fault, unless it follows a fault."""
+    parents = jobs.select("line", parent="line", parent_id="job_id")
+    steps = steps.join_asof(parents, on="line", check_sortedness=False)
+    follows_its_job = col("parent").is_not_null() & col("parent_id").eq_missing(col("job_id"))
+    if steps.select(follows_its_job.all()).item():
+        return steps, as_faults(steps.clear(), "")
+    # Someone has sorted or filtered the dump.
+    strays = steps.filter(~follows_its_job).drop("parent")
+    strays = strays.join_asof(
+        parents.select("line", "parent", job_id="parent_id"),
+        on="line",
+        by="job_id",
+        strategy="nearest",
+        check_sortedness=False,
+    )
+    fault_lines = faults.select("line", fault="line").sort("line")
+    orphans = strays.filter(col("parent").is_null()).join_asof(fault_lines, on="line", check_sortedness=False)
+    orphans = orphans.join_asof(parents.select("line", above="line"), on="line", check_sortedness=False)
+    orphans = orphans.filter(col("fault").fill_null(-1) <= col("above").fill_null(-1))
+    attached = pl.concat([steps.filter(follows_its_job), strays.filter(col("parent").is_not_null())], how="diagonal")
+    return attached, as_faults(
+        orphans, "a step without its job's row. Export jobs and steps together, in sacct's order"
+    )
+
+
+def _fold(steps: pl.DataFrame, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    numbers, faults = parse_fields(steps, (*STEP_NUMBERS, *STEP_SIZES))
+    job_cpus = pl.coalesce("alloccpus", "ncpus", col("held").struct["cpus"], "reqcpus")
+    steps = (
+        steps.select("line", "parent", "by_srun", "tresusageintot", "tresusageouttot", rss="maxrss")
+        .with_columns(*numbers)
+        .join(faults, on="line", how="anti")
+        .join(jobs.select(parent="line", job_cpus=job_cpus), on="parent")
+    )
+    return fold_steps(steps), faults

@@ -1,0 +1,116 @@
+"""sacct's text: delimited or fixed-width, with a header or without, and XDMoD's export."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import UnknownFormatError
+from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, rejected_rows
+from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
+from queuewise.readers.slurm import delimited, fixed_width, ragged
+from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
+from queuewise.readers.slurm.records import RecordReader
+
+
+def recognizes(head: str, options: ReadOptions) -> bool:
+    return find_layout(head, options.columns) is not None
+
+
+def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
+    records = RecordReader(log, options)
+
+    def convert(block: Block, rows: pl.DataFrame, faults: pl.DataFrame) -> Batch:
+        jobs, faults, accepted = records.to_jobs(rows, faults)
+        return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
+
+    # Polars converts one block while Python decodes and cuts the next.
+    with ThreadPoolExecutor(1) as pool:
+        pending: deque[Future[Batch]] = deque()
+        for part in _split_log(log, options):
+            pending.append(pool.submit(convert, *part))
+            if len(pending) > 1:
+                yield pending.popleft().result()
+        yield from (batch.result() for batch in pending)
+
+
+def _split_log(log: Log, options: ReadOptions) -> Iterator[tuple[Block, pl.DataFrame, pl.DataFrame]]:
+    found = find_layout(log.head, options.columns)
+    if found is None:
+        raise UnknownFormatError(f"{log.name}: found no header of sacct's. Name its fields with --columns JobID,...")
+    layout, first_row = found
+    for block in blocks(log, lambda line: layout.starts_job(line)):  # noqa: B023 (a new header changes the layout)
+        rest: Block | None = block.split_at(min(first_row, block.last_line + 1))[1] if block.first_line == 1 else block
+        while rest and rest.line_count:
+            part, rest, next_layout = rest, None, layout
+            rows, odd = _split_regular(part, layout)
+            if change := _next_header(odd, layout):
+                number, next_layout = change
+                part, rest = part.split_at(number)
+                rows, odd = rows.filter(col("line") < number), {n: text for n, text in odd.items() if n < number}
+            yield part, *_add_ragged(rows, odd, part, layout, log)
+            layout = next_layout
+
+
+def _split_regular(block: Block, layout: Layout) -> tuple[pl.DataFrame, dict[int, str]]:
+    """The rows that need no second look, and the other lines by number."""
+    rows = (fixed_width if layout.spans else delimited).split_regular(block, layout)
+    if rows.height == block.line_count:
+        return rows, {}
+    odd = block.lines().join(rows.select("line"), on="line", how="anti", maintain_order="left")
+    return rows, dict(zip(odd["line"], odd["text"], strict=True))
+
+
+def _next_header(odd: dict[int, str], layout: Layout) -> tuple[int, Layout] | None:
+    """Drop repeats of the header from `odd`, up to one with other columns, as in dumps that were concatenated."""
+    for number in [number for number, text in odd.items() if not any(map(str.isdigit, text[:2000]))]:
+        found = header_layout(odd[number], odd.get(number + 1, ""))
+        if found and (found.columns, found.delimiter, found.spans) != (layout.columns, layout.delimiter, layout.spans):
+            return number, found
+        if found:
+            del odd[number]
+    return None
+
+
+def _add_ragged(
+    rows: pl.DataFrame, odd: dict[int, str], block: Block, layout: Layout, log: Log
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """All the rows of a block, in order, and the faults of the lines that make none."""
+    causes = {number: TOO_LONG for number, text in odd.items() if len(text) > MOST_LINE_BYTES}
+    if block.unterminated and _is_cut(odd.get(block.last_line), layout, log):
+        causes[block.last_line] = CUT_OFF
+        rows = rows.filter(col("line") != block.last_line)
+    odd = {number: text for number, text in odd.items() if number not in causes}
+    faults = [pl.DataFrame(list(causes.items()), schema=FAULTS, orient="row")]
+    if layout.spans:
+        mended, left = fixed_width.split_ragged({n: text for n, text in odd.items() if not is_filler(text)}, layout)
+        rows = fixed_width.mend_cut_values(pl.concat([rows, mended], how="diagonal").sort("line"))
+        faults.append(pl.DataFrame([(number, fixed_width.MISALIGNED) for number in left], schema=FAULTS, orient="row"))
+    elif odd:
+        # A blank line may be part of a row, so it stays until the rows are found.
+        odd = {number: text for number, text in odd.items() if not text or not _is_empty_row(text, layout)}
+        mended, left = ragged.split_ragged(odd, layout)
+        left = {number: text for number, text in left.items() if not is_filler(text)}
+        rows = ragged.continue_last_field(
+            pl.concat([rows, mended], how="diagonal").sort("line"), left, layout, log.name
+        )
+        faults.append(ragged.describe_leftovers(left, layout))
+    return rows, pl.concat(faults)
+
+
+def _is_empty_row(text: str, layout: Layout) -> bool:
+    return layout.delimiter in text and not text.replace(layout.delimiter, "").strip(' "')
+
+
+def _is_cut(last_line: str | None, layout: Layout, log: Log) -> bool:
+    """A last line without an ending is whole if it has all its fields: editors save files so."""
+    if log.cut_short or last_line is None or is_filler(last_line):
+        return log.cut_short
+    if layout.spans:
+        return len(last_line.encode()) < layout.spans[-1][1] and layout.starts_job(last_line)
+    short = len(layout.split(last_line)) < len(layout.columns) - (layout.columns[-1] == "")
+    return short and last_line[0].isdigit()

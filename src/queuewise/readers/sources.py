@@ -1,0 +1,116 @@
+"""From paths to text: files, folders, standard input, compression and tar archives."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import logging
+import sys
+import tarfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import webencodings
+from xopen import xopen
+
+from queuewise.errors import LogError
+from queuewise.readers.reading import Log
+
+log = logging.getLogger(__name__)
+
+STANDARD_INPUT = "-"
+# A cut archive loses the chunk that is being read, so chunks are small.
+_CHUNK_BYTES = 64 * 1024
+_HEAD_BYTES = 256 * 1024
+_MOST_NESTED_ARCHIVES = 4
+
+
+def files_of(path: str) -> list[str]:
+    """The path itself, or the files below a folder, without hidden ones."""
+    folder = Path(path)
+    if path == STANDARD_INPUT or not folder.is_dir():
+        return [path]
+    below = (file for file in folder.rglob("*") if file.is_file())
+    return sorted(str(file) for file in below if not any(part[0] == "." for part in file.relative_to(folder).parts))
+
+
+def open_logs(path: str, on_bytes: Callable[[int], None]) -> Iterator[Log]:
+    """The logs in a file: one, or several in a tar archive. Each must be read before the next is taken."""
+    try:
+        if path == STANDARD_INPUT:
+            yield from logs_in("standard input", sys.stdin.buffer, on_bytes)
+        else:
+            with Path(path).open("rb") as file:
+                yield from logs_in(path, file, on_bytes)
+    except OSError as error:
+        raise LogError(f"{path}: cannot be read: {error.strerror or error}.") from error
+
+
+class _Nameless(io.RawIOBase):
+    """A stream without a name, so that xopen goes by its content."""
+
+    def __init__(self, read: Callable[[int], bytes]) -> None:
+        self._read = read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def logs_in(
+    name: str, file: IO[bytes], on_bytes: Callable[[int], None] = lambda _: None, depth: int = 0
+) -> Iterator[Log]:
+    def read_counted(size: int) -> bytes:
+        data = file.read(size)
+        on_bytes(len(data))
+        return data
+
+    opened = Log(name, "", iter(()))
+    chunks = _chunks(xopen(io.BufferedReader(_Nameless(read_counted), _CHUNK_BYTES), "rb", threads=0), opened)
+    head: list[bytes] = []
+    while sum(map(len, head)) < _HEAD_BYTES and (chunk := next(chunks, None)):
+        head.append(chunk)
+    chunks = itertools.chain(head, chunks)
+    if head and head[0].strip(b"\0") and tarfile.is_tarfile(io.BytesIO(b"".join(head))):
+        if depth == _MOST_NESTED_ARCHIVES:
+            raise LogError(f"{name}: archives are nested more than {depth} deep. Unpack it first.")
+        yield from _members(name, chunks, depth)
+    else:
+        opened.head = "".join(_decode(iter(head)))
+        opened.chunks = _decode(chunks)
+        yield opened
+
+
+def _members(name: str, chunks: Iterator[bytes], depth: int) -> Iterator[Log]:
+    stream = io.BufferedReader(_Nameless(lambda _: next(chunks, b"")), _CHUNK_BYTES)
+    try:
+        with tarfile.open(fileobj=stream, mode="r|") as archive:
+            for member in archive:
+                if member.isfile() and (content := archive.extractfile(member)):
+                    yield from logs_in(f"{name}/{member.name}", content, depth=depth + 1)
+    except tarfile.TarError as error:
+        log.warning("%s: the archive breaks off (%s). What came before was read.", name, error)
+
+
+def _chunks(stream: Any, opened: Log) -> Iterator[bytes]:
+    try:
+        while chunk := stream.read1(_CHUNK_BYTES):
+            yield chunk
+    except (EOFError, tarfile.ReadError):
+        opened.cut_short = True
+        log.warning("%s: the compressed data breaks off. What came before was read.", opened.name)
+    except Exception as error:  # Each compression library has its own error class.
+        raise LogError(f"{opened.name}: cannot be read: {error}. Copy or export it again.") from error
+
+
+def _decode(chunks: Iterator[bytes]) -> Iterator[str]:
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    for text in webencodings.iter_decode(chunks, "utf-8")[0]:
+        # Concatenated files keep a byte-order mark in the middle.
+        yield newlines.decode(text.replace("\ufeff", ""))
+    yield newlines.decode("", final=True)

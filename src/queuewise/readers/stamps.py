@@ -1,0 +1,147 @@
+"""Time stamps as logs and spreadsheets spell them, and their way from a cluster's zone to UTC."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import LogError
+from queuewise.jobs.schema import TIME
+from queuewise.readers.reading import Log
+
+DATE_ORDERS = ("dmy", "mdy")
+
+_NAIVE = pl.Datetime("us")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_SPELLED = (
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+    r"(?<a>\d{1,4}|[a-z]{3,9})(?<mark>[-/. ])\.? ?(?<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?<c>\d{1,4})"
+    r"(?:(?:[T_-]|,? +)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,]\d+)?)? ?(?<half>[ap]m)?"
+    r" ?(?<zone>Z|UTC|GMT|(?<sign>[-+])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?)?$"
+)
+# Up to 2286, so that a number of another kind is not taken for a time.
+_EPOCH_RANGE = (10**8, 10**10 - 1)
+
+
+def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataFrame:
+    """For each text column NAME: NAME, a time without a zone (null if unreadable), and NAME_is_utc."""
+    quick = rows.select(expression for name in names for expression in _as_slurm_writes(name))
+    spelled = pl.concat([rows[name].filter(quick[name].is_null()).alias("text") for name in names])
+    spelled = spelled.drop_nulls().unique()
+    spelled = spelled.filter(spelled.str.contains(_SPELLED))
+    if spelled.is_empty():
+        return quick
+    known = _parse_spelled(spelled, log)
+
+    def look_up(name: str, result: str) -> pl.Series:
+        return rows[name].replace_strict(known["text"], known[result], default=None)
+
+    return quick.with_columns(
+        *(col(name).fill_null(look_up(name, "time")) for name in names),
+        *((col(f"{name}_is_utc") | look_up(name, "is_utc").fill_null(False)) for name in names),
+    )
+
+
+def _as_slurm_writes(name: str) -> list[pl.Expr]:
+    seconds = col(name).cast(pl.Int64, strict=False)
+    epoch = (pl.when(seconds.is_between(*_EPOCH_RANGE)).then(seconds) * 1_000_000).cast(_NAIVE)
+    iso = pl.when(col(name).str.len_bytes() == len("2025-01-31T23:59:59")).then(name)
+    local = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False)
+    return [pl.coalesce(epoch, _plausible(local)).alias(name), epoch.is_not_null().alias(f"{name}_is_utc")]
+
+
+def _plausible(time: pl.Expr) -> pl.Expr:
+    return pl.when(time.is_between(datetime(1969, 12, 31), datetime(2286, 1, 1))).then(time)
+
+
+def _parse_spelled(texts: pl.Series, log: Log) -> pl.DataFrame:
+    def number(name: str) -> pl.Expr:
+        return col(name).cast(pl.Int64, strict=False)
+
+    def month_named(name: str) -> pl.Expr:
+        return col(name).str.to_lowercase().str.head(3).replace_strict(_MONTHS, range(1, 13), default=None)
+
+    parts = texts.to_frame().with_columns(texts.str.extract_groups(_SPELLED).alias("parts")).unnest("parts")
+    year_first = col("a").str.len_bytes().eq(4) & number("a").is_not_null()
+    # Dates with dots put the day first in every locale that uses them.
+    in_doubt = ~year_first & number("a").is_not_null() & number("b").is_not_null() & (col("mark") != ".")
+    order = _date_order(parts.filter(in_doubt).select("text", number("a"), number("b")), log)
+    month_first = month_named("a").is_not_null() | (in_doubt & pl.lit(order == "mdy"))
+    year = pl.when(year_first).then(number("a")).otherwise(number("c"))
+    hour = number("hour").fill_null(0)
+    fields = (
+        pl.when(year < 70).then(year + 2000).when(year < 100).then(year + 1900).otherwise(year),
+        pl.when(month_first)
+        .then(pl.coalesce(month_named("a"), number("a")))
+        .otherwise(pl.coalesce(month_named("b"), number("b"))),
+        pl.when(year_first).then(number("c")).when(month_first).then(number("b")).otherwise(number("a")),
+        pl.when(col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (col("half").str.to_lowercase() == "pm")),
+        number("minute").fill_null(0),
+        number("second").fill_null(0),
+    )
+    time = pl.concat_str(fields, separator=" ").str.to_datetime("%Y %m %d %H %M %S", time_unit="us", strict=False)
+    offset = number("zone_hours").fill_null(0) * 60 + number("zone_minutes").fill_null(0)
+    offset = pl.when(col("sign") == "-").then(-offset).otherwise(offset)
+    return parts.select("text", time=_plausible(time) - pl.duration(minutes=offset), is_utc=col("zone").is_not_null())
+
+
+def _date_order(dates: pl.DataFrame, log: Log) -> str | None:
+    """Whether 03/04 is in March or April: as told, or as a number above 12 in the same file shows."""
+    if log.date_order is None and not dates.is_empty():
+        day_first, month_first = (dates["a"] > 12).any(), (dates["b"] > 12).any()
+        if day_first != month_first:
+            log.date_order = "dmy" if day_first else "mdy"
+        elif not (unclear := dates.filter(col("a") != col("b"))).is_empty():
+            raise LogError(
+                f"{log.name}: cannot tell the day from the month in {unclear['text'].min()!r}. "
+                "Give --date-order dmy or --date-order mdy."
+            )
+    return log.date_order
+
+
+def to_utc(times: pl.DataFrame, names: Sequence[str], zone: str) -> pl.DataFrame:
+    """Put the columns of `parse_stamps` in UTC. Of an hour that comes twice, NAME is the first reading
+    and NAME_late the second."""
+
+    def convert(name: str, ambiguous: str) -> pl.Expr:
+        plain = col(name).dt.replace_time_zone("UTC")
+        if zone == "UTC":
+            return plain
+        local = col(name).dt.replace_time_zone(zone, ambiguous=pl.lit(ambiguous), non_existent="null")
+        return pl.when(f"{name}_is_utc").then(plain).otherwise(local.cast(TIME))
+
+    converted = times.select(
+        *(convert(name, "earliest").alias(name) for name in names),
+        *(convert(name, "latest").alias(f"{name}_late") for name in names),
+    )
+    for name in names:
+        if converted[name].null_count() > times[name].null_count():
+            # The clocks skipped this hour, so the zone is probably wrong. Keep the job all the same.
+            shifted = to_utc(times.with_columns(col(name) + pl.duration(hours=1)), [name], zone)
+            converted = converted.with_columns(col(column.name).fill_null(column) for column in shifted)
+    return converted
+
+
+def settle_repeated_hour(times: pl.DataFrame, span_seconds: pl.Series) -> pl.DataFrame:
+    """Choose the readings of submit, eligible, start and end that come in order and fit the time from start to end."""
+    names = ("submit", "eligible", "start", "end")
+    if all(times[name].equals(times[f"{name}_late"]) for name in names):
+        return times.select(names)
+
+    def not_before(name: str, earlier: pl.Expr) -> pl.Expr:
+        return pl.when(col(name) < earlier).then(f"{name}_late").otherwise(name)
+
+    def misfit(start: pl.Expr, end: pl.Expr) -> pl.Expr:
+        return ((end - start).dt.total_seconds() - pl.lit(span_seconds)).abs()
+
+    def best_misfit(start: pl.Expr) -> pl.Expr:
+        return pl.min_horizontal(misfit(start, col("end")), misfit(start, col("end_late")))
+
+    start = not_before("start", col("submit"))
+    start = pl.when(best_misfit(col("start_late")) < best_misfit(start)).then("start_late").otherwise(start)
+    end = not_before("end", pl.coalesce(start, "submit"))
+    end = pl.when(misfit(start, col("end_late")) < misfit(start, end)).then("end_late").otherwise(end)
+    return times.select("submit", eligible=not_before("eligible", col("submit")), start=start, end=end)
