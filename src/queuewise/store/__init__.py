@@ -1,0 +1,105 @@
+"""Tables on disk. docs/store.md describes the folder and what it guarantees."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from urllib.parse import quote
+
+import msgspec
+
+from queuewise.errors import DamagedStoreError, StoreError
+from queuewise.jobs.schema import REJECTED, SCHEMA
+from queuewise.store.durable import make_folder, remove_stale, replace_file, writing
+from queuewise.store.table import RETENTION_SECONDS, Table
+
+FORMAT_VERSION = 1
+# deltalake reads a path as a URL, and DuckDB as a pattern.
+_UNSAFE_IN_PATH = "%\\[]|*?#^"
+
+
+class _Format(msgspec.Struct):
+    version: int
+
+
+class ClusterState(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What the store remembers of a cluster, beside its jobs."""
+
+    timezone: str | None = None
+    collected_until: int | None = None
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = Path(os.path.realpath(path.expanduser()))
+        self.jobs = Table(self.path / "jobs", SCHEMA, "submit_month")
+        self.rejected = Table(self.path / "rejected", REJECTED, "part")
+        self._format_file = self.path / "format.json"
+
+    def exists(self) -> bool:
+        """Whether there is a store here. One that this program cannot use is an error."""
+        self._check_path()
+        try:
+            version = msgspec.json.decode(self._format_file.read_bytes(), type=_Format).version
+        except FileNotFoundError:
+            # A purge may have taken the small file and left the jobs.
+            return self.jobs.path.exists()
+        except OSError as error:
+            raise StoreError(f"{self.path}: cannot open the store: {error.strerror}.") from error
+        except msgspec.DecodeError as error:
+            raise self._damaged(self._format_file) from error
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{self.path}: the store has format version {version}, and this queuewise knows {FORMAT_VERSION}. "
+                "Upgrade queuewise."
+            )
+        return True
+
+    def create(self) -> None:
+        """Make what is missing of an empty store. Safe when several processes do it at once."""
+        if self.exists() and self._format_file.exists():
+            return
+        with writing(self.path):
+            make_folder(self.path, mode=0o700)
+            make_folder(self.path / "clusters", mode=0o700)
+            self.rejected.create()
+            self.jobs.create()
+            replace_file(self._format_file, msgspec.json.encode(_Format(FORMAT_VERSION)))
+
+    def tidy(self) -> None:
+        """Remove what no reader can still need."""
+        with writing(self.path):
+            self.jobs.tidy()
+            self.rejected.tidy()
+            remove_stale([*self.path.glob(".new-*"), *self.path.glob("clusters/.new-*")], RETENTION_SECONDS)
+
+    def state_of(self, cluster: str | None) -> ClusterState:
+        file = self._state_file(cluster)
+        try:
+            return msgspec.json.decode(file.read_bytes(), type=ClusterState)
+        except (FileNotFoundError, NotADirectoryError):
+            return ClusterState()
+        except OSError as error:
+            raise StoreError(f"{file}: cannot be read: {error.strerror}.") from error
+        except msgspec.DecodeError as error:
+            raise self._damaged(file) from error
+
+    def remember(self, cluster: str | None, **changes: str | int) -> None:
+        before = self.state_of(cluster)
+        if (after := msgspec.structs.replace(before, **changes)) != before:
+            with writing(self.path):
+                make_folder(self.path / "clusters", mode=0o700)
+                replace_file(self._state_file(cluster), msgspec.json.encode(after))
+
+    def _state_file(self, cluster: str | None) -> Path:
+        return self.path / "clusters" / f"cluster={quote(cluster or '', safe='')[:200]}.json"
+
+    def _check_path(self) -> None:
+        if unsafe := [mark for mark in _UNSAFE_IN_PATH if mark in str(self.path)]:
+            raise StoreError(f"{self.path}: a store's path cannot hold {unsafe[0]!r}. Choose another with --store.")
+
+    def _damaged(self, file: Path) -> DamagedStoreError:
+        return DamagedStoreError(
+            f"The store is damaged: {file} cannot be understood. It holds no jobs: "
+            "restore it from a backup, or delete it and go on."
+        )

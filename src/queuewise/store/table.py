@@ -1,0 +1,326 @@
+"""A Delta Lake table with one Parquet file in each partition, changed by replacing whole partitions.
+
+Polars writes the files and deltalake only commits them, so that each file is on the disk before the commit that
+names it. There is no lock, because flock is per node on some cluster file systems: a writer that loses a race starts
+again from what the winner wrote. Delta's MERGE is not used, because it doubles rows with null keys.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import random
+import shutil
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import polars as pl
+from deltalake import CommitProperties, DeltaTable, Field, PostCommitHookProperties, Schema
+from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.schema import PrimitiveType
+from deltalake.transaction import AddAction, RemoveAction
+
+from queuewise.errors import DamagedStoreError, StoreError
+from queuewise.store.durable import flush, is_stale, make_folder, remove_stale, replace_file, temporary_name, writing
+
+# How long a replaced file stays for readers that have it open.
+RETENTION_SECONDS = 3600
+_CHECKPOINT_EVERY = 20
+_MOST_ATTEMPTS = 200
+# Small enough that looking up one job reads little, large enough to compress well.
+_ROW_GROUP_ROWS = 32_768
+_DELTA_TYPES = {
+    pl.String: "string",
+    pl.Int64: "long",
+    pl.Float64: "double",
+    pl.Boolean: "boolean",
+    pl.Datetime: "timestamp",
+}
+_ONE_TRY = CommitProperties(max_commit_retries=0)
+_NO_HOOKS = PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
+
+Change = Callable[["Snapshot"], Iterable[tuple[str, pl.DataFrame]]]
+
+
+class Snapshot:
+    """The table as of one commit."""
+
+    def __init__(self, table: Table, delta: DeltaTable) -> None:
+        self.table = table
+        self.delta = delta
+        self.files = table.files_in(delta)
+        for path in self.files.values():
+            if not path.is_file():
+                raise table.damaged(f"{path} is missing")
+
+    def read(self, partition: str) -> pl.DataFrame:
+        if partition not in self.files:
+            return self.table.schema.to_frame()
+        with self.reading():
+            return self.table.scan_files(self.table.verified(self.files[partition])).collect()
+
+    def verify(self) -> None:
+        """Check every file against the checksum in its name."""
+        for path in self.files.values():
+            self.table.verified(path)
+
+    def scan(self, partition: str | None = None) -> pl.LazyFrame:
+        """One partition, or all. Collect it inside `reading()`."""
+        files = [self.files[partition]] if partition else list(self.files.values())
+        return self.table.scan_files(files) if files else self.table.schema.to_frame().lazy()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """When a read fails, name the file that is at fault."""
+        try:
+            yield
+        except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            self.verify()
+            raise
+
+
+class Table:
+    def __init__(self, path: Path, schema: pl.Schema, partition_column: str) -> None:
+        self.path = path
+        self.schema = schema
+        self._partition_column = partition_column
+        self._log = path / "_delta_log"
+        # Without this mark, a lost last commit would look like an older table.
+        self._last_commit = path / "_last_commit"
+
+    def create(self) -> None:
+        """Build an empty table aside and move it into place, so that it is there whole or not at all."""
+        if self.path.exists():
+            return
+        fields = [Field(name, PrimitiveType(_DELTA_TYPES[type(dtype)])) for name, dtype in self.schema.items()]
+        retention = f"interval {RETENTION_SECONDS} seconds"
+        aside = temporary_name(self.path.parent)
+        try:
+            aside.mkdir(0o700)
+            _check_room(aside)
+            DeltaTable.create(
+                aside,
+                Schema([*fields, Field(self._partition_column, PrimitiveType("string"))]),
+                partition_by=self._partition_column,
+                configuration={
+                    "delta.deletedFileRetentionDuration": retention,
+                    "delta.logRetentionDuration": retention,
+                },
+            )
+            for path in (*aside.glob("*/*"), *aside.glob("*"), aside):
+                flush(path)
+            aside.rename(self.path)
+        except (OSError, DeltaError) as error:
+            if not self.path.exists():
+                raise OSError(getattr(error, "errno", None), _first_line(error)) from error
+        finally:
+            shutil.rmtree(aside, ignore_errors=True)
+        flush(self.path.parent)
+
+    def snapshot(self) -> Snapshot:
+        if self.path.exists() and not os.access(self.path, os.R_OK | os.X_OK):
+            raise StoreError(f"{self.path}: cannot open the store: Permission denied.")
+        if not self._log.is_dir():
+            raise self.damaged(f"{self._log} is missing")
+        for last_try in (False, True):
+            flushed = self._flushed_version()
+            try:
+                snapshot = Snapshot(self, DeltaTable(self.path))
+                break
+            except Exception as error:  # deltalake raises plain Exception for some torn files.
+                # Another process may have been tidying the log just then.
+                if last_try and isinstance(error, DamagedStoreError):
+                    raise
+                if last_try:
+                    raise self.damaged(f"the log in {self._log} cannot be read ({self._log_fault(error)})") from error
+        if snapshot.delta.version() < flushed:
+            raise self.damaged(f"{self._commit_file(flushed)} is missing or empty")
+        return snapshot
+
+    def update(self, change: Change) -> None:
+        """Replace, in one commit, the partitions that `change` gives. After a lost race it is called again."""
+        for attempt in range(_MOST_ATTEMPTS):
+            snapshot = self.snapshot()
+            with writing(self.path.parent):
+                if self._try(snapshot, change):
+                    return
+            time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
+        raise StoreError(f"{self.path.parent}: other writers kept changing the store. Nothing was stored; try again.")
+
+    def tidy(self) -> None:
+        """Remove replaced files, old commits and what killed writers left, once the retention is over."""
+        snapshot = self.snapshot()
+        live = set(snapshot.files.values())
+        remove_stale((path for path in self.data_files("*", "*") if path not in live), RETENTION_SECONDS)
+        remove_stale([*self.path.glob(".new-*"), *self._log.glob("*#*"), *self._log.glob("*.tmp")], RETENTION_SECONDS)
+        version = snapshot.delta.version()
+        commits = sorted(self._log.glob("*.json"))
+        checkpointed = max((int(path.name[:20]) for path in self._log.glob("*.checkpoint.parquet")), default=0)
+        expired = len(commits) > 1 and is_stale(commits[0], RETENTION_SECONDS)
+        if not expired and version - checkpointed < _CHECKPOINT_EVERY:
+            return
+        _check_room(self.path)
+        # A checkpoint is only a shortcut, and another process may be writing the same one.
+        with suppress(DeltaError, FileNotFoundError):
+            snapshot.delta.create_checkpoint()
+            for path in (self._log / f"{version:020}.checkpoint.parquet", self._log / "_last_checkpoint", self._log):
+                flush(path)
+            snapshot.delta.cleanup_metadata()
+
+    def moved_to(self, path: Path) -> Table:
+        return Table(path, self.schema, self._partition_column)
+
+    def partitions_on_disk(self) -> list[str]:
+        return sorted(folder.name.partition("=")[2] for folder in self.path.glob(f"{self._partition_column}=*"))
+
+    def partitions_without_file(self) -> list[str]:
+        """Those whose file the log names, if it can be read, and the disk lacks."""
+        try:
+            files = self.files_in(DeltaTable(self.path))
+        except Exception:
+            return []
+        return [partition for partition, path in files.items() if not path.is_file()]
+
+    def files_in(self, delta: DeltaTable) -> dict[str, Path]:
+        paths = sorted(self.path.joinpath(*Path(uri).parts[-2:]) for uri in delta.file_uris())
+        files = {path.parent.name.partition("=")[2]: path for path in paths}
+        if len(files) < len(paths):
+            raise self.damaged(f"another program has added files to {self.path}")
+        return files
+
+    def data_files(self, partition: str, pattern: str = "*.parquet") -> list[Path]:
+        """A partition's files, in the table or not. Their names sort by commit."""
+        return sorted(self.path.glob(f"{self._partition_column}={partition}/{pattern}"))
+
+    def scan_files(self, source: list[Path] | bytes) -> pl.LazyFrame:
+        return pl.scan_parquet(
+            source, schema=self.schema, missing_columns="insert", glob=False, hive_partitioning=False
+        )
+
+    def verified(self, path: Path) -> bytes:
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise self.damaged(f"{path} cannot be read ({error.strerror})") from error
+        # A file that another Delta writer has compacted has no checksum of ours.
+        _, marked, checksum = path.stem.rpartition("-crc")
+        if marked and checksum != f"{zlib.crc32(content):08x}":
+            raise self.damaged(f"{path} is cut short or corrupt")
+        return content
+
+    def damaged(self, what: str) -> DamagedStoreError:
+        return DamagedStoreError(
+            f"The store is damaged: {what}.\nRestore {self.path.parent} from a backup, or run "
+            "`queuewise repair` to rebuild it from the files that are still sound."
+        )
+
+    def _try(self, snapshot: Snapshot, change: Change) -> bool:
+        version = snapshot.delta.version() + 1
+        actions: list[AddAction | RemoveAction] = []
+        written: list[Path] = []
+        try:
+            for partition, rows in change(snapshot):
+                if replaced := snapshot.files.get(partition):
+                    # A file's time is when it left the table, from which `tidy` counts the retention.
+                    os.utime(replaced)
+                    actions.append(RemoveAction(self._name(replaced), True, _now_milliseconds()))
+                written.append(path := self._write(partition, rows, version))
+                values, stats = {self._partition_column: partition}, f'{{"numRecords":{rows.height}}}'
+                actions.append(
+                    AddAction(self._name(path), path.stat().st_size, values, _now_milliseconds(), True, stats)
+                )
+            if actions:
+                _check_room(self.path)
+                for path in written:
+                    os.utime(path)
+        except BaseException:
+            _remove(written)
+            raise
+        if actions and not self._commit(snapshot.delta, actions):
+            _remove(written)
+            return False
+        self._flush_log(version if actions else version - 1)
+        return True
+
+    def _write(self, partition: str, rows: pl.DataFrame, version: int) -> Path:
+        content = io.BytesIO()
+        rows.select(self.schema.names()).write_parquet(content, row_group_size=_ROW_GROUP_ROWS)
+        folder = self.path / f"{self._partition_column}={partition}"
+        make_folder(folder)
+        path = folder / f"{version:010}-{os.urandom(6).hex()}-crc{zlib.crc32(content.getbuffer()):08x}.parquet"
+        replace_file(path, content.getbuffer())
+        return path
+
+    def _commit(self, delta: DeltaTable, actions: list[AddAction | RemoveAction]) -> bool:
+        try:
+            delta.create_write_transaction(
+                actions,
+                "append",
+                delta.schema(),
+                self._partition_column,
+                commit_properties=_ONE_TRY,
+                post_commithook_properties=_NO_HOOKS,
+            )
+        except (CommitFailedError, DeltaError) as error:
+            if self._commit_file(delta.version() + 1).exists() and isinstance(error, CommitFailedError):
+                return False
+            raise OSError(None, f"{_first_line(error)} (a commit needs a file system with hard links)") from error
+        return True
+
+    def _flush_log(self, version: int) -> None:
+        """Also the commits of writers that were killed before they could flush, since ours builds on them."""
+        flushed = self._flushed_version()
+        if version > flushed:
+            for number in range(flushed + 1, version + 1):
+                with suppress(FileNotFoundError):
+                    flush(self._commit_file(number))
+            flush(self._log)
+            # The jobs are safe by now, even if the disk has just filled up.
+            with suppress(OSError):
+                replace_file(self._last_commit, b"%d\n" % version)
+
+    def _flushed_version(self) -> int:
+        try:
+            return int(self._last_commit.read_bytes())
+        except (OSError, ValueError):
+            return 0
+
+    def _commit_file(self, version: int) -> Path:
+        return self._log / f"{version:020}.json"
+
+    def _name(self, path: Path) -> str:
+        return str(path.relative_to(self.path))
+
+    def _log_fault(self, error: Exception) -> str:
+        """deltalake does not say which commit is torn."""
+        for path in sorted(self._log.glob("*.json")):
+            try:
+                pl.read_ndjson(path, infer_schema_length=None)
+            except (OSError, pl.exceptions.PolarsError):
+                return f"{path.name} is torn"
+        return _first_line(error)
+
+
+def _check_room(folder: Path) -> None:
+    """On a full or read-only disk deltalake prints a Rust panic, so find that out first."""
+    probe = temporary_name(folder)
+    try:
+        probe.write_bytes(bytes(2**17))
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def _remove(paths: list[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+
+
+def _first_line(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+
+
+def _now_milliseconds() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,122 @@
+"""Add jobs to the stored ones, month by month, so that memory does not grow with the store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.identity import IDENTITY_COLUMNS, identify
+from queuewise.jobs.merge import ORDER, PLAN_COLUMNS, merge
+from queuewise.jobs.schema import SCHEMA
+from queuewise.store.table import Snapshot, Table
+
+Rate = Callable[[pl.DataFrame], pl.DataFrame]
+Progress = Callable[[int, int], None]
+
+_UNDATED = "undated"
+_FACTS = [name for name in SCHEMA if name not in ("category", "rule_id", "detail")]
+
+
+@dataclass
+class Changes:
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+
+
+def upsert_jobs(table: Table, incoming: pl.DataFrame, rate: Rate, progress: Progress = lambda *_: None) -> Changes:
+    """Merge rows into the table in one commit. `rate` is given the jobs that are new or have changed."""
+    changes = Changes()
+
+    def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
+        changes.added = changes.updated = changes.unchanged = 0
+        plan = _plan(snapshot, incoming)
+        leaving = plan.filter(col("home").is_not_null())
+        arriving = plan.partition_by("month", as_dict=True)
+        months = sorted({*leaving["home"].unique(), *plan["month"].unique()})
+        for done, month in enumerate(months):
+            progress(done, len(months))
+            stored = snapshot.read(month)
+            merged, changed = _merge_month(arriving.get((month,), plan.clear()), stored, snapshot, incoming, changes)
+            gone = leaving.filter(col("home") == month)
+            if changed.is_empty() and gone.height == merged.height:
+                continue
+            untouched = stored.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(gone["position"].implode()))
+            yield month, pl.concat([untouched, merged, rate(changed)]).sort(ORDER, maintain_order=True)
+
+    table.update(change)
+    return changes
+
+
+def add_rejected(table: Table, rows: pl.DataFrame) -> None:
+    """Keep rows that could not be read, each once."""
+
+    def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
+        kept = snapshot.read("all")
+        if (merged := pl.concat([kept, rows]).unique(maintain_order=True)).height > kept.height:
+            yield "all", merged
+
+    if not rows.is_empty():
+        table.update(change)
+
+
+def _with_number(numbers: pl.Series) -> pl.Expr:
+    """The jobs that go by one of these numbers. The bounds let Polars skip most of the store."""
+    return pl.any_horizontal(
+        col(name).is_between(pl.lit(numbers.min()), pl.lit(numbers.max())) & col(name).is_in(numbers.implode())
+        for name in ("job_number", "raw_id")
+    )
+
+
+def _plan(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:
+    """For each incoming row, and each stored row with its id: its job, where it lies now, and its job's month."""
+    numbers = pl.concat([incoming["job_number"], incoming["raw_id"]]).drop_nulls().unique()
+    related = _with_number(numbers) if len(numbers) else pl.lit(False)
+    if incoming["job_number"].has_nulls():
+        related |= col("job_number").is_null()
+    scans = [
+        snapshot.scan(month)
+        .with_row_index("position")
+        .filter(related)
+        .select(*IDENTITY_COLUMNS, "position", home=pl.lit(month))
+        for month in snapshot.files
+    ]
+    new = incoming.lazy().with_row_index("position").select(*IDENTITY_COLUMNS, "position", home=pl.lit(None, pl.String))
+    with snapshot.reading():
+        rows = pl.concat([*scans, new]).collect()
+    plan = identify(rows)
+    first_days = plan["submit_time"].dt.truncate("1mo")
+    known = first_days.drop_nulls().unique()
+    month = first_days.replace_strict(known, known.dt.strftime("%Y-%m"), default=_UNDATED, return_dtype=pl.String)
+    return plan.select(*PLAN_COLUMNS, *rows.select("home", "position"), month=month)
+
+
+def _merge_month(
+    plan: pl.DataFrame, stored: pl.DataFrame, snapshot: Snapshot, incoming: pl.DataFrame, changes: Changes
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The planned jobs of one month that stay as they are, and those that are new or changed."""
+    new = plan.filter(col("home").is_null())
+    old = plan.filter(col("home").is_not_null()).sort("home", "position")
+    parts = [
+        (stored if home == plan["month"][0] else snapshot.read(str(home)))[rows["position"]]
+        for (home,), rows in old.partition_by("home", as_dict=True, maintain_order=True).items()
+    ]
+    before = pl.concat([SCHEMA.to_frame(), *parts]).with_columns(old["job"])
+    rows = pl.concat(
+        [
+            before.with_columns(*old.select(PLAN_COLUMNS)),
+            incoming[new["position"]].with_columns(*new.select(PLAN_COLUMNS)),
+        ]
+    )
+    after = merge(rows)
+    is_added = ~after["job"].is_in(old["job"].implode())
+    added, again = after.filter(is_added), after.filter(~is_added).sort("job")
+    before = before.sort("job", maintain_order=True).unique("job", keep="first", maintain_order=True)
+    same = again.select(pl.all_horizontal(col(name).eq_missing(before[name]) for name in _FACTS)).to_series()
+    changes.added += added.height
+    changes.updated += int((~same).sum())
+    changes.unchanged += int(again["job"].filter(same).is_in(new["job"].implode()).sum())
+    return before.filter(same).drop("job"), pl.concat([added, again.filter(~same)]).drop("job")
