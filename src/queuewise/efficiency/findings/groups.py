@@ -1,0 +1,98 @@
+"""Groups of similar jobs, which findings judge: one user's, with one name stem and one request."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import polars as pl
+from polars import col
+
+from queuewise.config import FindingSettings
+from queuewise.jobs import units
+from queuewise.jobs.measures import USAGE_IS_FINAL
+
+Group = dict[str, Any]
+
+
+class Finding(NamedTuple):
+    jobs: int
+    wasted_hours: float
+    resource: str
+    """Whose hours: "cpu" (core-hours), "gpu" (GPU-hours), "memory" (GiB-hours) or "time" (hours of time limit)."""
+    evidence: str
+    advice: str
+    sbatch: str
+
+
+Finder = Callable[["SimilarJobs", FindingSettings], Iterator[tuple[Group, Finding]]]
+
+_REQUEST = ("cluster", "username", "stem", "nodes", "cpus", "gpus", "memory_bytes", "limit_seconds")
+_VARYING_PART = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|\d+(?:\.\d+)*"
+_MIB = 2**20
+
+
+class SimilarJobs:
+    """The jobs that ran, each with its `group`, and `judged` if it is long enough and its usage is final."""
+
+    def __init__(self, jobs: pl.DataFrame, settings: FindingSettings) -> None:
+        ran = jobs.filter(col("run_seconds").is_not_null())
+        names = ran.select(col("name").unique()).with_columns(
+            stem=col("name").str.replace_all(_VARYING_PART, "*").str.strip_chars_end("*_-. ")
+        )
+        self.jobs = ran.join(names, on="name", how="left", maintain_order="left").with_columns(
+            group=pl.int_range(pl.len()).first().over(_REQUEST),
+            judged=USAGE_IS_FINAL & (col("run_seconds") >= max(settings.min_run_seconds, 1)),
+        )
+
+    def groups(self, counted: pl.Expr, **figures: pl.Expr) -> pl.DataFrame:
+        """A row for each group with a job that is `counted`: its request, those `jobs`, their `hours`, and `figures`.
+
+        Figures see all of the group's jobs, so that a peak is the whole group's; the column `counted` marks the others.
+        """
+        jobs = self.jobs.lazy().with_columns(counted=counted.fill_null(False))
+        hours = col("run_seconds") * col("counted") / 3600
+        return (
+            jobs.filter(col("counted").any().over("group"))
+            .group_by("group")
+            .agg(
+                col(*_REQUEST, "account").first(),
+                job_id=col("job_id").get(hours.arg_max()),
+                name=col("name").first(),
+                one_name=col("name").n_unique() == 1,
+                jobs=col("counted").sum(),
+                hours=hours.sum(),
+                **figures,
+            )
+            .with_columns(name=shown_name(col("one_name")))
+            .collect()
+        )
+
+
+def shown_name(one_name: pl.Expr) -> pl.Expr:
+    return pl.when(one_name).then("name").when(col("stem") != "").then("stem").otherwise(pl.lit("*"))
+
+
+def of_counted(values: pl.Expr) -> pl.Expr:
+    return pl.when("counted").then(values)
+
+
+def subject(group: Group) -> str:
+    return units.counted(group["jobs"], "job")
+
+
+def memory_option(amount_bytes: float) -> tuple[str, int]:
+    """--mem for at least this much, rounded up to 100M or 1G, and what that comes to in bytes."""
+    if amount_bytes <= 1000 * _MIB:
+        mebibytes = max(1, math.ceil(amount_bytes / _MIB / 100)) * 100
+        return f"--mem={mebibytes}M", mebibytes * _MIB
+    gibibytes = math.ceil(amount_bytes / _MIB / 1024)
+    return f"--mem={gibibytes}G", gibibytes * 1024 * _MIB
+
+
+def time_option(seconds: float) -> tuple[str, int]:
+    """--time for at least this long, rounded up to 5 minutes, a quarter of an hour or an hour, and that in seconds."""
+    step = 300 if seconds <= 3600 else 900 if seconds <= 6 * 3600 else 3600
+    rounded = max(1, math.ceil(seconds / step)) * step
+    return f"--time={units.duration(rounded)}", rounded
