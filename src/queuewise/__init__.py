@@ -1,0 +1,61 @@
+"""Find wasted core-hours and GPU-hours in a cluster's accounting log. docs/python.md shows the API in use.
+
+Notices, such as rejected rows, go to the logger named "queuewise".
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from queuewise.errors import QueuewiseError
+    from queuewise.jobs.schema import describe_columns
+    from queuewise.workflows.analysing import find_waste, query, summarize_efficiency
+    from queuewise.workflows.collecting import collect
+    from queuewise.workflows.ingesting import ingest, repair
+    from queuewise.workflows.job_lookup import look_up_job
+    from queuewise.workflows.loading import load_jobs
+    from queuewise.workflows.reporting import write_report
+    from queuewise.workflows.reprocessing import reprocess
+    from queuewise.workflows.source import Source
+
+__all__ = [
+    "QueuewiseError",
+    "Source",
+    "collect",
+    "describe_columns",
+    "find_waste",
+    "ingest",
+    "load_jobs",
+    "look_up_job",
+    "query",
+    "repair",
+    "reprocess",
+    "summarize_efficiency",
+    "write_report",
+]
+
+# Loaded on first use, so that the command line can set Polars' thread count before Polars is imported.
+_HOMES = {
+    "QueuewiseError": "errors",
+    "Source": "workflows.source",
+    "collect": "workflows.collecting",
+    "describe_columns": "jobs.schema",
+    "find_waste": "workflows.analysing",
+    "ingest": "workflows.ingesting",
+    "load_jobs": "workflows.loading",
+    "look_up_job": "workflows.job_lookup",
+    "query": "workflows.analysing",
+    "repair": "workflows.ingesting",
+    "reprocess": "workflows.reprocessing",
+    "summarize_efficiency": "workflows.analysing",
+    "write_report": "workflows.reporting",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'queuewise' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"queuewise.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from queuewise.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""Turn a result into the text that --format asks for."""
+
+from __future__ import annotations
+
+import json
+import logging
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from queuewise.cli.options import Format, Output
+
+if TYPE_CHECKING:
+    import polars as pl
+    from rich.console import RenderableType
+
+log = logging.getLogger(__name__)
+
+_MOST_TABLE_ROWS = 200
+# In a pipe, no line is folded.
+_PIPE_WIDTH = 10_000
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPE_WIDTH
+
+
+def drawn(parts: Iterable[RenderableType]) -> Output:
+    from rich.console import Console
+
+    console = Console(width=width(), markup=False, emoji=False, highlight=False)
+    with console.capture() as capture:
+        for part in parts:
+            console.print(part)
+    return [line.rstrip() + "\n" for line in capture.get().split("\n")[:-1]]
+
+
+def rows_as(
+    chosen: Format,
+    rows: pl.DataFrame,
+    draw: Callable[[pl.DataFrame], Iterable[RenderableType]],
+    limit: int | None = None,
+) -> Output:
+    if limit is None and chosen is Format.table and rows.height > _MOST_TABLE_ROWS:
+        log.info(
+            "Showing %d of %s rows. For all, give --limit 0 or --format csv.", _MOST_TABLE_ROWS, f"{rows.height:,}"
+        )
+        limit = _MOST_TABLE_ROWS
+    rows = rows.head(limit) if limit else rows
+    if chosen is Format.table:
+        return drawn(draw(rows))
+    from queuewise.views.machine import to_csv, to_json
+
+    return [to_json(rows) if chosen is Format.json else to_csv(rows)]
+
+
+def counts_as(chosen: Format, counts: Mapping[str, int], sentence: str) -> Output:
+    if chosen is Format.table:
+        return [sentence + "\n"]
+    if chosen is Format.json:
+        return [json.dumps(counts) + "\n"]
+    return [",".join(counts) + "\n", ",".join(map(str, counts.values())) + "\n"]

@@ -1,0 +1,18 @@
+"""A synthetic cluster history, for the demo and the benchmarks. The same seed gives the same history."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+
+from queuewise.synthetic.queueing import schedule
+from queuewise.synthetic.sacct import sacct_lines
+from queuewise.synthetic.workload import submissions
+
+
+def synthetic_log(days: int = 90, seed: int = 1) -> Iterator[str]:
+    """The lines that `sacct --parsable2` would print for a made-up cluster, in UTC."""
+    chance = random.Random(seed)
+    jobs = submissions(days, chance)
+    schedule(jobs)
+    return sacct_lines(jobs, chance)

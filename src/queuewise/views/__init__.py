@@ -1,0 +1,1 @@
+"""Result tables, as people and programs read them. Users' text stays text in every one."""

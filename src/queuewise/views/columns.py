@@ -1,0 +1,76 @@
+"""How each column of a result is headed and written, in the terminal and in the report alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from queuewise.jobs import units
+from queuewise.jobs.schema import EFFICIENT, INEFFICIENT, UNRATED
+
+CATEGORIES = {EFFICIENT: "efficient", INEFFICIENT: "inefficient", UNRATED: "unrated"}
+RESOURCE_UNITS = {"cpu": "core-hours", "gpu": "GPU-hours", "memory": "GiB-hours", "time": "hours of limit"}
+FINDING_TITLES = {
+    "serial": "Serial code on many cores",
+    "idle_cpu": "Idle cores",
+    "idle_gpu": "Idle GPUs",
+    "excess_memory": "Unused memory",
+    "excess_time": "Time limit too long",
+    "short_jobs": "Many short jobs",
+    "lost_work": "Killed at a limit",
+}
+
+
+def _text(value: object) -> str:
+    return units.UNKNOWN if value is None else str(value)
+
+
+def _words(value: str | None) -> str:
+    return _text(value).replace("_", " ")
+
+
+class Display(NamedTuple):
+    label: str
+    write: Callable[[Any], str] = _text
+    numeric: bool = False
+
+
+def _number(label: str, write: Callable[[Any], str] = units.number) -> Display:
+    return Display(label, write, numeric=True)
+
+
+DISPLAYS = {
+    "cluster": Display("Cluster"),
+    "job_id": Display("Job"),
+    "array_id": Display("Array"),
+    "username": Display("User"),
+    "account": Display("Account"),
+    "queue": Display("Queue"),
+    "name": Display("Name"),
+    "state": Display("State", _words),
+    "category": Display("Rating", lambda category: CATEGORIES.get(category, units.UNKNOWN)),
+    "jobs": _number("Jobs"),
+    "cpus": _number("CPUs"),
+    "gpus": _number("GPUs"),
+    "run_seconds": _number("Run time", units.duration),
+    "core_hours": _number("Core-hours"),
+    "gpu_hours": _number("GPU-hours"),
+    "inefficient_jobs": _number("Inefficient jobs"),
+    "inefficient_core_hours": _number("Inefficient core-hours"),
+    "unrated_jobs": _number("Unrated jobs"),
+    "idle_core_hours": _number("Idle core-hours"),
+    "idle_gpu_hours": _number("Idle GPU-hours"),
+    "failed_core_hours": _number("Failed core-hours"),
+    "cpu_efficiency": _number("CPU use", units.percent),
+    "memory_efficiency": _number("Memory use", units.percent),
+    "gpu_utilization": _number("GPU use", units.percent),
+    "time_efficiency": _number("Limit use", units.percent),
+    "share_of_jobs": _number("Share of jobs", units.percent),
+    "share_of_core_hours": _number("Share of core-hours", units.percent),
+    "reason": Display("Rating"),
+    "finding": Display("Finding", lambda finding: FINDING_TITLES.get(finding, finding)),
+}
+
+
+def describe_waste(finding: dict[str, Any]) -> str:
+    return f"{units.number(finding['wasted_hours'])} {RESOURCE_UNITS[finding['resource']]}"

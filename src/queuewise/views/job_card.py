@@ -1,0 +1,140 @@
+"""One job, or an array, in the terminal: what it was, bars of what it used, and advice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+from polars import col
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from queuewise.efficiency.summary import TOTALS
+from queuewise.jobs import units
+from queuewise.views.columns import CATEGORIES
+from queuewise.views.terminal import findings_list, fitted_table, plain
+
+_BAR_CELLS = 20
+_MOST_CARDS = 4
+_MOST_TASKS = 20
+_TASK_COLUMNS = ("job_id", "state", "run_seconds", "category", "cpu_efficiency", "memory_efficiency", "gpu_utilization")
+
+_Bar = tuple[str, float | None, str]
+
+
+def job_card(jobs: pl.DataFrame, findings: pl.DataFrame, too_short: bool, width: int) -> Iterator[RenderableType]:
+    is_array = jobs["job_id"].n_unique() > 1 and not jobs["array_id"].has_nulls()
+    if is_array or jobs.height > _MOST_CARDS:
+        yield from _many(jobs, width)
+    else:
+        for job in jobs.iter_rows(named=True):
+            yield from _one(job)
+    yield from findings_list(findings, with_owner=False)
+    if findings.is_empty():
+        yield Text(_why_no_advice(jobs, too_short))
+
+
+def with_advice(jobs: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
+    """The same as rows, for programs."""
+    return jobs.with_columns(advice=pl.lit("\n".join(findings["advice"]) or None, pl.String))
+
+
+def _one(job: dict[str, Any]) -> Iterator[RenderableType]:
+    attempt = f", attempt {job['attempt']}" if job["attempt"] > 1 or job["state"] == "requeued" else ""
+    state = "resized" if job["resized"] else job["state"].replace("_", " ")
+    status = f" (exit code {job['exit_code']})" if job["exit_code"] else ""
+    yield Text.assemble(
+        plain(f"Job {job['job_id']}{attempt}", "bold"), plain(f"  {job['name'] or ''}  {state}{status}")
+    )
+    yield _owner(job)
+    if job["start_time"]:
+        wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
+        yield Text(f"Started {job['start_time']:%Y-%m-%d %H:%M} UTC{wait}; rated {CATEGORIES[job['category']]}")
+    cores = units.counted(job["cpus"], "core") if job["cpus"] else "its cores"
+    if job["started"] is False:
+        yield Text(f"It asked for {cores} and {units.size(job['memory_bytes'])}, and has not run.\n")
+        return
+    busy = job["cpu_efficiency"] and job["cpu_efficiency"] * job["cpus"]
+    used_time = (
+        job["run_seconds"] / job["limit_seconds"] if job["run_seconds"] is not None and job["limit_seconds"] else None
+    )
+    bars = [
+        ("CPU", job["cpu_efficiency"], f"{units.number(busy)} of {cores} busy"),
+        (
+            "Memory",
+            job["memory_efficiency"],
+            f"{units.size(job['memory_used_bytes'])} of {units.size(job['memory_bytes'])}",
+        ),
+        ("Time", used_time, f"{units.duration(job['run_seconds'])} of {units.duration(job['limit_seconds'])}"),
+    ]
+    if job["gpus"]:
+        bars.insert(
+            2, ("GPU", job["gpu_utilization"], f"of {units.counted(job['gpus'], 'GPU')} {job['gpu_model'] or ''}")
+        )
+    yield from _bars(bars)
+
+
+def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
+    first = jobs.row(0, named=True)
+    states = jobs["state"].value_counts().sort("count", "state", descending=[True, False])
+    outcomes = ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in states.iter_rows())
+    title = f"Array {first['array_id']}" if first["array_id"] else f"Job {first['job_number']}"
+    yield Text.assemble(plain(title, "bold"), plain(f"  {first['name'] or ''}  {outcomes}"))
+    yield _owner(first)
+    whole = jobs.select(**TOTALS, peak=col("memory_used_bytes").max(), time=col("time_efficiency").mean()).row(
+        0, named=True
+    )
+    longest = jobs.select(col("run_seconds").max()).item()
+    bars = [
+        ("CPU", whole["cpu_efficiency"], f"of {units.number(whole['core_hours'])} core-hours"),
+        (
+            "Memory",
+            whole["memory_efficiency"],
+            f"at most {units.size(whole['peak'])} of {units.size(first['memory_bytes'])}",
+        ),
+        ("Time", whole["time"], f"at most {units.duration(longest)} of {units.duration(first['limit_seconds'])}"),
+    ]
+    if whole["gpu_hours"]:
+        bars.insert(2, ("GPU", whole["gpu_utilization"], f"of {units.number(whole['gpu_hours'])} GPU-hours"))
+    yield from _bars(bars)
+    if jobs.height > _MOST_TASKS:
+        yield Text(f"The {_MOST_TASKS} of {jobs.height:,} that left the most idle (--format csv lists all):")
+        jobs = jobs.sort("idle_core_hours", descending=True, nulls_last=True, maintain_order=True).head(_MOST_TASKS)
+    yield fitted_table(jobs, _TASK_COLUMNS, width)
+    yield Text()
+
+
+def _owner(job: dict[str, Any]) -> Text:
+    labels = {"username": "user", "account": "account", "queue": "queue", "cluster": "cluster"}
+    return plain(", ".join(f"{label} {job[name]}" for name, label in labels.items() if job[name]), "dim")
+
+
+def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:
+    grid = Table.grid(Column(), Column(), Column(justify="right"), Column(), padding=(0, 2))
+    for label, share, detail in bars:
+        filled = round(min(share or 0, 1) * _BAR_CELLS)
+        bar = Text.assemble(
+            ("█" * filled, "blue" if (share or 0) >= 0.25 else "yellow"), ("░" * (_BAR_CELLS - filled), "dim")
+        )
+        known = share is not None
+        grid.add_row(
+            label,
+            bar if known else Text("unknown", "dim"),
+            units.percent(share) * known,
+            plain(detail if known or label == "Time" else ""),
+        )
+    yield from (Text(), grid, Text())
+
+
+def _why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
+    if jobs["state"].is_in(["running", "pending"]).all():
+        return "No advice yet: Slurm reports what a job used when it ends."
+    if not jobs["started"].fill_null(True).any():
+        return "No advice: it never ran."
+    if too_short:
+        return "No advice: the run was too short to judge."
+    if jobs["cpu_efficiency"].null_count() == jobs.height:
+        return "No advice: the log does not say what it used."
+    return "No advice: nothing stands out that a smaller request would mend."

@@ -1,0 +1,33 @@
+"""Results as JSON and CSV."""
+
+from __future__ import annotations
+
+import json
+
+import polars as pl
+import polars.selectors as cs
+
+_ISO = "%Y-%m-%dT%H:%M:%S%.fZ"
+# A spreadsheet runs a cell that begins with one of these as a formula.
+_FORMULA = r"^(\s*[=+@-]|[\t\r])"
+
+
+def to_json(rows: pl.DataFrame) -> str:
+    """A list of objects, with null for unknown."""
+    return _with_text_times(rows).write_json() + "\n"
+
+
+def to_csv(rows: pl.DataFrame) -> str:
+    """Text that a spreadsheet would run is preceded by an apostrophe."""
+    nested = [name for name, dtype in rows.schema.items() if dtype.is_nested()]
+    flat = _with_text_times(rows).with_columns(
+        pl.Series(name, [json.dumps(value, default=str) for value in rows[name].to_list()], pl.String)
+        for name in nested
+    )
+    flat = flat.with_columns(cs.string().str.replace(_FORMULA, "'${1}"))
+    flat.columns = pl.Series(flat.columns).str.replace(_FORMULA, "'${1}").to_list()
+    return flat.write_csv()
+
+
+def _with_text_times(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(cs.datetime().dt.strftime(_ISO))

@@ -1,0 +1,92 @@
+"""The parts that a section is made of. page.html lays them out and escapes their text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from queuewise.views.columns import DISPLAYS, Display
+
+_MOST_CELL_CHARACTERS = 64
+
+
+class Cell(NamedTuple):
+    text: str
+    order: float | None = None
+    """What a number sorts by."""
+    note: str = ""
+    code: str = ""
+
+
+class Row(NamedTuple):
+    cells: list[Cell]
+    opens_to: Table | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[Display]
+    rows: list[Row]
+    caption: str = ""
+    kind: str = "table"
+
+
+@dataclass(frozen=True)
+class Chart:
+    description: str
+    figure: dict[str, Any]
+    kind: str = "chart"
+
+
+class Figure(NamedTuple):
+    value: str
+    label: str
+    note: str
+    is_waste: bool = False
+
+
+@dataclass(frozen=True)
+class Figures:
+    figures: list[Figure]
+    kind: str = "figures"
+
+
+@dataclass(frozen=True)
+class Prose:
+    lines: list[str]
+    kind: str = "paragraphs"
+    """Or "points", for a list; "gap", for what the log lacks; "code"."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str = ""
+    blocks: Sequence[Table | Chart | Figures | Prose] = field(default_factory=list)
+
+
+def lacking(title: str, gap: str) -> Section:
+    return Section(title, blocks=[Prose([gap], "gap")])
+
+
+def shortened(text: str, most: int = _MOST_CELL_CHARACTERS) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def cells(row: dict[str, Any], names: Sequence[str]) -> list[Cell]:
+    return [
+        Cell(
+            shortened(DISPLAYS[name].write(row[name])),
+            round(row[name], 4) if DISPLAYS[name].numeric and row[name] is not None else None,
+        )
+        for name in names
+    ]
+
+
+def table(rows: pl.DataFrame, names: Sequence[str], caption: str = "") -> Table:
+    return Table(
+        [DISPLAYS[name] for name in names], [Row(cells(row, names)) for row in rows.iter_rows(named=True)], caption
+    )

@@ -1,0 +1,36 @@
+"""What the report's sections are built from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from queuewise.config import FindingSettings
+from queuewise.efficiency.rule import Rule
+from queuewise.efficiency.summary import TOTALS
+
+
+@dataclass(frozen=True)
+class Facts:
+    jobs: pl.DataFrame
+    """With their measures, and their times in `zone`."""
+    findings: pl.DataFrame
+    settings: FindingSettings
+    rule: Rule
+    zone: str
+    rejected_rows: int
+    filters: list[str]
+
+    @cached_property
+    def totals(self) -> dict[str, Any]:
+        return self.jobs.select(**TOTALS).row(0, named=True)
+
+    @cached_property
+    def rated_by_current_rule(self) -> bool:
+        return bool((self.jobs["rule_id"] == self.rule.fingerprint).all())
+
+    def share_of_core_hours(self, hours: float | None) -> float | None:
+        return hours / self.totals["core_hours"] if hours is not None and self.totals["core_hours"] else None

@@ -1,0 +1,108 @@
+"""The first screen: what a reader who goes no further should know."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.measures import ENDED
+from queuewise.jobs.units import counted, number, percent
+from queuewise.views.columns import FINDING_TITLES, describe_waste
+from queuewise.views.gaps import describe_gap
+from queuewise.views.report.blocks import Figure, Figures, Prose, Section, shortened
+from queuewise.views.report.facts import Facts
+
+_TOP_USERS = 5
+_TOP_FINDINGS = 3
+_MOST_CLUSTERS_NAMED = 4
+
+
+def title(facts: Facts) -> str:
+    clusters = facts.jobs["cluster"].drop_nulls().unique().sort()
+    if len(clusters) > _MOST_CLUSTERS_NAMED:
+        return f"Efficiency of {len(clusters)} clusters"
+    return f"Efficiency of {', '.join(map(shortened, clusters))}" if len(clusters) else "Cluster efficiency"
+
+
+def subtitle(facts: Facts) -> str:
+    first, last, users = facts.jobs.select(
+        ENDED.min(), last=ENDED.max(), users=col("username").drop_nulls().n_unique()
+    ).row(0)
+    parts = [counted(facts.jobs.height, "job") + (f" of {counted(users, 'user')}" if users else ""), *facts.filters]
+    if first:
+        days = dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (first, last))
+        parts.insert(0, " to ".join(days))
+    return " · ".join(parts)
+
+
+def summary(facts: Facts) -> Section:
+    blocks: list[Figures | Prose] = [Figures(list(_figures(facts))), Prose(list(_points(facts)), "points")]
+    if gap := describe_gap(facts.jobs, ["run_seconds", "cpus", "cpu_seconds"]):
+        blocks.append(Prose([f"Idle cores cannot be measured here. {gap}"], "gap"))
+    return Section("Summary", blocks=blocks)
+
+
+def _measured(jobs: pl.DataFrame, hours: str, use: str) -> float:
+    return float(jobs.select((col(hours) * col(use).is_not_null()).sum()).item())
+
+
+def _figures(facts: Facts) -> Iterator[Figure]:
+    totals, jobs = facts.totals, facts.jobs
+
+    def of_all(name: str) -> str:
+        return f"{percent(facts.share_of_core_hours(totals[name]))} of all core-hours"
+
+    if not totals["core_hours"]:
+        yield Figure(number(totals["jobs"]), "jobs", "in the log")
+        return
+    yield Figure(number(totals["core_hours"]), "core-hours allocated", f"to {counted(totals['jobs'], 'job')}")
+    if measured := _measured(jobs, "core_hours", "cpu_efficiency"):
+        base = "all core-hours" if measured >= 0.995 * totals["core_hours"] else f"the {number(measured)} measured"
+        share = percent(totals["idle_core_hours"] / measured)
+        yield Figure(number(totals["idle_core_hours"]), "core-hours left idle", f"{share} of {base}", is_waste=True)
+    if totals["unrated_jobs"] < totals["jobs"]:
+        hours = totals["inefficient_core_hours"]
+        yield Figure(number(hours), "core-hours in inefficient jobs", of_all("inefficient_core_hours"), hours > 0)
+    if measured := _measured(jobs, "gpu_hours", "gpu_utilization"):
+        note = f"{percent(totals['idle_gpu_hours'] / measured)} of the {number(measured)} measured"
+        yield Figure(number(totals["idle_gpu_hours"]), "GPU-hours left idle", note, is_waste=True)
+    elif totals["gpu_hours"]:
+        yield Figure(number(totals["gpu_hours"]), "GPU-hours allocated", "their use was not measured")
+    if not describe_gap(jobs, ["state"]):
+        hours = totals["failed_core_hours"]
+        yield Figure(
+            number(hours), "core-hours in jobs that failed or hit a limit", of_all("failed_core_hours"), hours > 0
+        )
+    rated = facts.share_of_core_hours(totals["core_hours"] - totals["unrated_core_hours"])
+    note = f"{number(totals['jobs'] - totals['unrated_jobs'])} of {counted(totals['jobs'], 'job')}"
+    yield Figure(percent(rated), "of core-hours could be rated", note)
+
+
+def _points(facts: Facts) -> Iterator[str]:
+    jobs = facts.jobs
+    hours, noun = (
+        ("idle_core_hours", "idle core-hours") if facts.totals["idle_core_hours"] else ("core_hours", "core-hours")
+    )
+    users = jobs.filter(col("username").is_not_null()).group_by("username").agg(col(hours).sum())
+    if users.height > _TOP_USERS and facts.totals[hours]:
+        share = users[hours].top_k(_TOP_USERS).sum() / facts.totals[hours]
+        yield f"{_TOP_USERS} of the {users.height:,} users account for {percent(share)} of the {noun}."
+    for finding in facts.findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):
+        owner = shortened(finding["username"] or "an unknown user")
+        yield f"{FINDING_TITLES[finding['finding']]} cost {describe_waste(finding)} for {owner}: {finding['evidence']}"
+    used, wait = jobs.select(
+        col("time_efficiency").filter(col("state") == "completed").median(), col("queued_seconds").median()
+    ).row(0)
+    if used is not None:
+        yield f"The median completed job used {percent(used)} of its time limit."
+    if wait is not None:
+        yield f"The median job waited {_in_words(wait)} in the queue."
+
+
+def _in_words(seconds: float) -> str:
+    for length, unit in ((3600, "hour"), (60, "minute")):
+        if seconds >= 2 * length:
+            return counted(round(seconds / length), unit)
+    return counted(round(seconds), "second")

@@ -1,0 +1,99 @@
+"""Where the hours went: over time, and by how the jobs ended."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+import polars as pl
+from polars import col
+
+from queuewise.efficiency.summary import ENDED_BADLY, IS_INEFFICIENT, IS_UNRATED
+from queuewise.jobs.units import counted, percent
+from queuewise.views.gaps import describe_gap
+from queuewise.views.report.blocks import Chart, Section, lacking
+from queuewise.views.report.charts import BLUE, GREY, VERMILION, ranked_bars, stacked_bars
+from queuewise.views.report.facts import Facts
+
+# The longest history for each width of bar.
+_PERIODS = (
+    (timedelta(hours=2), "1m", "Minute"),
+    (timedelta(days=4), "1h", "Hour"),
+    (timedelta(days=120), "1d", "Day"),
+    (timedelta(days=800), "1w", "Week"),
+    (timedelta.max, "1mo", "Month"),
+)
+# A running job counts where the log last saw it.
+_LAST_SEEN = pl.coalesce("end_time", col("start_time") + pl.duration(seconds=col("run_seconds")))
+
+
+def core_hours(facts: Facts) -> Section:
+    title = "Core-hours over time"
+    hours = col("core_hours")
+    parts = {
+        "Inefficient": (hours * IS_INEFFICIENT, VERMILION),
+        "Efficient": (hours * ~(IS_INEFFICIENT | IS_UNRATED), BLUE),
+        "Unrated": (hours * IS_UNRATED, GREY),
+    }
+    chart = _over_time(facts, parts, "Core-hours")
+    if chart is None:
+        return lacking(title, describe_gap(facts.jobs, ["end_time", "run_seconds", "cpus"]) or "No job has run.")
+    return Section(
+        title, "Allocated core-hours by the job's rating. All of a job's hours count where it ended.", [chart]
+    )
+
+
+def gpu_hours(facts: Facts) -> Section | None:
+    if not facts.totals["gpu_hours"]:
+        return None
+    parts = {
+        "Idle": (col("idle_gpu_hours"), VERMILION),
+        "Busy": (col("gpu_hours") - col("idle_gpu_hours"), BLUE),
+        "Not measured": (col("gpu_hours") * col("gpu_utilization").is_null(), GREY),
+    }
+    chart = _over_time(facts, parts, "GPU-hours")
+    use = facts.totals["gpu_utilization"]
+    lead = f"GPUs were busy {percent(use)} of the time that jobs held them, where that was measured."
+    if use is None:
+        lead = "The log has no GPU utilization. Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
+    return Section("GPU-hours over time", lead, [chart]) if chart else None
+
+
+def _over_time(facts: Facts, parts: dict[str, tuple[pl.Expr, str]], unit: str) -> Chart | None:
+    dated = facts.jobs.lazy().filter(col("core_hours") > 0).with_columns(seen=_LAST_SEEN.dt.replace_time_zone(None))
+    dated = dated.drop_nulls("seen")
+    span = dated.select(col("seen").max() - col("seen").min()).collect().item()
+    if span is None:
+        return None
+    every, period = next((every, period) for longest, every, period in _PERIODS if span <= longest)
+    sums = dated.group_by(col("seen").dt.truncate(every)).agg(
+        **{name: hours.sum() for name, (hours, _) in parts.items()}
+    )
+    rows = sums.sort("seen").collect()
+    series = {name: (rows[name].round(4).to_list(), colour) for name, (_, colour) in parts.items()}
+    periods = rows["seen"].dt.strftime("%Y-%m-%d %H:%M").to_list()
+    figure = stacked_bars(periods, series, f"{period} in which the job ended ({facts.zone})", unit)
+    return Chart(f"{unit} for each {period.lower()}: {', '.join(parts).lower()}", figure)
+
+
+def outcomes(facts: Facts) -> Section:
+    title = "How jobs ended"
+    if gap := describe_gap(facts.jobs, ["state"]):
+        return lacking(title, gap)
+    measure, unit = ("core_hours", "Core-hours") if facts.totals["core_hours"] else ("jobs", "Jobs")
+    states = facts.jobs.group_by("state").agg(col("core_hours").sum(), jobs=pl.len(), bad=ENDED_BADLY.first())
+    states = states.sort(measure, "state", descending=True).with_columns(share=col(measure) / col(measure).sum())
+    figure = ranked_bars(
+        states["state"].str.replace_all("_", " ").to_list(),
+        states[measure].to_list(),
+        [f"{percent(share)} · {counted(jobs, 'job')}" for share, jobs in states.select("share", "jobs").iter_rows()],
+        [
+            VERMILION if bad else BLUE if state == "completed" else GREY
+            for state, bad in states.select("state", "bad").iter_rows()
+        ],
+        unit,
+        "State",
+    )
+    lead = (
+        "A job that failed or hit a limit may have saved some of its work, so its hours are at risk, not surely lost."
+    )
+    return Section(title, lead, [Chart(f"{unit} by the jobs' final state", figure)])

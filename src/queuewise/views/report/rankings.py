@@ -1,0 +1,69 @@
+"""Users and accounts, the most wasteful first, each opening to its jobs."""
+
+from __future__ import annotations
+
+import polars as pl
+from polars import col
+
+from queuewise.efficiency.summary import TOTALS, WORST_FIRST
+from queuewise.views.columns import DISPLAYS
+from queuewise.views.gaps import describe_gap
+from queuewise.views.report.blocks import Row, Section, Table, cells, lacking, table
+from queuewise.views.report.facts import Facts
+
+# These keep the file small enough to mail, however many jobs there are.
+_MOST_ROWS = 500
+_MOST_JOBS_IN_A_ROW = 20
+_MOST_JOBS_IN_ALL = 4000
+
+_TOTAL_COLUMNS = (
+    *("jobs", "core_hours", "inefficient_core_hours", "idle_core_hours", "failed_core_hours", "cpu_efficiency"),
+    *("memory_efficiency", "gpu_hours", "idle_gpu_hours", "unrated_jobs"),
+)
+_JOB_COLUMNS = (
+    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "idle_core_hours"),
+    *("cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
+)
+
+
+def users(facts: Facts) -> Section:
+    return _ranking(facts, "username", "Users")
+
+
+def accounts(facts: Facts) -> Section:
+    return _ranking(facts, "account", "Accounts")
+
+
+def _ranking(facts: Facts, key: str, title: str) -> Section:
+    if gap := describe_gap(facts.jobs, [key]):
+        return lacking(title, gap)
+    everyone = facts.jobs.group_by(key).agg(**TOTALS).sort(key)
+    is_rated = facts.totals["unrated_jobs"] < facts.totals["jobs"]
+    order = WORST_FIRST if is_rated else ("failed_core_hours", "core_hours", "jobs")
+    ranked = everyone.sort(order, descending=True, nulls_last=True, maintain_order=True).head(_MOST_ROWS)
+    hidden = set() if is_rated else {"inefficient_core_hours", "unrated_jobs", "category"}
+    hidden |= set() if facts.totals["gpu_hours"] else {"gpu_hours", "idle_gpu_hours"}
+    names = [key, *_known(ranked, _TOTAL_COLUMNS, hidden)]
+    job_names = _known(facts.jobs, _JOB_COLUMNS, hidden | {key})
+    worst = _worst_jobs(facts.jobs, ranked.select(key), job_names)
+    rows = []
+    for row in ranked.iter_rows(named=True):
+        jobs = worst[row[key],]
+        caption = f"The {jobs.height} costliest of {row['jobs']:,} jobs" if jobs.height < row["jobs"] else ""
+        rows.append(Row(cells(row, names), table(jobs, job_names, caption)))
+    measure = "in inefficient jobs, then by idle core-hours" if is_rated else "in jobs that failed or hit a limit"
+    shown = f" The first {ranked.height} of {everyone.height:,} are listed." * (ranked.height < everyone.height)
+    lead = f"Ranked by core-hours {measure}. Select a name to see its jobs, or a heading to sort.{shown}"
+    return Section(title, lead, [Table([DISPLAYS[name] for name in names], rows)])
+
+
+def _known(rows: pl.DataFrame, names: tuple[str, ...], hidden: set[str]) -> list[str]:
+    return [name for name in names if name not in hidden and rows[name].null_count() < rows.height]
+
+
+def _worst_jobs(jobs: pl.DataFrame, owners: pl.DataFrame, names: list[str]) -> dict[tuple[object, ...], pl.DataFrame]:
+    key, each = owners.columns[0], min(_MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL // owners.height)
+    order = jobs.select(key, *(col(name).fill_null(-1) for name in WORST_FIRST)).with_row_index()
+    order = order.join(owners, on=key, how="semi", nulls_equal=True)
+    picked = order.sort([*WORST_FIRST, "index"], descending=True).group_by(key, maintain_order=True).head(each)
+    return jobs.select(key, *names)[picked["index"]].partition_by(key, as_dict=True)

@@ -1,0 +1,95 @@
+"""Results as Rich tables and text. Every value is wrapped in Text, so that [red] in a name is no markup."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import polars as pl
+from rich import box
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from queuewise.jobs import units
+from queuewise.views.columns import DISPLAYS, FINDING_TITLES, Display, describe_waste
+from queuewise.views.escapes import printable
+
+_MOST_NAME_CHARACTERS = 40
+_EFFICIENCY_COLUMNS = (
+    *("jobs", "core_hours", "inefficient_core_hours", "idle_core_hours", "cpu_efficiency", "memory_efficiency"),
+    *("gpu_hours", "idle_gpu_hours", "inefficient_jobs", "unrated_jobs"),
+)
+_JOB_COLUMNS = (
+    *("job_id", "username", "name", "state", "category", "core_hours"),
+    *("cpu_efficiency", "memory_efficiency", "gpu_utilization"),
+)
+# What a narrow terminal does without, the first to go first.
+_DISPENSABLE = ("inefficient_jobs", "state", "memory_efficiency", "gpu_hours", "unrated_jobs", "name")
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(printable(str(text)), style)
+
+
+def query_table(rows: pl.DataFrame) -> Table:
+    """Every column, under its own name, with its values in full."""
+    return _table(rows, {name: Display(name, _as_queried, dtype.is_numeric()) for name, dtype in rows.schema.items()})
+
+
+def efficiency_table(rows: pl.DataFrame, width: int) -> Table:
+    keys = [name for name in ("array_id", "username", "account", "queue") if name in rows.columns]
+    return fitted_table(rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *_EFFICIENCY_COLUMNS], width)
+
+
+def fitted_table(rows: pl.DataFrame, names: Sequence[str], width: int) -> Table:
+    """These columns, but for GPU columns without GPUs and those that the terminal has no room for."""
+    has_gpus = bool((rows["gpu_hours"] > 0).any())
+    shown = {name: DISPLAYS[name] for name in names if has_gpus or "gpu" not in name}
+    if "name" in shown and width < 200:
+        text = pl.col("name")
+        is_long = text.str.len_chars() > _MOST_NAME_CHARACTERS
+        rows = rows.with_columns(pl.when(is_long).then(text.str.head(_MOST_NAME_CHARACTERS - 1) + "…").otherwise(text))
+    widths = {name: _width(rows[name], display) for name, display in shown.items()}
+    for name in _DISPENSABLE:
+        if name in shown and sum(widths[kept] + 2 for kept in shown) - 2 > width:
+            del shown[name]
+    return _table(rows, {name: display._replace(label=_stacked(display.label)) for name, display in shown.items()})
+
+
+def _stacked(label: str) -> str:
+    return label.replace(" ", "\n").replace("-", "-\n")
+
+
+def _width(values: pl.Series, display: Display) -> int:
+    return max(map(len, [*_stacked(display.label).split("\n"), *map(display.write, values)]))
+
+
+def _table(rows: pl.DataFrame, displays: dict[str, Display]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for display in displays.values():
+        header = Text("\n".join(map(printable, display.label.split("\n"))))
+        table.add_column(header, justify="right" if display.numeric else "left", overflow="fold")
+    for row in rows.iter_rows(named=True):
+        table.add_row(*(plain(display.write(row[name])) for name, display in displays.items()))
+    return table
+
+
+def _as_queried(value: object) -> str:
+    if isinstance(value, datetime):
+        return value.strftime("%Y-%m-%d %H:%M:%S")
+    return units.UNKNOWN if value is None else f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def findings_list(findings: pl.DataFrame, *, with_owner: bool = True) -> Iterator[RenderableType]:
+    for finding in findings.iter_rows(named=True):
+        title = Text.assemble((FINDING_TITLES[finding["finding"]], "bold"), f": {describe_waste(finding)}")
+        if with_owner:
+            owner = f"{finding['username'] or 'unknown user'}, {finding['name']}"
+            title = Text.assemble(
+                title, "  ", plain(owner, "bold"), plain(f"  (such as job {finding['example_job_id']})", "dim")
+            )
+        advice = finding["advice"].removesuffix(finding["sbatch"]).strip()
+        body = Group(plain(finding["evidence"]), plain(advice), plain(finding["sbatch"], "cyan"))
+        yield Group(title, Padding(body, (0, 0, 1, 2), expand=False))

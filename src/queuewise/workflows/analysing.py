@@ -1,0 +1,63 @@
+"""The efficiency summary, the findings and free queries, over logs or the store."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+
+from queuewise.efficiency import findings, summary
+from queuewise.errors import SettingsError
+from queuewise.jobs.schema import REJECTED, SCHEMA
+from queuewise.views.gaps import describe_gap
+from queuewise.workflows.filters import conditions
+from queuewise.workflows.loading import load
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import Source
+
+log = logging.getLogger(__name__)
+
+
+def summarize_efficiency(source: Source, by: str = "user") -> pl.DataFrame:
+    """Hours and efficiency by "user", "account", "queue", "array" or "job", the most wasteful first."""
+    if by not in (*summary.GROUPINGS, "job"):
+        raise SettingsError(f"Cannot group by {by!r}. Choose from {', '.join(summary.GROUPINGS)} and job.")
+    jobs = load(Site(source), summary.COLUMNS).jobs
+    keys = [] if by in ("job", "array") else summary.GROUPINGS[by]
+    if gap := describe_gap(jobs, [*keys, "run_seconds", "cpus", "cpu_seconds", "memory_used_bytes"]):
+        log.warning("%s", gap)
+    return summary.summarize(jobs, by)
+
+
+def find_waste(source: Source) -> pl.DataFrame:
+    """What each user should change: a row for each finding, the costliest first."""
+    site = Site(source)
+    jobs = load(site, findings.COLUMNS, rated=False).jobs
+    if gap := describe_gap(jobs, findings.NEEDS):
+        log.warning("Some findings cannot be made. %s", gap)
+    return findings.find_waste(in_local_time(jobs, site.zone_of(None)[0]), site.settings.findings)
+
+
+def in_local_time(jobs: pl.DataFrame, zone: str) -> pl.DataFrame:
+    """So that a day is the cluster's day."""
+    return jobs.with_columns(pl.selectors.datetime().dt.convert_time_zone(zone))
+
+
+def query(source: Source, sql: str) -> pl.DataFrame:
+    """Run one SELECT, in DuckDB's dialect, over the tables `jobs` and `rejected`."""
+    from queuewise.jobs.sql import run_query
+
+    site = Site(source)
+    tables: dict[str, pl.DataFrame | Sequence[Path]] = {}
+    if source.paths or source.rule or conditions(site):
+        tables["jobs"], rejected = load(site)
+    else:
+        # DuckDB reads only the columns that the query needs, where Polars would have to load them all.
+        snapshot, rejected = site.existing_store().jobs.snapshot(), None
+        snapshot.verify()
+        tables["jobs"] = list(snapshot.files.values()) or SCHEMA.to_frame()
+    if rejected is None:
+        rejected = site.store.rejected.snapshot().read("all") if "rejected" in sql.lower() else REJECTED.to_frame()
+    return run_query(sql, {**tables, "rejected": rejected})

@@ -1,0 +1,89 @@
+"""Put jobs into the store, and mend the store when it is damaged."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import LogError, StoreError
+from queuewise.jobs.merge import distinct_jobs
+from queuewise.store.repair import repair_table
+from queuewise.store.upsert import add_rejected, upsert_jobs
+from queuewise.workflows.log_reading import read_source
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import Source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """How many jobs were new, changed or already known, and how many rows could not be read."""
+
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    rejected: int = 0
+
+
+def ingest(source: Source) -> Ingested:
+    """Add the jobs of the source's logs to the store: all of them, or none."""
+    site = Site(source)
+    if not source.paths:
+        raise LogError("Name a log to ingest, or - for standard input.")
+    site.rule.check()
+    rows = read_source(site, site.only_cluster)
+    jobs = rows.jobs
+    if site.only_cluster and jobs["cluster"].has_nulls():
+        jobs = jobs.with_columns(
+            col("cluster").fill_null(site.only_cluster), cluster_assumed=pl.when(col("cluster").is_null()).then(True)
+        )
+    for cluster, zone in rows.zones.items():
+        if (before := site.remembered_zone(cluster)) and before != zone:
+            log.warning(
+                "Earlier logs were read as %s, and this one as %s: a job in both will count twice.", before, zone
+            )
+    site.warn_of_inverted_rule(jobs)
+    return store_jobs(site, jobs, rows.rejected, rows.zones)
+
+
+def store_jobs(
+    site: Site, jobs: pl.DataFrame, rejected: pl.DataFrame, zones: dict[str | None, str] | None = None
+) -> Ingested:
+    store = site.store
+    if site.rule.origin and not store.exists():
+        # A rule may fail on some job, and that must not leave an empty store behind.
+        site.rule.rate(distinct_jobs(jobs))
+    store.create()
+    changes = upsert_jobs(store.jobs, jobs, site.rule.rate, lambda done, of: site.source.progress("Storing", done, of))
+    try:
+        for cluster, zone in (zones or {}).items():
+            store.remember(cluster, timezone=zone)
+        add_rejected(store.rejected, rejected)
+        store.tidy()
+    except StoreError as error:
+        log.warning("The jobs are stored, but the bookkeeping after them failed: %s", error)
+    return Ingested(changes.added, changes.updated, changes.unchanged, rejected.height)
+
+
+def repair(source: Source) -> bool:
+    """Check every file of the store, and rebuild what is damaged. False if nothing was."""
+    site = Site(source)
+    store = site.existing_store()
+    repairs = [
+        repair_table(store.jobs, lambda table, jobs: upsert_jobs(table, jobs, rate=lambda rated: rated)),
+        repair_table(store.rejected, add_rejected),
+    ]
+    for done in filter(None, repairs):
+        if done.kept_at:
+            log.info("The damaged files are kept in %s. Delete them when you no longer need them.", done.kept_at)
+    if repairs[0] and repairs[0].incomplete:
+        log.warning(
+            "Jobs submitted in %s may be missing. Ingest their logs again, or run `queuewise collect --since DATE`.",
+            ", ".join(repairs[0].incomplete),
+        )
+    store.create()
+    return any(repairs)

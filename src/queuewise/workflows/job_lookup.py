@@ -1,0 +1,77 @@
+"""One job, or a whole array, with advice."""
+
+from __future__ import annotations
+
+import logging
+import re
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+from polars import col
+
+from queuewise.efficiency.findings import find_waste
+from queuewise.efficiency.summary import with_measures
+from queuewise.errors import QueuewiseError, SchedulerError
+from queuewise.jobs.schema import SCHEMA
+from queuewise.workflows.loading import load
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import Source
+
+log = logging.getLogger(__name__)
+
+_ID = r"(?P<id>(?P<number>[0-9]{1,18})(?:[_+][0-9]{1,18})?)"
+_TYPED_ID = re.compile(rf"{_ID}(?:\.(?:[0-9]+|batch|extern|interactive))?")
+_OUTPUT_FILE = re.compile(rf"(?:.*/)?(?:[^/]*?[-_.])?{_ID}\.(?:out|err|log)")
+_SACCT_TIMEOUT_SECONDS = 60
+
+
+class JobDetails(NamedTuple):
+    jobs: pl.DataFrame
+    """A row for each attempt, task or part, with its efficiency."""
+    findings: pl.DataFrame
+    too_short: bool
+    """It ran, and too briefly for findings."""
+
+
+def look_up_job(source: Source, job: str) -> JobDetails:
+    """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
+    found = _TYPED_ID.fullmatch(job.strip()) or _OUTPUT_FILE.fullmatch(job)
+    if not found:
+        raise QueuewiseError(f"{job!r} is not a job id. Give one such as 123, 123_4 or slurm-123.out.")
+    job_id, number = found["id"], int(found["number"])
+    is_it = (col("job_number") == number) | (col("raw_id") == number)
+    if job_id != found["number"]:
+        is_it = (col("job_number") == number) & (col("job_id") == job_id)
+    site = Site(source)
+    has_store = not source.paths and site.store.exists()
+    jobs = load(site, only=is_it).jobs if source.paths or has_store else SCHEMA.to_frame()
+    if jobs.is_empty() and not source.paths:
+        jobs = _ask_sacct(site, job_id, is_it, has_store)
+    if jobs.is_empty():
+        raise QueuewiseError(f"There is no job {job_id} in {', '.join(source.paths[:3])}.")
+    task = col("job_id").str.extract(r"[_+](\d+)$").cast(pl.Int64, strict=False)
+    jobs = jobs.sort("cluster", task, "submit_time", "attempt")
+    # Asked about one job, a user wants to hear of its one timeout.
+    settings = msgspec.structs.replace(site.settings.findings, lost_work_jobs=1)
+    longest = jobs.select(col("run_seconds").max()).item()
+    too_short = longest is not None and longest < settings.min_run_seconds
+    return JobDetails(with_measures(jobs.lazy()).collect(), find_waste(jobs, settings), too_short)
+
+
+def _ask_sacct(site: Site, job_id: str, is_it: pl.Expr, has_store: bool) -> pl.DataFrame:
+    from queuewise.jobs.merge import distinct_jobs
+    from queuewise.readers.reading import Batch
+    from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
+
+    missing = f"There is no job {job_id} in the store" if has_store else f"There is no store at {site.store.path}"
+    if not slurm_is_installed():
+        raise SchedulerError(f"{missing}, and no sacct to ask. Name the log that has it: queuewise job {job_id} LOG.")
+    try:
+        rows = Batch.joined(Slurm(site.source.cluster, _SACCT_TIMEOUT_SECONDS).jobs_with_ids([job_id])).jobs
+    except SchedulerError as error:
+        raise SchedulerError(f"{missing}, and {error}") from error
+    jobs = distinct_jobs(rows).filter(is_it)
+    if jobs.is_empty():
+        raise SchedulerError(f"sacct knows no job {job_id} that you may see." + f" {missing} either." * has_store)
+    return site.rule.rate(jobs)

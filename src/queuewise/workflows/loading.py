@@ -1,0 +1,74 @@
+"""The rated jobs that a command works on: from its log files, or with none from the store."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import SCHEMA
+from queuewise.workflows.filters import conditions
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import Source
+
+log = logging.getLogger(__name__)
+
+
+def load_jobs(source: Source) -> pl.DataFrame:
+    """The job table, filtered and rated."""
+    return load(Site(source)).jobs
+
+
+class Loaded(NamedTuple):
+    jobs: pl.DataFrame
+    rejected: pl.DataFrame | None
+    """The rows of the log files that could not be read; None for the store."""
+
+
+def load(
+    site: Site, columns: Sequence[str] = tuple(SCHEMA), *, only: pl.Expr | None = None, rated: bool = True
+) -> Loaded:
+    """These columns of the chosen jobs. `only` picks a few jobs, and then the rest of the store is not checked.
+
+    Stored ratings stand unless --rule is given. Without `rated`, nothing is said of them.
+    """
+    filters = conditions(site)
+    chosen = pl.all_horizontal(pl.lit(True), *filters.values(), *([] if only is None else [only]))
+    names = list(dict.fromkeys([*columns, "category", "rule_id"]))
+    rates_now = rated and bool(site.source.paths or site.source.rule)
+    if rates_now:
+        site.rule.check()
+    if site.source.paths:
+        from queuewise.jobs.merge import ORDER, distinct_jobs
+        from queuewise.workflows.log_reading import read_source
+
+        rows = read_source(site)
+        jobs, rejected = distinct_jobs(rows.jobs).filter(chosen).sort(ORDER, maintain_order=True), rows.rejected
+    else:
+        snapshot, rejected = site.existing_store().jobs.snapshot(), None
+        if only is None:
+            snapshot.verify()
+        with snapshot.reading():
+            jobs = snapshot.scan().filter(chosen).select(list(SCHEMA) if rates_now else names).collect()
+    if rates_now:
+        jobs = site.rule.rate(jobs)
+        site.warn_of_inverted_rule(jobs)
+    elif rated:
+        warn_of_stale_ratings(site, jobs.lazy())
+    if jobs.is_empty() and filters and only is None:
+        needs = " A job needs an end time to belong to a period." if {"--since", "--until"} & set(filters) else ""
+        log.warning("No job matches %s.%s", " and ".join(filters), needs)
+    return Loaded(jobs.select(names), rejected)
+
+
+def warn_of_stale_ratings(site: Site, jobs: pl.LazyFrame) -> None:
+    if count := jobs.select((col("rule_id") != site.rule.fingerprint).sum()).collect().item():
+        log.warning(
+            "%s of these jobs were rated by another rule than the current one (%s). Their stored ratings are shown; "
+            "`queuewise reprocess` rates them again.",
+            f"{count:,}",
+            site.rule.origin or "the default",
+        )

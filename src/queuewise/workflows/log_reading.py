@@ -1,0 +1,67 @@
+"""Read a command's log files, and tell the user what was assumed and what was rejected."""
+
+from __future__ import annotations
+
+import logging
+from typing import NamedTuple
+
+import polars as pl
+
+from queuewise.errors import LogError, SettingsError
+from queuewise.readers import read_logs
+from queuewise.readers.reading import Batch, ReadOptions
+from queuewise.readers.stamps import DATE_ORDERS
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import listed
+
+log = logging.getLogger(__name__)
+
+_MOST_FAULTS_SHOWN = 10
+
+
+class LogRows(NamedTuple):
+    jobs: pl.DataFrame
+    rejected: pl.DataFrame
+    zones: dict[str | None, str]
+    """The zone that was taken for each cluster whose stamps had none."""
+
+
+def read_source(site: Site, unnamed_cluster: str | None = None) -> LogRows:
+    """The rows of the logs, not yet merged. `unnamed_cluster` lends its zone to rows that name no cluster."""
+    source = site.source
+    if source.date_order not in (None, *DATE_ORDERS):
+        raise SettingsError(f"Unknown date order {source.date_order!r}. Give dmy or mdy.")
+    zones: dict[str | None, str] = {}
+
+    def zone_of(named: str | None) -> str:
+        cluster = named or source.cluster or unnamed_cluster
+        if cluster not in zones:
+            zones[cluster], reason = site.zone_of(cluster)
+            if not site.given_zone:
+                whose = f" of {cluster}" if cluster else ""
+                log.info("Reading the times%s as %s (%s). Change that with --timezone.", whose, zones[cluster], reason)
+        return zones[cluster]
+
+    options = ReadOptions(zone_of, source.input_format, tuple(listed(source.columns)), source.date_order)
+    batch = read_logs(source.paths, options, lambda done, total: source.progress("Reading", done, total))
+    report_rejected(batch, source.strict)
+    if batch.jobs.is_empty():
+        cause = (
+            "no row could be read" if batch.rejected.height else "no jobs. sacct lists only today's without --starttime"
+        )
+        raise LogError(f"{', '.join(source.paths[:3])}: {cause}.")
+    jobs = batch.jobs.with_columns(pl.col("cluster").fill_null(source.cluster)) if source.cluster else batch.jobs
+    return LogRows(jobs, batch.rejected, zones)
+
+
+def report_rejected(batch: Batch, strict: bool) -> None:
+    count = batch.rejected.height
+    faults = [
+        f"{file}:{line}: {cause}." for file, line, cause, _ in batch.rejected.head(_MOST_FAULTS_SHOWN).iter_rows()
+    ]
+    if strict and faults:
+        raise LogError(f"{faults[0]}\nStopped by --strict; {count:,} of the rows cannot be read.")
+    for fault in faults:
+        log.warning("%s", fault)
+    if count > len(faults):
+        log.warning("%s more rows were rejected.", f"{count - len(faults):,}")

@@ -1,0 +1,60 @@
+"""Write the HTML report, and the demo that shows it off."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from queuewise.efficiency import findings, summary
+from queuewise.errors import QueuewiseError
+from queuewise.synthetic import synthetic_log
+from queuewise.views.report import render_report
+from queuewise.views.report.facts import Facts
+from queuewise.workflows.analysing import in_local_time
+from queuewise.workflows.loading import load
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import AnyPath, Source, listed
+
+_COLUMNS = (*summary.COLUMNS, *findings.COLUMNS, "end_time", "queued_seconds")
+
+
+def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> None:
+    """Write one HTML file that opens offline."""
+    site, path = Site(source), Path(path)
+    if any(path.resolve() == Path(log).resolve() for log in source.paths):
+        raise QueuewiseError(f"{path}: the report would overwrite this log. Choose another name with -o.")
+    jobs, rejected = load(site, _COLUMNS)
+    if jobs.is_empty():
+        raise QueuewiseError("There are no jobs to report on.")
+    clusters = jobs["cluster"].unique()
+    zone = site.zone_of(clusters[0] if len(clusters) == 1 else None)[0]
+    jobs = in_local_time(jobs, zone)
+    source.progress("Reporting", 0, 2)
+    chosen = {"Users": source.user, "Accounts": source.account, "Queues": source.queue}
+    facts = Facts(
+        jobs=summary.with_measures(jobs.lazy()).collect(),
+        findings=findings.find_waste(jobs, site.settings.findings),
+        settings=site.settings.findings,
+        rule=site.rule,
+        zone=zone,
+        rejected_rows=0 if rejected is None else rejected.height,
+        filters=[f"{label}: {', '.join(listed(names))}" for label, names in chosen.items() if listed(names)],
+    )
+    source.progress("Reporting", 1, 2)
+    _write(path, [render_report(facts, title)])
+
+
+def write_demo(source: Source, log: Path, report: Path, *, days: int, seed: int) -> None:
+    """Make up a cluster's history, save it as sacct's text, and report on that."""
+    source.progress("Making up jobs", 0, None)
+    _write(log, synthetic_log(days, seed))
+    write_report(replace(source, logs=log, timezone="UTC"), report, title="Efficiency of a synthetic cluster")
+
+
+def _write(path: Path, parts: Iterable[str]) -> None:
+    try:
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(parts)
+    except OSError as error:
+        raise QueuewiseError(f"{path}: cannot be written: {error.strerror}.") from error

@@ -1,0 +1,57 @@
+"""Which jobs a command works on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from os import PathLike
+
+AnyPath = str | PathLike[str]
+Progress = Callable[[str, int, int | None], None]
+
+
+def _no_progress(task: str, done: int, total: int | None) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Source:
+    """Log files, or with none the store; how to read them; and which of their jobs to take.
+
+    Each field is the command-line flag of the same name.
+    """
+
+    logs: AnyPath | Sequence[AnyPath] = ()
+    """Files, folders or archives; "-" is standard input."""
+    store: AnyPath | None = None
+    """Without it: QUEUEWISE_STORE, else the user's data folder."""
+    config: AnyPath | None = None
+    """Without it: QUEUEWISE_CONFIG, else queuewise.toml in the store."""
+    rule: AnyPath | None = None
+
+    input_format: str | None = None
+    columns: str | Sequence[str] = ()
+    timezone: str | None = None
+    date_order: str | None = None
+    strict: bool = False
+
+    since: str | datetime | None = None
+    until: str | datetime | None = None
+    cluster: str | None = None
+    user: str | Sequence[str] = ()
+    account: str | Sequence[str] = ()
+    queue: str | Sequence[str] = ()
+
+    progress: Progress = _no_progress
+    """Called with a task's name, how much of it is done, and its total if that is known."""
+
+    @property
+    def paths(self) -> list[str]:
+        return [str(self.logs)] if isinstance(self.logs, str | PathLike) else [str(path) for path in self.logs]
+
+
+def listed(values: str | Sequence[str]) -> list[str]:
+    """The names in "a,b", or in a list of such."""
+    texts = [values] if isinstance(values, str) else values
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
