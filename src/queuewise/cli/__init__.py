@@ -4,50 +4,33 @@ from __future__ import annotations
 
 import gc
 import os
-import sys
-from typing import Annotated
 
-import typer
+import click
 
-from queuewise.cli import analysis_commands, store_commands
-from queuewise.cli.options import command
+from queuewise.cli import analysis_commands as analysis
+from queuewise.cli import store_commands as store
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-COMMANDS = {
-    "Find waste": (
-        analysis_commands.demo,
-        analysis_commands.report,
-        analysis_commands.efficiency,
-        analysis_commands.findings,
-        analysis_commands.job,
-    ),
-    "Keep a history": (store_commands.collect, store_commands.ingest, store_commands.reprocess, store_commands.repair),
-    "Ask your own questions": (analysis_commands.sql, analysis_commands.columns),
+TASKS = {
+    "Find waste": (analysis.demo, analysis.report, analysis.efficiency, analysis.findings, analysis.job),
+    "Keep a history": (store.collect, store.ingest, store.reprocess, store.repair),
+    "Ask your own questions": (analysis.sql, analysis.columns),
 }
-for _panel, _functions in COMMANDS.items():
-    for _function in _functions:
-        app.command(rich_help_panel=_panel)(command(_function))
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+class _GroupedByTask(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, commands in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(f"{command.name:10}", command.get_short_help_str(200)) for command in commands])
 
-        print(f"queuewise {version('queuewise')}")
-        raise typer.Exit
 
-
-@app.callback()
-def _queuewise(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
+@click.group(
+    cls=_GroupedByTask,
+    commands=[command for commands in TASKS.values() for command in commands],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="queuewise", message="queuewise %(version)s")
+def app() -> None:
     """Find wasted core-hours and GPU-hours in a cluster's accounting log. Try `queuewise demo`."""
 
 
@@ -57,7 +40,5 @@ def main() -> None:
     try:
         app(prog_name="queuewise")
     except SystemExit as done:
-        # All is written by now. Taking Polars' and deltalake's threads down one by one would only cost time.
-        sys.stderr.flush()
-        sys.stdout.flush()
-        os._exit(done.code if isinstance(done.code, int) else 0)
+        # All is written and flushed by now. Taking the libraries' threads down one by one would only cost time.
+        os._exit(done.code if isinstance(done.code, int) else 1)

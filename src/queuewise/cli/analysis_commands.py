@@ -1,140 +1,116 @@
 """The commands that read logs or the store, and change nothing."""
 
-from enum import StrEnum
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from queuewise.cli.options import FILTERS, READING, SITE, Format, FormatOption, LimitOption, Output, takes
+from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, SITE, Output, command, output_file
 from queuewise.cli.output import drawn, rows_as, width
 from queuewise.workflows.source import Source
 
 
-class Grouping(StrEnum):
-    user = "user"
-    account = "account"
-    queue = "queue"
-    array = "array"
-    job = "job"
-
-
-@takes("threads", "quiet")
-def demo(
-    source: Source,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE.html", help="Where to write the report.")
-    ] = Path("queuewise-demo.html"),
-    days: Annotated[int, typer.Option(min=1, max=3650, help="How long a history to make up.")] = 90,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same history.")] = 1,
-) -> Output:
-    """Make up a synthetic cluster's history, and write its log and its report into this folder.
-
-    Example: `queuewise demo`
-    """
+@command(
+    output_file("queuewise-demo.html"),
+    click.Option(["--days"], type=click.IntRange(1, 3650), default=90, help="How long a history to make up."),
+    click.Option(["--seed"], type=int, default=1, help="The same seed gives the same history."),
+    *SITE,
+    example="queuewise demo",
+)
+def demo(source: Source, output: str, days: int, seed: int) -> Output:
+    """Write a synthetic cluster's log, and its report, into this folder."""
     from queuewise.workflows.reporting import write_demo
 
-    sacct = output.parent / f"{output.stem}.sacct"
-    write_demo(source, sacct, output, days=days, seed=seed)
+    log = Path(output).parent / f"{Path(output).stem}.sacct"
+    write_demo(source, log, Path(output), days=days, seed=seed)
     return [
-        f"Wrote {sacct}, a synthetic log of {days} days, and its report. Open {output} in a browser.\n",
-        f"Then try: queuewise findings {sacct} --limit 5\n",
+        f"Wrote {log}, a synthetic log of {days} days, and its report. Open {output} in a browser.\n",
+        f"Then try: queuewise findings {log} --limit 5\n",
     ]
 
 
-@takes(*READING, *FILTERS, "rule", *SITE)
-def report(
-    source: Source,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.html", help="Where to write it.")] = Path(
-        "queuewise-report.html"
-    ),
-    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The report's heading.")] = None,
-) -> Output:
-    """Write one HTML file, which opens offline, on where hours are wasted and by whom.
-
-    Example: `queuewise report jobs.txt -o report.html`
-    """
+@command(
+    output_file("queuewise-report.html"),
+    click.Option(["--title"], help="The report's heading."),
+    RULE,
+    *ANALYSIS,
+    example="queuewise report jobs.txt -o report.html",
+)
+def report(source: Source, output: str, title: str | None) -> Output:
+    """Write one HTML file on where hours are wasted, and by whom."""
     from queuewise.workflows.reporting import write_report
 
     write_report(source, output, title=title)
     return [f"Wrote {output}\n"]
 
 
-@takes(*READING, *FILTERS, "rule", *SITE)
-def efficiency(
-    source: Source,
-    by: Annotated[Grouping, typer.Option(help="What each row stands for.")] = Grouping.user,
-    chosen: FormatOption = Format.table,
-    limit: LimitOption = None,
-) -> Output:
-    """Show hours and efficiency by user, account, queue, array or job, the most wasteful first.
-
-    Example: `queuewise efficiency jobs.txt --by account --since 30d`
-    """
+@command(
+    click.Option(
+        ["--by"],
+        type=click.Choice(["user", "account", "queue", "array", "job"]),
+        default="user",
+        help="What a row stands for.",
+    ),
+    FORMAT,
+    LIMIT,
+    RULE,
+    *ANALYSIS,
+    example="queuewise efficiency jobs.txt --by account",
+)
+def efficiency(source: Source, by: str, chosen: str, limit: int | None) -> Output:
+    """Rank users, accounts, queues, arrays or jobs by waste."""
     from queuewise.views.terminal import efficiency_table
     from queuewise.workflows.analysing import summarize_efficiency
 
-    return rows_as(
-        chosen, summarize_efficiency(source, by.value), lambda rows: [efficiency_table(rows, width())], limit
-    )
+    return rows_as(chosen, summarize_efficiency(source, by), lambda rows: [efficiency_table(rows, width())], limit)
 
 
-@takes(*READING, *FILTERS, *SITE)
-def findings(source: Source, chosen: FormatOption = Format.table, limit: LimitOption = None) -> Output:
-    """List what each user should change, the costliest first, with an #SBATCH line to paste.
-
-    Example: `queuewise findings jobs.txt --limit 10`
-    """
+@command(FORMAT, LIMIT, *ANALYSIS, example="queuewise findings jobs.txt --limit 10")
+def findings(source: Source, chosen: str, limit: int | None) -> Output:
+    """List what each user should change, with an #SBATCH line to paste."""
     from queuewise.views.terminal import findings_list
     from queuewise.workflows.analysing import find_waste
 
-    return rows_as(
-        chosen, find_waste(source), lambda rows: findings_list(rows) if rows.height else ["No findings."], limit
-    )
+    found = find_waste(source)
+    return rows_as(chosen, found, lambda rows: findings_list(rows) if rows.height else ["No findings."], limit)
 
 
-@takes(*READING, *FILTERS, "rule", *SITE)
-def job(
-    source: Source,
-    job_id: Annotated[str, typer.Argument(metavar="JOB_ID", help="Such as 123, 123_4 or slurm-123.out.")],
-    chosen: FormatOption = Format.table,
-) -> Output:
-    """Show what one job or a whole array used, with advice. Without a store, it asks sacct.
+@command(click.Argument(["job_id"]), FORMAT, RULE, *ANALYSIS, example="queuewise job slurm-100500.out jobs.txt")
+def job(source: Source, job_id: str, chosen: str) -> Output:
+    """Show what one job or a whole array used, with advice.
 
-    Example: `queuewise job slurm-123.out`
-    """
+    JOB_ID is such as 123, 123_4 or slurm-123.out. If no log is named and the store lacks the job, sacct is asked."""
     from queuewise.views.job_card import job_card, with_advice
     from queuewise.workflows.job_lookup import look_up_job
 
     found = look_up_job(source, job_id)
-    if chosen is Format.table:
+    if chosen == "table":
         return drawn(job_card(found.jobs, found.findings, found.too_short, width()))
     return rows_as(chosen, with_advice(found.jobs, found.findings), lambda _: ())
 
 
-@takes(*READING, *FILTERS, "rule", *SITE)
-def sql(
-    source: Source,
-    query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT, in DuckDB's dialect.")],
-    chosen: FormatOption = Format.table,
-    limit: LimitOption = None,
-) -> Output:
-    """Query the table `jobs`, or `rejected` for the rows that could not be read.
+@command(
+    click.Argument(["query"]),
+    FORMAT,
+    LIMIT,
+    RULE,
+    *ANALYSIS,
+    example='queuewise sql "SELECT queue, median(wait_seconds) FROM jobs GROUP BY queue" jobs.txt',
+)
+def sql(source: Source, query: str, chosen: str, limit: int | None) -> Output:
+    """Run one SELECT over the table `jobs`.
 
-    Example: `queuewise sql "SELECT queue, median(wait_seconds) FROM jobs GROUP BY queue"`
-    """
+    The dialect is DuckDB's. The table `rejected` has the rows that could not be read."""
     from queuewise.views.terminal import query_table
     from queuewise.workflows import analysing
 
     return rows_as(chosen, analysing.query(source, query), lambda rows: [query_table(rows)], limit)
 
 
-@takes(*SITE)
-def columns(source: Source, chosen: FormatOption = Format.table) -> Output:
-    """Describe each column of the job table.
-
-    Example: `queuewise columns`
-    """
+@command(FORMAT, *SITE, example="queuewise columns")
+def columns(source: Source, chosen: str) -> Output:
+    """Describe each column of the table `jobs`."""
     from queuewise.jobs.schema import describe_columns
     from queuewise.views.terminal import query_table
 

@@ -21,7 +21,7 @@ def say(message: str) -> None:
     """Messages quote the log, which may hold escape sequences."""
     from queuewise.views.escapes import printable
 
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 
 class Messages(logging.Handler):

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from queuewise.cli.options import Format, Output
+from queuewise.cli.options import Output
 
 if TYPE_CHECKING:
     import polars as pl
@@ -37,27 +37,27 @@ def drawn(parts: Iterable[RenderableType]) -> Output:
 
 
 def rows_as(
-    chosen: Format,
+    chosen: str,
     rows: pl.DataFrame,
     draw: Callable[[pl.DataFrame], Iterable[RenderableType]],
     limit: int | None = None,
 ) -> Output:
-    if limit is None and chosen is Format.table and rows.height > _MOST_TABLE_ROWS:
+    if limit is None and chosen == "table" and rows.height > _MOST_TABLE_ROWS:
         log.info(
             "Showing %d of %s rows. For all, give --limit 0 or --format csv.", _MOST_TABLE_ROWS, f"{rows.height:,}"
         )
         limit = _MOST_TABLE_ROWS
     rows = rows.head(limit) if limit else rows
-    if chosen is Format.table:
+    if chosen == "table":
         return drawn(draw(rows))
     from queuewise.views.machine import to_csv, to_json
 
-    return [to_json(rows) if chosen is Format.json else to_csv(rows)]
+    return [to_json(rows) if chosen == "json" else to_csv(rows)]
 
 
-def counts_as(chosen: Format, counts: Mapping[str, int], sentence: str) -> Output:
-    if chosen is Format.table:
+def counts_as(chosen: str, counts: Mapping[str, int], sentence: str) -> Output:
+    if chosen == "table":
         return [sentence + "\n"]
-    if chosen is Format.json:
+    if chosen == "json":
         return [json.dumps(counts) + "\n"]
     return [",".join(counts) + "\n", ",".join(map(str, counts.values())) + "\n"]

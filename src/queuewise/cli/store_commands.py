@@ -1,55 +1,65 @@
 """The commands that change the store."""
 
+from __future__ import annotations
+
 from dataclasses import asdict
-from typing import Annotated
 
-import typer
+import click
 
-from queuewise.cli.options import FILTERS, READING, SITE, Format, FormatOption, Output, takes
+from queuewise.cli.options import (
+    CLUSTER,
+    FILTERS,
+    FORMAT,
+    PERIOD,
+    READING,
+    RULE,
+    SITE,
+    STRICT,
+    TIMEZONE,
+    Output,
+    command,
+)
 from queuewise.cli.output import counts_as
 from queuewise.workflows.source import Source
 
 
-def _counts(chosen: Format, counts: dict[str, int]) -> Output:
-    sentence = "{added:,} jobs added, {updated:,} updated, {unchanged:,} unchanged; {rejected:,} rows rejected."
+def _counts(chosen: str, counts: dict[str, int]) -> Output:
+    sentence = "Jobs added: {added:,}; updated: {updated:,}; unchanged: {unchanged:,}. Rows rejected: {rejected:,}."
     kept = ' To see them: queuewise sql "FROM rejected"' if counts["rejected"] else ""
     return counts_as(chosen, counts, sentence.format(**counts) + kept)
 
 
-@takes(*READING, "cluster", "rule", *SITE)
-def ingest(source: Source, chosen: FormatOption = Format.table) -> Output:
-    """Add the jobs of log files to the store: all of them or none, and none twice.
+@command(
+    click.Argument(["logs"], nargs=-1, required=True, metavar="LOG..."),
+    *(FORMAT, RULE, *READING, CLUSTER, *SITE),
+    example="queuewise ingest jobs.txt --timezone Europe/Oslo",
+)
+def ingest(source: Source, chosen: str) -> Output:
+    """Add the jobs of logs to the store: all or none, and none twice.
 
-    Example: `queuewise ingest jobs.txt --timezone Europe/Oslo`
-    """
-    if not source.paths:
-        raise typer.BadParameter("name a log, or - for standard input", param_hint="LOG")
+    LOG is a file, a folder, an archive, or - for standard input."""
     from queuewise.workflows import ingesting
 
     return _counts(chosen, asdict(ingesting.ingest(source)))
 
 
-@takes("since", "until", "cluster", "timezone", "strict", "rule", *SITE)
-def collect(source: Source, chosen: FormatOption = Format.table) -> Output:
-    """Run sacct and squeue, and store what has happened since the last time. Safe in cron.
+@command(*PERIOD, CLUSTER, TIMEZONE, STRICT, FORMAT, RULE, *SITE, example="queuewise collect --since 2025-01-01")
+def collect(source: Source, chosen: str) -> Output:
+    """Store what sacct and squeue have seen since the last time.
 
-    Example: `queuewise collect --since 2025-01-01`
-    """
+    It is safe in cron. The first run goes back 30 days, unless --since says otherwise."""
     from queuewise.workflows import collecting
 
     return _counts(chosen, asdict(collecting.collect(source)))
 
 
-@takes(*FILTERS, "timezone", "rule", *SITE)
-def reprocess(
-    source: Source,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count the jobs that would change.")] = False,
-    chosen: FormatOption = Format.table,
-) -> Output:
-    """Rate stored jobs again, after the rule has changed.
-
-    Example: `queuewise reprocess --rule new.sql --since 2025-01-01 --dry-run`
-    """
+@command(
+    click.Option(["--dry-run"], is_flag=True, help="Only count the jobs that would change."),
+    *(RULE, FORMAT, *FILTERS, TIMEZONE, *SITE),
+    example="queuewise reprocess --since 2025-01-01 --dry-run",
+)
+def reprocess(source: Source, dry_run: bool, chosen: str) -> Output:
+    """Rate stored jobs again, after the rule has changed."""
     from queuewise.views.columns import CATEGORIES
     from queuewise.workflows import reprocessing
 
@@ -59,12 +69,9 @@ def reprocess(
     return counts_as(chosen, {"jobs": done.jobs, "changed": done.changed}, "\n".join(lines))
 
 
-@takes(*SITE)
+@command(*SITE, example="queuewise repair")
 def repair(source: Source) -> Output:
-    """Check every file of the store, and rebuild it from the sound ones if any is damaged.
-
-    Example: `queuewise repair`
-    """
+    """Check the store, and rebuild it from its sound files if it is damaged."""
     from queuewise.workflows import ingesting
 
     return ["The store was rebuilt.\n" if ingesting.repair(source) else "The store is sound.\n"]

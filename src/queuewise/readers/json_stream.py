@@ -35,7 +35,8 @@ class _Window:
         parts, held = [self.text[self.position :]], len(self.text) - self.position
         if held > MOST_ELEMENT_CHARACTERS:
             raise LogError(
-                f"{self._log.name}:{self.line}: a JSON value passes the limit of {MOST_ELEMENT_CHARACTERS // 2**20} MiB."
+                f"{self._log.name}:{self.line}: a JSON value is longer than the limit of "
+                f"{MOST_ELEMENT_CHARACTERS // 2**20} MiB."
             )
         wanted = max(held, _READ_CHARACTERS)
         while wanted > 0 and (chunk := next(self._log.chunks, None)) is not None:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
 from queuewise.jobs.schema import REJECTED
-from queuewise.readers.reading import Log
+from queuewise.readers.reading import Batch, Log
 
 MOST_LINE_BYTES = 2**20
 TOO_LONG = f"the line is longer than the limit of {MOST_LINE_BYTES:,} bytes"
 CUT_OFF = "the file ends in the middle of this row. Copy or export it again"
 
-BLOCK_CHARACTERS = 16 * 2**20
+BLOCK_CHARACTERS = 24 * 2**20
 _MOST_LINES_BACK = 200
+_MOST_WORKERS = 3
+
+_Part = TypeVar("_Part")
 
 
 class Block(NamedTuple):
@@ -79,6 +85,22 @@ def _last_record_start(chunk: str, starts_record: Callable[[str], bool]) -> int 
             return start
         end = start - 1
     return None
+
+
+def convert_blocks(convert: Callable[[_Part], Batch], parts: Iterator[_Part]) -> Iterator[Batch]:
+    """Convert a few parts at once, in order, while the next is read.
+
+    The first goes alone, so that what is learned from it, such as the order of day and month, holds for the rest.
+    """
+    yield from map(convert, islice(parts, 1))
+    workers = min(pl.thread_pool_size(), _MOST_WORKERS)
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Batch]] = deque()
+        for part in parts:
+            pending.append(pool.submit(convert, part))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        yield from (batch.result() for batch in pending)
 
 
 def rejected_rows(name: str, block: Block, faults: pl.DataFrame, accepted: pl.Series) -> pl.DataFrame:

@@ -16,7 +16,7 @@ class Partition(NamedTuple):
     gpus: int = 0
 
 
-PARTITIONS = {"compute": Partition("c", 40, 64), "bigmem": Partition("m", 2, 64), "gpu": Partition("g", 6, 48, gpus=24)}
+PARTITIONS = {"compute": Partition("c", 14, 64), "bigmem": Partition("m", 2, 64), "gpu": Partition("g", 2, 64, gpus=8)}
 # Smaller jobs may overtake the head of the queue until it has waited this long.
 _PATIENCE_SECONDS = 3 * HOUR
 _MOST_OVERTAKERS = 50

@@ -107,8 +107,8 @@ def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
 
 
 def _owner(job: dict[str, Any]) -> Text:
-    labels = {"username": "user", "account": "account", "queue": "queue", "cluster": "cluster"}
-    return plain(", ".join(f"{label} {job[name]}" for name, label in labels.items() if job[name]), "dim")
+    labels = {"username": "User", "account": "Account", "queue": "Queue", "cluster": "Cluster"}
+    return plain("  ".join(f"{label}: {job[name]}" for name, label in labels.items() if job[name]), "dim")
 
 
 def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:

@@ -37,7 +37,8 @@ def idle_gpu(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[
             continue
         evidence = (
             f"{subject(group)} held {units.counted(held, 'GPU')} at "
-            f"{units.percent(group['busy_hours'] / group['hours'])} utilization; the busiest reached {units.percent(group['peak'])}."
+            f"{units.percent(group['busy_hours'] / group['hours'])} utilization; "
+            f"the busiest reached {units.percent(group['peak'])}."
         )
         wasted = (group["hours"] - group["busy_hours"]) * held
         yield group, Finding(group["jobs"], wasted, "gpu", evidence, advice, f"#SBATCH {option}")

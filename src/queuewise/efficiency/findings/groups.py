@@ -41,8 +41,9 @@ class SimilarJobs:
         names = ran.select(col("name").unique()).with_columns(
             stem=col("name").str.replace_all(_VARYING_PART, "*").str.strip_chars_end("*_-. ")
         )
-        self.jobs = ran.join(names, on="name", how="left", maintain_order="left").with_columns(
-            group=pl.int_range(pl.len()).first().over(_REQUEST),
+        named = ran.join(names, on="name", how="left", maintain_order="left").with_row_index("group")
+        self.jobs = named.with_columns(
+            group=col("group").first().over(_REQUEST),
             judged=USAGE_IS_FINAL & (col("run_seconds") >= max(settings.min_run_seconds, 1)),
         )
 

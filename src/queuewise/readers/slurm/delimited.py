@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.readers.lines import MOST_LINE_BYTES, Block
-from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES, USED
+from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES
 from queuewise.readers.slurm.layout import Layout
 
 # Added as a last field to every line: it lands in the last column only if the line has the right number of fields.
@@ -21,7 +21,7 @@ def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
     if separator not in layout.delimiter:
         data = data.replace(layout.delimiter.encode(), separator.encode())
     data = data.replace(b"\n", f"{before}{separator}{_END_MARK}\n".encode())
-    positions = {name: index for index, name in reversed(list(enumerate(layout.columns))) if name in USED}
+    positions = {name: index for name, index in layout.used.items() if name in layout.columns}
     width = len(layout.columns)
 
     def read(quote: str | None) -> pl.LazyFrame:
@@ -46,16 +46,11 @@ def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
     def trimmed(name: str) -> pl.Expr:
         text = col(name).str.strip_suffix(before) if before else col(name)
         text = text.str.strip_prefix(after) if after and positions[name] else text
-        text = text if name in FREE_TEXT else text.str.strip_chars(" ")
-        return pl.when(text != "").then(text)
+        return text if name in FREE_TEXT else text.str.strip_chars(" ")
 
-    return (
-        fields.lazy()
-        .select(*map(trimmed, positions), regular=regular, line=pl.int_range(pl.len()) + block.first_line)
-        .filter(col("regular") & _plausible(layout, list(positions)))
-        .drop("regular")
-        .collect()
-    )
+    rows = fields.select(*map(trimmed, positions), regular=regular, line=pl.int_range(pl.len()) + block.first_line)
+    rows = rows.with_columns(pl.when(col(list(positions)) != "").then(col(list(positions))))
+    return rows.filter(col("regular") & _plausible(layout, list(positions))).drop("regular")
 
 
 def _separator(delimiter: str) -> tuple[str, str, str]:

@@ -82,6 +82,16 @@ USED = frozenset(
     {"jobid", "jobidraw", "state", "exitcode", "reqmem", "jobname", "constraints", "admincomment", "workdir"}
     | {"submitline", *STAMPS, *DURATIONS, *COUNTS, *SIZES, *TRES_LISTS, *NAMES}
 )
+# Each of these only repeats, or stands in for, another field, and is not read beside it.
+STAND_INS = {
+    "ncpus": "alloccpus",
+    "cputime": "alloctres",
+    "cputimeraw": "alloctres",
+    "systemcpu": "totalcpu",
+    "avediskread": "tresusageintot",
+    "avediskwrite": "tresusageouttot",
+    "consumedenergy": "consumedenergyraw",
+}
 _UNUSED = """
     associd avecpu avecpufreq avepages averss avevmsize blockid dbindex derivedexitcode failednode flags gid layout
     licenses maxdiskread maxdiskreadnode maxdiskreadtask maxdiskwrite maxdiskwritenode maxdiskwritetask maxpages
@@ -95,7 +105,7 @@ _UNUSED = """
 KNOWN = USED | frozenset(FREE_TEXT) | frozenset(_UNUSED.split())
 
 JOB_ID = r"[0-9]+(?:_[0-9]+|_\[[0-9,:%-]+\]|\+[0-9]+)?(?:\.[A-Za-z0-9_+]+)?"
-DURATION = r"(?:(?:[0-9]{1,6}-)?[0-9]{1,9}:)?[0-9]{1,4}:[0-9]{2}(?:[.,][0-9]+)?"
+DURATION = r"(?:[0-9]{1,5}-[0-9]{2}:[0-9]{2}|[0-9]{1,7}:[0-9]{2}|[0-9]{1,2}):[0-9]{2}(?:[.,][0-9]+)?"
 _NO_VALUE = "|".join(word.replace("(", r"\(").replace(")", r"\)") for word in NO_VALUES)
 _STATE = "|".join([*STATES, *STATE_CODES])
 _NUMBER = r"[0-9][0-9.]*[KMGTP]?"

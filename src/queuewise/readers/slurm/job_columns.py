@@ -28,40 +28,18 @@ _NO_NODES = ["None assigned", "(null)", "None", "None assi+"]
 
 def parse_lists(rows: pl.DataFrame) -> pl.DataFrame:
     """The parts of State, ExitCode, ReqMem and the resource lists, which `job_columns` needs."""
-    text = pl.first()
-    exit_parts = text.str.extract_groups(r"^(-?\d{1,10})(?::(\d{1,10}))?(?::00)?$")
-    parts = [
-        values.per_distinct(rows["state"], state_word=values.state_word(text)),
-        values.per_distinct(
-            rows["exitcode"],
-            exit_code=exit_parts.struct[0].cast(pl.Int64),
-            exit_signal=exit_parts.struct[1].cast(pl.Int64),
-        ),
-        values.per_distinct(rows["reqmem"], asked_memory=values.requested_memory(text)),
-        values.per_distinct(rows["alloctres"].str.replace(r",?energy=[^,]*", ""), held=_resources(text)),
-        values.per_distinct(rows["reqtres"], asked=_resources(text)),
-        values.per_distinct(rows["allocgres"], gres_gpus=_sum_of(text, r"gpu(?::[^:,]+)?:\d+", r"\d+$")),
-    ]
-    return pl.DataFrame([column for part in parts for column in part])
-
-
-def _sum_of(text: pl.Expr, entry: str, number: str) -> pl.Expr:
-    numbers = text.str.extract_all(entry).list.eval(values.count(pl.element().str.extract(number, 0)))
-    return numbers.list.sum()
-
-
-def _resources(text: pl.Expr) -> pl.Expr:
-    # gres/gpu is the total. The typed entries repeat it, and gres/gpumem is no count.
-    typed = r"gres/gpu:[^=,]+=[^,]+"
-    gpus = pl.coalesce(values.count(values.tres(text, "gres/gpu")), _sum_of(text, typed, "[^=]+$"))
-    models = text.str.extract_all(typed).list.eval(pl.element().str.extract(":([^=]+)")).list.sort().list.join(",")
-    return pl.struct(
-        cpus=values.count(values.tres(text, "cpu")),
-        nodes=values.count(values.tres(text, "node")),
-        memory=values.size(values.tres(text, "mem"), plain=values.MIB),
-        billing=values.size(values.tres(text, "billing")),
-        gpus=pl.when((gpus > 0) | ~text.str.ends_with("+")).then(gpus),
-        gpu_model=pl.when(models != "").then(models),
+    held = rows["alloctres"]
+    if held.str.contains("energy=", literal=True).any():
+        held = held.str.replace(r",?energy=[^,]*", "")
+    return pl.DataFrame(
+        {
+            "state_word": values.per_distinct(rows["state"], values.state_word),
+            "exit": values.per_distinct(rows["exitcode"], values.exit_status),
+            "asked_memory": values.per_distinct(rows["reqmem"], values.requested_memory),
+            "held": values.per_distinct(held, values.resources),
+            "asked": values.per_distinct(rows["reqtres"], values.resources),
+            "gres_gpus": values.per_distinct(rows["allocgres"], values.gres_gpus),
+        }
     )
 
 
@@ -78,7 +56,7 @@ def job_columns(rows: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
         .with_columns(**_memory(), **_cpu_time(logged), **_other_usage())
     )
     columns = [name for name in jobs.collect_schema() if name in SCHEMA]
-    return jobs.select("line", *columns, detail=_detail(columns)).collect()
+    return jobs.select("line", *columns, detail=_detail(columns)).collect(engine="in-memory")
 
 
 def _started(logged: frozenset[str]) -> pl.Expr:
@@ -104,8 +82,8 @@ def _times() -> dict[str, pl.Expr]:
         "end_time": end,
         "run_seconds": pl.when(ran).then(pl.coalesce("elapsedraw", "elapsed", between.clip(lower_bound=0))),
         "limit_seconds": pl.when(limit > 0).then(limit),
-        "exit_code": pl.when(finished).then("exit_code"),
-        "exit_signal": pl.when(finished).then("exit_signal"),
+        "exit_code": pl.when(finished).then(col("exit").struct["code"]),
+        "exit_signal": pl.when(finished).then(col("exit").struct["signal"]),
         "resized": col("state_word").eq_missing("RESIZING"),
     }
 

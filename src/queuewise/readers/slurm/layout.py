@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from queuewise.errors import LogError
-from queuewise.readers.slurm.fields import JOB_ID, KNOWN, SHAPES, XDMOD_LAYOUT
+from queuewise.readers.slurm.fields import JOB_ID, KNOWN, SHAPES, STAND_INS, USED, XDMOD_LAYOUT
 
 _MOST_HEAD_LINES = 200
 _MOST_HEADER_CHARACTERS = 10_000
@@ -39,6 +39,12 @@ class Layout(NamedTuple):
     @property
     def id_column(self) -> str | None:
         return next((name for name in ("jobid", "jobidraw") if name in self.columns), None)
+
+    @property
+    def used(self) -> dict[str, int]:
+        """The fields that are read, and their positions."""
+        names = (*self.columns, *self.optional)
+        return {name: names.index(name) for name in names if name in USED and STAND_INS.get(name) not in self.columns}
 
     def split(self, line: str) -> list[str]:
         if self.spans:

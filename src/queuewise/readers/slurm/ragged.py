@@ -15,7 +15,7 @@ import polars as pl
 from polars import col
 
 from queuewise.readers.reading import FAULTS
-from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES, USED
+from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES
 from queuewise.readers.slurm.layout import Layout, split_quoted
 
 log = logging.getLogger(__name__)
@@ -103,13 +103,8 @@ def _to_frame(rows: dict[int, list[str]], layout: Layout) -> pl.DataFrame:
             text = fields[index] if index < len(fields) else ""
             yield (text if name in FREE_TEXT else text.strip(" ")) or None
 
-    columns = {name: pl.Series(list(values(index, name)), dtype=pl.String) for name, index in _used(layout).items()}
+    columns = {name: pl.Series(list(values(index, name)), dtype=pl.String) for name, index in layout.used.items()}
     return pl.DataFrame({**columns, "line": pl.Series(list(rows), dtype=pl.Int64)})
-
-
-def _used(layout: Layout) -> dict[str, int]:
-    columns = (*layout.columns, *layout.optional)
-    return {name: columns.index(name) for name in columns if name in USED}
 
 
 def _take_quoted(left: dict[int, str], layout: Layout) -> pl.DataFrame:
@@ -172,7 +167,7 @@ def _take_matches(spans: set[tuple[int, int]], left: dict[int, str], layout: Lay
 
 def _extract(frame: pl.DataFrame, layout: Layout, strict: bool) -> pl.DataFrame:
     """Read each text with its free text as long, and as short, as can be; keep it if the other fields agree."""
-    names = list(_used(layout))
+    names = list(layout.used)
     readings = frame.select(
         "line",
         "last",
@@ -207,7 +202,7 @@ def _pattern(layout: Layout, *, strict: bool, greedy: bool) -> str:
         shapes |= dict.fromkeys(lists, rf"(?:{pair}(?:\x00{pair}){more})?")
         shapes["nodelist"] = r"(?:None assigned|(?:[^\x00\n \[]|\[[0-9\x00-]+\])*)"
         shapes["flags"] = r"(?:(?:Sched|Start)[A-Za-z]+(?:\x00(?:Sched|Start)[A-Za-z]+)*)?"
-    used = _used(layout)
+    used = layout.used
 
     def group(index: int, name: str) -> str:
         shape = shapes.get(name, r"[^\x00\n]*") if name else ""

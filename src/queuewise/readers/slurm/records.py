@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import threading
 from collections import Counter
 
 import polars as pl
@@ -19,6 +20,7 @@ from queuewise.readers.slurm.typed_fields import parse_fields, unreadable
 from queuewise.readers.stamps import parse_stamps, settle_repeated_hour, to_utc
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
+_STEP_FIELDS = ("line", "job_id", "by_srun", "tresusageintot", "tresusageouttot", *STEP_NUMBERS, *STEP_SIZES)
 
 
 class RecordReader:
@@ -29,21 +31,25 @@ class RecordReader:
         self._options = options
         self._arrays = ArrayExpander()
         self._seen_without_id: Counter[bytes] = Counter()
+        self._counting = threading.Lock()
 
     def to_jobs(self, rows: pl.DataFrame, faults: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
         """The jobs, all the faults, and the lines of the rows that were used. `rows` is sorted by `line`."""
         logged = frozenset(rows.columns)
         rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in sorted(USED - logged))
         rows, id_faults = _with_ids(rows, logged)
-        jobs, job_faults = self._parse_jobs(rows.filter(~col("is_step")))
+        own_rows = rows.filter(~col("is_step"))
+        jobs, job_faults = self._parse_jobs(own_rows)
         if logged.isdisjoint(("jobid", "jobidraw")):
-            jobs = jobs.with_columns(row_key=self._row_keys(rows.filter(~col("is_step")), logged))
+            jobs = jobs.with_columns(row_key=self._row_keys(own_rows, logged))
         faults = pl.concat([faults, id_faults, job_faults])
-        jobs = jobs.join(faults, on="line", how="anti", maintain_order="left")
-        steps, orphans = _attach(rows.filter("is_step"), jobs, faults)
+        jobs = _without(jobs, faults)
+        steps, orphans = _attach(rows.select(_STEP_FIELDS).filter(rows["is_step"]), jobs, faults)
         usage, step_faults = _fold(steps, jobs)
         jobs = jobs.join(usage, left_on="line", right_on="parent", how="left", maintain_order="left")
-        jobs, array_faults = self._arrays.expand(job_columns(jobs, logged))
+        jobs = job_columns(jobs, logged)
+        with self._counting:
+            jobs, array_faults = self._arrays.expand(jobs)
         faults = pl.concat([faults, orphans, step_faults, array_faults])
         return conform(jobs), faults, pl.concat([jobs["line"], steps["line"]])
 
@@ -53,7 +59,7 @@ class RecordReader:
         stamps = parse_stamps(rows, STAMPS, self._log)
         checks = [
             ("state", lists["state_word"], "a state"),
-            ("exitcode", lists["exit_code"], "an exit code"),
+            ("exitcode", lists["exit"].struct["code"], "an exit code"),
             ("reqmem", lists["asked_memory"].struct["bytes"], "an amount of memory"),
             *((name, stamps[name], "a time") for name in STAMPS),
         ]
@@ -92,8 +98,9 @@ class RecordReader:
         keys = []
         for text in rows.select(pl.concat_str(fields, separator="\x1f", ignore_nulls=True)).to_series():
             digest = hashlib.blake2b(text.encode(), digest_size=12).digest()
-            self._seen_without_id[digest] += 1
-            keys.append(f"{digest.hex()}-{self._seen_without_id[digest]}")
+            with self._counting:
+                self._seen_without_id[digest] += 1
+                keys.append(f"{digest.hex()}-{self._seen_without_id[digest]}")
         return pl.Series(keys, dtype=pl.String)
 
 
@@ -153,10 +160,9 @@ def _attach(steps: pl.DataFrame, jobs: pl.DataFrame, faults: pl.DataFrame) -> tu
 def _fold(steps: pl.DataFrame, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     numbers, faults = parse_fields(steps, (*STEP_NUMBERS, *STEP_SIZES))
     job_cpus = pl.coalesce("alloccpus", "ncpus", col("held").struct["cpus"], "reqcpus")
-    steps = (
-        steps.select("line", "parent", "by_srun", "tresusageintot", "tresusageouttot", rss="maxrss")
-        .with_columns(*numbers)
-        .join(faults, on="line", how="anti")
-        .join(jobs.select(parent="line", job_cpus=job_cpus), on="parent")
-    )
-    return fold_steps(steps), faults
+    steps = _without(steps.with_columns(*numbers, rss="maxrss"), faults)
+    return fold_steps(steps.join(jobs.select(parent="line", job_cpus=job_cpus), on="parent")), faults
+
+
+def _without(rows: pl.DataFrame, faults: pl.DataFrame) -> pl.DataFrame:
+    return rows.filter(~col("line").is_in(faults["line"].implode())) if faults.height else rows

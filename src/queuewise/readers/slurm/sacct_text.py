@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import polars as pl
 from polars import col
 
 from queuewise.errors import UnknownFormatError
-from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, rejected_rows
+from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm import delimited, fixed_width, ragged
 from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
@@ -24,18 +22,12 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     records = RecordReader(log, options)
 
-    def convert(block: Block, rows: pl.DataFrame, faults: pl.DataFrame) -> Batch:
+    def convert(part: tuple[Block, pl.DataFrame, pl.DataFrame]) -> Batch:
+        block, rows, faults = part
         jobs, faults, accepted = records.to_jobs(rows, faults)
         return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
 
-    # Polars converts one block while Python decodes and cuts the next.
-    with ThreadPoolExecutor(1) as pool:
-        pending: deque[Future[Batch]] = deque()
-        for part in _split_log(log, options):
-            pending.append(pool.submit(convert, *part))
-            if len(pending) > 1:
-                yield pending.popleft().result()
-        yield from (batch.result() for batch in pending)
+    return convert_blocks(convert, _split_log(log, options))
 
 
 def _split_log(log: Log, options: ReadOptions) -> Iterator[tuple[Block, pl.DataFrame, pl.DataFrame]]:

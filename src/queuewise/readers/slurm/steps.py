@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import polars as pl
 from polars import col
 
@@ -15,25 +17,27 @@ STEP_SIZES = ("alloccpus", "ncpus", "nnodes", "allocnodes", "elapsed", "elapsedr
 def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
     """One row for each `parent`, from steps whose STEP_NUMBERS and STEP_SIZES are parsed."""
 
-    def usage(key: str, field: str = "tresusageintot") -> pl.Expr:
-        found = steps[field].str.contains(f"{key}=", literal=True).any()
-        return values.tres(col(field), key) if found else pl.lit(None, pl.String)
-
+    usage = partial(values.tres, steps["tresusageintot"])
     tasks = col("ntasks").fill_null(1)
     own_cpu = pl.coalesce("totalcpu", col("usercpu") + col("systemcpu"))
     # Without NTasks, a step that srun started may have had a task on each CPU.
     most_tasks = pl.coalesce("ntasks", pl.when("by_srun").then(pl.coalesce("alloccpus", "ncpus", "job_cpus")), 1)
     tasks_per_node = (most_tasks / pl.coalesce("nnodes", "allocnodes", 1).clip(lower_bound=1)).ceil()
     measured = (
-        steps.lazy()
-        .with_columns(
-            cpu=own_cpu,
+        steps.with_columns(
             sampled_cpu=values.duration(usage("cpu")),
             summed_memory=values.size(usage("mem")),
             gpu_percent=values.size(usage("gres/gpuutil")),
             gpu_memory=values.size(usage("gres/gpumem")),
-            read=pl.coalesce(values.size(usage("fs/disk")), col("avediskread") * tasks),
-            written=pl.coalesce(values.size(usage("fs/disk", "tresusageouttot")), col("avediskwrite") * tasks),
+            read=values.size(usage("fs/disk")),
+            written=values.size(values.tres(steps["tresusageouttot"], "fs/disk")),
+        )
+        .lazy()
+        .with_columns(
+            cpu=own_cpu,
+            read=pl.coalesce("read", col("avediskread") * tasks),
+            written=pl.coalesce("written", col("avediskwrite") * tasks),
+            exact_size=col("rss").str.contains("^[0-9]{2,}$"),
         )
         .with_columns(
             # Slurm 25.05.0 to 25.05.6 lost the CPU time of steps, but still sampled it.
@@ -50,7 +54,7 @@ def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
         .agg(
             step_count=pl.len(),
             # As with --noconvert. Otherwise sacct rounds to two decimals of a unit.
-            exact_sizes=col("rss").str.contains("^[0-9]{2,}$").any(),
+            exact_sizes=col("exact_size").any(),
             has_script=~col("by_srun").all(),
             step_cpu=total(col("cpu")),
             step_user_cpu=total(col("usercpu")),
@@ -59,12 +63,12 @@ def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
             step_memory=col("memory").max(),
             step_node_memory=col("node_memory").max(),
             summed_memory=col("summed_memory").max(),
-            step_tasks=col("ntasks").max(),
+            step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
             gpu_percent=col("gpu_percent").max(),
             gpu_percent_seconds=col("gpu_percent_seconds").sum(),
             gpu_memory=col("gpu_memory").max(),
             read=total(col("read")),
             written=total(col("written")),
         )
-        .collect()
+        .collect(engine="in-memory")
     )

@@ -17,7 +17,7 @@ _SPELLING = """
     SystemCPU CPUTime MaxRSS AveDiskRead AveDiskWrite ConsumedEnergy ConsumedEnergyRaw ReqMem ExitCode JobID JobIDRaw
 """
 _LABELS = {name.lower(): name for name in _SPELLING.split()}
-_PARSERS: dict[str, tuple[Callable[[pl.Expr], pl.Expr], str]] = {
+_PARSERS: dict[str, tuple[Callable[[pl.Series], pl.Series], str]] = {
     **dict.fromkeys(DURATIONS, (values.duration, "a duration")),
     **dict.fromkeys(COUNTS, (values.count, "a count")),
     **dict.fromkeys(SIZES, (values.size, "a size")),
@@ -31,21 +31,20 @@ _GROUPED_DIGITS = r"^\d{1,3}(?:[, '\u00a0\u202f]\d{3})+$"
 
 def parse_fields(rows: pl.DataFrame, names: tuple[str, ...]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """These fields as numbers (null if the log lacks them), and a fault for each value that cannot be read."""
-    present = [name for name in names if rows[name].null_count() < rows.height]
-    parsed = rows.lazy().select("line", *(_PARSERS[name][0](col(name)).alias(name) for name in present)).collect()
-    faults = [FAULTS.to_frame()]
-    for name in present:
-        if parsed[name].null_count() > rows[name].null_count():
-            parse, kind = _PARSERS[name]
-            retyped = rows.select(parse(_as_sacct_writes(col(name), name))).to_series()
-            parsed = parsed.with_columns(col(name).fill_null(retyped))
-            faults.append(
-                unreadable(rows.filter(~col(name).str.contains(_MARKERS) & parsed[name].is_null()), name, kind)
-            )
-    absent = [
-        pl.lit(None, pl.Int64 if name in COUNTS else pl.Float64).alias(name) for name in names if name not in present
-    ]
-    return parsed.with_columns(absent).drop("line"), pl.concat(faults)
+    parsed, faults = [], [FAULTS.to_frame()]
+    for name in names:
+        parse, kind = _PARSERS[name]
+        texts = rows[name]
+        if texts.null_count() == rows.height:
+            parsed.append(texts.cast(pl.Int64 if name in COUNTS else pl.Float64))
+            continue
+        numbers = parse(texts)
+        if numbers.null_count() > texts.null_count():
+            numbers = numbers.fill_null(parse(rows.select(_as_sacct_writes(col(name), name)).to_series()))
+            suspects = rows.select("line", name).filter(numbers.is_null() & ~col(name).str.contains(_MARKERS))
+            faults.append(unreadable(suspects, name, kind))
+        parsed.append(numbers.alias(name))
+    return pl.DataFrame(parsed), pl.concat(faults)
 
 
 def _as_sacct_writes(text: pl.Expr, name: str) -> pl.Expr:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import polars as pl
@@ -91,18 +92,20 @@ def _points(facts: Facts) -> Iterator[str]:
         yield f"{_TOP_USERS} of the {users.height:,} users account for {percent(share)} of the {noun}."
     for finding in facts.findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):
         owner = shortened(finding["username"] or "an unknown user")
-        yield f"{FINDING_TITLES[finding['finding']]} cost {describe_waste(finding)} for {owner}: {finding['evidence']}"
-    used, wait = jobs.select(
-        col("time_efficiency").filter(col("state") == "completed").median(), col("queued_seconds").median()
+        yield f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)} ({owner}): {finding['evidence']}"
+    used, wait, long_wait = jobs.select(
+        col("time_efficiency").filter(col("state") == "completed").median(),
+        col("queued_seconds").median(),
+        long_wait=col("queued_seconds").quantile(0.9, "higher"),
     ).row(0)
     if used is not None:
         yield f"The median completed job used {percent(used)} of its time limit."
     if wait is not None:
-        yield f"The median job waited {_in_words(wait)} in the queue."
+        yield f"Half of the jobs started within {_in_words(wait)}, and nine in ten within {_in_words(long_wait)}."
 
 
 def _in_words(seconds: float) -> str:
     for length, unit in ((3600, "hour"), (60, "minute")):
         if seconds >= 2 * length:
-            return counted(round(seconds / length), unit)
-    return counted(round(seconds), "second")
+            return counted(math.ceil(seconds / length), unit)
+    return counted(max(1, math.ceil(seconds)), "second")

@@ -7,10 +7,10 @@ from datetime import timedelta
 import polars as pl
 from polars import col
 
-from queuewise.efficiency.summary import ENDED_BADLY, IS_INEFFICIENT, IS_UNRATED
+from queuewise.efficiency.summary import ENDED_BADLY, IS_INEFFICIENT, IS_UNRATED, TOTALS
 from queuewise.jobs.units import counted, percent
 from queuewise.views.gaps import describe_gap
-from queuewise.views.report.blocks import Chart, Section, lacking
+from queuewise.views.report.blocks import Chart, Section, Table, lacking, table
 from queuewise.views.report.charts import BLUE, GREY, VERMILION, ranked_bars, stacked_bars
 from queuewise.views.report.facts import Facts
 
@@ -22,6 +22,7 @@ _PERIODS = (
     (timedelta(days=800), "1w", "Week"),
     (timedelta.max, "1mo", "Month"),
 )
+_TOP_GPU_USERS = 5
 # A running job counts where the log last saw it.
 _LAST_SEEN = pl.coalesce("end_time", col("start_time") + pl.duration(seconds=col("run_seconds")))
 
@@ -55,7 +56,13 @@ def gpu_hours(facts: Facts) -> Section | None:
     lead = f"GPUs were busy {percent(use)} of the time that jobs held them, where that was measured."
     if use is None:
         lead = "The log has no GPU utilization. Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
-    return Section("GPU-hours over time", lead, [chart]) if chart else None
+    blocks: list[Chart | Table] = [chart] if chart else []
+    users = facts.jobs.filter(col("gpu_hours") > 0).group_by("username").agg(**TOTALS).drop_nulls("idle_gpu_hours")
+    if not users.is_empty():
+        worst = users.sort("idle_gpu_hours", "username", descending=[True, False]).head(_TOP_GPU_USERS)
+        names = ["username", "jobs", "gpu_hours", "idle_gpu_hours", "gpu_utilization"]
+        blocks.append(table(worst, names, "Who left the most GPU-hours idle"))
+    return Section("GPU-hours", lead, blocks)
 
 
 def _over_time(facts: Facts, parts: dict[str, tuple[pl.Expr, str]], unit: str) -> Chart | None:

@@ -1,0 +1,66 @@
+"""Large synthetic sacct dumps, with every field that slurm2sql asks sacct for, so that both tools read one file."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+from polars import col
+
+from queuewise.synthetic import synthetic_log
+
+DELIMITER = ";|;"
+_TILE_JOBS = 25_000
+# Ten tiles side by side make a cluster of about 80,000 jobs a month.
+_TILE_DAYS, _TILES_AT_ONCE = 100, 10
+_STAMPS = ("Submit", "Eligible", "Start", "End")
+
+
+def _tile() -> pl.DataFrame:
+    rows = pl.read_csv("".join(synthetic_log(days=180)).encode(), separator="|", infer_schema=False)
+    is_step = col("JobID").str.contains(".", literal=True)
+
+    def of_step(value):
+        return pl.when(is_step).then(value)
+
+    return rows.filter((~is_step).cum_sum() <= _TILE_JOBS).with_columns(
+        Priority=pl.when(~is_step).then(pl.lit("10500")),
+        Comment=pl.lit(None, pl.String),
+        ConsumedEnergyRaw=pl.lit("0"),
+        ReqNodes="NNodes",
+        AllocNodes="NNodes",
+        AllocCPUS="NCPUS",
+        CPUTime="Elapsed",
+        MinCPU=of_step(col("Elapsed")),
+        TRESUsageInAve="TRESUsageInTot",
+        **dict.fromkeys(("AveRSS", "MaxVMSize"), col("MaxRSS")),
+        **dict.fromkeys(("MinCPUNode", "MaxRSSNode"), of_step(pl.lit("c01"))),
+        **dict.fromkeys(("MinCPUTask", "MaxRSSTask", "MaxPages"), of_step(pl.lit("0"))),
+        **dict.fromkeys(("AveDiskRead", "AveDiskWrite", "MaxDiskRead", "MaxDiskWrite"), of_step(pl.lit("12.50M"))),
+    )
+
+
+def _tiles(first_job: int, jobs: int) -> Iterator[pl.DataFrame]:
+    """The same jobs again and again, with new ids, times and users."""
+    tile = _tile()
+    for index in range(first_job // _TILE_JOBS, (first_job + jobs) // _TILE_JOBS):
+
+        def renumbered(name, index=index):
+            number = col(name).str.extract(r"^(\d+)").cast(pl.Int64) + index * _TILE_JOBS
+            return number.cast(pl.String) + col(name).str.replace(r"^\d+", "")
+
+        shift = pl.duration(days=index // _TILES_AT_ONCE * _TILE_DAYS, minutes=index)
+        yield tile.with_columns(
+            renumbered("JobID").alias("JobID"),
+            renumbered("JobIDRaw").alias("JobIDRaw"),
+            col("User") + f"_{index % 20}",
+            (col(_STAMPS).str.to_datetime() + shift).dt.strftime("%Y-%m-%dT%H:%M:%S"),
+        )
+
+
+def write_log(path: Path, jobs: int, columns: list[str], first_job: int = 0) -> Path:
+    with path.open("wb") as file:
+        file.write((DELIMITER.join(columns) + "\n").encode())
+        for tile in _tiles(first_job, jobs):
+            lines = tile.select(pl.concat_str([col(name).fill_null("") for name in columns], separator=DELIMITER))
+            lines.write_csv(file, include_header=False, quote_style="never")
+    return path
