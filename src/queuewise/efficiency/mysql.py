@@ -25,7 +25,7 @@ _ARITHMETIC = (exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv, exp.Mod, exp.Neg)
 _BITWISE = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseXor)
 _MATHEMATICS = (exp.Abs, exp.Floor, exp.Ceil, exp.Round, exp.Sign, exp.Pow, exp.Exp, exp.Ln, exp.Log, exp.Sqrt)
 _CHOICES = (exp.Case, exp.If, exp.Coalesce, exp.Nullif, exp.Least, exp.Greatest)
-_TEXT = (exp.Lower, exp.Upper, exp.Concat, exp.Left, exp.Right, exp.Length, exp.Trim)
+_TEXT = (exp.Lower, exp.Upper, exp.Concat, exp.Left, exp.Right, exp.Length, exp.Trim, exp.FindInSet)
 _CALENDAR = (exp.Year, exp.Month, exp.Day, exp.Hour, exp.TsOrDsToDate)
 _ATOMS = (exp.Column, exp.Identifier, exp.Literal, exp.Null, exp.Paren, exp.Escape)
 _ALLOWED = {*_CONDITIONS, *_ARITHMETIC, *_BITWISE, *_MATHEMATICS, *_CHOICES, *_TEXT, *_CALENDAR, *_ATOMS}
@@ -34,9 +34,9 @@ _ALLOWED = {*_CONDITIONS, *_ARITHMETIC, *_BITWISE, *_MATHEMATICS, *_CHOICES, *_T
 _FUNCTIONS = {
     ("UNIX_TIMESTAMP", 1): "CAST(epoch(a) AS BIGINT)",
     ("WEEKDAY", 1): "(isodow(a) - 1)",
-    ("FIND_IN_SET", 2): "CASE WHEN a IS NOT NULL AND b IS NOT NULL THEN "
-    "coalesce(list_position(string_split(lower(strip_accents(b)), ','), lower(strip_accents(a))), 0) END",
 }
+_FIND_IN_SET = """CASE WHEN a IS NOT NULL AND b IS NOT NULL THEN
+    coalesce(list_position(string_split(lower(strip_accents(b)), ','), lower(strip_accents(a))), 0) END"""
 
 
 class Translation(NamedTuple):
@@ -179,6 +179,10 @@ def _mend_text(node: exp.Expr, types: pl.Schema) -> exp.Expr | None:
         return _duckdb(template, like.this, like.expression)
     if isinstance(node, exp.RegexpLike):
         return _duckdb("regexp_matches(a, b, 'i')", node.this, node.expression)
+    if isinstance(node, exp.FindInSet):
+        return _duckdb(_FIND_IN_SET, node.this, node.expression)
+    if isinstance(node, exp.Length) and node.args.get("binary"):
+        return _duckdb("strlen(a)", node.this)
     if isinstance(node, exp.Anonymous):
         return _duckdb(_FUNCTIONS[node.name.upper(), len(node.expressions)], *node.expressions)
     return None

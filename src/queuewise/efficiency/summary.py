@@ -58,17 +58,23 @@ def _weighted(share: str, weight: pl.Expr) -> pl.Expr:
     return ratio((col(share) * weight).sum(), (weight * col(share).is_not_null()).sum())
 
 
+def _hours(hours: pl.Expr) -> pl.Expr:
+    """Null, not 0, when the only hours known are the zeros of jobs that never ran."""
+    may_have_run = col("started").fill_null(True)
+    return pl.when((hours.is_not_null() & may_have_run).any() | ~may_have_run.any()).then(total(hours))
+
+
 TOTALS = {
     "jobs": pl.len().cast(pl.Int64),
-    "core_hours": total(col("core_hours")),
-    "gpu_hours": total(col("gpu_hours")),
+    "core_hours": _hours(col("core_hours")),
+    "gpu_hours": _hours(col("gpu_hours")),
     "inefficient_jobs": IS_INEFFICIENT.sum().cast(pl.Int64),
-    "inefficient_core_hours": total(col("inefficient_core_hours")),
+    "inefficient_core_hours": _hours(col("inefficient_core_hours")),
     "unrated_jobs": IS_UNRATED.sum().cast(pl.Int64),
-    "unrated_core_hours": total(col("core_hours") * IS_UNRATED),
+    "unrated_core_hours": _hours(col("core_hours") * IS_UNRATED),
     "idle_core_hours": total(col("idle_core_hours")),
     "idle_gpu_hours": total(col("idle_gpu_hours")),
-    "failed_core_hours": total(col("core_hours") * ENDED_BADLY),
+    "failed_core_hours": _hours(col("core_hours") * ENDED_BADLY),
     "cpu_efficiency": _weighted("cpu_efficiency", col("core_hours")),
     "memory_efficiency": _weighted("memory_efficiency", RUN_HOURS * col("memory_bytes")),
     "gpu_utilization": _weighted("gpu_utilization", col("gpu_hours")),

@@ -88,7 +88,7 @@ class Table:
         self.schema = schema
         self._partition_column = partition_column
         self._log = path / "_delta_log"
-        # Without this mark, a lost last commit would look like an older table.
+        # The last flushed version and a digest of its files. Without it, a lost commit would look like another table.
         self._last_commit = path / "_last_commit"
 
     def create(self) -> None:
@@ -126,7 +126,7 @@ class Table:
         if not self._log.is_dir():
             raise self.damaged(f"{self._log} is missing")
         for last_try in (False, True):
-            flushed = self._flushed_version()
+            flushed, digest = self._last_flushed()
             try:
                 snapshot = Snapshot(self, DeltaTable(self.path))
                 break
@@ -135,9 +135,13 @@ class Table:
                 if last_try and isinstance(error, DamagedStoreError):
                     raise
                 if last_try:
-                    raise self.damaged(f"the log in {self._log} cannot be read ({self._log_fault(error)})") from error
+                    raise self.damaged(
+                        f"the log in {self._log} cannot be read ({self._log_fault(_first_line(error))})"
+                    ) from error
         if snapshot.delta.version() < flushed:
-            raise self.damaged(f"{self._commit_file(flushed)} is missing or empty")
+            raise self.damaged(f"{self._commit_file(flushed)} is missing")
+        if snapshot.delta.version() == flushed and digest not in (None, _digest(snapshot.files)):
+            raise self.damaged(f"the log in {self._log} has lost entries ({self._log_fault('a commit is cut short')})")
         return snapshot
 
     def update(self, change: Change) -> None:
@@ -220,29 +224,29 @@ class Table:
     def _try(self, snapshot: Snapshot, change: Change) -> bool:
         version = snapshot.delta.version() + 1
         actions: list[AddAction | RemoveAction] = []
-        written: list[Path] = []
+        written: dict[str, Path] = {}
         try:
             for partition, rows in change(snapshot):
                 if replaced := snapshot.files.get(partition):
                     # A file's time is when it left the table, from which `tidy` counts the retention.
                     os.utime(replaced)
                     actions.append(RemoveAction(self._name(replaced), True, _now_milliseconds()))
-                written.append(path := self._write(partition, rows, version))
+                written[partition] = path = self._write(partition, rows, version)
                 values, stats = {self._partition_column: partition}, f'{{"numRecords":{rows.height}}}'
                 actions.append(
                     AddAction(self._name(path), path.stat().st_size, values, _now_milliseconds(), True, stats)
                 )
             if actions:
                 _check_room(self.path)
-                for path in written:
+                for path in written.values():
                     os.utime(path)
         except BaseException:
-            _remove(written)
+            _remove(written.values())
             raise
         if actions and not self._commit(snapshot.delta, actions):
-            _remove(written)
+            _remove(written.values())
             return False
-        self._flush_log(version if actions else version - 1)
+        self._flush_log(version if actions else version - 1, snapshot.files | written)
         return True
 
     def _write(self, partition: str, rows: pl.DataFrame, version: int) -> Path:
@@ -270,9 +274,9 @@ class Table:
             raise OSError(None, f"{_first_line(error)} (a commit needs a file system with hard links)") from error
         return True
 
-    def _flush_log(self, version: int) -> None:
+    def _flush_log(self, version: int, files: dict[str, Path]) -> None:
         """Also the commits of writers that were killed before they could flush, since ours builds on them."""
-        flushed = self._flushed_version()
+        flushed, _ = self._last_flushed()
         if version > flushed:
             for number in range(flushed + 1, version + 1):
                 with suppress(FileNotFoundError):
@@ -280,13 +284,14 @@ class Table:
             flush(self._log)
             # The jobs are safe by now, even if the disk has just filled up.
             with suppress(OSError):
-                replace_file(self._last_commit, b"%d\n" % version)
+                replace_file(self._last_commit, b"%d %d\n" % (version, _digest(files)))
 
-    def _flushed_version(self) -> int:
+    def _last_flushed(self) -> tuple[int, int | None]:
         try:
-            return int(self._last_commit.read_bytes())
+            version, digest = map(int, self._last_commit.read_bytes().split())
         except (OSError, ValueError):
-            return 0
+            return 0, None
+        return version, digest
 
     def _commit_file(self, version: int) -> Path:
         return self._log / f"{version:020}.json"
@@ -294,14 +299,14 @@ class Table:
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self.path))
 
-    def _log_fault(self, error: Exception) -> str:
+    def _log_fault(self, otherwise: str) -> str:
         """deltalake does not say which commit is torn."""
         for path in sorted(self._log.glob("*.json")):
             try:
                 pl.read_ndjson(path, infer_schema_length=None)
             except (OSError, pl.exceptions.PolarsError):
                 return f"{path.name} is torn"
-        return _first_line(error)
+        return otherwise
 
 
 def _check_room(folder: Path) -> None:
@@ -313,7 +318,11 @@ def _check_room(folder: Path) -> None:
         probe.unlink(missing_ok=True)
 
 
-def _remove(paths: list[Path]) -> None:
+def _digest(files: dict[str, Path]) -> int:
+    return zlib.crc32(" ".join(sorted(path.name for path in files.values())).encode())
+
+
+def _remove(paths: Iterable[Path]) -> None:
     for path in paths:
         path.unlink(missing_ok=True)
 

@@ -67,7 +67,12 @@ def _one(job: dict[str, Any]) -> Iterator[RenderableType]:
             job["memory_efficiency"],
             f"{units.size(job['memory_used_bytes'])} of {units.size(job['memory_bytes'])}",
         ),
-        ("Time", used_time, f"{units.duration(job['run_seconds'])} of {units.duration(job['limit_seconds'])}"),
+        (
+            "Time",
+            used_time,
+            units.duration(job["run_seconds"])
+            + (f" of {units.duration(job['limit_seconds'])}" if job["limit_seconds"] else ""),
+        ),
     ]
     if job["gpus"]:
         bars.insert(

@@ -13,7 +13,7 @@ from queuewise.errors import SettingsError
 from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.views.gaps import describe_gap
 from queuewise.workflows.filters import conditions
-from queuewise.workflows.loading import load
+from queuewise.workflows.loading import load, warn_of_stale_ratings
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import Source
 
@@ -57,6 +57,7 @@ def query(source: Source, sql: str) -> pl.DataFrame:
         # DuckDB reads only the columns that the query needs, where Polars would have to load them all.
         snapshot, rejected = site.existing_store().jobs.snapshot(), None
         snapshot.verify()
+        warn_of_stale_ratings(site, snapshot.scan())
         tables["jobs"] = list(snapshot.files.values()) or SCHEMA.to_frame()
     if rejected is None:
         rejected = site.store.rejected.snapshot().read("all") if "rejected" in sql.lower() else REJECTED.to_frame()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import logging
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -17,8 +17,6 @@ from queuewise.jobs.schema import SCHEMA
 from queuewise.workflows.loading import load
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import Source
-
-log = logging.getLogger(__name__)
 
 _ID = r"(?P<id>(?P<number>[0-9]{1,18})(?:[_+][0-9]{1,18})?)"
 _TYPED_ID = re.compile(rf"{_ID}(?:\.(?:[0-9]+|batch|extern|interactive))?")
@@ -48,6 +46,11 @@ def look_up_job(source: Source, job: str) -> JobDetails:
     jobs = load(site, only=is_it).jobs if source.paths or has_store else SCHEMA.to_frame()
     if jobs.is_empty() and not source.paths:
         jobs = _ask_sacct(site, job_id, is_it, has_store)
+    elif has_store and jobs["state"].is_in(["running", "pending"]).any():
+        # It may have moved on since it was stored. If so, sacct has it under the same submit time.
+        with suppress(SchedulerError):
+            fresh = _ask_sacct(site, job_id, is_it, has_store)
+            jobs = fresh if fresh["submit_time"].is_in(jobs["submit_time"].implode()).any() else jobs
     if jobs.is_empty():
         raise QueuewiseError(f"There is no job {job_id} in {', '.join(source.paths[:3])}.")
     task = col("job_id").str.extract(r"[_+](\d+)$").cast(pl.Int64, strict=False)
@@ -63,15 +66,17 @@ def _ask_sacct(site: Site, job_id: str, is_it: pl.Expr, has_store: bool) -> pl.D
     from queuewise.jobs.merge import distinct_jobs
     from queuewise.readers.reading import Batch
     from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
+    from queuewise.workflows.log_reading import report_rejected
 
     missing = f"There is no job {job_id} in the store" if has_store else f"There is no store at {site.store.path}"
     if not slurm_is_installed():
         raise SchedulerError(f"{missing}, and no sacct to ask. Name the log that has it: queuewise job {job_id} LOG.")
     try:
-        rows = Batch.joined(Slurm(site.source.cluster, _SACCT_TIMEOUT_SECONDS).jobs_with_ids([job_id])).jobs
+        batch = Batch.joined(Slurm(site.source.cluster, _SACCT_TIMEOUT_SECONDS).jobs_with_ids([job_id]))
     except SchedulerError as error:
         raise SchedulerError(f"{missing}, and {error}") from error
-    jobs = distinct_jobs(rows).filter(is_it)
+    report_rejected(batch, site.source.strict)
+    jobs = distinct_jobs(batch.jobs).filter(is_it)
     if jobs.is_empty():
         raise SchedulerError(f"sacct knows no job {job_id} that you may see." + f" {missing} either." * has_store)
     return site.rule.rate(jobs)

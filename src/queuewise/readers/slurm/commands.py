@@ -63,6 +63,11 @@ class Slurm:
     timeout_seconds: float = 1800
 
     def cluster_name(self) -> str | None:
+        if self.cluster:
+            # Asked for a cluster that it does not know, sacct lists no jobs and reports no error.
+            known = self._answer_or_nothing(["sacctmgr", "-n", "-P", "show", "cluster", "format=Cluster"]).split()
+            if known and self.cluster not in known:
+                raise SchedulerError(f"Slurm knows no cluster {self.cluster!r}. It has: {', '.join(known)}.")
         return self.cluster or self._controller_settings.get("ClusterName")
 
     def hides_other_users(self) -> bool:

@@ -112,7 +112,7 @@ def header_layout(line: str, following: str) -> Layout | None:
         for delimiter in sorted(delimiters, key=lambda delimiter: (delimiter != "|", len(delimiter), delimiter))
         if delimiter.strip(" ") or "  " not in line.strip()
     ]
-    best = max(layouts, key=lambda layout: len(KNOWN.intersection(layout.columns)))
+    best = max(layouts, key=lambda layout: (len(KNOWN.intersection(layout.columns)), -len(layout.columns)))
     fits = best.delimiter in following or not following or len(best.columns) == 1 or is_filler(following)
     return best if _is_sacct_header(best) and (fits or best.delimiter == "|") else None
 

@@ -183,16 +183,16 @@ def _extract(frame: pl.DataFrame, layout: Layout, strict: bool) -> pl.DataFrame:
 
 def _pattern(layout: Layout, *, strict: bool, greedy: bool) -> str:
     """With `strict`, free text neither begins nor ends with a delimiter, so it cannot swallow an empty neighbour."""
-    more = "*" if greedy else "*?"
+    more, maybe = ("*", "?") if greedy else ("*?", "??")
     inner = rf"(?s:.){more}"
-    text = rf"(?:[^\x00](?:{inner}[^\x00])?)?" if strict else inner
+    text = rf"(?:[^\x00](?:{inner}[^\x00]){maybe})?" if strict else inner
     shapes = {
         **dict.fromkeys(FREE_TEXT, text),
         **dict.fromkeys(("user", "group", "account", "partition", "qos", "cluster"), f"{_WORD}*"),
         **SHAPES,
     }
     if strict:
-        shapes["workdir"] = rf"(?:/(?:{inner}[^\x00])?)?"
+        shapes["workdir"] = rf"(?:/(?:{inner}[^\x00]){maybe})?"
         shapes["constraints"] = rf"(?:{_WORD}+(?:\x00{_WORD}+){more})?"
         # Few sites fill these in, so a stray delimiter is far more likely a neighbour's.
         shapes |= dict.fromkeys(("admincomment", "systemcomment", "container", "wckey"), r"[^\x00]*")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any
 
@@ -106,7 +106,7 @@ def _job_row(job: _Object) -> _Row:
         "submitline": _text(job.get("submit_line")),
         "admincomment": _text((job.get("comment") or {}).get("administrator")),
         "consumedenergyraw": _text(_counts(resources.get("allocated")).get("energy")),
-        **_run_times(time),
+        **_run_times(time, job.get("steps") or ()),
     }
 
 
@@ -171,10 +171,16 @@ def _exit_code(exit_code: _Object) -> str | None:
     return None if code is None and number is None else f"{code or 0}:{number or 0}"
 
 
-def _run_times(time: _Object) -> _Row:
+def _run_times(time: _Object, steps: Sequence[_Object] = ()) -> _Row:
+    """Some releases leave a job's own CPU time at zero, where sacct's text has the sum of its steps'."""
+
+    def microseconds(times: _Object, name: str) -> int:
+        part = times.get(name)
+        return int(part["seconds"] * 10**6 + part["microseconds"]) if part else 0
+
     def cpu(name: str) -> str | None:
-        part = time.get(name)
-        return _duration(part["seconds"] * 1000 + part["microseconds"] // 1000) if part else None
+        used = microseconds(time, name) or sum(microseconds(step.get("time") or {}, name) for step in steps)
+        return _duration(used // 1000) if name in time else None
 
     return {"elapsedraw": _text(_number(time.get("elapsed"))), "totalcpu": cpu("total"), "usercpu": cpu("user")}
 

@@ -11,6 +11,7 @@ from queuewise.errors import UnknownFormatError
 from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm import delimited, fixed_width, ragged
+from queuewise.readers.slurm.fields import FREE_TEXT
 from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
 from queuewise.readers.slurm.records import RecordReader
 
@@ -105,4 +106,5 @@ def _is_cut(last_line: str | None, layout: Layout, log: Log) -> bool:
     if layout.spans:
         return len(last_line.encode()) < layout.spans[-1][1] and layout.starts_job(last_line)
     short = len(layout.split(last_line)) < len(layout.columns) - (layout.columns[-1] == "")
-    return short and last_line[0].isdigit()
+    may_be_prose = layout.columns[-1] in FREE_TEXT and layout.delimiter not in last_line and not last_line[0].isdigit()
+    return short and not may_be_prose

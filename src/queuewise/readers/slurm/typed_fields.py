@@ -24,8 +24,10 @@ _PARSERS: dict[str, tuple[Callable[[pl.Series], pl.Series], str]] = {
     "cputimeraw": (values.size, "a count"),
     "consumedenergy": (partial(values.size, base=1000), "a number"),
 }
-# Slurm prints its 32- and 64-bit markers for "no value" as they are, and durations that overflowed as negative.
-_MARKERS = r"^(?:429496729[45]|1844674407370955\d{4}|16777216(?:\.00)?T|16384(?:\.00)?P|18446744073709\.55M|\d+\?)$"
+# Slurm prints its 32- and 64-bit markers for "no value" as they are, or scaled to a unit.
+_MARKERS = (
+    r"^(?:429496729[45]|(?:1844674407|9223372036)\d{4,10}|16777216|16384|\d+\?)(?:\.\d+)?[KMGTP]?[nc]?$|^[0-9.]+E$"
+)
 _GROUPED_DIGITS = r"^\d{1,3}(?:[, '\u00a0\u202f]\d{3})+$"
 
 
@@ -41,7 +43,7 @@ def parse_fields(rows: pl.DataFrame, names: tuple[str, ...]) -> tuple[pl.DataFra
         numbers = parse(texts)
         if numbers.null_count() > texts.null_count():
             numbers = numbers.fill_null(parse(rows.select(_as_sacct_writes(col(name), name)).to_series()))
-            suspects = rows.select("line", name).filter(numbers.is_null() & ~col(name).str.contains(_MARKERS))
+            suspects = rows.select("line", name).filter(numbers.is_null())
             faults.append(unreadable(suspects, name, kind))
         parsed.append(numbers.alias(name))
     return pl.DataFrame(parsed), pl.concat(faults)
@@ -55,6 +57,6 @@ def _as_sacct_writes(text: pl.Expr, name: str) -> pl.Expr:
 
 def unreadable(rows: pl.DataFrame, name: str, kind: str) -> pl.DataFrame:
     """A fault for each of these rows, unless its field is empty or one of Slurm's words for no value."""
-    bad = rows.filter(~col(name).str.to_lowercase().is_in([*NO_VALUES, "-"]))
+    bad = rows.filter(~col(name).str.to_lowercase().is_in([*NO_VALUES, "-"]), ~col(name).str.contains(_MARKERS))
     label = _LABELS.get(name, name.capitalize())
     return as_faults(bad, pl.format(f"{label} '{{}}' is not {kind}", col(name).str.head(60)))

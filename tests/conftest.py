@@ -1,0 +1,88 @@
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import ROOT, require
+
+import queuewise
+from queuewise.synthetic import synthetic_log
+
+settings.register_profile(
+    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """Each test has a store of its own, which does not exist yet, on a machine in UTC."""
+    for name in ("QUEUEWISE_CONFIG", "QUEUEWISE_TIMEZONE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("QUEUEWISE_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("TZ", "UTC")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def write(tmp_path):
+    numbers = itertools.count()
+
+    def write(content, name=None):
+        path = tmp_path / (name or f"log{next(numbers)}.txt")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def read(write):
+    """The jobs of a log's text, as dictionaries."""
+    return lambda content, **options: queuewise.load_jobs(queuewise.Source(write(content), **options)).to_dicts()
+
+
+@pytest.fixture
+def rejected(write):
+    """The lines and causes of the rows of a log's text that cannot be read."""
+
+    def rejected(content, **options):
+        return queuewise.query(queuewise.Source(write(content), **options), "SELECT line, cause FROM rejected").rows()
+
+    return rejected
+
+
+@pytest.fixture(scope="session")
+def demo_log(tmp_path_factory):
+    path = tmp_path_factory.mktemp("demo") / "jobs.txt"
+    path.write_text("".join(synthetic_log()))
+    return path
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    path = Path(os.environ.get("QUEUEWISE_TEST_DATA", ROOT / "tests/public-data"))
+    require((path / "slurm").is_dir(), "needs other centres' public logs in QUEUEWISE_TEST_DATA: see CONTRIBUTING.md")
+    return path
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    """The folder of a real, private Slurm and its MariaDB."""
+    search = f"{os.environ['PATH']}:/usr/sbin"
+    installed = all(shutil.which(name, path=search) for name in ("slurmctld", "slurmd", "slurmdbd", "mariadbd", "ss"))
+    require(installed and os.geteuid() == 0, "needs root, and Slurm and MariaDB installed: see CONTRIBUTING.md")
+    script, folder = ROOT / "tests/tools/slurm-sandbox", Path(tempfile.mkdtemp(prefix="slurm-", dir="/tmp"))
+    folder.chmod(0o755)
+    (folder / "etc").mkdir()
+    (folder / "etc/extra.conf").write_text("GresTypes=gpu\nAccountingStorageTRES=gres/gpu\n")
+    subprocess.run(["bash", script, "up", folder], check=True)
+    yield folder
+    subprocess.run(["bash", script, "down", folder], check=True)
+    shutil.rmtree(folder)

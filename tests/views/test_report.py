@@ -1,0 +1,134 @@
+"""The report, in headless Chromium."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support import SANDBOX, require, run, run_json
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    require(path, "needs chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Opens a log's report. Afterwards, the page must have complained of nothing and fetched nothing."""
+    page, problems = browser.new_page(viewport={"width": 1200, "height": 900}), []
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("pageerror", problems.append)
+    page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+
+    def open_report(*arguments):
+        run("report", *arguments, "-o", "report.html")
+        page.goto((tmp_path / "report.html").as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert problems == []
+
+
+def column(page, section, number):
+    return page.locator(f"#{section} .scrolls > table > tbody > tr:visible > td:nth-child({number})").all_inner_texts()
+
+
+def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_log):
+    page, users = open_report(demo_log), run_json("efficiency", demo_log)
+    figures = page.locator("section").first.locator(".figures strong")
+    expected = [
+        f"{sum(user[name] for user in users):,.0f}"
+        for name in ("core_hours", "idle_core_hours", "inefficient_core_hours")
+    ]
+    assert figures.all_inner_texts()[:3] == expected
+    assert figures.last.bounding_box()["y"] < 500
+    assert column(page, "users", 1)[:5] == [user["username"] for user in users[:5]]
+    assert page.locator("#findings code").first.inner_text() == run_json("findings", demo_log)[0]["sbatch"]
+
+
+def test_every_chart_is_drawn_with_labelled_axes(open_report, demo_log):
+    page = open_report(demo_log)
+    charts = page.locator(".chart").all()
+    assert len(charts) == 5
+    for chart in charts:
+        assert chart.locator(".xtitle").text_content()
+        assert chart.locator(".ytitle").text_content()
+        assert chart.locator(".point, .hm image").count() > 0
+    drawn = page.evaluate("document.querySelector('#history .chart').data.flatMap(t => t.y).reduce((a, b) => a + b)")
+    assert drawn == pytest.approx(sum(user["core_hours"] for user in run_json("efficiency", demo_log)))
+
+
+def test_tables_sort_and_open_to_jobs(open_report, demo_log):
+    page = open_report(demo_log)
+    page.locator("#users .more").click()
+    for descending in (True, False):
+        page.locator("#users").get_by_role("button", name="Jobs", exact=False).first.click()
+        jobs = [int(text.replace(",", "")) for text in column(page, "users", 2)]
+        assert len(jobs) > 50
+        assert jobs == sorted(jobs, reverse=descending)
+    opener = page.locator("#accounts .opener").first
+    opener.press("Enter")
+    worst = run_json("efficiency", demo_log, "--by", "job", "--account", opener.inner_text(), "--limit", "1")[0]
+    assert page.locator("#accounts .opened td td").first.inner_text() == worst["job_id"]
+    opener.click()
+    assert page.locator(".opened").count() == 0
+
+
+def test_it_fits_a_phone(open_report, demo_log):
+    page = open_report(demo_log)
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.reload()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_names_stay_text(open_report, write):
+    name = "</script></template><img/src=x/onerror=alert(1)>"
+    header = "JobID|Cluster|User|Account|JobName|State|End|Elapsed|NCPUS|TotalCPU\n"
+    page = open_report(
+        write(f"{header}1|{name}|{name}|{name}|<script>|COMPLETED|2025-01-01T00:00:00|01:00:00|8|01:00:00\n")
+    )
+    page.locator("#users .opener").click()
+    assert page.locator("img").count() == 0
+    assert name in page.title()
+    assert page.locator("#users .opener").inner_text() == name
+    assert "<script>" in page.locator(".opened").inner_text()
+    assert "<script>" in page.locator("#findings").inner_text()
+
+
+@pytest.mark.parametrize(
+    ("dump", "section", "field"),
+    [
+        ("sacct-default.txt", "users", "User"),
+        ("sacct-default.txt", "history", "End"),
+        ("jobcomp.txt", "cpu-memory", "TotalCPU"),
+    ],
+)
+def test_a_section_that_lacks_columns_says_which(dump, section, field, open_report):
+    page = open_report(SANDBOX / dump)
+    assert field in page.locator(f"#{section} .gap").inner_text()
+    assert page.locator("#accounts tbody tr").count() == 3
+
+
+@pytest.mark.parametrize(
+    "text", ["JobID\n1\n", "JobID|State|NCPUS\n1|PENDING|2\n", "JobID|Elapsed|NCPUS|TotalCPU\n1|00:00|1|00:01\n"]
+)
+def test_the_barest_logs_give_a_report(text, open_report, write):
+    assert "1 job" in open_report(write(text)).locator("header").inner_text()
+
+
+def test_its_size_does_not_grow_with_users_or_names(write, tmp_path):
+    rows = (
+        f"{n}|{'<' * 60}{n % 3000}|{'&' * 60}{n % 2000}|{chr(34) * 200}|COMPLETED|01:00:00|8|01:00:00\n"
+        for n in range(40_000)
+    )
+    run(
+        "report",
+        write("JobID|User|Account|JobName|State|Elapsed|NCPUS|TotalCPU\n" + "".join(rows)),
+        "-o",
+        "report.html",
+    )
+    assert (tmp_path / "report.html").stat().st_size < 15e6
