@@ -22,6 +22,8 @@ _SPELLED = (
     r"(?:(?:[T_-]|,? +)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,]\d+)?)? ?(?<half>[ap]m)?"
     r" ?(?<zone>Z|UTC|GMT|(?<sign>[-+])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?)?$"
 )
+# A spreadsheet's days since 1899-12-30, from 1982 to 2091.
+_SERIAL = r"^[3-6][0-9]{4}(?:[.,][0-9]+)?$"
 # Up to 2286, so that a number of another kind is not taken for a time.
 _EPOCH_RANGE = (10**8, 10**10 - 1)
 
@@ -31,10 +33,10 @@ def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataF
     quick = rows.select(expression for name in names for expression in _as_slurm_writes(name))
     spelled = pl.concat([rows[name].filter(quick[name].is_null()).alias("text") for name in names])
     spelled = spelled.drop_nulls().unique()
-    spelled = spelled.filter(spelled.str.contains(_SPELLED))
-    if spelled.is_empty():
+    serials, spelled = (spelled.filter(spelled.str.contains(pattern)) for pattern in (_SERIAL, _SPELLED))
+    if spelled.is_empty() and serials.is_empty():
         return quick
-    known = _parse_spelled(spelled, log)
+    known = pl.concat([_parse_spelled(spelled, log), _parse_serials(serials)])
 
     def look_up(name: str, result: str) -> pl.Series:
         return rows[name].replace_strict(known["text"], known[result], default=None)
@@ -55,6 +57,11 @@ def _as_slurm_writes(name: str) -> list[pl.Expr]:
 
 def _plausible(time: pl.Expr) -> pl.Expr:
     return pl.when(time.is_between(datetime(1969, 12, 31), datetime(2286, 1, 1))).then(time)
+
+
+def _parse_serials(texts: pl.Series) -> pl.DataFrame:
+    seconds = (col("text").str.replace(",", ".", literal=True).cast(pl.Float64) * 86400).round().cast(pl.Int64)
+    return texts.to_frame().with_columns(time=datetime(1899, 12, 30) + pl.duration(seconds=seconds), is_utc=False)
 
 
 def _parse_spelled(texts: pl.Series, log: Log) -> pl.DataFrame:

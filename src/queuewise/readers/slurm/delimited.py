@@ -46,7 +46,10 @@ def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
     def trimmed(name: str) -> pl.Expr:
         text = col(name).str.strip_suffix(before) if before else col(name)
         text = text.str.strip_prefix(after) if after and positions[name] else text
-        return text if name in FREE_TEXT else text.str.strip_chars(" ")
+        if name in FREE_TEXT and not layout.spaced:
+            # Editors add and remove blanks at the end of a line.
+            return text.str.strip_chars_end(" ") if positions[name] == width - 1 else text
+        return text.str.strip_chars(" ")
 
     rows = fields.select(*map(trimmed, positions), regular=regular, line=pl.int_range(pl.len()) + block.first_line)
     rows = rows.with_columns(pl.when(col(list(positions)) != "").then(col(list(positions))))

@@ -18,7 +18,7 @@ _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 # Any table may have these, so they alone do not make a header sacct's.
 _COMMON_WORDS = {"user", "group", "account", "start", "end", "state", "comment", "priority", "cluster", "reason", "uid"}
 _KNOWN_NAME = re.compile("|".join(sorted(KNOWN, key=len, reverse=True)), re.IGNORECASE)
-_RULER = re.compile(r"-+(?: -+)* ?")
+_RULER = re.compile(r"-+(?: -+)* *")
 _COMMAND = re.compile(r"\bsacct\s|--format|^\S*[$#%>]\s*$|^\[[^\]]+\][$#%]\s*$")
 _XDMOD_ROW = re.compile(r"\d[^|]*\|\d+\|(?:[^|]*\|){5}\d*\|[^|]*\|\d*\|\d[^|]{7,}\|(?:[^|]*\|){4}[\d:]+\|[A-Za-z]")
 
@@ -31,6 +31,8 @@ class Layout(NamedTuple):
     """Where each column of a fixed-width dump begins and ends."""
     quoted: bool = False
     """A spreadsheet may have saved it, so quotes may wrap a field. sacct itself never quotes."""
+    spaced: bool = False
+    """Someone has put blanks around the delimiters, so they are no part of free text either."""
     optional: tuple[str, ...] = ()
     """Further columns, named by --columns, that only some rows have."""
     padded: bool = False
@@ -108,6 +110,7 @@ def header_layout(line: str, following: str) -> Layout | None:
             tuple(_field_name(name) for name in line.split(delimiter)),
             delimiter,
             quoted=len(delimiter) == 1 and (delimiter in _SPREADSHEET_DELIMITERS or line.startswith('"')),
+            spaced=f"{delimiter} " in line.rstrip(),
         )
         for delimiter in sorted(delimiters, key=lambda delimiter: (delimiter != "|", len(delimiter), delimiter))
         if delimiter.strip(" ") or "  " not in line.strip()
@@ -118,8 +121,8 @@ def header_layout(line: str, following: str) -> Layout | None:
 
 
 def _field_name(text: str) -> str:
-    """sacct's own spelling, from JobID, "jobid" or JobName%30."""
-    return text.strip().strip("\"'#").strip().partition("%")[0].lower()
+    """sacct's own spelling, from JobID, "Job ID" or JobID%30."""
+    return text.strip().strip("\"'#").replace(" ", "").partition("%")[0].lower()
 
 
 def _is_sacct_header(layout: Layout) -> bool:

@@ -101,7 +101,7 @@ def _to_frame(rows: dict[int, list[str]], layout: Layout) -> pl.DataFrame:
     def values(index: int, name: str) -> Iterator[str | None]:
         for fields in rows.values():
             text = fields[index] if index < len(fields) else ""
-            yield (text if name in FREE_TEXT else text.strip(" ")) or None
+            yield (text if name in FREE_TEXT and not layout.spaced else text.strip(" ")) or None
 
     columns = {name: pl.Series(list(values(index, name)), dtype=pl.String) for name, index in layout.used.items()}
     return pl.DataFrame({**columns, "line": pl.Series(list(rows), dtype=pl.Int64)})

@@ -83,7 +83,7 @@ def _job_row(job: _Object) -> _Row:
     started = _number(time.get("start"))
     return {
         "jobid": _job_id(job),
-        "jobidraw": _text(job["job_id"]),
+        "jobidraw": _text(int(job["job_id"])),
         "jobname": _text(job.get("name")),
         "user": _text(job.get("user") or association.get("user")),
         "account": _text(job.get("account") or association.get("account")),
@@ -143,7 +143,7 @@ def _job_id(job: _Object) -> str:
         return f"{array_id}_[{_task_ranges(tasks) if tasks.startswith('0x') else tasks}]"
     if het_id := _number(het.get("job_id")):
         return f"{het_id}+{_number(het.get('job_offset')) or 0}"
-    return str(job["job_id"])
+    return str(int(job["job_id"]))
 
 
 def _task_ranges(bitmap: str) -> str:
@@ -176,7 +176,7 @@ def _run_times(time: _Object, steps: Sequence[_Object] = ()) -> _Row:
 
     def microseconds(times: _Object, name: str) -> int:
         part = times.get(name)
-        return int(part["seconds"] * 10**6 + part["microseconds"]) if part else 0
+        return int(part["seconds"]) * 10**6 + int(part["microseconds"]) if part else 0
 
     def cpu(name: str) -> str | None:
         used = microseconds(time, name) or sum(microseconds(step.get("time") or {}, name) for step in steps)
@@ -192,9 +192,9 @@ def _duration(milliseconds: int) -> str:
 
 def _counts(resources: list[_Object] | None) -> dict[str, int]:
     return {
-        f"{entry['type']}/{entry['name']}" if entry.get("name") else entry["type"]: entry["count"]
+        f"{entry['type']}/{entry['name']}" if entry.get("name") else entry["type"]: int(entry["count"])
         for entry in resources or ()
-        if entry["count"] is not None and 0 <= entry["count"] < 2**62
+        if entry["count"] is not None and 0 <= int(entry["count"]) < 2**62
     }
 
 
