@@ -19,7 +19,7 @@ def limit_threads(threads: int | None) -> None:
         "OMP_NUM_THREADS": str(min(cores, _MOST_THREADS)),
         "OPENBLAS_NUM_THREADS": "1",
         "TOKIO_WORKER_THREADS": "2",
-        "_RJEM_MALLOC_CONF": "narenas:2,dirty_decay_ms:5000",
+        "_RJEM_MALLOC_CONF": "narenas:2",
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)

@@ -8,7 +8,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import FINISHED
-from queuewise.jobs.schema import RETRIED_STATES
+from queuewise.jobs.schema import RETRIED_STATES, STATES
 
 IDENTITY_COLUMNS = (
     "cluster",
@@ -35,19 +35,19 @@ _Row = dict[str, Any]
 def identify(rows: pl.DataFrame) -> pl.DataFrame:
     """For each row, in order: `job`, a number that the rows of one job share, and that job's
     `job_id`, `job_number`, `attempt` and `submit_time`."""
-    rows = _with_full_ids(rows.select(IDENTITY_COLUMNS)).with_row_index("row")
+    rows = _with_full_ids(rows.select(IDENTITY_COLUMNS).with_row_index("row"))
     plan = rows.select("job_id", "job_number", "submit_time", job="row", attempt=pl.lit(1, pl.Int64))
-    repeated = (
-        rows.with_columns(key=pl.coalesce("row_key", "job_id"))
-        .filter(col("key").is_duplicated())
-        .with_columns(
-            col("key").to_physical().rank("dense"),
-            finished=FINISHED,
-            cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
-            retried=pl.when(FINISHED & (col("state") != "unknown")).then(col("state").is_in(RETRIED_STATES)),
-            run_seconds=pl.when(FINISHED).then("run_seconds"),
-        )
-    )
+    # Texts become 64-bit hashes, since a large log's second ingest sorts and groups two rows for each job.
+    repeated = rows.select(
+        *("row", "submit_time", "start_time", "end_time", "resized"),
+        key=_hashed(pl.coalesce("row_key", "job_id")),
+        cluster=_hashed(pl.when(~col("cluster_assumed").fill_null(False)).then("cluster")),
+        username=_hashed(col("username")),
+        state=col("state").cast(pl.Enum(STATES)),
+        finished=FINISHED,
+        retried=pl.when(FINISHED & (col("state") != "unknown")).then(col("state").is_in(RETRIED_STATES)),
+        run_seconds=pl.when(FINISHED).then("run_seconds"),
+    ).filter(col("key").is_duplicated())
     if repeated.is_empty():
         return plan
     grouped = _group(repeated)
@@ -57,19 +57,19 @@ def identify(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _hashed(text: pl.Expr) -> pl.Expr:
+    return pl.when(text.is_not_null()).then(text.hash())
+
+
 def _with_full_ids(rows: pl.DataFrame) -> pl.DataFrame:
     """Some logs call task 30_0 by its raw id, 35. Rename it where another row gives both."""
-    is_part = col("job_id").str.contains_any(["_", "+"])
-    aliases = (
-        rows.filter(is_part & col("raw_id").is_not_null())
-        .select(job_id=col("raw_id").cast(pl.String), submit_time="submit_time", full="job_id", number="job_number")
-        .unique(["job_id", "submit_time"], keep="last")
-    )
-    if aliases.is_empty():
+    is_plain = ~col("job_id").str.contains_any(["_", "+"])
+    plain = rows.select("row", "job_id", "submit_time", raw_id="job_number").filter(is_plain).drop("job_id")
+    parts = rows.select("job_id", "job_number", "raw_id", "submit_time").filter(~is_plain)
+    found = plain.join(parts, on=["raw_id", "submit_time"], maintain_order="right").unique("row", keep="last")
+    if found.is_empty():
         return rows
-    return rows.join(aliases, on=["job_id", "submit_time"], how="left", maintain_order="left").with_columns(
-        job_id=pl.coalesce("full", "job_id"), job_number=pl.coalesce("number", "job_number")
-    )
+    return rows.with_columns(rows[name].clone().scatter(found["row"], found[name]) for name in ("job_id", "job_number"))
 
 
 def _group(rows: pl.DataFrame) -> pl.DataFrame:

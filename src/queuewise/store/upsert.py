@@ -63,35 +63,35 @@ def add_rejected(table: Table, rows: pl.DataFrame) -> None:
         table.update(change)
 
 
-def _with_number(numbers: pl.Series) -> pl.Expr:
-    """The jobs that go by one of these numbers. The bounds let Polars skip most of the store."""
-    return pl.any_horizontal(
-        col(name).is_between(pl.lit(numbers.min()), pl.lit(numbers.max())) & col(name).is_in(numbers.implode())
-        for name in ("job_number", "raw_id")
-    )
+def _related(snapshot: Snapshot, incoming: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """From each month, the stored rows that go by one of the incoming rows' numbers."""
+    numbers = pl.concat([incoming["job_number"], incoming["raw_id"]]).drop_nulls().unique().sort()
+    numberless = col("job_number").is_null() & pl.lit(incoming["job_number"].has_nulls())
+    names = ("job_number", "raw_id") if len(numbers) else ()
+    # The bounds let Polars skip most of the store unread.
+    in_range = pl.any_horizontal(numberless, *(col(name).is_between(numbers[0], numbers[-1]) for name in names))
+    for month in snapshot.files:
+        with snapshot.reading():
+            rows = snapshot.scan(month).with_row_index("position").filter(in_range)
+            found = rows.select(*IDENTITY_COLUMNS, "position", home=pl.lit(month)).collect()
+        nearest = {name: numbers.gather(numbers.search_sorted(found[name]).clip(0, len(numbers) - 1)) for name in names}
+        yield found.filter(pl.any_horizontal(numberless, *(col(name) == nearest[name] for name in names)))
 
 
 def _plan(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:
     """For each incoming row, and each stored row with its id: its job, where it lies now, and its job's month."""
-    numbers = pl.concat([incoming["job_number"], incoming["raw_id"]]).drop_nulls().unique()
-    related = _with_number(numbers) if len(numbers) else pl.lit(False)
-    if incoming["job_number"].has_nulls():
-        related |= col("job_number").is_null()
-    scans = [
-        snapshot.scan(month)
-        .with_row_index("position")
-        .filter(related)
-        .select(*IDENTITY_COLUMNS, "position", home=pl.lit(month))
-        for month in snapshot.files
-    ]
-    new = incoming.lazy().with_row_index("position").select(*IDENTITY_COLUMNS, "position", home=pl.lit(None, pl.String))
-    with snapshot.reading():
-        rows = pl.concat([*scans, new]).collect()
+    new = incoming.with_row_index("position").select(*IDENTITY_COLUMNS, "position", home=pl.lit(None, pl.String))
+    rows = pl.concat([*_related(snapshot, incoming), new])
     plan = identify(rows)
     first_days = plan["submit_time"].dt.truncate("1mo")
     known = first_days.drop_nulls().unique()
     month = first_days.replace_strict(known, known.dt.strftime("%Y-%m"), default=_UNDATED, return_dtype=pl.String)
     return plan.select(*PLAN_COLUMNS, *rows.select("home", "position"), month=month)
+
+
+def _rows_at(rows: pl.DataFrame, positions: pl.Series) -> pl.DataFrame:
+    """For rising positions. Indexing would first copy the whole frame into one piece."""
+    return rows.filter(pl.repeat(False, rows.height, eager=True).scatter(positions, True))
 
 
 def _merge_month(
@@ -108,7 +108,7 @@ def _merge_month(
     rows = pl.concat(
         [
             before.with_columns(*old.select(PLAN_COLUMNS)),
-            incoming[new["position"]].with_columns(*new.select(PLAN_COLUMNS)),
+            _rows_at(incoming, new["position"]).with_columns(*new.select(PLAN_COLUMNS)),
         ]
     )
     after = merge(rows)

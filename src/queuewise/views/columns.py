@@ -74,3 +74,7 @@ DISPLAYS = {
 
 def describe_waste(finding: dict[str, Any]) -> str:
     return f"{units.number(finding['wasted_hours'])} {RESOURCE_UNITS[finding['resource']]}"
+
+
+def describe_name(finding: dict[str, Any]) -> str:
+    return {"*": "various names", None: "unnamed"}.get(finding["name"], str(finding["name"]))

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, FINDING_TITLES, Display, describe_waste
+from queuewise.views.columns import DISPLAYS, FINDING_TITLES, Display, describe_name, describe_waste
 from queuewise.views.escapes import printable
 
 _MOST_NAME_CHARACTERS = 40
@@ -86,7 +86,7 @@ def findings_list(findings: pl.DataFrame, *, with_owner: bool = True) -> Iterato
     for finding in findings.iter_rows(named=True):
         title = Text.assemble((FINDING_TITLES[finding["finding"]], "bold"), f": {describe_waste(finding)}")
         if with_owner:
-            owner = f"{finding['username'] or 'unknown user'}, {finding['name']}"
+            owner = f"{finding['username'] or 'unknown user'}, {describe_name(finding)}"
             title = Text.assemble(
                 title, "  ", plain(owner, "bold"), plain(f"  (such as job {finding['example_job_id']})", "dim")
             )

@@ -27,7 +27,8 @@ def excess_memory(similar: SimilarJobs, settings: FindingSettings) -> Iterator[t
     )
     for group in groups.iter_rows(named=True):
         nodes = group["nodes"] or 1
-        option, per_node = memory_option(group["node_peak"] * (1 + settings.margin))
+        # Sampling can miss a short peak, and there is little to win below 1 GiB.
+        option, per_node = memory_option(max(group["node_peak"] * (1 + settings.margin), GIB))
         if per_node * nodes < group["memory_bytes"]:
             evidence = (
                 f"{subject(group)} held {units.size(group['memory_bytes'])} and used at most "

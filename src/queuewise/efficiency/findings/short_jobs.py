@@ -39,6 +39,6 @@ def short_jobs(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tupl
     for group in floods.collect().iter_rows(named=True):
         bundle = max(2, _BUNDLE_SECONDS // group["peak"])
         option, _ = time_option(bundle * group["peak"] * (1 + settings.margin))
-        evidence = f"{subject(group)} of at most {group['peak']} s each ran on {units.counted(group['days'], 'day')}."
+        evidence = f"{subject(group)} of at most {group['peak']} s each, within {units.counted(group['days'], 'day')}."
         advice = f"Bundle them: run {bundle} in a loop in each job."
         yield group, Finding(group["jobs"], group["core_hours"], "cpu", evidence, advice, f"#SBATCH {option}")

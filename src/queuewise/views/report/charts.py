@@ -52,7 +52,9 @@ def stacked_bars(periods: list[str], series: dict[str, tuple[list[float], str]],
         for name, (values, colour) in series.items()
         if any(values)
     ]
-    axes = _axis(x_title, type="date", showgrid=False), _axis(y_title, rangemode="tozero")
+    # With few bars, Plotly would put ticks between them.
+    ticks = {"tickvals": periods} if len(periods) <= 10 else {}
+    axes = _axis(x_title, type="date", showgrid=False, **ticks), _axis(y_title, rangemode="tozero")
     return _figure(traces, *axes, height=340, barmode="stack", bargap=0.15, hovermode="x unified", showlegend=True)
 
 

@@ -29,6 +29,10 @@ class Facts:
         return self.jobs.select(**TOTALS).row(0, named=True)
 
     @cached_property
+    def running(self) -> dict[str, Any]:
+        return self.jobs.lazy().filter(pl.col("state") == "running").select(**TOTALS).collect().row(0, named=True)
+
+    @cached_property
     def rated_by_current_rule(self) -> bool:
         return bool((self.jobs["rule_id"] == self.rule.fingerprint).all())
 

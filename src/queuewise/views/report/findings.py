@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from queuewise.efficiency.findings import NEEDS
 from queuewise.jobs.units import counted, number
-from queuewise.views.columns import DISPLAYS, RESOURCE_UNITS, Display
+from queuewise.views.columns import DISPLAYS, RESOURCE_UNITS, Display, describe_name
 from queuewise.views.gaps import describe_gap
 from queuewise.views.report.blocks import Cell, Prose, Row, Section, Table, cells, shortened
 from queuewise.views.report.facts import Facts
@@ -28,7 +28,7 @@ def findings(facts: Facts) -> Section:
                 [
                     *cells(finding, ["finding", "username"]),
                     Cell(
-                        shortened(finding["name"] or "*", 24),
+                        shortened(describe_name(finding), 24),
                         note=f"such as {finding['example_job_id'] or 'one without id'}",
                     ),
                     Cell(number(finding["wasted_hours"]), -rank, note=RESOURCE_UNITS[finding["resource"]]),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
+from queuewise.efficiency.summary import ENDED_BADLY
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.columns import FINDING_TITLES, describe_waste
@@ -17,6 +18,7 @@ from queuewise.views.report.facts import Facts
 
 _TOP_USERS = 5
 _TOP_FINDINGS = 3
+_NOTABLE_SHARE = 0.1
 _MOST_CLUSTERS_NAMED = 4
 
 
@@ -49,23 +51,24 @@ def _measured(jobs: pl.DataFrame, hours: str, use: str) -> float:
     return float(jobs.select((col(hours) * col(use).is_not_null()).sum()).item())
 
 
+def _share(hours: float, base: float, kind: str, facts: Facts) -> str:
+    whole = "all core-hours" if base >= 0.995 * facts.totals["core_hours"] else f"the {number(base)} {kind}"
+    return f"{percent(hours / base)} of {whole}"
+
+
 def _figures(facts: Facts) -> Iterator[Figure]:
     totals, jobs = facts.totals, facts.jobs
-
-    def of_all(name: str) -> str:
-        return f"{percent(facts.share_of_core_hours(totals[name]))} of all core-hours"
-
     if not totals["core_hours"]:
         yield Figure(number(totals["jobs"]), "jobs", "in the log")
         return
     yield Figure(number(totals["core_hours"]), "core-hours allocated", f"to {counted(totals['jobs'], 'job')}")
     if measured := _measured(jobs, "core_hours", "cpu_efficiency"):
-        base = "all core-hours" if measured >= 0.995 * totals["core_hours"] else f"the {number(measured)} measured"
-        share = percent(totals["idle_core_hours"] / measured)
-        yield Figure(number(totals["idle_core_hours"]), "core-hours left idle", f"{share} of {base}", is_waste=True)
-    if totals["unrated_jobs"] < totals["jobs"]:
+        note = _share(totals["idle_core_hours"], measured, "measured", facts)
+        yield Figure(number(totals["idle_core_hours"]), "core-hours left idle", note, is_waste=True)
+    if totals["unrated_core_hours"] < totals["core_hours"]:
         hours = totals["inefficient_core_hours"]
-        yield Figure(number(hours), "core-hours in inefficient jobs", of_all("inefficient_core_hours"), hours > 0)
+        note = _share(hours, totals["core_hours"] - totals["unrated_core_hours"], "rated", facts)
+        yield Figure(number(hours), "core-hours in inefficient jobs", note, hours > 0)
     if measured := _measured(jobs, "gpu_hours", "gpu_utilization"):
         note = f"{percent(totals['idle_gpu_hours'] / measured)} of the {number(measured)} measured"
         yield Figure(number(totals["idle_gpu_hours"]), "GPU-hours left idle", note, is_waste=True)
@@ -74,7 +77,10 @@ def _figures(facts: Facts) -> Iterator[Figure]:
     if not describe_gap(jobs, ["state"]):
         hours = totals["failed_core_hours"]
         yield Figure(
-            number(hours), "core-hours in jobs that failed or hit a limit", of_all("failed_core_hours"), hours > 0
+            number(hours),
+            "core-hours in jobs that failed or hit a limit",
+            _share(hours, totals["core_hours"], "", facts),
+            hours > 0,
         )
     rated = facts.share_of_core_hours(totals["core_hours"] - totals["unrated_core_hours"])
     note = f"{number(totals['jobs'] - totals['unrated_jobs'])} of {counted(totals['jobs'], 'job')}"
@@ -83,11 +89,20 @@ def _figures(facts: Facts) -> Iterator[Figure]:
 
 def _points(facts: Facts) -> Iterator[str]:
     jobs = facts.jobs
+    if (running := facts.share_of_core_hours(facts.running["core_hours"]) or 0) >= _NOTABLE_SHARE:
+        yield (
+            f"{percent(running)} of the core-hours belong to {counted(facts.running['jobs'], 'job')} still running, "
+            "whose use is known only at the end."
+        )
+    for job in jobs.filter(ENDED_BADLY, col("core_hours") > 0).top_k(1, by="core_hours").iter_rows(named=True):
+        if (lost := facts.share_of_core_hours(job["core_hours"]) or 0) >= _NOTABLE_SHARE:
+            state = job["state"].replace("_", " ")
+            yield f"One job ({job['job_id'] or 'without an id'}, {state}) took {percent(lost)} of all core-hours."
     hours, noun = (
         ("idle_core_hours", "idle core-hours") if facts.totals["idle_core_hours"] else ("core_hours", "core-hours")
     )
     users = jobs.filter(col("username").is_not_null()).group_by("username").agg(col(hours).sum())
-    if users.height > _TOP_USERS and facts.totals[hours]:
+    if (users[hours] > 0).sum() > 2 * _TOP_USERS and facts.totals[hours]:
         share = users[hours].top_k(_TOP_USERS).sum() / facts.totals[hours]
         yield f"{_TOP_USERS} of the {users.height:,} users account for {percent(share)} of the {noun}."
     for finding in facts.findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):

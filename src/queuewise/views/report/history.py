@@ -8,9 +8,10 @@ import polars as pl
 from polars import col
 
 from queuewise.efficiency.summary import ENDED_BADLY, IS_INEFFICIENT, IS_UNRATED, TOTALS
-from queuewise.jobs.units import counted, percent
+from queuewise.jobs.measures import ENDED
+from queuewise.jobs.units import counted, number, percent
 from queuewise.views.gaps import describe_gap
-from queuewise.views.report.blocks import Chart, Section, Table, lacking, table
+from queuewise.views.report.blocks import Chart, Prose, Section, lacking, table
 from queuewise.views.report.charts import BLUE, GREY, VERMILION, ranked_bars, stacked_bars
 from queuewise.views.report.facts import Facts
 
@@ -23,8 +24,6 @@ _PERIODS = (
     (timedelta.max, "1mo", "Month"),
 )
 _TOP_GPU_USERS = 5
-# A running job counts where the log last saw it.
-_LAST_SEEN = pl.coalesce("end_time", col("start_time") + pl.duration(seconds=col("run_seconds")))
 
 
 def core_hours(facts: Facts) -> Section:
@@ -37,48 +36,51 @@ def core_hours(facts: Facts) -> Section:
     }
     chart = _over_time(facts, parts, "Core-hours")
     if chart is None:
-        return lacking(title, describe_gap(facts.jobs, ["end_time", "run_seconds", "cpus"]) or "No job has run.")
-    return Section(
-        title, "Allocated core-hours by the job's rating. All of a job's hours count where it ended.", [chart]
-    )
+        return lacking(
+            title, describe_gap(facts.jobs, ["end_time", "run_seconds", "cpus"]) or "No job has run to its end."
+        )
+    lead = "Allocated core-hours by the job's rating. All of a job's hours count where it ended."
+    if facts.running["core_hours"]:
+        lead += f" Running jobs, with {number(facts.running['core_hours'])} core-hours so far, are left out."
+    return Section(title, lead, [chart])
 
 
 def gpu_hours(facts: Facts) -> Section | None:
     if not facts.totals["gpu_hours"]:
         return None
+    users = facts.jobs.filter(col("gpu_hours") > 0).group_by("username").agg(**TOTALS).sort("username")
+    users = users.sort("idle_gpu_hours", "gpu_hours", descending=True, nulls_last=True, maintain_order=True)
+    users, names = users.head(_TOP_GPU_USERS), ["username", "jobs", "gpu_hours"]
+    if (use := facts.totals["gpu_utilization"]) is None:
+        gap = "The log has no GPU utilization. Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
+        return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), Prose([gap], "gap")])
     parts = {
         "Idle": (col("idle_gpu_hours"), VERMILION),
         "Busy": (col("gpu_hours") - col("idle_gpu_hours"), BLUE),
         "Not measured": (col("gpu_hours") * col("gpu_utilization").is_null(), GREY),
     }
     chart = _over_time(facts, parts, "GPU-hours")
-    use = facts.totals["gpu_utilization"]
+    worst = table(users, [*names, "idle_gpu_hours", "gpu_utilization"], "Who left the most idle")
     lead = f"GPUs were busy {percent(use)} of the time that jobs held them, where that was measured."
-    if use is None:
-        lead = "The log has no GPU utilization. Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
-    blocks: list[Chart | Table] = [chart] if chart else []
-    users = facts.jobs.filter(col("gpu_hours") > 0).group_by("username").agg(**TOTALS).drop_nulls("idle_gpu_hours")
-    if not users.is_empty():
-        worst = users.sort("idle_gpu_hours", "username", descending=[True, False]).head(_TOP_GPU_USERS)
-        names = ["username", "jobs", "gpu_hours", "idle_gpu_hours", "gpu_utilization"]
-        blocks.append(table(worst, names, "Who left the most GPU-hours idle"))
-    return Section("GPU-hours", lead, blocks)
+    return Section("GPU-hours", lead, [chart, worst] if chart else [worst])
 
 
 def _over_time(facts: Facts, parts: dict[str, tuple[pl.Expr, str]], unit: str) -> Chart | None:
-    dated = facts.jobs.lazy().filter(col("core_hours") > 0).with_columns(seen=_LAST_SEEN.dt.replace_time_zone(None))
+    dated = facts.jobs.lazy().filter(col("core_hours") > 0).with_columns(seen=ENDED.dt.replace_time_zone(None))
     dated = dated.drop_nulls("seen")
-    span = dated.select(col("seen").max() - col("seen").min()).collect().item()
+    # Bars much narrower than the jobs are long would show only spikes.
+    began = col("seen") - pl.duration(seconds=col("run_seconds"))
+    span = dated.select(col("seen").max() - began.min()).collect().item()
     if span is None:
         return None
     every, period = next((every, period) for longest, every, period in _PERIODS if span <= longest)
     sums = dated.group_by(col("seen").dt.truncate(every)).agg(
         **{name: hours.sum() for name, (hours, _) in parts.items()}
     )
-    rows = sums.sort("seen").collect()
+    rows = sums.sort("seen").collect().upsample("seen", every=every).fill_null(0)
     series = {name: (rows[name].round(4).to_list(), colour) for name, (_, colour) in parts.items()}
     periods = rows["seen"].dt.strftime("%Y-%m-%d %H:%M").to_list()
-    figure = stacked_bars(periods, series, f"{period} in which the job ended ({facts.zone})", unit)
+    figure = stacked_bars(periods, series, f"{period} in which the job ended ({facts.zone.removeprefix('Etc/')})", unit)
     return Chart(f"{unit} for each {period.lower()}: {', '.join(parts).lower()}", figure)
 
 

@@ -1,0 +1,68 @@
+"""The docs name everything public, and their examples run."""
+
+import re
+import shlex
+import tomllib
+
+import msgspec
+import pytest
+from support import ROOT, run
+
+import queuewise
+from queuewise.cli import app
+from queuewise.config import Settings
+from queuewise.efficiency.findings import FINDINGS
+from queuewise.readers import READERS
+from queuewise.readers.slurm.commands import SACCT_FIELDS
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def examples(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("commands.md", [*app.commands, *READERS]), ("python.md", queuewise.__all__), ("efficiency.md", FINDINGS)],
+)
+def test_everything_public_is_documented(name, words):
+    assert [word for word in words if f"`{word}" not in page(name)] == []
+
+
+def test_the_documented_defaults_are_all_the_defaults():
+    site, defaults = map(tomllib.loads, examples("settings.md", "toml"))
+    assert msgspec.convert(site, Settings).zone_of("north") == "Europe/Helsinki"
+    assert {*site, *defaults} == set(Settings.__struct_fields__)
+    assert defaults == {name: msgspec.to_builtins(Settings())[name] for name in defaults}
+
+
+def test_the_documented_export_has_the_fields_that_collect_asks_for():
+    assert ",".join(SACCT_FIELDS) in page("slurm.md").replace("\\\n", "")
+
+
+def test_the_examples_run(tmp_path):
+    printed = "".join(run(*shlex.split(line)[1:]).stdout for line in examples("commands.md", "sh")[0].splitlines())
+    assert "Job 107332" in printed
+    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
+    assert shown in run("findings", "queuewise-demo.sacct").stdout
+    exec(examples("python.md", "python")[0], {})
+    assert "March 2025" in (tmp_path / "march.html").read_text()
+
+
+@pytest.mark.parametrize("name", sorted(set(app.commands) - {"collect"}))
+def test_the_example_in_a_commands_help_runs(name, demo_log, tmp_path):
+    (tmp_path / "jobs.txt").symlink_to(demo_log)
+    run("ingest", "jobs.txt")
+    example = run(name, "--help").stdout.partition("Example: queuewise ")[2]
+    assert run(*shlex.split(example)).stdout
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", path.read_text())
+    assert [target for target in targets if not (path.parent / target).exists()] == []
