@@ -58,7 +58,7 @@ def findings(write):
             [job(cpus=32, busy=3, used=2, tasks=32, nodes=2)],
             ("idle_cpu", 1, 58, "cpu", "--nodes=1 --ntasks=4 --cpus-per-task=1 --mem=3G"),
         ),
-        ([job(gpus=4, gpu_use=0.05)], ("idle_gpu", 1, 7.6, "gpu", "--gpus=1")),
+        ([job(gpus=4, gpu_use=0.05)], ("idle_gpu", 1, 7.6, "gpu", "--gres=gpu:1")),
         ([job(gpus=1, gpu_use=0)], ("idle_gpu", 1, 2, "gpu", "--gres=none")),
         ([job(gib=120, used=1), job(gib=120, used=10)], ("excess_memory", 2, 458, "memory", "--mem=12G")),
         ([job(limit=48), job(limit=48, hours=5)], ("excess_time", 2, 89, "time", "--time=06:00:00")),
@@ -85,6 +85,9 @@ QUIET = {
     "idle with unknown memory": [job(cpus=32, busy=3, used=None)],
     "still running": [job(state="RUNNING", busy=0.1, used=0.1, gib=120, limit=48)],
     "one CPU asked for and two threads given": [job(cpus=2, asked=1, busy=1)],
+    "a task for each GPU": [job(busy=1, gpus=4, gpu_use=0.95, tasks=4)],
+    "one core's work and two nodes' memory": [job(busy=1, nodes=2, gib=8, used=6)],
+    "its first steps are not in the log": [job(busy=1, gib=120, used=1).replace(".0||x|", ".3||x|")],
     "cores held for their memory": [job(cpus=32, busy=3, used=7)],
     "cores that feed a GPU": [job(cpus=32, busy=3, used=2, gpus=1, gpu_use=0.9)],
     "one of the group needs the cores": [job(busy=1), job(busy=1), job(busy=7.9)],
@@ -115,6 +118,19 @@ def test_groups_are_one_users_jobs_of_one_stem_and_request(findings):
     ]
 
 
+def test_fewer_cores_keep_the_time_and_the_nodes_that_the_job_needs(findings):
+    assert findings(job(hours=9.5, limit=10, busy=1.15))[0]["directive"].endswith("--time=14:00:00")
+    (found,) = findings(job(cpus=256, busy=2, nodes=4, gib=1024, used=480, tasks=256))
+    assert found["directive"].startswith("#SBATCH --nodes=3 --ntasks=3 ")
+    assert "Remove any --mem-per-cpu" in found["advice"]
+
+
+@pytest.mark.parametrize("damage", ["|9x:00||||1||mem=90G", "|cut"])
+def test_a_job_with_a_rejected_step_gets_no_advice(damage, findings):
+    sound = job(gib=120, used=1)
+    assert findings(sound + f"{sound.partition('|')[0]}.1||x|COMPLETED|{damage}\n") == []
+
+
 def test_whole_nodes_get_advice_that_can_work(findings):
     assert "--exclusive" in findings(job(cpus=64, asked=1, busy=1))[0]["advice"]
 
@@ -141,7 +157,7 @@ def test_following_the_advice_would_have_killed_none(findings, uses):
         job(cpus=32, gib=128, limit=50, busy=1, used=1),
         *(job(cpus=32, gib=128, limit=50, hours=h, busy=b, used=u) for h, b, u in uses),
     )
-    lines = " ".join(finding["sbatch"] for finding in found)
+    lines = " ".join(finding["directive"] for finding in found)
     longest, busiest, fullest = map(max, zip(*uses, strict=True))
     hours, minutes = re.search(r"--time=(\d+):(\d+)", lines).groups()
     assert int(hours) + int(minutes) / 60 >= longest

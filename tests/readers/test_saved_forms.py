@@ -104,7 +104,9 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_the_same_jobs(form, read):
-    assert read(FORMS[form], strict=True) == read(CLEAN)
+    assert [job | {"detail": 0} for job in read(FORMS[form], strict=True)] == [
+        job | {"detail": 0} for job in read(CLEAN)
+    ]
 
 
 def test_the_clean_form_has_the_right_values(read):

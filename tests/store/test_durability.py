@@ -191,6 +191,13 @@ def test_a_new_store_is_private(write, store):
     assert {stat.S_IMODE(path.stat().st_mode) for path in (store, store / "jobs", store / "rejected")} == {0o700}
 
 
+def test_someones_own_jobs_folder_is_not_taken_for_a_damaged_store(write, store):
+    notes = write("mine", "store/jobs/notes.txt")
+    for command in (["ingest", write(log_text(0, 1))], ["repair"]):
+        assert "is not a store" in run(*command, status=1).stderr
+    assert list(store.rglob("*")) == [notes.parent, notes]
+
+
 def test_a_newer_format_is_refused_by_name(write, store):
     run("ingest", write(log_text(0, 1)))
     (store / "format.json").write_text('{"version": 99}')

@@ -41,6 +41,41 @@ def test_a_poorer_log_erases_nothing_and_adds_what_it_has(write):
     assert stored("name", "cpu_seconds", "memory_used_bytes", "username") == [("long_name", 600, 2**30, "user1")]
 
 
+def test_a_dump_that_lacks_steps_lowers_no_usage(write):
+    header = "JobID|State|TotalCPU|MaxRSS|Account\n"
+    run("ingest", write(header + "1|RUNNING|09:00:00||\n1.0|COMPLETED|09:00:00|90G|\n"))
+    run("ingest", late := write(header + "1|COMPLETED|01:00:00||a\n1.1|COMPLETED|01:00:00|1G|a\n"))
+    facts = ("state", "cpu_seconds", "memory_used_bytes", "steps_missing")
+    assert stored(*facts) == [("completed", 9 * 3600, 90 * 2**30, True)]
+    run("ingest", write(header + "1|COMPLETED|10:00:00||\n1.0|COMPLETED|09:00:00|90G|\n1.1|COMPLETED|01:00:00|1G|\n"))
+    assert run_json("ingest", late) == counts(unchanged=1)
+    assert stored(*facts) == [("completed", 10 * 3600, 90 * 2**30, False)]
+
+
+def test_a_measured_memory_beats_a_higher_estimate(write):
+    run("ingest", write("JobID|State|TRESUsageInTot\n1|FAILED|\n1.0|FAILED|mem=5G\n"))
+    run("ingest", write("JobID|State|User|Account|MaxRSS|NTasks\n1|FAILED|user1|a||\n1.0|FAILED||a|2G|4\n"))
+    assert stored("memory_used_bytes") == [(5 * 2**30,)]
+
+
+def test_a_value_that_may_be_cut_is_warned_of_and_replaces_no_whole_one(write):
+    run("ingest", write("JobID|State|NCPUS\n1|FAILED|128\n"))
+    assert "no line ending" in run("ingest", write("JobID|State|NCPUS\n1|FAILED|12")).stderr
+    assert stored("cpus") == [(128,)]
+
+
+def test_two_users_jobs_of_one_id_are_two_jobs(write):
+    assert run_json("ingest", write("JobID|User|State\n1|user1|COMPLETED\n1|user2|FAILED\n")) == counts(added=2)
+
+
+def test_one_odd_zone_does_not_replace_the_remembered_one(write):
+    run("ingest", log := write(HEADER + DONE), "--timezone", "Asia/Tokyo", "--cluster", "a")
+    assert "count twice" in run("ingest", write(HEADER + "2" + DONE[1:]), "--timezone", "UTC").stderr
+    assert run_json("ingest", log) == counts(unchanged=1)
+    run("ingest", write(HEADER + "3" + DONE[1:]), "--timezone", "UTC", "--cluster", "b")
+    assert "Give --cluster" in run("ingest", log, status=1).stderr
+
+
 def test_a_correction_in_as_rich_a_log_is_taken(write):
     run("ingest", write("JobID|State|Account\n1|FAILED|old\n"))
     assert run_json("ingest", write("JobID|State|Account\n1|FAILED|new\n")) == counts(updated=1)

@@ -47,7 +47,7 @@ def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_
     assert figures.all_inner_texts()[:3] == expected
     assert figures.last.bounding_box()["y"] < 500
     assert column(page, "users", 1)[:5] == [user["username"] for user in users[:5]]
-    assert page.locator("#findings code").first.inner_text() == run_json("findings", demo_log)[0]["sbatch"]
+    assert page.locator("#findings code").first.inner_text() == run_json("findings", demo_log)[0]["directive"]
 
 
 def test_every_chart_is_drawn_with_labelled_axes(open_report, demo_log):

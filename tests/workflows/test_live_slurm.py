@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from support import COMMAND, picked, run, run_json
@@ -85,6 +85,27 @@ def test_a_job_across_windows_keeps_its_early_steps(write, store):
     whole = run_json("job", job_id, "--store", store / "none")[0]["cpu_seconds"]
     assert whole > 0.1
     assert stored(job_id, "cpu_seconds") == [(whole,)]
+
+
+def test_collect_until_the_middle_of_a_job_keeps_its_later_steps():
+    job_id = submit(script="sleep 4; srun timeout 1 sh -c 'while :; do :; done'; true")
+    wait_for(job_id, "COMPLETED")
+    whole = run_json("job", job_id)[0]
+    run(
+        "collect",
+        "--since",
+        "1h",
+        "--until",
+        (datetime.fromisoformat(whole["start_time"]) + timedelta(seconds=1)).isoformat(),
+    )
+    assert stored(job_id, "cpu_seconds") == [(whole["cpu_seconds"],)]
+
+
+def test_job_finds_a_task_that_never_started():
+    job_id = submit("--hold", "--array=1-4")
+    wait_for(job_id, "PENDING")
+    assert picked(run_json("job", f"{job_id}_3"), "job_id", "state") == [(f"{job_id}_3", "pending")]
+    shell("scancel", job_id)
 
 
 def test_collect_goes_on_from_where_it_stopped(write, store):

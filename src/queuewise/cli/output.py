@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from queuewise.cli.options import Output
+from queuewise.views.escapes import printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -52,7 +53,9 @@ def rows_as(
         return drawn(draw(rows))
     from queuewise.views.machine import to_csv, to_json
 
-    return [to_json(rows) if chosen == "json" else to_csv(rows)]
+    if chosen == "json":
+        return [to_json(rows)]
+    return [printable(line) + "\n" for line in to_csv(rows).splitlines()] if sys.stdout.isatty() else [to_csv(rows)]
 
 
 def counts_as(chosen: str, counts: Mapping[str, int], sentence: str) -> Output:

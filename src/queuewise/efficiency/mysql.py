@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import difflib
 import logging
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -59,6 +60,10 @@ def translate(rule: str, types: pl.Schema) -> Translation:
             for mend in _MENDS:
                 node = _swap(node, mend, types)
         return Translation(top.sql("duckdb", unsupported_level=ErrorLevel.RAISE, comments=False), names, texts)
+    except RuleError as error:
+        if re.search(r"--[A-Za-z]", rule):
+            raise RuleError(f"{error} (A comment needs a space after its --.)") from error
+        raise
     except ParseError as error:
         place = error.errors[0] if error.errors else {}
         near = f"line {place.get('line')}, near {place.get('highlight')!r}: " if place else ""

@@ -29,9 +29,13 @@ GROUPINGS = {
 COLUMNS = (
     *("cluster", "job_id", "attempt", "array_id", "username", "account", "queue", "name", "state", "resized"),
     *("started", "run_seconds", "limit_seconds", "cpus", "gpus", "memory_bytes"),
-    *("cpu_seconds", "memory_used_bytes", "gpu_utilization", "category"),
+    *("cpu_seconds", "memory_used_bytes", "gpu_utilization", "steps_missing", "category"),
 )
-WORST_FIRST = ("inefficient_core_hours", "idle_core_hours", "core_hours")
+# Waste is the larger of its two measures: the rule sees only the plainest cases, and a site's rule may see GPUs.
+WORST_FIRST = (
+    pl.max_horizontal("inefficient_core_hours", "idle_core_hours").fill_null(0).alias("waste"),
+    col("core_hours").fill_null(-1),
+)
 
 IS_INEFFICIENT = col("category") == INEFFICIENT
 IS_UNRATED = ~col("category").is_in([EFFICIENT, INEFFICIENT]).fill_null(False)

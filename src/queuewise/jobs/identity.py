@@ -27,7 +27,8 @@ IDENTITY_COLUMNS = (
 )
 # Bounds the search when very many rows share one id and have no submit time.
 _MOST_CANDIDATES = 200
-_OUTCOME = ("end_time", "run_seconds", "retried")
+# Without a submit time, these must agree too.
+_OUTCOME = ("end_time", "run_seconds", "retried", "username")
 
 _Row = dict[str, Any]
 
@@ -42,7 +43,7 @@ def identify(rows: pl.DataFrame) -> pl.DataFrame:
         *("row", "submit_time", "start_time", "end_time", "resized"),
         key=_hashed(pl.coalesce("row_key", "job_id")),
         cluster=_hashed(pl.when(~col("cluster_assumed").fill_null(False)).then("cluster")),
-        username=_hashed(col("username")),
+        username=_hashed(pl.when(~col("username").str.ends_with("+")).then("username")),
         state=col("state").cast(pl.Enum(STATES)),
         finished=FINISHED,
         retried=pl.when(FINISHED & (col("state") != "unknown")).then(col("state").is_in(RETRIED_STATES)),

@@ -35,7 +35,7 @@ CORE_HOURS = RUN_HOURS * col("cpus")
 GPU_HOURS = RUN_HOURS * col("gpus")
 
 # A running job has reported only its finished steps, and a resized job's steps outlive their row.
-USAGE_IS_FINAL = (col("state") != "running") & ~col("resized").fill_null(False)
+USAGE_IS_FINAL = (col("state") != "running") & ~col("resized").fill_null(False) & ~col("steps_missing").fill_null(False)
 
 BUSY_CPUS = pl.when(USAGE_IS_FINAL).then(ratio(col("cpu_seconds"), col("run_seconds")))
 CPU_EFFICIENCY = ratio(BUSY_CPUS, col("cpus"))

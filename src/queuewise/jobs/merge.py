@@ -7,13 +7,17 @@ from polars import col
 
 from queuewise.jobs.identity import identify
 from queuewise.jobs.measures import FINISHED
-from queuewise.jobs.schema import SCHEMA, USAGE_COLUMNS
+from queuewise.jobs.schema import SCHEMA
 
 PLAN_COLUMNS = ("job", "job_id", "job_number", "attempt")
 ORDER = ("job_number", "job_id", "submit_time", "attempt")
 
 # True only at the stage of the job's life at which they were logged.
-_MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail", *USAGE_COLUMNS)
+_MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail", "gpu_utilization")
+# These only grow while a job runs, so a lower figure comes from a log that lacks some steps.
+_GROWING = ("cpu_seconds", "gpu_memory_used_bytes", "read_bytes", "write_bytes", "energy_joules")
+# What sacct's rounding of a size can add.
+_ROUNDING = 1.01
 # Fixed-width logs cut these at a "+".
 _CUTTABLE = (
     "cluster",
@@ -54,7 +58,9 @@ def merge(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.select("job", *SCHEMA).with_columns(
         start_time=start,
         run_seconds=pl.when(col("started").fill_null(True)).then(
-            pl.coalesce("run_seconds", (col("end_time") - start).dt.total_seconds())
+            pl.coalesce(
+                "run_seconds", pl.when(col("end_time") >= start).then(col("end_time") - start).dt.total_seconds()
+            )
         ),
         wait_seconds=(start - col("submit_time")).dt.total_seconds(),
         queued_seconds=(start - pl.coalesce("eligible_time", "submit_time")).dt.total_seconds().clip(lower_bound=0),
@@ -75,6 +81,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         )
         .with_columns(
             *(pl.when(current).then(name).alias(name) for name in _MOMENTARY),
+            *_fullest_usage(current),
             *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
             known_state=pl.when(col("state") != "unknown").then("state"),
             named_cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
@@ -96,3 +103,25 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         .select("job", *SCHEMA)
         .collect()
     )
+
+
+def _fullest_usage(current: pl.Expr) -> list[pl.Expr]:
+    """Keep each figure of usage only in the rows that have it at its highest. A measured memory beats an estimate."""
+
+    def is_highest(figure: pl.Expr) -> pl.Expr:
+        # An earlier stage's figure is only a floor, so it cannot stand in for a missing final one.
+        return (figure * _ROUNDING >= figure.max().over("job")) & (current & figure.is_not_null()).any().over("job")
+
+    measured = ~col("memory_estimated").fill_null(False) & col("memory_used_bytes").is_not_null()
+    whole = ~col("steps_missing").fill_null(False)
+    comparable = measured | ~(measured & current & whole).any().over("job")
+    best_memory = is_highest(pl.when(comparable).then("memory_used_bytes"))
+    return [
+        *(pl.when(is_highest(col(name))).then(name) for name in _GROWING),
+        pl.when(is_highest(col("cpu_seconds"))).then("user_cpu_seconds"),
+        *(
+            pl.when(best_memory).then(name)
+            for name in ("memory_used_bytes", "node_memory_used_bytes", "memory_estimated")
+        ),
+        pl.when(current).then("steps_missing").min().over("job"),
+    ]

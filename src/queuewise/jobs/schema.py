@@ -77,6 +77,8 @@ COLUMNS = {
     "constraints": Column(TEXT, "The node features asked for"),
     "work_dir": Column(TEXT, "The working directory"),
     "submit_line": Column(TEXT, "The command that submitted the job"),
+    "steps_missing": Column(FLAG, "True if the log visibly lacks some of its steps, so that its usage is too low"),
+    "memory_estimated": Column(FLAG, "True if memory_used_bytes is the largest task times the tasks"),
     "cpu_seconds": Column(NUMBER, "CPU time used by the whole job, user and system"),
     "user_cpu_seconds": Column(NUMBER, "The part of cpu_seconds spent in user mode"),
     "memory_used_bytes": Column(INTEGER, "Peak memory used by the whole job"),
@@ -95,18 +97,6 @@ COLUMNS = {
 SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
 # The rows of logs that could not be read.
 REJECTED = pl.Schema({"file": TEXT, "line": INTEGER, "cause": TEXT, "text": TEXT})
-
-USAGE_COLUMNS = (
-    "cpu_seconds",
-    "user_cpu_seconds",
-    "memory_used_bytes",
-    "node_memory_used_bytes",
-    "gpu_utilization",
-    "gpu_memory_used_bytes",
-    "read_bytes",
-    "write_bytes",
-    "energy_joules",
-)
 
 
 def conform(rows: pl.DataFrame) -> pl.DataFrame:

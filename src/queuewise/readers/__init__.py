@@ -51,6 +51,8 @@ def read_logs(
 
 
 def _read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
+    if not opened.head.strip() and opened.cut_short:
+        raise LogError(f"{opened.name}: it breaks off before its first row. Copy or export it again.")
     if not opened.head.strip():
         raise UnknownFormatError(f"{opened.name}: the file is empty. Check the command that wrote it.")
     opened.date_order = options.date_order

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
+from typing import Literal
 from urllib.parse import quote
 
 import msgspec
@@ -18,15 +20,13 @@ FORMAT_VERSION = 1
 _UNSAFE_IN_PATH = "%\\[]|*?#^"
 
 
+# What the store remembers of a cluster beside its jobs, and what that looks like.
+Fact = Literal["timezone", "collected_until"]
+_FACTS = {"timezone": r"[A-Za-z][\w/+-]*", "collected_until": r"[0-9]{1,11}"}
+
+
 class _Format(msgspec.Struct):
     version: int
-
-
-class ClusterState(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What the store remembers of a cluster, beside its jobs."""
-
-    timezone: str | None = None
-    collected_until: int | None = None
 
 
 class Store:
@@ -42,6 +42,12 @@ class Store:
         try:
             version = msgspec.json.decode(self._format_file.read_bytes(), type=_Format).version
         except FileNotFoundError:
+            for table in (self.jobs, self.rejected):
+                if table.path.exists() and not table.looks_like_a_table():
+                    raise StoreError(
+                        f"{self.path} is not a store, and {table.path.name} in it is in the way. "
+                        "Choose another with --store."
+                    ) from None
             # A purge may have taken the small file and left the jobs.
             return self.jobs.path.exists()
         except OSError as error:
@@ -73,26 +79,31 @@ class Store:
             self.rejected.tidy()
             remove_stale([*self.path.glob(".new-*"), *self.path.glob("clusters/.new-*")], RETENTION_SECONDS)
 
-    def state_of(self, cluster: str | None) -> ClusterState:
-        file = self._state_file(cluster)
+    def recall(self, cluster: str | None, fact: Fact) -> str | None:
+        return self._read_fact(self._fact_file(cluster, fact))
+
+    def recall_all(self, fact: Fact) -> set[str]:
+        return set(filter(None, map(self._read_fact, self.path.glob(f"clusters/*.{fact}"))))
+
+    def remember(self, cluster: str | None, fact: Fact, value: str) -> None:
+        """Each fact is a file of its own, so that writers of different ones cannot undo each other."""
+        with writing(self.path):
+            make_folder(self.path / "clusters", mode=0o700)
+            replace_file(self._fact_file(cluster, fact), f"{value}\n".encode())
+
+    def _read_fact(self, file: Path) -> str | None:
         try:
-            return msgspec.json.decode(file.read_bytes(), type=ClusterState)
+            value = file.read_text(errors="replace").strip()
         except (FileNotFoundError, NotADirectoryError):
-            return ClusterState()
+            return None
         except OSError as error:
             raise StoreError(f"{file}: cannot be read: {error.strerror}.") from error
-        except msgspec.DecodeError as error:
-            raise self._damaged(file) from error
+        if not re.fullmatch(_FACTS[file.suffix[1:]], value):
+            raise self._damaged(file)
+        return value
 
-    def remember(self, cluster: str | None, **changes: str | int) -> None:
-        before = self.state_of(cluster)
-        if (after := msgspec.structs.replace(before, **changes)) != before:
-            with writing(self.path):
-                make_folder(self.path / "clusters", mode=0o700)
-                replace_file(self._state_file(cluster), msgspec.json.encode(after))
-
-    def _state_file(self, cluster: str | None) -> Path:
-        return self.path / "clusters" / f"cluster={quote(cluster or '', safe='')[:200]}.json"
+    def _fact_file(self, cluster: str | None, fact: Fact) -> Path:
+        return self.path / "clusters" / f"cluster={quote(cluster or '', safe='')[:200]}.{fact}"
 
     def _check_path(self) -> None:
         if unsafe := [mark for mark in _UNSAFE_IN_PATH if mark in str(self.path)]:

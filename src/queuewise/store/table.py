@@ -177,6 +177,9 @@ class Table:
     def moved_to(self, path: Path) -> Table:
         return Table(path, self.schema, self._partition_column)
 
+    def looks_like_a_table(self) -> bool:
+        return self._log.exists() or bool(self.partitions_on_disk())
+
     def partitions_on_disk(self) -> list[str]:
         return sorted(folder.name.partition("=")[2] for folder in self.path.glob(f"{self._partition_column}=*"))
 

@@ -51,7 +51,7 @@ def _one(job: dict[str, Any]) -> Iterator[RenderableType]:
     yield _owner(job)
     if job["start_time"]:
         wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
-        yield Text(f"Started {job['start_time']:%Y-%m-%d %H:%M} UTC{wait}; rated {CATEGORIES[job['category']]}")
+        yield Text(f"Started {job['start_time']:%Y-%m-%d %H:%M} UTC{wait}; {CATEGORIES[job['category']]}")
     cores = units.counted(job["cpus"], "core") if job["cpus"] else "its cores"
     if job["started"] is False:
         yield Text(f"It asked for {cores} and {units.size(job['memory_bytes'])}, and has not run.\n")
@@ -138,6 +138,8 @@ def _why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
         return "No advice yet: Slurm reports what a job used when it ends."
     if not jobs["started"].fill_null(True).any():
         return "No advice: it never ran."
+    if jobs["steps_missing"].any():
+        return "No advice: the log lacks some of its steps."
     if too_short:
         return "No advice: the run was too short to judge."
     if jobs["cpu_efficiency"].null_count() == jobs.height:

@@ -90,6 +90,6 @@ def findings_list(findings: pl.DataFrame, *, with_owner: bool = True) -> Iterato
             title = Text.assemble(
                 title, "  ", plain(owner, "bold"), plain(f"  (such as job {finding['example_job_id']})", "dim")
             )
-        advice = finding["advice"].removesuffix(finding["sbatch"]).strip()
-        body = Group(plain(finding["evidence"]), plain(advice), plain(finding["sbatch"], "cyan"))
+        advice = finding["advice"].removesuffix(finding["directive"]).strip()
+        body = Group(plain(finding["evidence"]), plain(advice), plain(finding["directive"], "cyan"))
         yield Group(title, Padding(body, (0, 0, 1, 2), expand=False))

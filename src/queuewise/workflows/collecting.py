@@ -34,7 +34,7 @@ def collect(source: Source) -> Ingested:
     site.rule.check()
     slurm = Slurm(source.cluster, site.settings.collect.timeout_seconds)
     cluster = slurm.cluster_name() or site.only_cluster
-    reached = site.store.state_of(cluster).collected_until if site.store.exists() else None
+    reached = int(site.store.recall(cluster, "collected_until") or 0) if site.store.exists() else 0
     start, end = _period(site, reached)
     partial = slurm.hides_other_users()
     if partial:
@@ -43,19 +43,19 @@ def collect(source: Source) -> Ingested:
             "root or the Slurm user, or have your AdminLevel set to Operator."
         )
     # After a gap, or with jobs hidden, the next run must not believe that this time is done.
-    advances = not partial and (reached is None or start <= reached)
+    advances = not partial and (not reached or start <= reached)
     totals = Ingested()
     for batch, until in _batches(site, slurm, cluster, start, end):
         report_rejected(batch, source.strict)
         stored = store_jobs(site, batch.jobs, batch.rejected)
         totals = Ingested(*map(sum, zip(astuple(totals), astuple(stored), strict=True)))
         if advances:
-            site.store.remember(cluster, collected_until=max(until, reached or 0))
+            site.store.remember(cluster, "collected_until", str(max(until, reached)))
     site.warn_of_inverted_rule(batch.jobs)
     return totals
 
 
-def _period(site: Site, reached: int | None) -> tuple[int, int]:
+def _period(site: Site, reached: int) -> tuple[int, int]:
     settings, now = site.settings.collect, math.ceil(time.time())
     since, until = moment(site.source.since, "--since", site), moment(site.source.until, "--until", site)
     end = min(int(until.timestamp()), now) if until else now
@@ -81,7 +81,7 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
         site.source.progress("Collecting", first - start, end - start)
         last = min(first + step, end)
         held.append(window := slurm.jobs_between(first, last))
-        held.extend(slurm.jobs_with_ids(_began_before(window.jobs, first, last)))
+        held.extend(slurm.jobs_with_ids(_reaching_out(window.jobs, first, last, last == end)))
         if last < end and sum(batch.jobs.height for batch in held) >= _COMMIT_ROWS:
             yield Batch.joined(held), last
             held = []
@@ -95,10 +95,11 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
     yield Batch.joined(held), end
 
 
-def _began_before(jobs: pl.DataFrame, first: int, last: int) -> list[str]:
-    """The jobs that ended in this window and began before it. sacct has left out their earlier steps."""
-    ended_here = col("end_time") <= datetime.fromtimestamp(last, UTC)
-    return _ids(jobs.filter(ended_here, col("start_time") < datetime.fromtimestamp(first, UTC)))
+def _reaching_out(jobs: pl.DataFrame, first: int, last: int, is_final: bool) -> list[str]:
+    """The finished jobs that ran outside this window too, whose other steps sacct has left out. Each is named once."""
+    began_before = col("start_time") < datetime.fromtimestamp(first, UTC)
+    ended_after = col("end_time") > datetime.fromtimestamp(last, UTC)
+    return _ids(jobs.filter(pl.when(ended_after).then(is_final).otherwise(began_before & FINISHED)))
 
 
 def _lost_from_sight(site: Site, cluster: str | None, seen: pl.DataFrame) -> list[str]:

@@ -42,6 +42,11 @@ def ingest(source: Source) -> Ingested:
             col("cluster").fill_null(site.only_cluster), cluster_assumed=pl.when(col("cluster").is_null()).then(True)
         )
     for cluster, zone in rows.zones.items():
+        is_guess = cluster is None and not (site.given_zone or site.settings.timezone or site.remembered_zone(None))
+        if is_guess and site.store.recall_all("timezone"):
+            raise LogError(
+                "The log names no cluster, and the store's have different zones. Give --cluster or --timezone."
+            )
         if (before := site.remembered_zone(cluster)) and before != zone:
             log.warning(
                 "Earlier logs were read as %s, and this one as %s: a job in both will count twice.", before, zone
@@ -61,7 +66,9 @@ def store_jobs(
     changes = upsert_jobs(store.jobs, jobs, site.rule.rate, lambda done, of: site.source.progress("Storing", done, of))
     try:
         for cluster, zone in (zones or {}).items():
-            store.remember(cluster, timezone=zone)
+            # The first zone stays, so that one odd file cannot move the jobs of all the others.
+            if store.recall(cluster, "timezone") is None:
+                store.remember(cluster, "timezone", zone)
         add_rejected(store.rejected, rejected)
         store.tidy()
     except StoreError as error:

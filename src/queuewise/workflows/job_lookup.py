@@ -45,11 +45,11 @@ def look_up_job(source: Source, job: str) -> JobDetails:
     has_store = not source.paths and site.store.exists()
     jobs = load(site, only=is_it).jobs if source.paths or has_store else SCHEMA.to_frame()
     if jobs.is_empty() and not source.paths:
-        jobs = _ask_sacct(site, job_id, is_it, has_store)
+        jobs = _ask_sacct(site, job_id, number, is_it, has_store)
     elif has_store and jobs["state"].is_in(["running", "pending"]).any():
         # It may have moved on since it was stored. If so, sacct has it under the same submit time.
         with suppress(SchedulerError):
-            fresh = _ask_sacct(site, job_id, is_it, has_store)
+            fresh = _ask_sacct(site, job_id, number, is_it, has_store)
             jobs = fresh if fresh["submit_time"].is_in(jobs["submit_time"].implode()).any() else jobs
     if jobs.is_empty():
         raise QueuewiseError(f"There is no job {job_id} in {', '.join(source.paths[:3])}.")
@@ -62,7 +62,7 @@ def look_up_job(source: Source, job: str) -> JobDetails:
     return JobDetails(with_measures(jobs.lazy()).collect(), find_waste(jobs, settings), too_short)
 
 
-def _ask_sacct(site: Site, job_id: str, is_it: pl.Expr, has_store: bool) -> pl.DataFrame:
+def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: bool) -> pl.DataFrame:
     from queuewise.jobs.merge import distinct_jobs
     from queuewise.readers.reading import Batch
     from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
@@ -72,7 +72,8 @@ def _ask_sacct(site: Site, job_id: str, is_it: pl.Expr, has_store: bool) -> pl.D
     if not slurm_is_installed():
         raise SchedulerError(f"{missing}, and no sacct to ask. Name the log that has it: queuewise job {job_id} LOG.")
     try:
-        batch = Batch.joined(Slurm(site.source.cluster, _SACCT_TIMEOUT_SECONDS).jobs_with_ids([job_id]))
+        # By its own id, sacct does not find a task that has not started.
+        batch = Batch.joined(Slurm(site.source.cluster, _SACCT_TIMEOUT_SECONDS).jobs_with_ids([str(number)]))
     except SchedulerError as error:
         raise SchedulerError(f"{missing}, and {error}") from error
     report_rejected(batch, site.source.strict)

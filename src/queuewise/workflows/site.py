@@ -92,7 +92,12 @@ class Site:
             return "UTC", "as this machine's zone has no name"
 
     def remembered_zone(self, cluster: str | None) -> str | None:
-        return self.store.state_of(cluster).timezone or self.store.state_of(None).timezone
+        if zone := self.store.recall(cluster, "timezone") or self.store.recall(None, "timezone"):
+            check_zone(zone, str(self.store.path / "clusters"))
+            return zone
+        # Rows that name no cluster may be any of the store's.
+        zones = self.store.recall_all("timezone") if cluster is None else set()
+        return zones.pop() if len(zones) == 1 else None
 
 
 def _data_folder() -> str:

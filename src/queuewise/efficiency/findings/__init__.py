@@ -7,7 +7,8 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import cpu, gpu, lost_work, memory, short_jobs, time_limit
-from queuewise.efficiency.findings.groups import Finder, SimilarJobs
+from queuewise.efficiency.findings.groups import Finder, Finding, Group, SimilarJobs
+from queuewise.efficiency.findings.requests import sbatch_line, slurm_caveat
 
 FINDINGS: dict[str, Finder] = {
     "serial": cpu.serial,
@@ -21,7 +22,7 @@ FINDINGS: dict[str, Finder] = {
 COLUMNS = (
     *("cluster", "job_id", "username", "account", "name", "state", "resized", "start_time", "run_seconds"),
     *("limit_seconds", "nodes", "cpus", "cpus_requested", "tasks", "gpus", "gpu_model", "memory_bytes"),
-    *("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes", "gpu_utilization"),
+    *("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes", "gpu_utilization", "steps_missing"),
 )
 NEEDS = (
     "username",
@@ -39,7 +40,7 @@ _RESULT = pl.Schema(
         **dict.fromkeys(("finding", "cluster", "username", "account", "name"), pl.String()),
         "jobs": pl.Int64(),
         "wasted_hours": pl.Float64(),
-        **dict.fromkeys(("resource", "evidence", "advice", "sbatch", "example_job_id"), pl.String()),
+        **dict.fromkeys(("resource", "evidence", "advice", "directive", "example_job_id"), pl.String()),
     }
 )
 
@@ -47,15 +48,7 @@ _RESULT = pl.Schema(
 def find_waste(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     """A row for each finding in each group of similar jobs, the costliest first."""
     similar = SimilarJobs(jobs, settings)
-    rows = [
-        (
-            *(kind, group["cluster"], group["username"], group["account"], group["name"], found.jobs),
-            *(found.wasted_hours, found.resource, found.evidence, f"{found.advice} {found.sbatch}", found.sbatch),
-            group["job_id"],
-        )
-        for kind, finder in FINDINGS.items()
-        for group, found in finder(similar, settings)
-    ]
+    rows = [_row(kind, group, found) for kind, finder in FINDINGS.items() for group, found in finder(similar, settings)]
     # An unused time limit holds nothing, so it ranks after all that does.
     weights = {"cpu": 1.0, "gpu": settings.cores_per_gpu, "memory": 1 / settings.gib_per_core, "time": 0.0}
     return (
@@ -65,4 +58,21 @@ def find_waste(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         )
         .sort("username", "name", "finding", "example_job_id")
         .sort("cost_core_hours", "wasted_hours", descending=True, maintain_order=True)
+    )
+
+
+def _row(kind: str, group: Group, found: Finding) -> tuple[object, ...]:
+    directive = sbatch_line(found.request)
+    advice = f"{found.advice}{slurm_caveat(found.request)} {directive}"
+    owner = (group[name] for name in ("cluster", "username", "account", "name"))
+    return (
+        kind,
+        *owner,
+        found.jobs,
+        found.wasted_hours,
+        found.resource,
+        found.evidence,
+        advice,
+        directive,
+        group["job_id"],
     )

@@ -9,6 +9,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, of_counted, subject
+from queuewise.efficiency.findings.requests import Request
 from queuewise.jobs import units
 from queuewise.jobs.measures import GPU_UTILIZATION, RUN_HOURS
 
@@ -22,17 +23,15 @@ def idle_gpu(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[
         peak=GPU_UTILIZATION.max(),
     )
     for group in groups.filter(col("busy_hours") / col("hours") < settings.idle_gpu_below).iter_rows(named=True):
-        held = group["gpus"]
-        needed = max(1, math.ceil(group["peak"] * held * (1 + settings.margin)))
+        held, nodes = group["gpus"], group["nodes"] or 1
+        node_gpus = max(1, math.ceil(group["peak"] * held * (1 + settings.margin) / nodes))
         if group["peak"] < _NEVER_TOUCHED:
-            advice, option = "The GPUs were not used. Check that the code finds them, or ask for none.", "--gres=none"
-        elif needed < held:
-            advice, option = f"Ask for {units.counted(needed, 'GPU')}.", f"--gpus={needed}"
+            advice, node_gpus = "The GPUs were not used. Check that the code finds them, or ask for none.", 0
+        elif node_gpus * nodes < held:
+            advice = f"Ask for {units.counted(node_gpus, 'GPU')}{' on each node' * (nodes > 1)}."
         elif group["peak"] < settings.idle_gpu_below:
-            advice = (
-                "Find what the GPU waits for, often the loading of data. If the code also runs on CPUs, ask for none."
-            )
-            option = "--gres=none"
+            advice = "Find what the GPU waits for, often its data. If the code also runs on CPUs, ask for none."
+            node_gpus = 0
         else:
             continue
         evidence = (
@@ -41,4 +40,4 @@ def idle_gpu(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[
             f"the busiest reached {units.percent(group['peak'])}."
         )
         wasted = (group["hours"] - group["busy_hours"]) * held
-        yield group, Finding(group["jobs"], wasted, "gpu", evidence, advice, f"#SBATCH {option}")
+        yield group, Finding(group["jobs"], wasted, "gpu", evidence, advice, Request(node_gpus=node_gpus))

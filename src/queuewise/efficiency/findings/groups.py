@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
+from queuewise.efficiency.findings.requests import Request
 from queuewise.jobs import units
 from queuewise.jobs.measures import USAGE_IS_FINAL
 
@@ -23,14 +23,13 @@ class Finding(NamedTuple):
     """Whose hours: "cpu" (core-hours), "gpu" (GPU-hours), "memory" (GiB-hours) or "time" (hours of time limit)."""
     evidence: str
     advice: str
-    sbatch: str
+    request: Request
 
 
 Finder = Callable[["SimilarJobs", FindingSettings], Iterator[tuple[Group, Finding]]]
 
 _REQUEST = ("cluster", "username", "stem", "nodes", "cpus", "gpus", "memory_bytes", "limit_seconds")
 _VARYING_PART = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|\d+(?:\.\d+)*"
-_MIB = 2**20
 
 
 class SimilarJobs:
@@ -81,19 +80,3 @@ def of_counted(values: pl.Expr) -> pl.Expr:
 
 def subject(group: Group) -> str:
     return units.counted(group["jobs"], "job")
-
-
-def memory_option(amount_bytes: float) -> tuple[str, int]:
-    """--mem for at least this much, rounded up to 100M or 1G, and what that comes to in bytes."""
-    if amount_bytes <= 1000 * _MIB:
-        mebibytes = max(1, math.ceil(amount_bytes / _MIB / 100)) * 100
-        return f"--mem={mebibytes}M", mebibytes * _MIB
-    gibibytes = math.ceil(amount_bytes / _MIB / 1024)
-    return f"--mem={gibibytes}G", gibibytes * 1024 * _MIB
-
-
-def time_option(seconds: float) -> tuple[str, int]:
-    """--time for at least this long, rounded up to 5 minutes, a quarter of an hour or an hour, and that in seconds."""
-    step = 300 if seconds <= 3600 else 900 if seconds <= 6 * 3600 else 3600
-    rounded = max(1, math.ceil(seconds / step)) * step
-    return f"--time={units.duration(rounded)}", rounded

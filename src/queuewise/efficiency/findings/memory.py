@@ -8,7 +8,8 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, memory_option, of_counted, subject
+from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, of_counted, subject
+from queuewise.efficiency.findings.requests import Request, whole_gib
 from queuewise.jobs import units
 from queuewise.jobs.measures import GIB, RUN_HOURS
 
@@ -27,13 +28,12 @@ def excess_memory(similar: SimilarJobs, settings: FindingSettings) -> Iterator[t
     )
     for group in groups.iter_rows(named=True):
         nodes = group["nodes"] or 1
-        # Sampling can miss a short peak, and there is little to win below 1 GiB.
-        option, per_node = memory_option(max(group["node_peak"] * (1 + settings.margin), GIB))
-        if per_node * nodes < group["memory_bytes"]:
+        node_gib = whole_gib(group["node_peak"] * (1 + settings.margin))
+        if node_gib * GIB * nodes < group["memory_bytes"]:
             evidence = (
                 f"{subject(group)} held {units.size(group['memory_bytes'])} and used at most "
                 f"{units.size(group['peak'])} ({units.percent(group['peak'] / group['memory_bytes'])})."
             )
             where = " on each node" if nodes > 1 else ""
             advice = f"Ask for less memory{where}. MaxRSS can include page cache, so even less may do."
-            yield group, Finding(group["jobs"], group["unused"], "memory", evidence, advice, f"#SBATCH {option}")
+            yield group, Finding(group["jobs"], group["unused"], "memory", evidence, advice, Request(node_gib=node_gib))

@@ -8,7 +8,8 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, shown_name, subject, time_option
+from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, shown_name, subject
+from queuewise.efficiency.findings.requests import Request, round_limit
 from queuewise.jobs import units
 from queuewise.jobs.measures import CORE_HOURS
 
@@ -38,7 +39,7 @@ def short_jobs(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tupl
     )
     for group in floods.collect().iter_rows(named=True):
         bundle = max(2, _BUNDLE_SECONDS // group["peak"])
-        option, _ = time_option(bundle * group["peak"] * (1 + settings.margin))
+        request = Request(limit_seconds=round_limit(bundle * group["peak"] * (1 + settings.margin)))
         evidence = f"{subject(group)} of at most {group['peak']} s each, within {units.counted(group['days'], 'day')}."
         advice = f"Bundle them: run {bundle} in a loop in each job."
-        yield group, Finding(group["jobs"], group["core_hours"], "cpu", evidence, advice, f"#SBATCH {option}")
+        yield group, Finding(group["jobs"], group["core_hours"], "cpu", evidence, advice, request)

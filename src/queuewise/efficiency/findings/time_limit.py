@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, subject, time_option
+from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, subject
+from queuewise.efficiency.findings.requests import Request, round_limit
 from queuewise.jobs import units
 
 
@@ -19,7 +20,7 @@ def excess_time(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tup
     ).filter(~col("timed_out"), col("peak") / col("limit_seconds") < settings.excess_time_below)
     for group in groups.iter_rows(named=True):
         limit = group["limit_seconds"]
-        option, seconds = time_option(group["peak"] * (1 + settings.margin))
+        seconds = round_limit(group["peak"] * (1 + settings.margin))
         if seconds < limit:
             evidence = (
                 f"{subject(group)} asked for {units.duration(limit)} and ran at most {units.duration(group['peak'])} "
@@ -27,4 +28,4 @@ def excess_time(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tup
             )
             unused = group["jobs"] * limit / 3600 - group["hours"]
             advice = "Ask for less time, and start sooner."
-            yield group, Finding(group["jobs"], unused, "time", evidence, advice, f"#SBATCH {option}")
+            yield group, Finding(group["jobs"], unused, "time", evidence, advice, Request(limit_seconds=seconds))

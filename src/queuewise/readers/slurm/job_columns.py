@@ -80,7 +80,7 @@ def _times() -> dict[str, pl.Expr]:
         "eligible_time": col("eligible"),
         "start_time": pl.when(ran).then("start"),
         "end_time": end,
-        "run_seconds": pl.when(ran).then(pl.coalesce("elapsedraw", "elapsed", between.clip(lower_bound=0))),
+        "run_seconds": pl.when(ran).then(pl.coalesce("elapsedraw", "elapsed", pl.when(between >= 0).then(between))),
         "limit_seconds": pl.when(limit > 0).then(limit),
         "exit_code": pl.when(finished).then(col("exit").struct["code"]),
         "exit_signal": pl.when(finished).then(col("exit").struct["signal"]),
@@ -124,6 +124,7 @@ def _memory() -> dict[str, pl.Expr]:
     return {
         "memory_bytes": _bytes(allocated),
         "memory_used_bytes": _bytes(used),
+        "memory_estimated": pl.when(used.is_not_null()).then(pl.coalesce("js_memory", "summed_memory").is_null()),
         "node_memory_used_bytes": _bytes(
             _first_positive(
                 "js_node_memory", pl.when(col("nodes") == 1).then("summed_memory"), "step_node_memory", used
@@ -157,6 +158,14 @@ def _other_usage() -> dict[str, pl.Expr]:
     return {
         "gpu_utilization": pl.coalesce("js_gpu", sampled).clip(0, 1),
         "gpu_memory_used_bytes": _bytes(pl.coalesce("js_gpu_memory", pl.when(col("gpus") > 0).then("gpu_memory"))),
+        # sacct omits the steps from before the time asked for. The parts of a heterogeneous job share one count.
+        "steps_missing": pl.when(col("step_count").is_not_null() | col("lost_step")).then(
+            col("js_cpu").is_null()
+            & (
+                col("lost_step")
+                | ((col("first_step") > 0) & ~col("job_id").str.contains("+", literal=True)).fill_null(False)
+            )
+        ),
         "read_bytes": _bytes(col("read")),
         "write_bytes": _bytes(col("written")),
         "energy_joules": _first_positive("consumedenergyraw", "consumedenergy"),
@@ -164,8 +173,6 @@ def _other_usage() -> dict[str, pl.Expr]:
 
 
 def _detail(columns: list[str]) -> pl.Expr:
-    """How far to trust this row against another dump's: more for each fact, and for measuring where others estimate."""
+    """A point for each fact. A run time without suspension, and unrounded sizes, count as several."""
     facts = pl.sum_horizontal(col(name).is_not_null().cast(pl.Int64) for name in columns)
-    measured = pl.coalesce("js_cpu", "summed_memory").is_not_null()
-    timed = pl.coalesce("elapsedraw", "elapsed").is_not_null()
-    return facts + col("step_count").fill_null(0) + 30 * measured + 10 * timed + 5 * col("exact_sizes").fill_null(False)
+    return facts + 10 * pl.coalesce("elapsedraw", "elapsed").is_not_null() + 5 * col("exact_sizes").fill_null(False)

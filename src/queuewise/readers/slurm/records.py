@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 from collections import Counter
+from collections.abc import Collection
 
 import polars as pl
 from polars import col
@@ -20,7 +21,16 @@ from queuewise.readers.slurm.typed_fields import parse_fields, unreadable
 from queuewise.readers.stamps import parse_stamps, settle_repeated_hour, to_utc
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
-_STEP_FIELDS = ("line", "job_id", "by_srun", "tresusageintot", "tresusageouttot", *STEP_NUMBERS, *STEP_SIZES)
+_STEP_FIELDS = (
+    "line",
+    "job_id",
+    "by_srun",
+    "step_number",
+    "tresusageintot",
+    "tresusageouttot",
+    *STEP_NUMBERS,
+    *STEP_SIZES,
+)
 
 
 class RecordReader:
@@ -33,8 +43,13 @@ class RecordReader:
         self._seen_without_id: Counter[bytes] = Counter()
         self._counting = threading.Lock()
 
-    def to_jobs(self, rows: pl.DataFrame, faults: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
-        """The jobs, all the faults, and the lines of the rows that were used. `rows` is sorted by `line`."""
+    def to_jobs(
+        self, rows: pl.DataFrame, faults: pl.DataFrame, broken_steps: Collection[str] = ()
+    ) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series]:
+        """The jobs, all the faults, and the lines of the rows that were used.
+
+        `rows` is sorted by `line`. `broken_steps` names the jobs that have a step among the faults.
+        """
         logged = frozenset(rows.columns)
         rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in sorted(USED - logged))
         rows, id_faults = _with_ids(rows, logged)
@@ -47,7 +62,9 @@ class RecordReader:
         steps, orphans = _attach(rows.select(_STEP_FIELDS).filter(rows["is_step"]), jobs, faults)
         usage, step_faults = _fold(steps, jobs)
         jobs = jobs.join(usage, left_on="line", right_on="parent", how="left", maintain_order="left")
-        jobs = job_columns(jobs, logged)
+        bereft = steps.join(step_faults, on="line")["parent"].implode()
+        lost_step = col("line").is_in(bereft) | col("job_id").is_in(list(broken_steps)).fill_null(False)
+        jobs = job_columns(jobs.with_columns(lost_step=lost_step), logged)
         with self._counting:
             jobs, array_faults = self._arrays.expand(jobs)
         faults = pl.concat([faults, orphans, step_faults, array_faults])
@@ -111,13 +128,19 @@ def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame,
         own_step = col("jobname").is_in(["batch", "extern", "interactive"]).fill_null(False)
         has_no_user = [col(field).is_null() for field in ("user", "partition") if field in logged]
         is_step = pl.all_horizontal(has_no_user) if has_no_user else own_step & (col("jobname") != "interactive")
-        rows = rows.with_columns(job_id=pl.lit(None, pl.String), is_step=is_step.fill_null(False), by_srun=~own_step)
+        rows = rows.with_columns(
+            job_id=pl.lit(None, pl.String),
+            is_step=is_step.fill_null(False),
+            by_srun=~own_step,
+            step_number=pl.lit(None, pl.Int64),
+        )
         return rows, as_faults(rows.clear(), "")
     parts = col(name).str.splitn(".", 2).struct
     rows = rows.with_columns(
         job_id=parts[0],
         is_step=parts[1].is_not_null(),
         by_srun=parts[1].str.contains(r"^[0-9+]"),
+        step_number=parts[1].cast(pl.Int64, strict=False),
         sound=col(name).str.contains(f"^{JOB_ID}$").fill_null(False),
     )
     if rows["sound"].all():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 
 import polars as pl
@@ -15,6 +16,11 @@ from queuewise.readers.slurm.fields import FREE_TEXT
 from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
 from queuewise.readers.slurm.records import RecordReader
 
+notices = logging.getLogger(__name__)
+
+# A block, its layout, its rows and its faults.
+_Part = tuple[Block, Layout, pl.DataFrame, pl.DataFrame]
+
 
 def recognizes(head: str, options: ReadOptions) -> bool:
     return find_layout(head, options.columns) is not None
@@ -23,15 +29,34 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     records = RecordReader(log, options)
 
-    def convert(part: tuple[Block, pl.DataFrame, pl.DataFrame]) -> Batch:
-        block, rows, faults = part
-        jobs, faults, accepted = records.to_jobs(rows, faults)
+    def convert(part: _Part) -> Batch:
+        block, layout, rows, faults = part
+        jobs, faults, accepted = records.to_jobs(rows, faults, _broken_steps(block, layout, faults))
+        if block.unterminated and rows["line"].max() == block.last_line and layout.columns[-1] in layout.used:
+            jobs = _doubt_last_job(jobs, f"{log.name}:{block.last_line}")
         return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
 
     return convert_blocks(convert, _split_log(log, options))
 
 
-def _split_log(log: Log, options: ReadOptions) -> Iterator[tuple[Block, pl.DataFrame, pl.DataFrame]]:
+def _broken_steps(block: Block, layout: Layout, faults: pl.DataFrame) -> set[str]:
+    """The jobs that these unreadable lines seem to be steps of."""
+    if faults.is_empty() or layout.id_column is None:
+        return set()
+    position = layout.columns.index(layout.id_column)
+    ids = (
+        "".join(layout.split(text)[position : position + 1]) for text in block.lines().join(faults, on="line")["text"]
+    )
+    return {job_id.partition(".")[0].strip() for job_id in ids if "." in job_id}
+
+
+def _doubt_last_job(jobs: pl.DataFrame, place: str) -> pl.DataFrame:
+    """Editors save files without a last line ending, but so does a cut. Let any whole dump of that job win."""
+    notices.warning("%s: the last line has no line ending. If the file was cut there, its last value is wrong.", place)
+    return jobs.with_columns(col("detail") - (pl.int_range(pl.len()) == pl.len() - 1))
+
+
+def _split_log(log: Log, options: ReadOptions) -> Iterator[_Part]:
     found = find_layout(log.head, options.columns)
     if found is None:
         raise UnknownFormatError(f"{log.name}: found no header of sacct's. Name its fields with --columns JobID,...")
@@ -45,7 +70,7 @@ def _split_log(log: Log, options: ReadOptions) -> Iterator[tuple[Block, pl.DataF
                 number, next_layout = change
                 part, rest = part.split_at(number)
                 rows, odd = rows.filter(col("line") < number), {n: text for n, text in odd.items() if n < number}
-            yield part, *_add_ragged(rows, odd, part, layout, log)
+            yield part, layout, *_add_ragged(rows, odd, part, layout, log)
             layout = next_layout
 
 

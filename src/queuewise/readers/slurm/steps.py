@@ -55,6 +55,7 @@ def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
             step_count=pl.len(),
             # As with --noconvert. Otherwise sacct rounds to two decimals of a unit.
             exact_sizes=col("exact_size").any(),
+            first_step=col("step_number").min(),
             has_script=~col("by_srun").all(),
             step_cpu=total(col("cpu")),
             step_user_cpu=total(col("usercpu")),

@@ -17,6 +17,7 @@ _REASONS = {
     "Unrated: still running": col("state") == "running",
     "Unrated: has not run": ~col("started"),
     "Unrated: ran for under a second": col("run_seconds") == 0,
+    "Unrated: the log lacks some of its steps": col("steps_missing"),
     "Unrated: no CPU time in the log": col("cpu_seconds").is_null(),
     "Unrated: the rule could not tell": pl.lit(True),
 }

@@ -34,8 +34,8 @@ def findings(facts: Facts) -> Section:
                     Cell(number(finding["wasted_hours"]), -rank, note=RESOURCE_UNITS[finding["resource"]]),
                     Cell(
                         finding["evidence"],
-                        note=finding["advice"].removesuffix(finding["sbatch"]),
-                        code=finding["sbatch"],
+                        note=finding["advice"].removesuffix(finding["directive"]),
+                        code=finding["directive"],
                     ),
                 ]
             )

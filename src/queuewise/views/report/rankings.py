@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import polars as pl
-from polars import col
 
 from queuewise.efficiency.summary import TOTALS, WORST_FIRST
 from queuewise.views.columns import DISPLAYS
@@ -51,7 +50,9 @@ def _ranking(facts: Facts, key: str, title: str) -> Section:
         jobs = worst[row[key],]
         caption = f"The {jobs.height} costliest of {row['jobs']:,} jobs" if jobs.height < row["jobs"] else ""
         rows.append(Row(cells(row, names), table(jobs, job_names, caption)))
-    measure = "in inefficient jobs, then by idle core-hours" if is_rated else "in jobs that failed or hit a limit"
+    measure = (
+        "left idle, or in inefficient jobs if those are more" if is_rated else "in jobs that failed or hit a limit"
+    )
     shown = f" The first {ranked.height} of {everyone.height:,} are listed." * (ranked.height < everyone.height)
     lead = f"Ranked by core-hours {measure}. Select a name to see its jobs, or a heading to sort.{shown}"
     return Section(title, lead, [Table([DISPLAYS[name] for name in names], rows)])
@@ -63,7 +64,7 @@ def _known(rows: pl.DataFrame, names: tuple[str, ...], hidden: set[str]) -> list
 
 def _worst_jobs(jobs: pl.DataFrame, owners: pl.DataFrame, names: list[str]) -> dict[tuple[object, ...], pl.DataFrame]:
     key, each = owners.columns[0], min(_MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL // owners.height)
-    order = jobs.select(key, *(col(name).fill_null(-1) for name in WORST_FIRST)).with_row_index()
+    order = jobs.select(key, *WORST_FIRST).with_row_index()
     order = order.join(owners, on=key, how="semi", nulls_equal=True)
-    picked = order.sort([*WORST_FIRST, "index"], descending=True).group_by(key, maintain_order=True).head(each)
+    picked = order.sort(["waste", "core_hours", "index"], descending=True).group_by(key, maintain_order=True).head(each)
     return jobs.select(key, *names)[picked["index"]].partition_by(key, as_dict=True)
