@@ -24,6 +24,7 @@ def store(tmp_path, monkeypatch):
     for name in ("QUEUEWISE_CONFIG", "QUEUEWISE_TIMEZONE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("QUEUEWISE_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     monkeypatch.setenv("TZ", "UTC")
     monkeypatch.chdir(tmp_path)
     return tmp_path / "store"

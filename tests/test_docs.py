@@ -36,7 +36,7 @@ def test_everything_public_is_documented(name, words):
 
 def test_the_documented_defaults_are_all_the_defaults():
     site, defaults = map(tomllib.loads, examples("settings.md", "toml"))
-    assert msgspec.convert(site, Settings).zone_of("north") == "Europe/Helsinki"
+    assert msgspec.convert(site, Settings).of_cluster("north").timezone == "Europe/Helsinki"
     assert {*site, *defaults} == set(Settings.__struct_fields__)
     assert defaults == {name: msgspec.to_builtins(Settings())[name] for name in defaults}
 

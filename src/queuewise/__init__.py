@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from queuewise.jobs.schema import describe_columns
     from queuewise.workflows.analysing import find_waste, query, summarize_efficiency
     from queuewise.workflows.collecting import collect
+    from queuewise.workflows.exporting import export
     from queuewise.workflows.ingesting import ingest, repair
     from queuewise.workflows.job_lookup import look_up_job
     from queuewise.workflows.loading import load_jobs
@@ -25,6 +26,7 @@ __all__ = [
     "Source",
     "collect",
     "describe_columns",
+    "export",
     "find_waste",
     "ingest",
     "load_jobs",
@@ -42,6 +44,7 @@ _HOMES = {
     "Source": "workflows.source",
     "collect": "workflows.collecting",
     "describe_columns": "jobs.schema",
+    "export": "workflows.exporting",
     "find_waste": "workflows.analysing",
     "ingest": "workflows.ingesting",
     "load_jobs": "workflows.loading",

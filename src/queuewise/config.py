@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
@@ -49,19 +49,23 @@ class CollectSettings(_Section, frozen=True):
 
 
 class ClusterSettings(_Section, frozen=True):
+    """These may also stand at the top of the file, for every cluster."""
+
     timezone: str | None = None
+    lsf_memory_unit: Literal["KB", "MB", "GB", "TB"] | None = None
+    lsf_memory_per: Literal["job", "host", "slot"] | None = None
 
 
-class Settings(_Section, frozen=True):
+class Settings(ClusterSettings, frozen=True):
     version: int = SETTINGS_VERSION
-    timezone: str | None = None
     rule: str | None = None
     findings: FindingSettings = FindingSettings()
     collect: CollectSettings = CollectSettings()
     clusters: dict[str, ClusterSettings] = {}
 
-    def zone_of(self, cluster: str | None) -> str | None:
-        return self.clusters.get(cluster or "", ClusterSettings()).timezone or self.timezone
+    def of_cluster(self, cluster: str | None) -> ClusterSettings:
+        own = self.clusters.get(cluster or "", ClusterSettings())
+        return ClusterSettings(*(getattr(own, name) or getattr(self, name) for name in own.__struct_fields__))
 
 
 def load_settings(path: Path) -> Settings:

@@ -6,10 +6,9 @@ import pytest
 from support import ROOT
 
 CASES = tomllib.loads((ROOT / "tests/data/cases.toml").read_text())["case"]
-SLURM_CASES = [case for case in CASES if case["log"].startswith("JobID|")]
 
 
-@pytest.mark.parametrize("case", SLURM_CASES, ids=lambda case: case["name"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(case, read):
     flags = case.get("options", [])
     options = {flag.removeprefix("--"): value for flag, value in zip(flags[::2], flags[1::2], strict=True)}

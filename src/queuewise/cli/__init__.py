@@ -13,7 +13,7 @@ from queuewise.cli import store_commands as store
 TASKS = {
     "Find waste": (analysis.demo, analysis.report, analysis.efficiency, analysis.findings, analysis.job),
     "Keep a history": (store.collect, store.ingest, store.reprocess, store.repair),
-    "Ask your own questions": (analysis.sql, analysis.columns),
+    "Ask your own questions": (analysis.sql, analysis.columns, analysis.export),
 }
 
 

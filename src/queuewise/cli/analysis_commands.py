@@ -68,7 +68,7 @@ def efficiency(source: Source, by: str, chosen: str, limit: int | None) -> Outpu
 
 @command(FORMAT, LIMIT, *ANALYSIS, example="queuewise findings jobs.txt --limit 10")
 def findings(source: Source, chosen: str, limit: int | None) -> Output:
-    """List what each user should change, with an #SBATCH line to paste."""
+    """List what each user should change, with a line to paste."""
     from queuewise.views.terminal import findings_list
     from queuewise.workflows.analysing import find_waste
 
@@ -106,6 +106,24 @@ def sql(source: Source, query: str, chosen: str, limit: int | None) -> Output:
     from queuewise.workflows import analysing
 
     return rows_as(chosen, analysing.query(source, query), lambda rows: [query_table(rows)], limit)
+
+
+@command(
+    click.Option(["--output", "-o"], metavar="FILE", required=True, help="A name that ends in .csv, .parquet or .swf."),
+    click.Option(["--anonymize"], is_flag=True, help="Replace names with pseudonyms, and drop free text."),
+    click.Option(
+        ["--key-file"], metavar="FILE", help="The secret behind the pseudonyms. Without it: your own, made once."
+    ),
+    RULE,
+    *ANALYSIS,
+    example="queuewise export jobs.txt --anonymize -o shared.csv.gz",
+)
+def export(source: Source, output: str, anonymize: bool, key_file: str | None) -> Output:
+    """Write the jobs as CSV, Parquet or SWF, for other tools or for sharing."""
+    from queuewise.workflows import exporting
+
+    exporting.export(source, output, anonymized=anonymize, key_file=key_file)
+    return [f"Wrote {output}\n"]
 
 
 @command(FORMAT, *SITE, example="queuewise columns")

@@ -43,10 +43,14 @@ LIMIT = _flag(
 TIMEZONE = _flag("--timezone", "ZONE", "The zone of times that name none, such as Europe/Oslo.")
 STRICT = _switch("--strict", "Stop if any row cannot be read.")
 READING = (
-    _flag("--input-format", "NAME", "slurm, slurm-json or slurm-jobcomp. Detected without it."),
-    _flag("--columns", "A,B,...", "sacct's fields, for a log without a header."),
+    _flag("--input-format", "NAME", "slurm, slurm-json, slurm-jobcomp, pbs, lsf, gridengine, htcondor, swf or table."),
+    _flag("--columns", "A,B,...", "The fields of a log without a header."),
     TIMEZONE,
     click.Option(["--date-order"], type=click.Choice(["dmy", "mdy"]), help="How to read a date such as 03/04/2025."),
+    _flag(
+        "--map", "COLUMN=TITLE[:UNIT],...", "What a table's own titles stand for: run_seconds=Dauer:min.", multiple=True
+    ),
+    click.Option(["--decimal-mark"], type=click.Choice([".", ","]), help="How to read a table's number such as 1.234."),
     STRICT,
 )
 PERIOD = (
@@ -84,7 +88,9 @@ def command(*parameters: click.Parameter, example: str) -> Callable[[Callable[..
     def make(function: Callable[..., Output]) -> click.Command:
         description = inspect.getdoc(function) or ""
         if LOGS in parameters:
-            description += "\n\nLOG is a file, a folder, an archive, or - for standard input."
+            description += (
+                "\n\nLOG is a file, a folder, an archive, or - for standard input. NAME=LOG names its cluster."
+            )
         return click.Command(
             function.__name__,
             callback=functools.partial(_run, function),

@@ -37,7 +37,7 @@ def _counts(chosen: str, counts: dict[str, int]) -> Output:
 def ingest(source: Source, chosen: str) -> Output:
     """Add the jobs of logs to the store: all or none, and none twice.
 
-    LOG is a file, a folder, an archive, or - for standard input."""
+    LOG is a file, a folder, an archive, or - for standard input. NAME=LOG names its cluster."""
     from queuewise.workflows import ingesting
 
     return _counts(chosen, asdict(ingesting.ingest(source)))

@@ -27,6 +27,7 @@ GROUPINGS = {
     "array": ["cluster", "array_id", "username"],
 }
 COLUMNS = (
+    "scheduler",
     *("cluster", "job_id", "attempt", "array_id", "username", "account", "queue", "name", "state", "resized"),
     *("started", "run_seconds", "limit_seconds", "cpus", "gpus", "memory_bytes"),
     *("cpu_seconds", "memory_used_bytes", "gpu_utilization", "steps_missing", "category"),

@@ -22,11 +22,11 @@ FINISHED = (
     .then(col("end_time").is_not_null())
     .otherwise(~col("state").is_in(["running", "pending"]))
 )
-# When the job ended, also for a log that gives only its start and its run time.
+# When the job ended, also for a log that gives only its run time, and its start or at least its submit.
 ENDED = pl.coalesce(
     "end_time",
     pl.when(~col("state").is_in(["running", "pending"])).then(
-        col("start_time") + pl.duration(seconds=col("run_seconds"))
+        pl.coalesce("start_time", "submit_time") + pl.duration(seconds=col("run_seconds"))
     ),
 )
 

@@ -62,7 +62,10 @@ def merge(rows: pl.DataFrame) -> pl.DataFrame:
                 "run_seconds", pl.when(col("end_time") >= start).then(col("end_time") - start).dt.total_seconds()
             )
         ),
-        wait_seconds=(start - col("submit_time")).dt.total_seconds(),
+        # A table may give a wait and no times.
+        wait_seconds=pl.coalesce(
+            (start - col("submit_time")).dt.total_seconds(), pl.when(col("submit_time").is_null()).then("wait_seconds")
+        ),
         queued_seconds=(start - pl.coalesce("eligible_time", "submit_time")).dt.total_seconds().clip(lower_bound=0),
     )
 

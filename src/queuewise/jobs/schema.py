@@ -38,7 +38,10 @@ class Column(NamedTuple):
 
 COLUMNS = {
     "cluster": Column(TEXT, "The cluster that the job was submitted to"),
-    "job_id": Column(TEXT, "The id as the scheduler shows it: 114, 115_4 (array task), 117+1 (heterogeneous part)"),
+    "scheduler": Column(TEXT, "slurm, pbs, torque, lsf, gridengine or htcondor; null if the log does not tell"),
+    "job_id": Column(
+        TEXT, "The id as the scheduler shows it: 114, or for a task or part 115_4, 115[4], 115.4 or 117+1"
+    ),
     "attempt": Column(INTEGER, "1, and one more after each requeue"),
     "array_id": Column(TEXT, "The id of the array that the task belongs to"),
     "job_number": Column(INTEGER, "The number that job_id begins with"),
@@ -56,7 +59,7 @@ COLUMNS = {
     "resized": Column(FLAG, "True for the part of a job before its size changed; the rest is another row"),
     "submit_time": Column(TIME, "When the job was submitted or requeued"),
     "eligible_time": Column(TIME, "When holds, dependencies and the begin time let it be scheduled"),
-    "start_time": Column(TIME, "When it started; null if it never ran"),
+    "start_time": Column(TIME, "When it started; null if it never ran, or the log has no waits"),
     "end_time": Column(TIME, "When it ended or was cancelled"),
     "wait_seconds": Column(INTEGER, "Start minus submit"),
     "queued_seconds": Column(INTEGER, "Start minus eligible (or submit): the wait that is the scheduler's doing"),
@@ -92,7 +95,7 @@ COLUMNS = {
     "rule_id": Column(TEXT, "A fingerprint of the rule that gave the category"),
     "cluster_assumed": Column(FLAG, "True if the log named no cluster and the store's only one was taken"),
     "detail": Column(INTEGER, "How much the richest log said about the job; a poorer log never overwrites it"),
-    "row_key": Column(TEXT, "Stands in for job_id when the log has none, so that loading it again adds nothing"),
+    "row_key": Column(TEXT, "Stands in for job_id in a plain table or a log without ids, so that it loads once"),
 }
 SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
 # The rows of logs that could not be read.

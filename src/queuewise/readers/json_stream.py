@@ -56,10 +56,9 @@ class _Window:
         return found or pattern.search(self.text, self.position + skip)
 
 
-def array_elements(log: Log, key: str, element_start: re.Pattern[str]) -> Iterator[Element]:
-    """The elements of each array under `key`, or of a bare list of them. After damage, go on at `element_start`."""
+def array_elements(log: Log, opening: re.Pattern[str], element_start: re.Pattern[str]) -> Iterator[Element]:
+    """The elements that follow each `opening`. After damage, go on at the next `element_start`."""
     window = _Window(log)
-    opening = re.compile(rf'"{key}"\s*:\s*\[|(?={element_start.pattern})')
     decoder = json.JSONDecoder(strict=False)
     while found := window.find(opening):
         window.take(found.end())

@@ -16,6 +16,7 @@ from queuewise.jobs.schema import REJECTED
 from queuewise.readers.reading import Batch, Log
 
 MOST_LINE_BYTES = 2**20
+MOST_LINES_IN_A_ROW = 500
 TOO_LONG = f"the line is longer than the limit of {MOST_LINE_BYTES:,} bytes"
 CUT_OFF = "the file ends in the middle of this row. Copy or export it again"
 
@@ -33,6 +34,7 @@ class Block(NamedTuple):
     line_count: int
     unterminated: bool = False
     """The last line had no ending in the file, so it may have been cut."""
+    is_last: bool = False
 
     @property
     def last_line(self) -> int:
@@ -47,7 +49,7 @@ class Block(NamedTuple):
         count = line - self.first_line
         rest = self.data.split(b"\n", count)[-1]
         before = Block(self.data[: len(self.data) - len(rest)], self.first_line, count)
-        return before, Block(rest, line, self.line_count - count, self.unterminated)
+        return before, Block(rest, line, self.line_count - count, self.unterminated, self.is_last)
 
 
 def blocks(log: Log, starts_record: Callable[[str], bool]) -> Iterator[Block]:
@@ -72,7 +74,7 @@ def blocks(log: Log, starts_record: Callable[[str], bool]) -> Iterator[Block]:
         yield block
     if data := b"".join(held):
         unterminated = not data.endswith(b"\n")
-        yield Block(data + b"\n" * unterminated, line, data.count(b"\n") + unterminated, unterminated)
+        yield Block(data + b"\n" * unterminated, line, data.count(b"\n") + unterminated, unterminated, is_last=True)
 
 
 def _last_record_start(chunk: str, starts_record: Callable[[str], bool]) -> int | None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from queuewise.config import ClusterSettings
 from queuewise.jobs.schema import REJECTED, SCHEMA
 
 FAULTS = pl.Schema({"line": pl.Int64(), "cause": pl.String()})
@@ -20,6 +21,10 @@ class ReadOptions:
     input_format: str | None = None
     columns: tuple[str, ...] = ()
     date_order: str | None = None
+    mapping: tuple[str, ...] = ()
+    """For a table: entries such as run_seconds=Dauer:min."""
+    decimal_mark: str | None = None
+    cluster_settings: Callable[[str | None], ClusterSettings] = lambda _: ClusterSettings()
 
 
 @dataclass
@@ -33,6 +38,10 @@ class Log:
     cut_short: bool = False
     """The compressed stream broke off. Known once `chunks` is exhausted."""
     date_order: str | None = None
+    cluster: str | None = None
+    """The cluster of its rows that name none."""
+    is_text: bool = True
+    """False for the text that was made of a Parquet file or a workbook."""
 
 
 class Batch(NamedTuple):

@@ -16,6 +16,7 @@ from xopen import xopen
 
 from queuewise.errors import LogError
 from queuewise.readers.reading import Log
+from queuewise.readers.workbooks import is_workbook, sheets_as_csv
 
 log = logging.getLogger(__name__)
 
@@ -72,18 +73,31 @@ def logs_in(
 
     opened = Log(name, "", iter(()))
     chunks = _chunks(xopen(io.BufferedReader(_Nameless(read_counted), _CHUNK_BYTES), "rb", threads=0), opened)
-    head: list[bytes] = []
-    while sum(map(len, head)) < _HEAD_BYTES and (chunk := next(chunks, None)):
-        head.append(chunk)
+    head = _head(chunks)
     chunks = itertools.chain(head, chunks)
     if head and head[0].strip(b"\0") and tarfile.is_tarfile(io.BytesIO(b"".join(head))):
         if depth == _MOST_NESTED_ARCHIVES:
             raise LogError(f"{name}: archives are nested more than {depth} deep. Unpack it first.")
         yield from _members(name, chunks, depth)
+    elif head and is_workbook(head[0]):
+        for title, text in sheets_as_csv(name, chunks):
+            yield _as_text(Log(title, "", iter(()), is_text=False), text)
     else:
-        opened.head = "".join(_decode(iter(head)))
-        opened.chunks = _decode(chunks)
-        yield opened
+        yield _as_text(opened, chunks)
+
+
+def _head(chunks: Iterator[bytes]) -> list[bytes]:
+    head: list[bytes] = []
+    while sum(map(len, head)) < _HEAD_BYTES and (chunk := next(chunks, None)):
+        head.append(chunk)
+    return head
+
+
+def _as_text(opened: Log, chunks: Iterator[bytes]) -> Log:
+    head = _head(chunks)
+    opened.head = "".join(_decode(iter(head)))[:_HEAD_BYTES]
+    opened.chunks = _decode(itertools.chain(head, chunks))
+    return opened
 
 
 def _members(name: str, chunks: Iterator[bytes], depth: int) -> Iterator[Log]:

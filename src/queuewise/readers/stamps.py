@@ -10,7 +10,7 @@ from polars import col
 
 from queuewise.errors import LogError
 from queuewise.jobs.schema import TIME
-from queuewise.readers.reading import Log
+from queuewise.readers.reading import Log, ReadOptions
 
 DATE_ORDERS = ("dmy", "mdy")
 
@@ -50,9 +50,16 @@ def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataF
 def _as_slurm_writes(name: str) -> list[pl.Expr]:
     seconds = col(name).cast(pl.Int64, strict=False)
     epoch = (pl.when(seconds.is_between(*_EPOCH_RANGE)).then(seconds) * 1_000_000).cast(_NAIVE)
-    iso = pl.when(col(name).str.len_bytes() == len("2025-01-31T23:59:59")).then(name)
-    local = iso.str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False)
-    return [pl.coalesce(epoch, _plausible(local)).alias(name), epoch.is_not_null().alias(f"{name}_is_utc")]
+    # With a blank for the T, or a Z after it, the form is nearly as common.
+    is_utc = col(name).str.ends_with("Z")
+    iso = pl.when(col(name).str.len_bytes() == len("2025-01-31T23:59:59") + is_utc).then(col(name).str.head(19))
+    local = iso.str.replace(" ", "T", literal=True).str.to_datetime(
+        "%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False
+    )
+    return [
+        pl.coalesce(epoch, _plausible(local)).alias(name),
+        (epoch.is_not_null() | is_utc).fill_null(False).alias(f"{name}_is_utc"),
+    ]
 
 
 def _plausible(time: pl.Expr) -> pl.Expr:
@@ -109,10 +116,29 @@ def _date_order(dates: pl.DataFrame, log: Log) -> str | None:
     return log.date_order
 
 
-def to_utc(times: pl.DataFrame, names: Sequence[str], zone: str) -> pl.DataFrame:
-    """Put the columns of `parse_stamps` in UTC. Of an hour that comes twice, NAME is the first reading
-    and NAME_late the second."""
+def in_utc(
+    stamps: pl.DataFrame, names: Sequence[str], clusters: pl.Series, log: Log, options: ReadOptions
+) -> pl.DataFrame:
+    """Put the columns of `parse_stamps` in UTC, each row from its own cluster's zone.
 
+    Of an hour that comes twice, NAME is the first reading and NAME_late the second.
+    """
+    is_local = stamps.select(pl.any_horizontal(col(name).is_not_null() & ~col(f"{name}_is_utc") for name in names))
+    zones = {
+        cluster: options.zone_of(cluster or log.cluster) for cluster in clusters.filter(is_local.to_series()).unique()
+    }
+    first, *others = set(zones.values()) or {"UTC"}
+    times = _to_utc(stamps, names, first)
+    for zone in others:
+        there = clusters.is_in([cluster for cluster in zones if zones[cluster] == zone], nulls_equal=True)
+        times = times.select(
+            pl.when(there).then(column).otherwise(col(column.name)).alias(column.name)
+            for column in _to_utc(stamps, names, zone)
+        )
+    return times
+
+
+def _to_utc(times: pl.DataFrame, names: Sequence[str], zone: str) -> pl.DataFrame:
     def convert(name: str, ambiguous: str) -> pl.Expr:
         plain = col(name).dt.replace_time_zone("UTC")
         if zone == "UTC":
@@ -127,7 +153,7 @@ def to_utc(times: pl.DataFrame, names: Sequence[str], zone: str) -> pl.DataFrame
     for name in names:
         if converted[name].null_count() > times[name].null_count():
             # The clocks skipped this hour, so the zone is probably wrong. Keep the job all the same.
-            shifted = to_utc(times.with_columns(col(name) + pl.duration(hours=1)), [name], zone)
+            shifted = _to_utc(times.with_columns(col(name) + pl.duration(hours=1)), [name], zone)
             converted = converted.with_columns(col(column.name).fill_null(column) for column in shifted)
     return converted
 

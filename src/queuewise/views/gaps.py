@@ -38,4 +38,10 @@ def describe_gap(jobs: pl.DataFrame, needed: Iterable[str]) -> str | None:
     fields = ",".join(dict.fromkeys(field for name in missing for field in _SOURCES[name][1].split(",")))
     steps = " Slurm measures the steps of finished jobs, so leave out -X." if _FROM_STEPS.intersection(missing) else ""
     lacking = f"{', '.join(others)} or {last}" if others else last
+    if not (jobs["scheduler"] == "slurm").any():
+        is_table = jobs["scheduler"].has_nulls()
+        return (
+            f"The log has no {lacking}."
+            + " If it is a table that has them under other titles, name those with --map." * is_table
+        )
     return f"The log has no {lacking}. Export it with {fields} in sacct's --format.{steps}"

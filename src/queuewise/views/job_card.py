@@ -135,7 +135,7 @@ def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:
 
 def _why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
     if jobs["state"].is_in(["running", "pending"]).all():
-        return "No advice yet: Slurm reports what a job used when it ends."
+        return "No advice yet: what a job used is known when it ends."
     if not jobs["started"].fill_null(True).any():
         return "No advice: it never ran."
     if jobs["steps_missing"].any():

@@ -9,7 +9,8 @@ import polars.selectors as cs
 
 _ISO = "%Y-%m-%dT%H:%M:%S%.fZ"
 # A spreadsheet runs a cell that begins with one of these as a formula.
-_FORMULA = r"^(\s*[=+@-]|[\t\r])"
+# Apostrophes before them count too, so that reading an export can take off just the one that was added.
+_FORMULA = r"^('*(?:\s*[=+@-]|[\t\r]))"
 
 
 def to_json(rows: pl.DataFrame) -> str:

@@ -91,5 +91,9 @@ def findings_list(findings: pl.DataFrame, *, with_owner: bool = True) -> Iterato
                 title, "  ", plain(owner, "bold"), plain(f"  (such as job {finding['example_job_id']})", "dim")
             )
         advice = finding["advice"].removesuffix(finding["directive"]).strip()
-        body = Group(plain(finding["evidence"]), plain(advice), plain(finding["directive"], "cyan"))
+        body = Group(
+            plain(finding["evidence"]),
+            plain(advice),
+            *(plain(line, "cyan") for line in finding["directive"].split("\n")),
+        )
         yield Group(title, Padding(body, (0, 0, 1, 2), expand=False))

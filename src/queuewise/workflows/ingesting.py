@@ -38,6 +38,7 @@ def ingest(source: Source) -> Ingested:
     rows = read_source(site, site.only_cluster)
     jobs = rows.jobs
     if site.only_cluster and jobs["cluster"].has_nulls():
+        log.info("Rows that name no cluster are taken as %s's. For another, give --cluster.", site.only_cluster)
         jobs = jobs.with_columns(
             col("cluster").fill_null(site.only_cluster), cluster_assumed=pl.when(col("cluster").is_null()).then(True)
         )

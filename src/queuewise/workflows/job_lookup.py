@@ -18,9 +18,11 @@ from queuewise.workflows.loading import load
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import Source
 
-_ID = r"(?P<id>(?P<number>[0-9]{1,18})(?:[_+][0-9]{1,18})?)"
-_TYPED_ID = re.compile(rf"{_ID}(?:\.(?:[0-9]+|batch|extern|interactive))?")
-_OUTPUT_FILE = re.compile(rf"(?:.*/)?(?:[^/]*?[-_.])?{_ID}\.(?:out|err|log)")
+_ID = r"(?P<id>(?P<number>[0-9]{1,18})(?:[_+-][0-9]{1,18}|\[[0-9]{1,18}\])?)"
+# After a dot comes Slurm's step, PBS's server, or the task of Grid Engine or HTCondor.
+_TYPED_ID = re.compile(rf"{_ID}(?:\.(?!out$|err$|log$)[\w.-]+)?")
+_OUTPUT_FILE = re.compile(rf"(?:.*/)?(?:[^/]*?[-_.])??{_ID}\.(?:out|err|log)")
+_PBS_OUTPUT_FILE = re.compile(rf".*\.[oe]{_ID}")
 _SACCT_TIMEOUT_SECONDS = 60
 
 
@@ -34,7 +36,7 @@ class JobDetails(NamedTuple):
 
 def look_up_job(source: Source, job: str) -> JobDetails:
     """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
-    found = _TYPED_ID.fullmatch(job.strip()) or _OUTPUT_FILE.fullmatch(job)
+    found = _TYPED_ID.fullmatch(job.strip()) or _OUTPUT_FILE.fullmatch(job) or _PBS_OUTPUT_FILE.fullmatch(job)
     if not found:
         raise QueuewiseError(f"{job!r} is not a job id. Give one such as 123, 123_4 or slurm-123.out.")
     job_id, number = found["id"], int(found["number"])
@@ -46,14 +48,18 @@ def look_up_job(source: Source, job: str) -> JobDetails:
     jobs = load(site, only=is_it).jobs if source.paths or has_store else SCHEMA.to_frame()
     if jobs.is_empty() and not source.paths:
         jobs = _ask_sacct(site, job_id, number, is_it, has_store)
-    elif has_store and jobs["state"].is_in(["running", "pending"]).any():
+    elif has_store and (jobs["state"].is_in(["running", "pending"]) & (jobs["scheduler"] == "slurm")).any():
         # It may have moved on since it was stored. If so, sacct has it under the same submit time.
         with suppress(SchedulerError):
             fresh = _ask_sacct(site, job_id, number, is_it, has_store)
             jobs = fresh if fresh["submit_time"].is_in(jobs["submit_time"].implode()).any() else jobs
     if jobs.is_empty():
         raise QueuewiseError(f"There is no job {job_id} in {', '.join(source.paths[:3])}.")
-    task = col("job_id").str.extract(r"[_+](\d+)$").cast(pl.Int64, strict=False)
+    if job.strip() != job_id and (jobs["job_id"] == job.strip()).any():
+        jobs = jobs.filter(col("job_id") == job.strip())
+    elif re.fullmatch(r"[0-9]+\.[0-9]+", job.strip()) and jobs["job_id"].str.contains(".", literal=True).all():
+        raise QueuewiseError(f"There is no task {job} among the {jobs.height:,} of job {number}.")
+    task = col("job_id").str.extract(r"[_+.\[-](\d+)\]?$").cast(pl.Int64, strict=False)
     jobs = jobs.sort("cluster", task, "submit_time", "attempt")
     # Asked about one job, a user wants to hear of its one timeout.
     settings = msgspec.structs.replace(site.settings.findings, lost_work_jobs=1)

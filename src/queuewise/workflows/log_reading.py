@@ -31,10 +31,12 @@ def read_source(site: Site, unnamed_cluster: str | None = None) -> LogRows:
     source = site.source
     if source.date_order not in (None, *DATE_ORDERS):
         raise SettingsError(f"Unknown date order {source.date_order!r}. Give dmy or mdy.")
+    if source.decimal_mark not in (None, ".", ","):
+        raise SettingsError(f"Unknown decimal mark {source.decimal_mark!r}. Give . or ,")
     zones: dict[str | None, str] = {}
 
     def zone_of(named: str | None) -> str:
-        cluster = named or source.cluster or unnamed_cluster
+        cluster = named or unnamed_cluster
         if cluster not in zones:
             zones[cluster], reason = site.zone_of(cluster)
             if not site.given_zone:
@@ -42,16 +44,25 @@ def read_source(site: Site, unnamed_cluster: str | None = None) -> LogRows:
                 log.info("Reading the times%s as %s (%s). Change that with --timezone.", whose, zones[cluster], reason)
         return zones[cluster]
 
-    options = ReadOptions(zone_of, source.input_format, tuple(listed(source.columns)), source.date_order)
-    batch = read_logs(source.paths, options, lambda done, total: source.progress("Reading", done, total))
+    options = ReadOptions(
+        zone_of=zone_of,
+        input_format=source.input_format,
+        columns=tuple(listed(source.columns)),
+        date_order=source.date_order,
+        mapping=tuple(listed(source.map)),
+        decimal_mark=source.decimal_mark,
+        cluster_settings=lambda cluster: site.settings.of_cluster(cluster or unnamed_cluster),
+    )
+    batch = read_logs(source.named_paths, options, lambda done, total: source.progress("Reading", done, total))
     report_rejected(batch, source.strict)
     if batch.jobs.is_empty():
         cause = (
-            "no row could be read" if batch.rejected.height else "no jobs. sacct lists only today's without --starttime"
+            "no row could be read"
+            if batch.rejected.height
+            else "no jobs. If it is from sacct, that lists only today's without --starttime"
         )
         raise LogError(f"{', '.join(source.paths[:3])}: {cause}.")
-    jobs = batch.jobs.with_columns(pl.col("cluster").fill_null(source.cluster)) if source.cluster else batch.jobs
-    return LogRows(jobs, batch.rejected, zones)
+    return LogRows(batch.jobs, batch.rejected, zones)
 
 
 def report_rejected(batch: Batch, strict: bool) -> None:

@@ -13,6 +13,7 @@ from queuewise.views.report import render_report
 from queuewise.views.report.facts import Facts
 from queuewise.workflows.analysing import in_local_time
 from queuewise.workflows.loading import load
+from queuewise.workflows.outputs import refuse_overwriting_logs
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import AnyPath, Source, listed
 
@@ -22,8 +23,7 @@ _COLUMNS = (*summary.COLUMNS, *findings.COLUMNS, "end_time", "queued_seconds")
 def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> None:
     """Write one HTML file that opens offline."""
     site, path = Site(source), Path(path)
-    if any(path.resolve() == Path(log).resolve() for log in source.paths):
-        raise QueuewiseError(f"{path}: the report would overwrite this log. Choose another name with -o.")
+    refuse_overwriting_logs(source, path)
     jobs, rejected = load(site, _COLUMNS)
     if jobs.is_empty():
         raise QueuewiseError("There are no jobs to report on.")

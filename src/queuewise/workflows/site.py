@@ -80,7 +80,7 @@ class Site:
         cluster = cluster or self.source.cluster
         if cluster is None and not self.source.paths:
             cluster = self.only_cluster
-        if zone := self.settings.zone_of(cluster):
+        if zone := self.settings.of_cluster(cluster).timezone:
             return zone, "from the settings"
         if zone := self.remembered_zone(cluster):
             return zone, "as the store remembers"

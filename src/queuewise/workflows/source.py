@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -23,7 +25,7 @@ class Source:
     """
 
     logs: AnyPath | Sequence[AnyPath] = ()
-    """Files, folders or archives; "-" is standard input."""
+    """Files, folders or archives; "-" is standard input. NAME=PATH names the cluster of that log."""
     store: AnyPath | None = None
     """Without it: QUEUEWISE_STORE, else the user's data folder."""
     config: AnyPath | None = None
@@ -34,6 +36,8 @@ class Source:
     columns: str | Sequence[str] = ()
     timezone: str | None = None
     date_order: str | None = None
+    decimal_mark: str | None = None
+    map: str | Sequence[str] = ()
     strict: bool = False
 
     since: str | datetime | None = None
@@ -49,6 +53,15 @@ class Source:
     @property
     def paths(self) -> list[str]:
         return [str(self.logs)] if isinstance(self.logs, str | PathLike) else [str(path) for path in self.logs]
+
+    @property
+    def named_paths(self) -> list[tuple[str | None, str]]:
+        """Each log, after the cluster of its rows that name none."""
+        named = ((re.fullmatch(r"([\w.-]+)=(.+)", path), path) for path in self.paths)
+        return [
+            (found[1], found[2]) if found and not os.path.lexists(path) else (self.cluster, path)
+            for found, path in named
+        ]
 
 
 def listed(values: str | Sequence[str]) -> list[str]:

@@ -7,8 +7,8 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import cpu, gpu, lost_work, memory, short_jobs, time_limit
+from queuewise.efficiency.findings.directives import directive_for
 from queuewise.efficiency.findings.groups import Finder, Finding, Group, SimilarJobs
-from queuewise.efficiency.findings.requests import sbatch_line, slurm_caveat
 
 FINDINGS: dict[str, Finder] = {
     "serial": cpu.serial,
@@ -20,6 +20,7 @@ FINDINGS: dict[str, Finder] = {
     "lost_work": lost_work.lost_work,
 }
 COLUMNS = (
+    "scheduler",
     *("cluster", "job_id", "username", "account", "name", "state", "resized", "start_time", "run_seconds"),
     *("limit_seconds", "nodes", "cpus", "cpus_requested", "tasks", "gpus", "gpu_model", "memory_bytes"),
     *("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes", "gpu_utilization", "steps_missing"),
@@ -62,8 +63,8 @@ def find_waste(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
 
 
 def _row(kind: str, group: Group, found: Finding) -> tuple[object, ...]:
-    directive = sbatch_line(found.request)
-    advice = f"{found.advice}{slurm_caveat(found.request)} {directive}"
+    directive, caveat = directive_for(found.request, group)
+    advice = f"{found.advice}{caveat} {directive}"
     owner = (group[name] for name in ("cluster", "username", "account", "name"))
     return (
         kind,

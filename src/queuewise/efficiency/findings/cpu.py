@@ -102,6 +102,6 @@ def _fewer_cores(group: Group, cores: int, evidence: str, advice: str, settings:
     )
     if group["asked"] and group["asked"] <= cores:
         evidence += f" They asked for {group['asked']} and were given whole nodes."
-        advice = "Leave out --exclusive, or use a queue that shares nodes."
+        advice = "Do not ask for nodes exclusively (--exclusive), or use a queue that shares them."
     wasted = max(0.0, group["hours"] * group["own_cpus"] - group["cpu_hours"])
     return Finding(group["jobs"], wasted, "cpu", evidence, advice, request)

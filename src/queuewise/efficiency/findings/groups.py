@@ -57,7 +57,7 @@ class SimilarJobs:
             jobs.filter(col("counted").any().over("group"))
             .group_by("group")
             .agg(
-                col(*_REQUEST, "account").first(),
+                col(*_REQUEST, "account", "scheduler").first(),
                 job_id=col("job_id").get(hours.arg_max()),
                 name=col("name").first(),
                 one_name=col("name").n_unique() == 1,

@@ -35,5 +35,5 @@ def excess_memory(similar: SimilarJobs, settings: FindingSettings) -> Iterator[t
                 f"{units.size(group['peak'])} ({units.percent(group['peak'] / group['memory_bytes'])})."
             )
             where = " on each node" if nodes > 1 else ""
-            advice = f"Ask for less memory{where}. MaxRSS can include page cache, so even less may do."
+            advice = f"Ask for less memory{where}. The peak (MaxRSS) can include page cache, so even less may do."
             yield group, Finding(group["jobs"], group["unused"], "memory", evidence, advice, Request(node_gib=node_gib))

@@ -28,7 +28,7 @@ def short_jobs(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tupl
         .sort(pl.len().over(*owner, "stem"), "job_id", descending=[True, False])
         .group_by(owner)
         .agg(
-            col("account", "name", "stem", "job_id").first(),
+            col("account", "name", "stem", "job_id", "scheduler", "nodes", "cpus", "gpus", "memory_bytes").first(),
             one_name=col("name").n_unique() == 1,
             jobs=pl.len(),
             days=col("day").n_unique(),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from queuewise.readers.values import DURATION
+
 STATES = {
     "COMPLETED": "completed",
     "FAILED": "failed",
@@ -105,7 +107,6 @@ _UNUSED = """
 KNOWN = USED | frozenset(FREE_TEXT) | frozenset(_UNUSED.split())
 
 JOB_ID = r"[0-9]+(?:_[0-9]+|_\[[0-9,:%-]+\]|\+[0-9]+)?(?:\.[A-Za-z0-9_+]+)?"
-DURATION = r"(?:[0-9]{1,5}-[0-9]{2}:[0-9]{2}|[0-9]{1,7}:[0-9]{2}|[0-9]{1,2}):[0-9]{2}(?:[.,][0-9]+)?"
 _NO_VALUE = "|".join(word.replace("(", r"\(").replace(")", r"\)") for word in NO_VALUES)
 _STATE = "|".join([*STATES, *STATE_CODES])
 _NUMBER = r"[0-9][0-9.]*[KMGTP]?"

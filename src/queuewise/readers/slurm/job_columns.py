@@ -7,7 +7,9 @@ from polars import col
 
 from queuewise.jobs.measures import JOB_NUMBER, ratio
 from queuewise.jobs.schema import SCHEMA
-from queuewise.readers.slurm import values
+from queuewise.readers import values
+from queuewise.readers.checked import positive
+from queuewise.readers.slurm import notation
 from queuewise.readers.slurm.fields import STATES
 
 _TEXTS = {
@@ -33,12 +35,12 @@ def parse_lists(rows: pl.DataFrame) -> pl.DataFrame:
         held = held.str.replace(r",?energy=[^,]*", "")
     return pl.DataFrame(
         {
-            "state_word": values.per_distinct(rows["state"], values.state_word),
-            "exit": values.per_distinct(rows["exitcode"], values.exit_status),
-            "asked_memory": values.per_distinct(rows["reqmem"], values.requested_memory),
-            "held": values.per_distinct(held, values.resources),
-            "asked": values.per_distinct(rows["reqtres"], values.resources),
-            "gres_gpus": values.per_distinct(rows["allocgres"], values.gres_gpus),
+            "state_word": values.per_distinct(rows["state"], notation.state_word),
+            "exit": values.per_distinct(rows["exitcode"], notation.exit_status),
+            "asked_memory": values.per_distinct(rows["reqmem"], notation.requested_memory),
+            "held": values.per_distinct(held, notation.resources),
+            "asked": values.per_distinct(rows["reqtres"], notation.resources),
+            "gres_gpus": values.per_distinct(rows["allocgres"], notation.gres_gpus),
         }
     )
 
@@ -84,13 +86,9 @@ def _times() -> dict[str, pl.Expr]:
         "limit_seconds": pl.when(limit > 0).then(limit),
         "exit_code": pl.when(finished).then(col("exit").struct["code"]),
         "exit_signal": pl.when(finished).then(col("exit").struct["signal"]),
+        "scheduler": pl.lit("slurm"),
         "resized": col("state_word").eq_missing("RESIZING"),
     }
-
-
-def _first_positive(*candidates: pl.Expr | str) -> pl.Expr:
-    numbers = [col(one) if isinstance(one, str) else one for one in candidates]
-    return pl.coalesce(pl.when(number > 0).then(number) for number in numbers)
 
 
 def _allocation() -> dict[str, pl.Expr]:
@@ -99,12 +97,12 @@ def _allocation() -> dict[str, pl.Expr]:
     from_cpu_time = ratio(pl.coalesce("cputimeraw", "cputime"), pl.coalesce("elapsedraw", "elapsed")).round()
     mail = col("submitline").str.to_uppercase().str.extract(r"\s--MAIL-TYPE[= ](\S+)")
     return {
-        "cpus": _first_positive("alloccpus", "ncpus", held["cpus"], from_cpu_time, "reqcpus", asked["cpus"]),
-        "nodes": _first_positive("allocnodes", held["nodes"], "nnodes", "reqnodes", asked["nodes"]),
-        "gpus": pl.coalesce(_first_positive(held["gpus"], "gres_gpus"), held["gpus"], asked["gpus"]),
+        "cpus": positive("alloccpus", "ncpus", held["cpus"], from_cpu_time, "reqcpus", asked["cpus"]),
+        "nodes": positive("allocnodes", held["nodes"], "nnodes", "reqnodes", asked["nodes"]),
+        "gpus": pl.coalesce(positive(held["gpus"], "gres_gpus"), held["gpus"], asked["gpus"]),
         "gpu_model": pl.coalesce(held["gpu_model"], asked["gpu_model"]),
         "billing": pl.coalesce(held["billing"], asked["billing"]),
-        "cpus_requested": _first_positive("reqcpus", asked["cpus"]),
+        "cpus_requested": positive("reqcpus", asked["cpus"]),
         "tasks": pl.coalesce("step_tasks", "ntasks"),
         "node_list": pl.when(~col("nodelist").is_in(_NO_NODES)).then("nodelist"),
         "notify": mail.str.contains("END|ALL"),
@@ -118,24 +116,22 @@ def _bytes(amount: pl.Expr) -> pl.Expr:
 def _memory() -> dict[str, pl.Expr]:
     asked = col("asked_memory").struct
     shares = pl.when(asked["per"] == "n").then("nodes").when(asked["per"] == "c").then("cpus").otherwise(1)
-    allocated = _first_positive(col("held").struct["memory"], asked["bytes"] * shares, col("asked").struct["memory"])
+    allocated = positive(col("held").struct["memory"], asked["bytes"] * shares, col("asked").struct["memory"])
     # A step too short to be sampled shows 0, which no process uses.
-    used = _first_positive("js_memory", "step_memory", col("maxrss") * col("ntasks").fill_null(1))
+    used = positive("js_memory", "step_memory", col("maxrss") * col("ntasks").fill_null(1))
     return {
         "memory_bytes": _bytes(allocated),
         "memory_used_bytes": _bytes(used),
         "memory_estimated": pl.when(used.is_not_null()).then(pl.coalesce("js_memory", "summed_memory").is_null()),
         "node_memory_used_bytes": _bytes(
-            _first_positive(
-                "js_node_memory", pl.when(col("nodes") == 1).then("summed_memory"), "step_node_memory", used
-            )
+            positive("js_node_memory", pl.when(col("nodes") == 1).then("summed_memory"), "step_node_memory", used)
         ),
     }
 
 
 def _cpu_time(logged: frozenset[str]) -> dict[str, pl.Expr]:
     own = pl.coalesce("totalcpu", col("usercpu") + col("systemcpu").fill_null(0))
-    summed = _first_positive(own, "step_cpu")
+    summed = positive(own, "step_cpu")
     # sacct adds up the finished steps that it lists. With none, or with their node gone, its zero measures nothing.
     zero_is_real = col("step_count").is_not_null() & ~col("state").is_in(["running", "node_failure"])
     if not logged.isdisjoint(("maxrss", "tresusageintot")):
@@ -144,7 +140,7 @@ def _cpu_time(logged: frozenset[str]) -> dict[str, pl.Expr]:
     zero = pl.when(zero_is_real & pl.coalesce(own, "step_cpu", "sampled_cpu").is_not_null()).then(0.0)
     cpu = pl.coalesce(summed.fill_null(0) + col("lost_cpu"), summed, zero)
     as_logged = cpu.is_not_null() & col("js_cpu").is_null() & col("lost_cpu").is_null()
-    user = pl.coalesce(_first_positive("usercpu", "step_user_cpu"), "usercpu", "step_user_cpu")
+    user = pl.coalesce(positive("usercpu", "step_user_cpu"), "usercpu", "step_user_cpu")
     return {
         "cpu_seconds": pl.coalesce("js_cpu", cpu).round(3),
         "user_cpu_seconds": pl.when(as_logged).then(user).round(3),
@@ -168,7 +164,7 @@ def _other_usage() -> dict[str, pl.Expr]:
         ),
         "read_bytes": _bytes(col("read")),
         "write_bytes": _bytes(col("written")),
-        "energy_joules": _first_positive("consumedenergyraw", "consumedenergy"),
+        "energy_joules": positive("consumedenergyraw", "consumedenergy"),
     }
 
 

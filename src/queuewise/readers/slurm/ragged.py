@@ -14,13 +14,13 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
+from queuewise.readers.lines import MOST_LINES_IN_A_ROW
 from queuewise.readers.reading import FAULTS
 from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES
 from queuewise.readers.slurm.layout import Layout, split_quoted
 
 log = logging.getLogger(__name__)
 
-MOST_LINES_IN_A_ROW = 500
 # How many possible last lines are tried for a row that spans lines.
 _MOST_ENDINGS = 12
 # Each delimiter is swapped for this one character, so that a plain character class can exclude it.

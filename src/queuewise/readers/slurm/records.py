@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
-from collections import Counter
 from collections.abc import Collection
 
 import polars as pl
@@ -18,7 +16,7 @@ from queuewise.readers.slurm.job_columns import job_columns, parse_lists
 from queuewise.readers.slurm.jobstats import read_jobstats
 from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, fold_steps
 from queuewise.readers.slurm.typed_fields import parse_fields, unreadable
-from queuewise.readers.stamps import parse_stamps, settle_repeated_hour, to_utc
+from queuewise.readers.stamps import in_utc, parse_stamps, settle_repeated_hour
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
 _STEP_FIELDS = (
@@ -40,7 +38,6 @@ class RecordReader:
         self._log = log
         self._options = options
         self._arrays = ArrayExpander()
-        self._seen_without_id: Counter[bytes] = Counter()
         self._counting = threading.Lock()
 
     def to_jobs(
@@ -55,8 +52,6 @@ class RecordReader:
         rows, id_faults = _with_ids(rows, logged)
         own_rows = rows.filter(~col("is_step"))
         jobs, job_faults = self._parse_jobs(own_rows)
-        if logged.isdisjoint(("jobid", "jobidraw")):
-            jobs = jobs.with_columns(row_key=self._row_keys(own_rows, logged))
         faults = pl.concat([faults, id_faults, job_faults])
         jobs = _without(jobs, faults)
         steps, orphans = _attach(rows.select(_STEP_FIELDS).filter(rows["is_step"]), jobs, faults)
@@ -91,34 +86,10 @@ class RecordReader:
         ).with_columns(
             *numbers,
             *lists,
-            *settle_repeated_hour(self._in_utc(stamps, rows["cluster"]), span),
+            *settle_repeated_hour(in_utc(stamps, STAMPS, rows["cluster"], self._log, self._options), span),
             *read_jobstats(rows["admincomment"]),
         )
         return jobs, faults
-
-    def _in_utc(self, stamps: pl.DataFrame, clusters: pl.Series) -> pl.DataFrame:
-        is_local = stamps.select(pl.any_horizontal(col(name).is_not_null() & ~col(f"{name}_is_utc") for name in STAMPS))
-        zones = {cluster: self._options.zone_of(cluster) for cluster in clusters.filter(is_local.to_series()).unique()}
-        first, *others = set(zones.values()) or {"UTC"}
-        times = to_utc(stamps, STAMPS, first)
-        for zone in others:
-            there = clusters.is_in([cluster for cluster in zones if zones[cluster] == zone], nulls_equal=True)
-            times = times.select(
-                pl.when(there).then(column).otherwise(col(column.name)).alias(column.name)
-                for column in to_utc(stamps, STAMPS, zone)
-            )
-        return times
-
-    def _row_keys(self, rows: pl.DataFrame, logged: frozenset[str]) -> pl.Series:
-        """Rows without ids are each a job, so the nth of several identical rows gets a key of its own."""
-        fields = [pl.format(f"{name}={{}}", name) for name in sorted(logged & USED)]
-        keys = []
-        for text in rows.select(pl.concat_str(fields, separator="\x1f", ignore_nulls=True)).to_series():
-            digest = hashlib.blake2b(text.encode(), digest_size=12).digest()
-            with self._counting:
-                self._seen_without_id[digest] += 1
-                keys.append(f"{digest.hex()}-{self._seen_without_id[digest]}")
-        return pl.Series(keys, dtype=pl.String)
 
 
 def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -19,6 +19,7 @@ from queuewise.readers.slurm.records import RecordReader
 _BATCH_JOBS = 5_000
 # Every version writes a job's account first, and no object inside a job begins with these two keys.
 _JOB_START = re.compile(r'\{\s*"account"\s*:\s*(?:"[^"\n]*"|null)\s*,\s*"(?:comment|allocation_nodes)"')
+_OPENING = re.compile(rf'"jobs"\s*:\s*\[|(?={_JOB_START.pattern})')
 _NO_VALUE = 2**32 - 2
 
 _Object = dict[str, Any]
@@ -32,7 +33,7 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     records = RecordReader(log, options)
-    elements = array_elements(log, "jobs", _JOB_START)
+    elements = array_elements(log, _OPENING, _JOB_START)
     while True:
         rows: list[_Row] = []
         owners: list[int] = []

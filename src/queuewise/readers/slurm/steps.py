@@ -8,7 +8,8 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import total
-from queuewise.readers.slurm import values
+from queuewise.readers import values
+from queuewise.readers.slurm import notation
 
 STEP_NUMBERS = ("totalcpu", "usercpu", "systemcpu", "maxrss", "ntasks", "avediskread", "avediskwrite")
 STEP_SIZES = ("alloccpus", "ncpus", "nnodes", "allocnodes", "elapsed", "elapsedraw")
@@ -17,7 +18,7 @@ STEP_SIZES = ("alloccpus", "ncpus", "nnodes", "allocnodes", "elapsed", "elapsedr
 def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
     """One row for each `parent`, from steps whose STEP_NUMBERS and STEP_SIZES are parsed."""
 
-    usage = partial(values.tres, steps["tresusageintot"])
+    usage = partial(notation.tres, steps["tresusageintot"])
     tasks = col("ntasks").fill_null(1)
     own_cpu = pl.coalesce("totalcpu", col("usercpu") + col("systemcpu"))
     # Without NTasks, a step that srun started may have had a task on each CPU.
@@ -30,7 +31,7 @@ def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
             gpu_percent=values.size(usage("gres/gpuutil")),
             gpu_memory=values.size(usage("gres/gpumem")),
             read=values.size(usage("fs/disk")),
-            written=values.size(values.tres(steps["tresusageouttot"], "fs/disk")),
+            written=values.size(notation.tres(steps["tresusageouttot"], "fs/disk")),
         )
         .lazy()
         .with_columns(

@@ -52,7 +52,9 @@ def gpu_hours(facts: Facts) -> Section | None:
     users = users.sort("idle_gpu_hours", "gpu_hours", descending=True, nulls_last=True, maintain_order=True)
     users, names = users.head(_TOP_GPU_USERS), ["username", "jobs", "gpu_hours"]
     if (use := facts.totals["gpu_utilization"]) is None:
-        gap = "The log has no GPU utilization. Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
+        gap = "The log has no GPU utilization."
+        if (facts.jobs["scheduler"] == "slurm").any():
+            gap += " Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
         return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), Prose([gap], "gap")])
     parts = {
         "Idle": (col("idle_gpu_hours"), VERMILION),

@@ -1,0 +1,84 @@
+"""Replace what could identify a person with pseudonyms, and drop what is not known to be safe."""
+
+from __future__ import annotations
+
+import hmac
+import re
+from collections.abc import Callable
+from functools import cache
+
+import polars as pl
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+# A column that is in none of these lists is dropped, so a new one is private until someone decides otherwise.
+_SAFE = (
+    *("scheduler", "attempt", "job_number", "raw_id", "state", "exit_code", "exit_signal", "started", "resized"),
+    *("submit_time", "eligible_time", "start_time", "end_time", "wait_seconds", "queued_seconds", "run_seconds"),
+    *("limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "billing", "cpus_requested", "tasks", "notify"),
+    *("priority", "steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
+    *("node_memory_used_bytes", "gpu_utilization", "gpu_memory_used_bytes", "read_bytes", "write_bytes"),
+    *("energy_joules", "category"),
+)
+_PSEUDONYMS = {
+    "username": "user",
+    "group_name": "group",
+    "account": "account",
+    "name": "job",
+    "work_dir": "path",
+    "row_key": "row",
+}
+_OWNERS = ("username", "group_name", "account")
+# The site's own names stay, unless one is named after an owner, as a research group's queue often is.
+_SITE_NAMES = ("cluster", "queue", "qos", "gpu_model")
+_NUMBERED_ID = re.compile(r"[0-9][0-9_+.\[\]-]*")
+_MOST_NODES = 100_000
+
+
+def anonymize(jobs: pl.DataFrame, key: bytes) -> pl.DataFrame:
+    """The same name gets the same pseudonym under one key, in every export. Without the key it cannot be guessed."""
+
+    @cache
+    def pseudonym(kind: str, name: str) -> str:
+        return f"{kind}-{hmac.digest(key, f'{kind}:{name}'.encode(), 'sha256')[:8].hex()}"
+
+    owners = {name.lower() for column in _OWNERS for name in jobs[column].drop_nulls().unique()}
+
+    def site_name(column: str, name: str) -> str:
+        words = {name.lower(), *re.split(r"[\W_]+", name.lower())}
+        return pseudonym(column, name) if any(not word.isdigit() for word in words & owners) else name
+
+    def job_id(_: str, text: str) -> str:
+        return text if _NUMBERED_ID.fullmatch(text) else pseudonym("id", text)
+
+    def node_list(_: str, text: str) -> str:
+        return ",".join(pseudonym("node", node) for node in _nodes(text))
+
+    replacers: dict[str, Callable[[str, str], str]] = {
+        **dict.fromkeys(_PSEUDONYMS, lambda column, name: pseudonym(_PSEUDONYMS[column], name)),
+        **dict.fromkeys(_SITE_NAMES, site_name),
+        **dict.fromkeys(("job_id", "array_id"), job_id),
+        "node_list": node_list,
+    }
+
+    def replaced(texts: pl.Series) -> pl.Series:
+        distinct = texts.drop_nulls().unique()
+        names = pl.Series([replacers[texts.name](texts.name, text) for text in distinct], dtype=pl.String)
+        return texts.replace_strict(distinct, names, default=None, return_dtype=pl.String)
+
+    return jobs.select(
+        replaced(jobs[name]) if name in replacers else name for name in jobs.columns if name in (*replacers, *_SAFE)
+    )
+
+
+def _nodes(text: str) -> list[str]:
+    """The nodes of a list such as c[01-04,9]. One that is too large, or no list, stands for itself."""
+    if "[" not in text:
+        return text.split(",")
+    size = 1
+    for ranges in re.findall(r"\[([^\]]*)\]", text):
+        size += sum(abs(int(last) - int(first)) for first, last in re.findall(r"(\d{1,18})-(\d{1,18})", ranges))
+    try:
+        nodes = NodeSet(text, resolver=RESOLVER_NOGROUP) if size <= _MOST_NODES else None
+    except (NodeSetException, ValueError):
+        return [text]
+    return list(nodes) if nodes and len(nodes) <= _MOST_NODES else [text]

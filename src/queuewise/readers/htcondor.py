@@ -1,0 +1,196 @@
+"""HTCondor's job ads: from `condor_history -long` or `-json`, or the schedd's history files."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import REJECTED
+from queuewise.readers.checked import (
+    CheckedRows,
+    as_job_table,
+    epoch_time,
+    first_case,
+    number,
+    positive,
+    read_by_blocks,
+)
+from queuewise.readers.json_stream import array_elements
+from queuewise.readers.lines import CUT_OFF, Block
+from queuewise.readers.reading import Batch, Log, ReadOptions, as_faults
+
+_NEEDED = ("ClusterId", "ProcId", "JobStatus")
+_STAMPS = ("QDate", "JobCurrentStartDate", "JobStartDate", "CompletionDate", "EnteredCurrentStatus")
+# Any of these may be an expression, whose value is then unknown.
+_NUMBERS = (
+    *("ExitCode", "ExitSignal", "NumJobStarts", "RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu"),
+    *(
+        "RemoteSysCpu",
+        "CommittedSuspensionTime",
+        "RequestCpus",
+        "CpusProvisioned",
+        "RequestMemory",
+        "MemoryProvisioned",
+    ),
+    *("MemoryUsage", "ResidentSetSize", "ResidentSetSize_RAW", "RequestGpus", "GPUsProvisioned", "GPUsAverageUsage"),
+    *("AllowedExecuteDuration", "MaxRuntime", "JobNotification", "JobPrio"),
+)
+_TEXTS = ("Owner", "AcctGroup", "ProjectName", "JobBatchName", "Cmd", "Iwd", "LastRemoteHost", "RemoteHost")
+_ATTRIBUTES = {name.lower(): name for name in (*_NEEDED, *_STAMPS, *_NUMBERS, *_TEXTS, "ExitBySignal")}
+_BANNER = "***"
+_JSON_AD = re.compile(r'^ {0,4}\{\s*"', re.MULTILINE)
+_JSON_OPENING = re.compile(rf'\[(?=\s*\{{\s*")|(?={_JSON_AD.pattern})', re.MULTILINE)
+_BATCH_ADS = 10_000
+_IDLE, _RUNNING, _REMOVED, _COMPLETED = (1, 5), (2, 6, 7), 3, 4
+
+
+def recognizes(head: str, options: ReadOptions) -> bool:
+    return all(re.search(rf'(?im)^{name} *= *\d|"{name}"\s*:\s*"?\d', head) for name in ("ClusterId", "ProcId"))
+
+
+def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
+    if not re.search(r"(?im)^ClusterId *=", log.head):
+        yield from _read_json(log)
+        return
+    # A history file ends each ad with a banner, and condor_history with a blank line.
+    has_banners = f"\n{_BANNER}" in log.head
+    parse = partial(_parse_long, has_banners=has_banners, log=log)
+    for rows, rejected in read_by_blocks(
+        log, parse, lambda line: line.startswith(_BANNER) if has_banners else not line
+    ):
+        yield Batch(as_job_table(rows, "htcondor"), rejected)
+
+
+def _parse_long(block: Block, has_banners: bool, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
+    text = col("text")
+    parts = text.str.splitn("=", 2).struct
+    lines = block.lines().with_columns(
+        ends=text.str.starts_with(_BANNER) if has_banners else text.str.strip_chars() == ""
+    )
+    lines = lines.with_columns(ad=pl.when("ends").then(col("line") + 1).forward_fill().fill_null(block.first_line))
+    every = lines.lazy().select("ad", key=parts[0].str.strip_chars_end(" ").str.to_lowercase(), value=parts[1])
+    pairs = every.filter(col("key").is_in(list(_ATTRIBUTES)), col("value").is_not_null()).collect()
+    pairs = _rejoin(pairs.with_columns(col("key").replace_strict(_ATTRIBUTES), col("value").str.strip_chars(" ")))
+    ads = pairs.group_by(line="ad", maintain_order=True).agg(ids=(col("key") == "ClusterId").sum())
+    ads = ads.with_columns(_attribute(pairs, ads["line"], name) for name in _ATTRIBUTES.values())
+    quoted = col(*_TEXTS).str.extract(r'^"(.+)"$').str.replace_all(r'\\(["\\])', "${1}")
+    checked = CheckedRows(ads.with_columns(quoted))
+    checked.refuse(col("ids") > 1, "several ads run together, with nothing between them")
+    is_last = col("line") >= lines["ad"][-1]
+    if log.cut_short or has_banners or (block.unterminated and not re.search(r"= *\S", lines["text"][-1])):
+        checked.refuse(is_last & pl.lit(block.is_last), CUT_OFF)
+    return _to_jobs(checked)
+
+
+def _attribute(pairs: pl.DataFrame, ads: pl.Series, name: str) -> pl.Series:
+    given = pairs.filter(col("key") == name)
+    return (
+        pl.Series(name, dtype=pl.String)
+        .extend_constant(None, len(ads))
+        .scatter(ads.search_sorted(given["ad"]), given["value"])
+    )
+
+
+def _rejoin(pairs: pl.DataFrame) -> pl.DataFrame:
+    """A stray blank line cuts an ad in two. Pieces belong together until an attribute comes again."""
+    if (pairs["key"] == "ClusterId").sum() == pairs["ad"].n_unique():
+        return pairs
+    owners, owner, seen = {}, 0, set[str]()
+    for piece, keys in pairs.group_by("ad", maintain_order=True).agg("key").iter_rows():
+        if not seen or seen.intersection(keys):
+            owner, seen = piece, set()
+        seen.update(keys)
+        owners[piece] = owner
+    return pairs.with_columns(col("ad").replace_strict(owners, return_dtype=pl.Int64))
+
+
+def _read_json(log: Log) -> Iterator[Batch]:
+    elements = array_elements(log, _JSON_OPENING, _JSON_AD)
+    while batch := list(islice(elements, _BATCH_ADS)):
+        ads = [_wanted(element.value) for element in batch]
+        rows = pl.from_dicts(ads, schema=dict.fromkeys(_ATTRIBUTES.values(), pl.String))
+        rows = rows.with_columns(
+            line=pl.int_range(pl.len()), fault=pl.Series([one.fault for one in batch], dtype=pl.String)
+        )
+        jobs, faults = _to_jobs(CheckedRows(rows, as_faults(rows.drop_nulls("fault"), col("fault"))))
+        causes = sorted(dict(faults.reverse().rows()).items())
+        rejected = [(log.name, batch[index].line, cause, batch[index].text) for index, cause in causes]
+        yield Batch(as_job_table(jobs, "htcondor"), pl.DataFrame(rejected, schema=REJECTED, orient="row"))
+
+
+def _wanted(ad: object) -> dict[str, str]:
+    if not isinstance(ad, dict):
+        return {}
+    found = ((name, ad[key]) for key in ad if (name := _ATTRIBUTES.get(key.lower())))
+    texts = ((name, str(value).encode(errors="replace").decode()) for name, value in found if value not in (None, ""))
+    return {name: text for name, text in texts if not text.startswith("/Expr(")}
+
+
+def _to_jobs(checked: CheckedRows) -> tuple[pl.DataFrame, pl.DataFrame]:
+    for name in _NEEDED[:2]:
+        checked.refuse(col(name).is_null(), f"the ad has no {name}")
+    checked.rows = checked.rows.with_columns(col(*_STAMPS).replace("undefined", None))
+    fields = checked.rows.with_columns(
+        *checked.numbers(*_NEEDED, *_STAMPS), *(number(checked.rows[name], 10**12) for name in _NUMBERS)
+    )
+    return checked.sound(_job_columns(fields))
+
+
+def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
+    status = col("JobStatus").cast(pl.Int64)
+    ended = status.is_in([_REMOVED, _COMPLETED])
+    start = positive("JobCurrentStartDate", "JobStartDate")
+    end = pl.when(ended.fill_null(True)).then(positive("CompletionDate", pl.when(ended).then("EnteredCurrentStatus")))
+    started = (start.is_not_null() | (col("RemoteWallClockTime").fill_null(0) > 0)) & ~status.is_in(_IDLE).fill_null(
+        False
+    )
+    # RemoteWallClockTime adds up over restarts, while the CPU times cover the last run only.
+    only_run = pl.when(col("NumJobStarts").fill_null(1) <= 1).then("RemoteWallClockTime")
+    lasted = pl.coalesce(positive("LastRemoteWallClockTime", only_run), end - start)
+    by_signal = col("ExitBySignal").str.to_lowercase() == "true"
+    cluster_id, gpus = col("ClusterId").cast(pl.Int64).cast(pl.String), pl.coalesce("GPUsProvisioned", "RequestGpus", 0)
+    used = pl.when(started & ended.fill_null(True))
+    jobs = fields.lazy().select(
+        "line",
+        job_id=cluster_id + "." + col("ProcId").cast(pl.Int64).cast(pl.String),
+        array_id=cluster_id,
+        username="Owner",
+        account=pl.coalesce("AcctGroup", "ProjectName"),
+        name=pl.coalesce("JobBatchName", col("Cmd").str.extract("([^/]+)$")),
+        work_dir="Iwd",
+        node_list=pl.coalesce("RemoteHost", "LastRemoteHost").str.extract("([^@]+)$"),
+        state=first_case(
+            (status.is_in(_IDLE), "pending"),
+            (status.is_in(_RUNNING), "running"),
+            (status == _REMOVED, "cancelled"),
+            (by_signal | (col("ExitCode") != 0), "failed"),
+            (status == _COMPLETED, "completed"),
+            otherwise="unknown",
+        ),
+        exit_code=pl.when(status == _COMPLETED).then("ExitCode"),
+        exit_signal=pl.when(by_signal).then("ExitSignal"),
+        # 1 is always, and 2 on completion.
+        notify=col("JobNotification").is_in([1.0, 2.0]),
+        priority="JobPrio",
+        started=started,
+        submit_time=epoch_time(col("QDate")),
+        start_time=pl.when(started).then(epoch_time(start)),
+        end_time=epoch_time(end),
+        run_seconds=used.then((lasted - col("CommittedSuspensionTime").fill_null(0)).clip(lower_bound=0)),
+        limit_seconds=positive("AllowedExecuteDuration", "MaxRuntime"),
+        nodes=pl.lit(1),
+        cpus=positive("CpusProvisioned", "RequestCpus"),
+        cpus_requested=positive("RequestCpus"),
+        gpus=gpus,
+        memory_bytes=positive("MemoryProvisioned", "RequestMemory") * 2**20,
+        cpu_seconds=used.then(col("RemoteUserCpu") + col("RemoteSysCpu").fill_null(0)),
+        user_cpu_seconds=used.then("RemoteUserCpu"),
+        memory_used_bytes=positive("ResidentSetSize_RAW", "ResidentSetSize", col("MemoryUsage") * 1024) * 1024,
+        gpu_utilization=used.then(col("GPUsAverageUsage") / positive(gpus)).clip(0, 1),
+    )
+    return jobs.collect()

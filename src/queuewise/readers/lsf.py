@@ -1,0 +1,182 @@
+"""LSF's lsb.acct: one record a line, of numbers and quoted strings, in which quotes are doubled."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+from polars import col
+
+from queuewise.config import ClusterSettings
+from queuewise.readers import values
+from queuewise.readers.checked import as_job_table, epoch_time, first_case, positive, read_by_blocks, record_lines
+from queuewise.readers.lines import Block
+from queuewise.readers.reading import Batch, Log, ReadOptions
+
+log = logging.getLogger(__name__)
+
+_Q, _N = r'(?:"[^"]*")+', r"-?[0-9.]+"
+_EVENT = r'^"[A-Z][A-Z_0-9]+" "\d[^"]*" \d+ '
+_FINISH = '"JOB_FINISH" '
+_NOTIFY_AT_END = 0x80
+_DONE, _EXITED = 0x40, 0x20
+# exitInfo's TERM_ codes.
+_ENDINGS = {
+    "preempted": (1,),
+    "timeout": (5, 6, 12),
+    "cancelled": (8, 9, 14, 15),
+    "requeued": (10, 11),
+    "out_of_memory": (16, 20),
+    "node_failure": (19,),
+}
+
+
+def _fields(layout: str) -> str:
+    """A pattern for fields such as "n:job q q:user", in which n is a number, q a string, and a name captures it."""
+    parts = (field.partition(":") for field in layout.split())
+    kinds = {"n": _N, "q": _Q}
+    return " ".join(f"(?<{name}>{kinds[kind]})" if name else kinds[kind] for kind, _, name in parts)
+
+
+# The counted lists move every later field, but their items are quoted and what follows them is not, so a pattern
+# can step over them. It comes in two halves because the fast matcher takes at most 16 groups.
+_FRONT = (
+    _fields(
+        "q q n:end n:job n n:options n:asked_cpus n:submit n:begin n n:start "
+        "q:user q:queue q:request q q q q:cwd q q q q"
+    )
+    + rf" {_N} (?:{_Q} )*(?<host_count>{_N}) (?<hosts>(?:{_Q} )*)(?<back>[0-9].*)"
+)
+_BACK = (
+    _fields(f"n:status n q:name q n:user_cpu n:system_cpu {'n ' * 17} q q:project n:exit n q q n:index n:used_kb n")
+    + rf"(?: {_fields('q q q q:reservation n q n:ending')})?(?<tail> .*)?"
+)
+# From LSF 9, after two more counted lists: runLimit, options3, avgMem, effectiveResReq, eight others, and runTime.
+_LATE = " " + _fields("n:limit n n q:effective q n q n n q n n q n:run q")
+
+
+def recognizes(head: str, options: ReadOptions) -> bool:
+    return re.search(_EVENT, head, re.MULTILINE) is not None
+
+
+def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
+    site, told = options.cluster_settings(opened.cluster), False
+    for rows, rejected in read_by_blocks(opened, partial(_parse, opened=opened, site=site)):
+        if not told and site.lsf_memory_per is None and rows["memory_bytes"].count():
+            log.info(
+                "Reading rusage[mem=] as %s for the whole job. Set lsf_memory_per if it is not.",
+                site.lsf_memory_unit or "MB",
+            )
+            told = True
+        yield Batch(as_job_table(rows, "lsf"), rejected)
+
+
+def _parse(block: Block, opened: Log, site: ClusterSettings) -> tuple[pl.DataFrame, pl.DataFrame]:
+    text = col("text")
+    is_other_event = text.str.contains(_EVENT) & ~text.str.starts_with(_FINISH)
+    is_whole = text.str.contains(f"^{_FRONT.replace('(?<back>[0-9].*)', _BACK)}$") & (
+        text.str.count_matches('"', literal=True) % 2 == 0
+    )
+    checked = record_lines(block, is_other_event | is_whole, "JOB_FINISH record", opened)
+    rows = checked.rows.filter(text.str.starts_with(_FINISH))
+    for source, pattern in (("text", f"^{_FRONT}$"), ("back", f"^{_BACK}$"), ("tail", _LATE)):
+        rows = rows.with_columns(col(source).str.extract_groups(pattern)).unnest(source)
+    strings = ("user", "queue", "request", "cwd", "name", "project", "reservation", "effective")
+    checked.rows = rows = rows.with_columns(_unquoted(rows[name]) for name in strings)
+    listed = rows["hosts"].str.count_matches('" ', literal=True)
+    checked.refuse(
+        listed.cast(pl.String) != rows["host_count"], "the record lists another number of hosts than it counts"
+    )
+    numbers = "end job options asked_cpus submit begin start status user_cpu system_cpu exit index ending limit run"
+    requests = rows.select(pl.concat_str("request", "effective", separator=" ", ignore_nulls=True)).to_series()
+    fields = rows.with_columns(
+        *checked.numbers(*numbers.split()),
+        *checked.numbers("used_kb", largest=2**50),
+        *_hosts(rows["hosts"]),
+        reserved=values.per_distinct(requests, partial(_reserved, unit=site.lsf_memory_unit or "MB")),
+    )
+    return checked.sound(_job_columns(fields, site))
+
+
+def _unquoted(texts: pl.Series) -> pl.Series:
+    return texts.str.slice(1).str.head(-1).str.replace_all('""', '"', literal=True).replace("", None)
+
+
+def _hosts(hosts: pl.Series) -> pl.DataFrame:
+    """Hosts are listed once for each slot, or as 16*host."""
+    entries = hosts.str.strip_chars('" ').replace("", None).str.split('" "').to_frame("entry").with_row_index()
+    parts = col("entry").str.splitn("*", 2).struct
+    return (
+        entries.explode("entry")
+        .with_columns(
+            slots=pl.when(parts[1].is_not_null()).then(parts[0].cast(pl.Int32, strict=False)).otherwise(1),
+            host=pl.coalesce(parts[1], parts[0]),
+        )
+        .group_by("index", maintain_order=True)
+        .agg(
+            (col("slots").cast(pl.Int64) * col("host").is_not_null()).sum(),
+            col("host").drop_nulls().unique(maintain_order=True),
+        )
+        .select("slots", nodes=positive(col("host").list.len()), node_list=col("host").list.join(",").replace("", None))
+    )
+
+
+def _reserved(requests: pl.Series, unit: str) -> pl.Series:
+    def amount(name: str) -> pl.Series:
+        return requests.str.extract(rf"(?i)rusage\[(?:[^\]]*[:, ])?{name} *= *([0-9.]+(?:[KMGT]B?)?)")
+
+    plain = 1024 ** (1 + "KMGT".index(unit[0]))
+    memory = values.size(amount("mem").str.strip_chars_end("bB"), plain=plain)
+    return pl.DataFrame({"memory": memory, "gpus": values.count(amount(r"ngpus\w*"))}).to_struct()
+
+
+def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
+    def whole(name: str) -> pl.Expr:
+        return col(name).cast(pl.Int64)
+
+    started, reserved = col("start") > 0, col("reserved").struct
+    cpus, nodes = positive(pl.max_horizontal("slots", "asked_cpus")), col("nodes").fill_null(1)
+    shares = {"slot": cpus, "host": nodes}.get(site.lsf_memory_per or "job", pl.lit(1))
+    span = (col("end") - col("start")).clip(lower_bound=0)
+    user_cpu, system_cpu = (pl.when(started & (col(name) >= 0)).then(name) for name in ("user_cpu", "system_cpu"))
+    jobs = fields.lazy().select(
+        *("line", "queue", "name", "reservation", "nodes", "node_list"),
+        job_id=pl.when(col("index") > 0)
+        .then(pl.format("{}[{}]", whole("job"), whole("index")))
+        .otherwise(whole("job").cast(pl.String)),
+        array_id=pl.when(col("index") > 0).then(whole("job").cast(pl.String)),
+        username="user",
+        account="project",
+        work_dir="cwd",
+        constraints="request",
+        state=first_case(
+            (whole("status") & _DONE > 0, "completed"),
+            *((whole("ending").is_in(codes), state) for state, codes in _ENDINGS.items()),
+            (~started, "cancelled"),
+            (whole("status") & _EXITED > 0, "failed"),
+            otherwise="unknown",
+        ),
+        # exitStatus is as wait() gives it.
+        exit_code=pl.when(started & (col("exit") >= 0)).then(whole("exit") // 256),
+        exit_signal=pl.when(started & (col("exit") >= 0)).then(whole("exit") & 127),
+        notify=whole("options") & _NOTIFY_AT_END > 0,
+        started=started,
+        submit_time=epoch_time(col("submit")),
+        eligible_time=epoch_time(pl.when(col("begin") > col("submit")).then("begin")),
+        start_time=epoch_time(col("start")),
+        end_time=epoch_time(col("end")),
+        # runTime leaves out suspension.
+        run_seconds=pl.when(started).then(pl.min_horizontal(positive("run"), span)),
+        limit_seconds=positive("limit"),
+        cpus=cpus,
+        cpus_requested=positive("asked_cpus"),
+        gpus=reserved["gpus"].fill_null(0) * nodes,
+        memory_bytes=positive(reserved["memory"] * shares),
+        cpu_seconds=user_cpu + system_cpu.fill_null(0),
+        user_cpu_seconds=user_cpu,
+        memory_used_bytes=positive("used_kb") * 1024,
+    )
+    return jobs.collect()

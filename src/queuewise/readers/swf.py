@@ -1,0 +1,105 @@
+"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job, with -1 for unknown."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import TIME
+from queuewise.readers.checked import as_job_table, first_case, positive, read_by_blocks, record_lines
+from queuewise.readers.lines import Block
+from queuewise.readers.reading import Batch, Log, ReadOptions
+
+_FIELDS = (
+    *("job", "submit", "wait", "run", "cpus", "cpu_each", "used_kb_each", "asked_cpus", "limit", "asked_kb_each"),
+    *("status", "user", "group", "program", "queue", "partition"),
+)
+_NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
+# Some files have further columns.
+_ROW = rf"^[ \t]*{_NUMBER}(?:[ \t]+{_NUMBER}){{17}}(?:[ \t].*)?$"
+_FAILED, _COMPLETED, _CANCELLED = 0, 1, 5
+_PART, _LAST_PART_COMPLETED, _LAST_PART_FAILED = 2, 3, 4
+
+
+def recognizes(head: str, options: ReadOptions) -> bool:
+    rows = [line for line in head.splitlines() if line.strip() and not line.lstrip().startswith(";")][:5]
+    return not options.columns and any(re.match(_ROW, row) for row in rows)
+
+
+def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
+    found = re.search(r"(?im)^\s*;\s*UnixStartTime\s*:\s*(\d{1,10})\b", log.head)
+    batches = list(read_by_blocks(log, partial(_parse, log=log)))
+    if batches:
+        rows = _fold_parts(pl.concat(batch.jobs for batch in batches))
+        jobs = _job_columns(rows, int(found[1]) if found else 0)
+        yield Batch(as_job_table(jobs, None), pl.concat(batch.rejected for batch in batches))
+
+
+def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
+    is_comment = col("text").str.contains(r"^\s*;")
+    checked = record_lines(block, is_comment | col("text").str.contains(_ROW), "row of 18 numbers", log)
+    lines = checked.rows.filter(~is_comment)
+    fields = lines["text"].str.extract_all(r"[^ \t]+")
+    checked.rows = lines.select("line", *(fields.list.get(index).alias(name) for index, name in enumerate(_FIELDS)))
+    numbers = checked.rows.with_columns(checked.numbers(*_FIELDS, largest=10**10))
+    return checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS))))
+
+
+def _fold_parts(rows: pl.DataFrame) -> pl.DataFrame:
+    """Status 2 to 4 marks a part of a checkpointed job only where another row has the same number."""
+    if not rows["status"].is_between(_PART, _LAST_PART_FAILED).any():
+        return rows
+    is_part = col("status").is_between(_PART, _LAST_PART_FAILED) & col("job").is_duplicated() & col("job").is_not_null()
+    whole, parts = rows.filter(~is_part.fill_null(False)), rows.filter(is_part)
+    # A job has a row that sums up its parts. Where that is missing, make it.
+    last = col("status").max()
+    summed = (
+        parts.join(whole, on="job", how="anti")
+        .group_by("job", maintain_order=True)
+        .agg(
+            pl.exclude("run", "cpu_each", "status").first(),
+            pl.when(col("run", "cpu_each").count() > 0).then(col("run", "cpu_each").sum()),
+            status=last.replace({_LAST_PART_COMPLETED: _COMPLETED, _LAST_PART_FAILED: _FAILED}),
+        )
+    )
+    return pl.concat([whole, summed], how="diagonal")
+
+
+def _job_columns(rows: pl.DataFrame, first_second: int) -> pl.DataFrame:
+    def label(*names: str) -> pl.Expr:
+        return pl.coalesce(names).cast(pl.Int64).cast(pl.String)
+
+    def time(*parts: pl.Expr) -> pl.Expr:
+        return (sum(part.round().cast(pl.Int64) for part in parts) + pl.lit(first_second)).mul(1_000_000).cast(TIME)
+
+    submit, wait, status = col("submit"), col("wait"), col("status")
+    started, cpus = col("run").is_not_null(), positive("cpus", "asked_cpus")
+    jobs = rows.lazy().select(
+        job_id=label("job"),
+        username=label("user"),
+        group_name=label("group"),
+        name=label("program"),
+        queue=label("queue", "partition"),
+        state=first_case(
+            (status == _COMPLETED, "completed"),
+            (status == _FAILED, "failed"),
+            (status == _CANCELLED, "cancelled"),
+            otherwise="unknown",
+        ),
+        started=started,
+        submit_time=time(submit),
+        start_time=pl.when(started).then(time(submit, wait)),
+        end_time=time(submit, wait, col("run").fill_null(0)),
+        run_seconds="run",
+        limit_seconds=positive("limit"),
+        cpus=cpus,
+        cpus_requested=positive("asked_cpus"),
+        memory_bytes=positive("asked_kb_each") * positive("asked_cpus", "cpus") * 1024,
+        cpu_seconds=(col("cpu_each") * cpus).round(3),
+        memory_used_bytes=positive("used_kb_each") * cpus * 1024,
+    )
+    return jobs.collect()

@@ -1,0 +1,124 @@
+"""Find a table's header, and what each of its columns stands for."""
+
+from __future__ import annotations
+
+import csv
+from typing import NamedTuple
+
+from queuewise.errors import LogError, SettingsError
+from queuewise.jobs.schema import SCHEMA
+from queuewise.readers.reading import ReadOptions
+from queuewise.readers.slurm.fields import KNOWN
+from queuewise.readers.tables.names import DERIVED, READINGS, plain, units_of
+
+_DELIMITERS = (",", ";", "\t", "|")
+_MOST_HEAD_LINES = 50
+_MOST_HEADER_CHARACTERS = 20_000
+# A table of jobs has at least one of these.
+_MEASURES = {"submit_time", "start_time", "end_time", "run_seconds", "cpus", "nodes"}
+_EXPORT_MARKS = {"job_id", "attempt", "row_key"}
+
+
+class Source(NamedTuple):
+    position: int
+    title: str
+    unit: float | None
+
+
+class Header(NamedTuple):
+    line: int
+    """0 for a table whose columns were named by --columns."""
+    delimiter: str
+    titles: list[str]
+    sources: dict[str, Source]
+    """For each column of the job table that this table has."""
+
+    @property
+    def is_export(self) -> bool:
+        """queuewise wrote it, so its rows are known by their ids, as in any log."""
+        return _EXPORT_MARKS.issubset(self.titles)
+
+    @property
+    def unused(self) -> list[str]:
+        taken = {source.position for source in self.sources.values()}
+        return [
+            title
+            for position, title in enumerate(self.titles)
+            if title and position not in taken and title not in DERIVED
+        ]
+
+    @property
+    def lead_over_sacct(self) -> int:
+        """How many more of the names are known here than are sacct's."""
+        return len(self.sources) - sum(title.lower().replace(" ", "") in KNOWN for title in self.titles)
+
+
+def find_header(head: str, options: ReadOptions) -> Header | None:
+    lines = [line[:_MOST_HEADER_CHARACTERS] for line in head.split("\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES]]
+    mapping = _parse_mapping(options.mapping)
+    candidates = [
+        _header(number, delimiter, split_line(line, delimiter), mapping)
+        for number, line in enumerate(lines, 1)
+        for delimiter in _DELIMITERS
+        if delimiter in line and "sacct " not in line
+    ]
+    if options.columns:
+        delimiter = max(
+            _DELIMITERS, key=lambda mark: sum(len(split_line(line, mark)) == len(options.columns) for line in lines)
+        )
+        candidates.append(_header(0, delimiter, list(options.columns), mapping))
+    best = max(candidates, key=lambda header: len(header.sources), default=None)
+    if best and (missing := [title for column, (title, _) in mapping.items() if column not in best.sources]):
+        if len(best.sources) < 2:
+            return None
+        raise LogError(f"--map names the column {missing[0]!r}, but the table has: {', '.join(best.titles)[:300]}.")
+    enough = 2 if mapping or options.input_format else 3
+    if best is None or len(best.sources) < min(enough, len(best.titles)) or not _MEASURES.intersection(best.sources):
+        return None
+    # A name and two times could be any table.
+    return best if set(best.sources) - {"name", "start_time", "end_time"} or enough == 2 else None
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+    except csv.Error:
+        return []
+
+
+def _header(line: int, delimiter: str, titles: list[str], mapping: dict[str, tuple[str, float | None]]) -> Header:
+    if _EXPORT_MARKS.issubset(titles):
+        own = {title: Source(position, title, 1) for position, title in enumerate(titles) if title in SCHEMA}
+        return Header(line, delimiter, titles, {name: source for name, source in own.items() if name not in DERIVED})
+    names = [plain(title) for title in titles]
+    sources = {
+        column: Source(names.index(plain(title)), title, unit)
+        for column, (title, unit) in mapping.items()
+        if plain(title) in names
+    }
+    mapped = {source.position for source in sources.values()}
+    known = [
+        (READINGS[name], position) for position, name in enumerate(names) if name in READINGS and position not in mapped
+    ]
+    for (column, _, unit), position in sorted(known, key=lambda entry: entry[0][1]):
+        if column == "wall":
+            column = "limit_seconds" if "run_seconds" in sources else "run_seconds"
+        sources.setdefault(column, Source(position, titles[position], unit))
+    return Header(line, delimiter, titles, sources)
+
+
+def _parse_mapping(entries: tuple[str, ...]) -> dict[str, tuple[str, float | None]]:
+    """From entries such as run_seconds=Dauer:min."""
+    mapping: dict[str, tuple[str, float | None]] = {}
+    for entry in entries:
+        column, _, source = (part.strip() for part in entry.partition("="))
+        if column not in SCHEMA or column in DERIVED or not source:
+            raise SettingsError(
+                f"--map {entry}: write COLUMN=TITLE or COLUMN=TITLE:UNIT, with a COLUMN from `queuewise columns`."
+            )
+        title, has_unit, unit = source.rpartition(":")
+        units = units_of(column)
+        if has_unit and units and unit.lower() not in units:
+            raise SettingsError(f"--map {entry}: unknown unit {unit!r}. Choose from {', '.join(units)}.")
+        mapping[column] = (title, units[unit.lower()]) if has_unit and units else (source, None)
+    return mapping

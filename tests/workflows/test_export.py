@@ -1,0 +1,89 @@
+"""`export` reads back to the same jobs, and `--anonymize` leaks no name."""
+
+import stat
+
+import polars as pl
+import pytest
+from support import SANDBOX, counts, picked, run, run_json
+
+import queuewise
+
+DUMP = SANDBOX / "sacct-all-duplicates.psv"
+ODD = """JobID|User|Group|Account|Partition|JobName|Submit|State|NodeList|WorkDir|Reservation|Constraints|SubmitLine
+901|secret1|secret2|secret3|secret2-gpu|=secret4|2025-01-01T00:00:00|FAILED|secret[01-02]|/secret1|secret5|secret6|sbatch secret7
+902|secret1|secret2|secret3|open|'+secret4|2025-01-01T00:00:00|FAILED|secret02|/secret1|||
+"""
+
+
+def load(*logs):
+    return queuewise.load_jobs(queuewise.Source(logs, strict=True))
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.csv.gz"])
+def test_csv_and_parquet_read_back_whole(name, write, demo_log):
+    logs = [DUMP, write(ODD), write("user,cpus,run_time\n" + "user1,1,5\n" * 2), demo_log]
+    run("export", *logs, "-o", name)
+    assert load(name).equals(load(*logs))
+    added = run_json("ingest", *logs)["added"]
+    assert run_json("ingest", name) == counts(unchanged=added)
+
+
+def test_swf_reads_back_as_far_as_it_goes(demo_log):
+    run("export", demo_log, "-o", "out.swf")
+    same = ["submit_time", "start_time", "end_time", "run_seconds", "limit_seconds", "cpus", "memory_bytes"]
+    ours, theirs = (load(log).sort(*same, "cpu_seconds") for log in (demo_log, "out.swf"))
+    assert theirs.select(same).equals(ours.select(same))
+    assert (theirs["cpu_seconds"] - ours["cpu_seconds"]).abs().max() < 0.3
+    assert (theirs["state"] == "completed").equals(ours["state"] == "completed")
+    assert theirs["username"].n_unique() == pl.DataFrame([ours["username"], theirs["username"].alias("b")]).n_unique()
+    run("export", "out.swf", "-o", "again.swf")
+    assert load("again.swf").equals(load("out.swf"))
+
+
+def test_swf_says_what_it_left_out():
+    assert "Left out 108 jobs" in run("export", DUMP, "-o", "out.swf").stderr
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.swf"])
+def test_anonymized_exports_hold_no_name_and_the_same_figures(name, write):
+    logs = [DUMP, write(ODD), write("job_id,user,cpus,run_time\nsecret8,secret1,1,5\n")]
+    run("export", *logs, "--anonymize", "-o", name)
+    text = load(name).write_csv()
+    assert [
+        word for word in ("secret", "alice", "physics", "node01", "/home", "sbatch", "md_run") if word in text
+    ] == []
+    if name != "out.swf":
+        figures = [sorted(picked(run_json("efficiency", *log), "jobs", "inefficient_jobs")) for log in (logs, [name])]
+        assert figures[0] == figures[1]
+
+
+def test_pseudonyms_are_stable_under_one_key_and_keep_the_structure(write, tmp_path):
+    log = write(ODD)
+
+    def exported(*flags):
+        run("export", log, "--anonymize", "-o", "out.csv", *flags)
+        return pl.read_csv("out.csv")
+
+    first = exported()
+    assert first.equals(exported())
+    assert first["username"][0] != exported("--key-file", write("another key, long enough"))["username"][0]
+    assert first["username"].n_unique() == 1
+    assert first["node_list"][0].split(",")[1] == first["node_list"][1]
+    assert first["queue"][1] == "open"
+    assert not {"submit_line", "constraints", "reservation"} & set(first.columns)
+    assert stat.S_IMODE((tmp_path / "config/queuewise/anonymize.key").stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-o", "out.xml"], "cannot tell the format"),
+        (["-o", "out.csv", "--anonymize", "--key-file", "typo"], "cannot use the key"),
+        (["-o", "out.csv", "--anonymize", "--key-file", "/dev/null"], "could be guessed"),
+        (["-o", "out.csv", "--key-file", "/dev/null"], "without --anonymize"),
+        (["-o", "none/out.csv"], "cannot be written"),
+    ],
+)
+def test_mistakes_write_nothing(flags, message, tmp_path):
+    assert message in run("export", DUMP, *flags, status=1).stderr
+    assert list(tmp_path.iterdir()) == []
