@@ -18,6 +18,7 @@ lint: .venv/.installed-dev
 benchmark: .venv/.installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt slurm2sql
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/readers.py
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -82,9 +82,11 @@ def lsf(job):
     name = job.name.replace('"', '""')
     return (
         f'"JOB_FINISH" "10.1" {job.end} {job.number} 1001 2 {job.cpus} {job.submit} 0 0 {job.start} "{job.user}" '
-        f'"normal" "rusage[mem=65536]" "" "" "login" "/home" "" "" "" "1.2" 2 "a" "b" 1 "{job.cpus}*n{job.number % 99}" '
+        f'"normal" "rusage[mem=65536]" "" "" "login" "/home" "" "" "" "1.2" 2 "a" "b" 1 '
+        f'"{job.cpus}*n{job.number % 99}" '
         f'{32 if job.failed else 64} 1.0 "{name}" "echo ""x""" {job.cpu_seconds}.0 0.0 {"0 " * 17}"" "lab" '
-        f'{256 * job.failed} 1 "" "" 0 {job.used_mib * 1024} 0 "" "" "" "" 0 "" 0 "" -1 "" "" "" "" -1 "" "" 0 "" 0 "" "" '
+        f'{256 * job.failed} 1 "" "" 0 {job.used_mib * 1024} 0 "" "" "" "" 0 "" 0 "" -1 "" "" "" "" -1 '
+        f'"" "" 0 "" 0 "" "" '
         f'1 1032 "0" 0 {job.limit} 0 0 "select[type == any]" "" -1 "" -1 0 "" 0 0 "" {job.run} "/home" 0 ""\n'
     )
 

@@ -10,7 +10,7 @@ import queuewise
 
 DUMP = SANDBOX / "sacct-all-duplicates.psv"
 ODD = """JobID|User|Group|Account|Partition|JobName|Submit|State|NodeList|WorkDir|Reservation|Constraints|SubmitLine
-901|secret1|secret2|secret3|secret2-gpu|=secret4|2025-01-01T00:00:00|FAILED|secret[01-02]|/secret1|secret5|secret6|sbatch secret7
+901|secret1|secret2|secret3|secret2-gpu|=secret4|2025-01-01T00:00:00|FAILED|secret[01-02]|/secret|secret|secret|secret
 902|secret1|secret2|secret3|open|'+secret4|2025-01-01T00:00:00|FAILED|secret02|/secret1|||
 """
 

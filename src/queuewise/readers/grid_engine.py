@@ -39,7 +39,7 @@ _F, _N = "[^:]*", "-?[0-9][0-9.e+-]*"
 # The job's name and its category may hold colons. The numbers around them show where they end.
 _BEFORE_NAME = f"(?:{_F}:){{4}}"
 _BEFORE_CATEGORY = f":[0-9]+:{_F}:(?:{_N}:){{24}}(?:{_F}:){{3}}(?:{_N}:){{5}}"
-_AFTER_CATEGORY = f":{_N}:{_F}:{_N}(?::.*)? *"
+_AFTER_CATEGORY = f":{_N}:(?:NONE|[^: ]*[.a-z][^: ]*):{_N}(?::.*)? *"
 _PLAIN = f"^{_BEFORE_NAME}{_F}{_BEFORE_CATEGORY}{_F}{_AFTER_CATEGORY}$"
 _WITH_COLONS = f"^({_BEFORE_NAME})(.*?)({_BEFORE_CATEGORY})(.*?)({_AFTER_CATEGORY})$"
 _HIDDEN_COLON = "\x1f"

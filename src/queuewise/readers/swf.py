@@ -61,7 +61,8 @@ def _fold_parts(rows: pl.DataFrame) -> pl.DataFrame:
         parts.join(whole, on="job", how="anti")
         .group_by("job", maintain_order=True)
         .agg(
-            pl.exclude("run", "cpu_each", "status").first(),
+            pl.exclude("wait", "run", "cpu_each", "status").first(),
+            col("wait").min(),
             pl.when(col("run", "cpu_each").count() > 0).then(col("run", "cpu_each").sum()),
             status=last.replace({_LAST_PART_COMPLETED: _COMPLETED, _LAST_PART_FAILED: _FAILED}),
         )

@@ -17,7 +17,7 @@ from queuewise.workflows.outputs import refuse_overwriting_logs
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import AnyPath, Source, listed
 
-_COLUMNS = (*summary.COLUMNS, *findings.COLUMNS, "end_time", "queued_seconds")
+_COLUMNS = (*summary.COLUMNS, *findings.COLUMNS, "submit_time", "end_time", "queued_seconds")
 
 
 def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> None:
