@@ -111,6 +111,12 @@ def test_the_completion_log_calls_a_requeued_attempt_pending(read):
     assert picked(jobs, "attempt", "state", "run_seconds") == [(1, "requeued", 6), (2, "completed", 4)]
 
 
+def test_the_completion_log_keeps_odd_names_and_folders_whole(read):
+    line = (SANDBOX / "jobcomp.txt").read_text().splitlines()[0]
+    jobs = read(line.replace("Name=fail_127", "Name=a JobState=b").replace("/home/bob", "/dé jà") + "\n", strict=True)
+    assert picked(jobs, "name", "state", "work_dir", "account") == [("a JobState=b", "failed", "/dé jà", "bio")]
+
+
 def test_mail_at_the_end_is_read_from_the_submit_line(read):
     jobs = read("JobID|SubmitLine\n1|sbatch --mail-type=BEGIN,END a\n2|sbatch --mail-type FAIL a\n3|sbatch a\n")
     assert [job["notify"] for job in jobs] == [True, False, None]

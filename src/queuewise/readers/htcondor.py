@@ -23,6 +23,7 @@ from queuewise.readers.checked import (
 from queuewise.readers.json_stream import array_elements
 from queuewise.readers.lines import CUT_OFF, Block
 from queuewise.readers.reading import Batch, Log, ReadOptions, as_faults
+from queuewise.readers.values import per_distinct
 
 _NEEDED = ("ClusterId", "ProcId", "JobStatus")
 _STAMPS = ("QDate", "JobCurrentStartDate", "JobStartDate", "CompletionDate", "EnteredCurrentStatus")
@@ -42,6 +43,7 @@ _NUMBERS = (
 )
 _TEXTS = ("Owner", "AcctGroup", "ProjectName", "JobBatchName", "Cmd", "Iwd", "LastRemoteHost", "RemoteHost")
 _ATTRIBUTES = {name.lower(): name for name in (*_NEEDED, *_STAMPS, *_NUMBERS, *_TEXTS, "ExitBySignal")}
+_WANTED = f"^(?i-u:{'|'.join(_ATTRIBUTES)}) *="
 _BANNER = "***"
 _JSON_AD = re.compile(r'^ {0,4}\{\s*"', re.MULTILINE)
 _JSON_OPENING = re.compile(rf'\[(?=\s*\{{\s*")|(?={_JSON_AD.pattern})', re.MULTILINE)
@@ -68,32 +70,46 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
 
 def _parse_long(block: Block, has_banners: bool, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     text = col("text")
-    parts = text.str.splitn("=", 2).struct
     lines = block.lines().with_columns(
         ends=text.str.starts_with(_BANNER) if has_banners else text.str.strip_chars() == ""
     )
     lines = lines.with_columns(ad=pl.when("ends").then(col("line") + 1).forward_fill().fill_null(block.first_line))
-    every = lines.lazy().select("ad", key=parts[0].str.strip_chars_end(" ").str.to_lowercase(), value=parts[1])
-    pairs = every.filter(col("key").is_in(list(_ATTRIBUTES)), col("value").is_not_null()).collect()
-    pairs = _rejoin(pairs.with_columns(col("key").replace_strict(_ATTRIBUTES), col("value").str.strip_chars(" ")))
-    ads = pairs.group_by(line="ad", maintain_order=True).agg(ids=(col("key") == "ClusterId").sum())
-    ads = ads.with_columns(_attribute(pairs, ads["line"], name) for name in _ATTRIBUTES.values())
-    quoted = col(*_TEXTS).str.extract(r'^"(.+)"$').str.replace_all(r'\\(["\\])', "${1}")
+    wanted = lines.filter(text.str.contains(_WANTED)).select(
+        "ad", pair=text.str.splitn("=", 2).struct.rename_fields(["key", "value"])
+    )
+    pairs = wanted.unnest("pair")
+    pairs = _rejoin(pairs.with_columns(key=per_distinct(pairs["key"], _attribute_names)))
+    ads = pairs.select(line=col("ad").unique(maintain_order=True))
+    given = pairs.partition_by("key", as_dict=True)
+    ads = ads.with_columns(
+        *(_attribute(given.get((name,), pairs.clear()), ads["line"]).alias(name) for name in _ATTRIBUTES.values())
+    )
+    ids = given.get(("ClusterId",), pairs.clear())["ad"]
+    quoted = col(*_TEXTS).str.extract(r'^"(.+)"$').str.replace_many(['\\"', "\\\\"], ['"', "\\"])
     checked = CheckedRows(ads.with_columns(quoted))
-    checked.refuse(col("ids") > 1, "several ads run together, with nothing between them")
+    checked.refuse(
+        col("line").is_in(ids.filter(ids.is_duplicated()).implode()),
+        "several ads run together, with nothing between them",
+    )
     is_last = col("line") >= lines["ad"][-1]
     if log.cut_short or has_banners or (block.unterminated and not re.search(r"= *\S", lines["text"][-1])):
         checked.refuse(is_last & pl.lit(block.is_last), CUT_OFF)
     return _to_jobs(checked)
 
 
-def _attribute(pairs: pl.DataFrame, ads: pl.Series, name: str) -> pl.Series:
-    given = pairs.filter(col("key") == name)
+def _attribute_names(keys: pl.Series) -> pl.Series:
     return (
-        pl.Series(name, dtype=pl.String)
-        .extend_constant(None, len(ads))
-        .scatter(ads.search_sorted(given["ad"]), given["value"])
+        keys.str.strip_chars_end(" ")
+        .str.to_lowercase()
+        .replace_strict(_ATTRIBUTES, return_dtype=pl.Enum(_ATTRIBUTES.values()))
     )
+
+
+def _attribute(given: pl.DataFrame, ads: pl.Series) -> pl.Series:
+    values = given["value"].str.strip_chars(" ")
+    if given["ad"].equals(ads):
+        return values
+    return values.clear(len(ads)).scatter(ads.search_sorted(given["ad"]), values)
 
 
 def _rejoin(pairs: pl.DataFrame) -> pl.DataFrame:

@@ -89,12 +89,14 @@ def _last_record_start(chunk: str, starts_record: Callable[[str], bool]) -> int 
     return None
 
 
-def convert_blocks(convert: Callable[[_Part], Batch], parts: Iterator[_Part]) -> Iterator[Batch]:
+def convert_blocks(
+    convert: Callable[[_Part], Batch], parts: Iterator[_Part], *, learns: bool = False
+) -> Iterator[Batch]:
     """Convert a few parts at once, in order, while the next is read.
 
-    The first goes alone, so that what is learned from it, such as the order of day and month, holds for the rest.
+    With `learns` the first goes alone, so that what it shows, such as the order of day and month, holds for the rest.
     """
-    yield from map(convert, islice(parts, 1))
+    yield from map(convert, islice(parts, int(learns)))
     workers = min(pl.thread_pool_size(), _MOST_WORKERS)
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[Batch]] = deque()

@@ -102,7 +102,7 @@ def _hide_quoted_spaces(pairs: pl.Series) -> pl.Series:
 
 
 def _value(pairs: pl.Series, key: str) -> pl.Series:
-    texts = values.value_after(pairs, f" {key}=", " ").alias(key)
+    texts = values.word_after(pairs, f" {key}=").alias(key)
     if key in _TEXTS and texts.str.contains_any(['"', "'"]).any():
         texts = texts.str.replace(r"""^"(.*)"$|^'(.*)'$""", "${1}${2}").str.replace_all(_HIDDEN_SPACE, " ")
     return texts.replace("", None)

@@ -22,5 +22,6 @@ def with_row_keys(jobs: pl.DataFrame) -> pl.DataFrame:
     facts = (col(name).to_physical().cast(pl.String).fill_null("") for name in _FACTS)
     texts = jobs.select(pl.concat_str(facts, separator="\x1f").cast(pl.Binary)).to_series().gather(places)
     digests = pl.Series("digest", [blake2b(text, digest_size=10).hexdigest() for text in texts.to_list()]).to_frame()
-    keys = digests.select(pl.format("{}-{}", "digest", pl.int_range(1, pl.len() + 1).over("digest"))).to_series()
+    nth = pl.lit(1) if digests["digest"].n_unique() == len(texts) else pl.int_range(1, pl.len() + 1).over("digest")
+    keys = digests.select(pl.format("{}-{}", "digest", nth)).to_series()
     return jobs.with_columns(jobs["row_key"].clone().scatter(places, keys))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -26,6 +27,10 @@ _SPELLED = (
 _SERIAL = r"^[3-6][0-9]{4}(?:[.,][0-9]+)?$"
 # Up to 2286, so that a number of another kind is not taken for a time.
 _EPOCH_RANGE = (10**8, 10**10 - 1)
+
+
+def has_dates_in_doubt(text: str) -> bool:
+    return re.search(r"(?<![\d-])\d\d?[-/ ]\d\d?[-/ ]\d\d", text) is not None
 
 
 def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataFrame:

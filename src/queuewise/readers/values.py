@@ -55,12 +55,9 @@ def _up_to(amounts: pl.Series, largest: float) -> pl.Series:
     return amounts if in_range.all() else amounts.zip_with(in_range, amounts.clear(len(amounts)))
 
 
-def value_after(texts: pl.Series, mark: str, until: str) -> pl.Series:
-    """What stands between the first `mark` and the next `until`, or the end."""
-    starts = texts.str.find(mark, literal=True)
-    if starts.null_count() == len(texts):
-        return texts.clear(len(texts))
-    return texts.str.slice(starts + len(mark)).str.splitn(until, 2).struct[0]
+def word_after(texts: pl.Series, mark: str) -> pl.Series:
+    """What stands between the first `mark` and the next blank."""
+    return texts.str.extract(f"{pl.escape_regex(mark)}([^ ]*)")
 
 
 def per_distinct(texts: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from typing import NamedTuple
 
 import polars as pl
@@ -34,14 +35,18 @@ def read_source(site: Site, unnamed_cluster: str | None = None) -> LogRows:
     if source.decimal_mark not in (None, ".", ","):
         raise SettingsError(f"Unknown decimal mark {source.decimal_mark!r}. Give . or ,")
     zones: dict[str | None, str] = {}
+    asking = threading.Lock()
 
     def zone_of(named: str | None) -> str:
         cluster = named or unnamed_cluster
-        if cluster not in zones:
-            zones[cluster], reason = site.zone_of(cluster)
-            if not site.given_zone:
-                whose = f" of {cluster}" if cluster else ""
-                log.info("Reading the times%s as %s (%s). Change that with --timezone.", whose, zones[cluster], reason)
+        with asking:
+            if cluster not in zones:
+                zones[cluster], reason = site.zone_of(cluster)
+                if not site.given_zone:
+                    whose = f" of {cluster}" if cluster else ""
+                    log.info(
+                        "Reading the times%s as %s (%s). Change that with --timezone.", whose, zones[cluster], reason
+                    )
         return zones[cluster]
 
     options = ReadOptions(

@@ -8,19 +8,21 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, rejected_rows
+from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import Batch, Log, ReadOptions, as_faults
 from queuewise.readers.slurm.layout import is_filler
 from queuewise.readers.slurm.records import RecordReader
+from queuewise.readers.values import word_after
 
 _START = r"JobId=\d+ UserId="
 # Nothing is quoted, so the name and the folder reach up to the key that the plugin writes next.
-_RECORD = (
-    r"(?s)^JobId=(?<jobidraw>\d+) UserId=(?<user>[^ (]*)\(\d+\)(?: GroupId=(?<group>[^(]*)\(\d+\))?"
-    r" Name=(?<jobname>.*) JobState=(?<state>\S+) Partition=(?<partition>\S*) TimeLimit=(?<timelimitraw>\S+)"
-    r" StartTime=(?<start>\S+) EndTime=(?<end>\S+) NodeList=(?<nodelist>\S*) NodeCnt=(?<nnodes>\d+)"
-    r" ProcCnt=(?<ncpus>\d+)(?<rest>.*)$"
+_OWNER = r"JobId=(?<jobidraw>[0-9]+) UserId=(?<user>[^ (]*)\([0-9]+\) (?:GroupId=(?<group>[^(]*)\([0-9]+\) )?Name="
+_RUN = (
+    r"(?<state>[^ ]+) Partition=(?<partition>[^ ]*) TimeLimit=(?<timelimitraw>[^ ]+) StartTime=(?<start>[^ ]+)"
+    r" EndTime=(?<end>[^ ]+) NodeList=(?<nodelist>[^ ]*) NodeCnt=(?<nnodes>[0-9]+)"
+    r" ProcCnt=(?<ncpus>[0-9]+)(?<rest> .*)?"
 )
+_NAME_END = " JobState="
 _KEYS = {
     "reservation": "ReservationName",
     "alloctres": "Tres",
@@ -39,27 +41,45 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     records = RecordReader(log, options)
-    for block in blocks(log, lambda line: re.match(_START, line) is not None):
+
+    def convert(block: Block) -> Batch:
         jobs, faults, accepted = records.to_jobs(*_split(block, log))
-        yield Batch(jobs, rejected_rows(log.name, block, faults, accepted))
+        return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
+
+    return convert_blocks(convert, blocks(log, lambda line: re.match(_START, line) is not None))
 
 
-def _split(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
-    text = col("text")
+def _entries(block: Block) -> pl.DataFrame:
+    """The records, each with its first and `last` line."""
+    text, lines = col("text"), block.lines()
     begins = text.str.starts_with("JobId=")
+    if lines.select(begins.all()).item():
+        return lines.with_columns(last="line")
     # A line goes on with the record above only while that one stands open in its name or its folder.
     closed = text.str.contains(r" ExitCode=\S+ *$") | (text.str.contains(" ProcCnt=") & ~text.str.contains(" Tres="))
     closed &= ~text.str.contains(" WorkDir=") | text.str.contains(" ExitCode=") | pl.lit(b" Tres=" not in block.data)
-    entries = (
-        block.lines()
-        .group_by(record=(begins | closed.shift(fill_value=True)).cum_sum(), maintain_order=True)
-        .agg(col("line").first(), text.str.join("\n"), last=col("line").last())
-        .with_columns(text.str.extract_groups(_RECORD).alias("fields"))
-        .unnest("fields")
+    grouped = lines.group_by(record=(begins | closed.shift(fill_value=True)).cum_sum(), maintain_order=True)
+    return grouped.agg(col("line").first(), text.str.join("\n"), last=col("line").last()).drop("record")
+
+
+def _split(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
+    text, entries = col("text"), _entries(block)
+    begins = text.str.starts_with("JobId=")
+    # Cut at the end of the name first: a pattern that has to search for it is ten times slower.
+    halves = entries["text"].str.splitn(_NAME_END, 2).struct.unnest()
+    if halves[:, 1].str.contains(_NAME_END, literal=True).any():
+        halves = entries["text"].str.extract_groups(f"(?s)^(.*){_NAME_END}(.*)$").struct.unnest()
+    entries = entries.with_columns(
+        *halves[:, 0].str.extract_groups(f"(?s)^{_OWNER}(?<jobname>.*)$").struct.unnest(),
+        *halves[:, 1].str.extract_groups(f"(?s)^{_RUN}$").struct.unnest(),
     )
     if block.first_line == 1:
         entries = entries.filter(begins.cum_sum() > 0)
-    is_cut = col("rest").is_null() | (text.str.contains(" ReservationName=") & ~text.str.contains(r" ExitCode=\d+:\d"))
+    is_cut = (
+        col("jobidraw").is_null()
+        | col("ncpus").is_null()
+        | (text.str.contains(" ReservationName=") & ~text.str.contains(r" ExitCode=\d+:\d"))
+    )
     at_cut = (col("last") == block.last_line) & pl.lit(block.unterminated)
     cause = (
         pl.when(text.str.len_bytes() > MOST_LINE_BYTES)
@@ -76,19 +96,24 @@ def _split(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def _as_sacct_fields(entries: pl.DataFrame) -> pl.DataFrame:
-    def value(key: str) -> pl.Expr:
-        return col("tail").str.extract(rf" {key}=(\S*)")
+    rest = entries["rest"]
+    folder_end = rest.str.find(" (?:ReservationName|Gres|Tres|Account)=").fill_null(rest.str.len_chars())
+    tail = rest.str.slice(folder_end)
 
-    parts = col("rest").str.extract_groups(r"(?s)^(?: WorkDir=(.*?))?( (?:ReservationName|Gres|Tres|Account)=.*)? *$")
-    rows = entries.with_columns(workdir=parts.struct[0], tail=parts.struct[1]).with_columns(
+    def value(key: str) -> pl.Expr:
+        return pl.lit(word_after(tail, f" {key}="))
+
+    rows = entries.with_columns(
+        workdir=rest.str.head(folder_end).str.strip_prefix(" WorkDir=").str.strip_chars_end(" "),
         **{field: value(key) for field, key in _KEYS.items()},
         jobid=pl.coalesce(
             value("ArrayJobId") + "_" + value("ArrayTaskId"),
-            value("(?:Het|Pack)JobId") + "+" + value("(?:Het|Pack)JobOffset"),
+            value("HetJobId") + "+" + value("HetJobOffset"),
+            value("PackJobId") + "+" + value("PackJobOffset"),
             "jobidraw",
         ),
         # The plugin writes a requeued attempt after Slurm has set the job back to pending.
         state=col("state").replace("PENDING", "REQUEUED"),
     )
-    fields = rows.drop("record", "text", "last", "rest", "tail", "cause")
+    fields = rows.drop("text", "last", "rest", "cause")
     return fields.with_columns(pl.when(col(pl.String) != "").then(col(pl.String)).name.keep())

@@ -15,6 +15,7 @@ from queuewise.readers.slurm import delimited, fixed_width, ragged
 from queuewise.readers.slurm.fields import FREE_TEXT
 from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
 from queuewise.readers.slurm.records import RecordReader
+from queuewise.readers.stamps import has_dates_in_doubt
 
 notices = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
             jobs = _doubt_last_job(jobs, f"{log.name}:{block.last_line}")
         return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
 
-    return convert_blocks(convert, _split_log(log, options))
+    return convert_blocks(convert, _split_log(log, options), learns=has_dates_in_doubt(log.head))
 
 
 def _broken_steps(block: Block, layout: Layout, faults: pl.DataFrame) -> set[str]:

@@ -11,6 +11,7 @@ from queuewise.errors import UnknownFormatError
 from queuewise.readers.checked import CheckedRows, as_job_table
 from queuewise.readers.lines import Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.stamps import has_dates_in_doubt
 from queuewise.readers.tables.cells import CellReader
 from queuewise.readers.tables.header import find_header
 from queuewise.readers.tables.rows import split_rows, starts_row
@@ -49,4 +50,5 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
             jobs = jobs.with_columns(row_key=pl.lit(""))
         return Batch(as_job_table(jobs, None), rejected_rows(opened.name, block, faults, jobs["line"]))
 
-    return convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)))
+    learns = header.delimiter != "," or has_dates_in_doubt(opened.head)
+    return convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)), learns=learns)
