@@ -35,6 +35,39 @@ def test_pbs_repeats_licences_and_an_empty_rerun(read):
     ]
 
 
+def test_a_record_cut_in_its_last_value_replaces_no_whole_one(write, rejected):
+    whole = changed(writers.pbs(JOB), (" run_count=1", ""))
+    run("ingest", write(whole))
+    assert "no line ending" in run("ingest", write(whole[:-4])).stderr
+    assert run_json("sql", "SELECT run_seconds FROM jobs") == [{"run_seconds": 7200}]
+    assert rejected(whole + whole[: whole.index(" end=") + 10]) == [(2, "the job ends before it starts")]
+
+
+def test_concatenated_files(read):
+    first, second = writers.FORMATS["SWF"].text([JOB]), writers.FORMATS["SWF"].text([JOB._replace(number=8)])
+    jobs = read(first + changed(second, (": 1000000000", ": 1000000500")), strict=True)
+    assert [job["submit_time"].timestamp() - JOB.submit for job in jobs] == [0, 500]
+    ads = [
+        writers.htcondor(JOB._replace(number=n), ending) for n, ending in enumerate(["*** x\n", "\n", "\n", "*** x\n"])
+    ]
+    assert len(read("".join(ads), strict=True)) == 4
+
+
+def test_an_lsf_request_may_say_what_it_counts_for(read):
+    record = changed(writers.lsf(JOB), ("mem=65536", "mem=2GB/task:ngpus_physical=1/task"))
+    assert picked(read(record), "memory_bytes", "gpus") == [(16 * 2**30, 8)]
+
+
+def test_time_held_after_an_eviction_is_no_run_time(read):
+    facts = writers.ad(JOB) | {
+        "JobStatus": 3,
+        "NumJobStarts": 2,
+        "CompletionDate": 0,
+        "EnteredCurrentStatus": JOB.end + 10**6,
+    }
+    assert read(json.dumps([facts]))[0]["run_seconds"] == 7200
+
+
 def test_a_pbs_key_inside_quotes_is_no_key(read):
     jobs = read(changed(writers.pbs(JOB), ("group=lab", 'Resource_List.note="a start=5 b" group=lab')))
     assert jobs[0]["wait_seconds"] == 60
@@ -74,7 +107,7 @@ def test_lsf_hosts_listed_once_for_each_slot(read):
 
 @pytest.mark.parametrize(("asked", "each"), [("h_vmem=2g", 2 * 10**9), ("h_vmem=2G", 2**31)])
 def test_grid_engine_requests(asked, each, read):
-    record = changed(writers.grid_engine(JOB, more=""), ("h_rt=9000", f"gpu=2,{asked},h_rt=2:30:00"))
+    record = changed(writers.grid_engine(JOB, more=""), ("h_rt=9000", f"gpu=2,h_rt=2:30:,{asked}"))
     assert picked(read(record, strict=True), "memory_bytes", "gpus", "limit_seconds") == [(8 * each, 2, 9000)]
 
 
@@ -87,12 +120,12 @@ def test_a_grid_engine_parallel_task_adds_to_its_job_and_a_job_may_fail_to_start
         )
 
     failed = changed(writers.grid_engine(JOB._replace(number=8)), (f"{JOB.submit}:{JOB.start}:{JOB.end}:0", "0:0:0:26"))
-    log = task(JOB) * 2 + writers.grid_engine(JOB) + failed + task(JOB._replace(number=9))
+    log = task(JOB) * 2 + task(JOB._replace(run=1)) + writers.grid_engine(JOB) + failed + task(JOB._replace(number=9))
     assert picked(read(log), "job_id", "state", "started", "cpu_seconds") == [
         ("7", "completed", True, 7200),
         ("8", "failed", False, None),
     ]
-    assert rejected(log) == [(5, "a parallel task without its job's row")]
+    assert rejected(log) == [(6, "a parallel task without its job's row")]
 
 
 def test_a_removed_htcondor_job_ended_when_it_entered_that_status(read):

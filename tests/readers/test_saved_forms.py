@@ -72,6 +72,7 @@ FORMS = {
     "upper-case header": joined([[name.upper() for name in ROWS[0]], *ROWS[1:]]),
     "other order": joined([row[::-1] for row in ROWS]),
     "unknown column": joined([[*row[:2], "Mood", *row[2:]] for row in ROWS]),
+    "unknown column that tables know": joined([[*row, "Project"] for row in ROWS]),
     "steps out of order": joined([ROWS[0], ROWS[2], ROWS[3], ROWS[1]]),
     "csv": as_spreadsheet(),
     "csv, all quoted": as_spreadsheet(quoting=csv.QUOTE_ALL),

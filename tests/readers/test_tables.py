@@ -55,6 +55,11 @@ FORMS = {
     "a unit in the title": CLEAN.replace("run_time", "Run time (min)")
     .replace(",3600,", ",60,")
     .replace(",90,", ",1.5,"),
+    "repeated header in capitals": CLEAN + CLEAN.partition("\n")[0].upper() + "\n",
+    "compact dates": CLEAN.replace("2025-03-14 09:05:00", "202503140905").replace(
+        "2025-03-04 21:00:00", "202503042100"
+    ),
+    "as qstat writes dates": CLEAN.replace("2025-03-04 21:00:00", "Tue Mar  4 21:00:00 2025"),
     "xlsx": workbook(),
     "parquet": parquet(),
 }
@@ -121,6 +126,8 @@ def test_a_table_that_shares_names_with_sacct_keeps_its_other_columns(read):
         ("user,cpus,start\nuser1,1,02/03/2025\n", [], "--date-order"),
         ("user;cpus;run_time\nuser1;1;1,234\n", [], "--decimal-mark"),
         ("user,cpus,submit\nuser1,1,0\nuser1,1,50\n", [], "--map 'submit_time=submit:s'"),
+        ("user,cpus,duration\nuser1,1,1:30\n", [], "hours or minutes"),
+        ("user,cpus,duration\nuser1,1,5\nuser,duration,cpus\nuser1,5,1\n", [], ":3: a second header"),
         (CLEAN, ["--map", "name=Title"], "names the column 'Title'"),
         (CLEAN, ["--map", "colour=user"], "queuewise columns"),
         (CLEAN, ["--map", "run_seconds=run_time:years"], "unknown unit"),
@@ -131,6 +138,26 @@ def test_a_table_that_shares_names_with_sacct_keeps_its_other_columns(read):
 )
 def test_what_cannot_be_told_names_the_option(content, flags, message, write):
     assert message in run("efficiency", write(content), *flags, status=1).stderr
+
+
+def test_a_table_with_saccts_names_and_other_values_is_a_table(read):
+    jobs = read("JobID,User,NCPUS,Timelimit,State\n1,u,1,120,Done\n1,u,2,120,Done\n2.1,u,3,120,Pass\n", strict=True)
+    assert sorted(picked(jobs, "cpus", "state")) == [(cpus, "completed") for cpus in (1, 2, 3)]
+
+
+def test_a_table_of_numbers_is_not_swf(read):
+    text = "\t".join(["job", "owner", "runtime", "cores", *"abcdefghijklmn"]) + "\n1\t1001\t3600\t4" + "\t1" * 14 + "\n"
+    assert picked(read(text), "run_seconds", "cpus") == [(3600, 4)]
+
+
+def test_totals_and_steps_are_no_jobs(rejected):
+    assert [line for line, _ in rejected("job,user,runtime,cores\n1,u,5,1\n1.batch,,5,1\nTotal,,5,1\n")] == [3, 4]
+
+
+def test_hours_and_minutes_and_a_wall_time_that_is_the_limit(read):
+    assert read("user,cpus,d\nu,1,1:30\n", map="run_seconds=d:h")[0]["run_seconds"] == 5400
+    jobs = read("user,started,finished,walltime\nu,2025-01-01 10:00,2025-01-01 11:30,24:00:00\n")
+    assert picked(jobs, "run_seconds", "limit_seconds") == [(5400, 86400)]
 
 
 def test_bad_rows_are_reported_and_a_stray_quote_swallows_nothing(read, rejected):

@@ -69,7 +69,7 @@ def test_pseudonyms_are_stable_under_one_key_and_keep_the_structure(write, tmp_p
     assert first["username"][0] != exported("--key-file", write("another key, long enough"))["username"][0]
     assert first["username"].n_unique() == 1
     assert first["node_list"][0].split(",")[1] == first["node_list"][1]
-    assert first["queue"][1] == "open"
+    assert first["queue"].n_unique() == 2
     assert not {"submit_line", "constraints", "reservation"} & set(first.columns)
     assert stat.S_IMODE((tmp_path / "config/queuewise/anonymize.key").stat().st_mode) == 0o600
 

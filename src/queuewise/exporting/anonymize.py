@@ -17,7 +17,7 @@ _SAFE = (
     *("limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "billing", "cpus_requested", "tasks", "notify"),
     *("priority", "steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
     *("node_memory_used_bytes", "gpu_utilization", "gpu_memory_used_bytes", "read_bytes", "write_bytes"),
-    *("energy_joules", "category"),
+    *("energy_joules", "gpu_model", "category"),
 )
 _PSEUDONYMS = {
     "username": "user",
@@ -27,9 +27,8 @@ _PSEUDONYMS = {
     "work_dir": "path",
     "row_key": "row",
 }
-_OWNERS = ("username", "group_name", "account")
-# The site's own names stay, unless one is named after an owner, as a research group's queue often is.
-_SITE_NAMES = ("cluster", "queue", "qos", "gpu_model")
+# A queue is often named after a research group.
+_PSEUDONYMS |= {name: name for name in ("cluster", "queue", "qos")}
 _NUMBERED_ID = re.compile(r"[0-9][0-9_+.\[\]-]*")
 _MOST_NODES = 100_000
 
@@ -41,12 +40,6 @@ def anonymize(jobs: pl.DataFrame, key: bytes) -> pl.DataFrame:
     def pseudonym(kind: str, name: str) -> str:
         return f"{kind}-{hmac.digest(key, f'{kind}:{name}'.encode(), 'sha256')[:8].hex()}"
 
-    owners = {name.lower() for column in _OWNERS for name in jobs[column].drop_nulls().unique()}
-
-    def site_name(column: str, name: str) -> str:
-        words = {name.lower(), *re.split(r"[\W_]+", name.lower())}
-        return pseudonym(column, name) if any(not word.isdigit() for word in words & owners) else name
-
     def job_id(_: str, text: str) -> str:
         return text if _NUMBERED_ID.fullmatch(text) else pseudonym("id", text)
 
@@ -55,7 +48,6 @@ def anonymize(jobs: pl.DataFrame, key: bytes) -> pl.DataFrame:
 
     replacers: dict[str, Callable[[str, str], str]] = {
         **dict.fromkeys(_PSEUDONYMS, lambda column, name: pseudonym(_PSEUDONYMS[column], name)),
-        **dict.fromkeys(_SITE_NAMES, site_name),
         **dict.fromkeys(("job_id", "array_id"), job_id),
         "node_list": node_list,
     }

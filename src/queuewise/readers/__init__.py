@@ -25,7 +25,9 @@ READERS = {
     "slurm-json": Reader("sacct --json", sacct_json.recognizes, sacct_json.read),
     "slurm-jobcomp": Reader("Slurm's completion log", completion_log.recognizes, completion_log.read),
     "gridengine": Reader("Grid Engine", grid_engine.recognizes, grid_engine.read),
-    "swf": Reader("SWF", swf.recognizes, swf.read),
+    "swf": Reader(
+        "SWF", lambda head, options: swf.recognizes(head, options) and not tables.recognizes(head, options), swf.read
+    ),
     "slurm": Reader(
         "sacct's text",
         lambda head, options: not tables.is_more_than_sacct(head, options) and sacct_text.recognizes(head, options),

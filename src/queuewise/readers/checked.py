@@ -9,7 +9,16 @@ from polars import col
 
 from queuewise.jobs.measures import JOB_NUMBER
 from queuewise.jobs.schema import SCHEMA, TIME, conform
-from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
+from queuewise.readers.lines import (
+    CUT_OFF,
+    MOST_LINE_BYTES,
+    TOO_LONG,
+    Block,
+    blocks,
+    convert_blocks,
+    rejected_rows,
+    warn_of_open_end,
+)
 from queuewise.readers.reading import FAULTS, Batch, Log, as_faults
 
 Parse = Callable[[pl.Series], pl.Series]
@@ -39,6 +48,11 @@ class CheckedRows:
 
     def refuse(self, where: pl.Series | pl.Expr, cause: pl.Expr | str) -> None:
         self._faults.append(as_faults(self.rows.filter(where), cause))
+
+    def refuse_backward(self, jobs: pl.DataFrame) -> None:
+        """A stamp that was cut short lies decades before the start. Clocks that disagree differ by far less."""
+        backward = jobs.filter(col("start_time") - col("end_time") > pl.duration(days=1))
+        self._faults.append(as_faults(backward, "the job ends before it starts"))
 
     def sound(self, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Those of these rows that have no fault, and the faults."""
@@ -92,7 +106,9 @@ def as_job_table(jobs: pl.DataFrame, scheduler: str | None) -> pl.DataFrame:
     defaults = {
         "scheduler": pl.lit(scheduler, pl.String),
         "resized": pl.lit(False),
-        "detail": pl.sum_horizontal(col(name).is_not_null().cast(pl.Int64) for name in given),
+        "detail": pl.sum_horizontal(col(name).is_not_null().cast(pl.Int64) for name in given)
+        # So that any whole record of the same job wins over one that may be cut.
+        - (col("in_doubt") if "in_doubt" in jobs.columns else 0),
     }
     missing = {name: value for name, value in defaults.items() if name not in given}
     rounded = jobs.with_columns(*(col(name).round().cast(pl.Int64, strict=False) for name in whole), **missing)
@@ -108,6 +124,10 @@ def read_by_blocks(
 
     def convert(block: Block) -> Batch:
         rows, faults = parse(block)
+        in_doubt = block.unterminated and not rows.is_empty() and block.last_line not in faults["line"]
+        if in_doubt:
+            warn_of_open_end(log.name, block)
+        rows = rows.with_columns(in_doubt=(col("line") == col("line").max()) & pl.lit(in_doubt))
         return Batch(rows, rejected_rows(log.name, block, faults, rows["line"]))
 
     return convert_blocks(convert, blocks(log, starts_record))

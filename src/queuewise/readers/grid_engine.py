@@ -39,7 +39,7 @@ _F, _N = "[^:]*", "-?[0-9][0-9.e+-]*"
 # The job's name and its category may hold colons. The numbers around them show where they end.
 _BEFORE_NAME = f"(?:{_F}:){{4}}"
 _BEFORE_CATEGORY = f":[0-9]+:{_F}:(?:{_N}:){{24}}(?:{_F}:){{3}}(?:{_N}:){{5}}"
-_AFTER_CATEGORY = f":{_N}:(?:NONE|[^: ]*[.a-z][^: ]*):{_N}(?::.*)? *"
+_AFTER_CATEGORY = f":{_N}:(?:NONE|[^: ,=]*[.a-z][^: ,=]*):{_N}(?::.*)? *"
 _PLAIN = f"^{_BEFORE_NAME}{_F}{_BEFORE_CATEGORY}{_F}{_AFTER_CATEGORY}$"
 _WITH_COLONS = f"^({_BEFORE_NAME})(.*?)({_BEFORE_CATEGORY})(.*?)({_AFTER_CATEGORY})$"
 _HIDDEN_COLON = "\x1f"
@@ -163,10 +163,13 @@ def _requests(categories: pl.Series) -> pl.Series:
             texts.str.contains("[kmgt]$").fill_null(False), values.size(texts)
         )
 
-    limit = resource("h_rt")
+    # Any part of H:M:S may be empty.
+    clock = resource("h_rt").str.extract_groups(r"^([0-9]{0,7}):([0-9]{0,7}):([0-9]{0,7})$").struct.unnest()
+    hours, minutes, seconds = (number(part.replace("", "0")) for part in clock)
+    limit = (hours * 3600 + minutes * 60 + seconds).fill_null(number(resource("h_rt")))
     memory = pl.select(pl.coalesce(size(resource(name)) for name in _MEMORY_RESOURCES)).to_series()
     parts = {
-        "limit": values.duration(limit).fill_null(number(limit)),
+        "limit": limit,
         "memory": memory,
         "gpus": values.count(resource("gpu")),
     }
@@ -232,7 +235,7 @@ def _add_tasks(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     is_task = col("task_text").is_not_null()
     if rows["task_text"].count() == 0:
         return rows, rows.clear()
-    jobs, tasks = rows.filter(~is_task), rows.filter(is_task)
+    jobs, tasks = rows.filter(~is_task), rows.filter(is_task).unique("task_text", maintain_order=True)
     for side in ("forward", "backward"):
         owners = jobs.select("line", "job_id", col("line").alias(side))
         tasks = tasks.join_asof(owners, on="line", by="job_id", strategy=side, check_sortedness=False)

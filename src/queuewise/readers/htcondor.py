@@ -70,9 +70,7 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
 
 def _parse_long(block: Block, has_banners: bool, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     text = col("text")
-    lines = block.lines().with_columns(
-        ends=text.str.starts_with(_BANNER) if has_banners else text.str.strip_chars() == ""
-    )
+    lines = block.lines().with_columns(ends=text.str.starts_with(_BANNER) | (text.str.strip_chars(" ") == ""))
     lines = lines.with_columns(ad=pl.when("ends").then(col("line") + 1).forward_fill().fill_null(block.first_line))
     wanted = lines.filter(text.str.contains(_WANTED)).select(
         "ad", pair=text.str.splitn("=", 2).struct.rename_fields(["key", "value"])
@@ -154,7 +152,8 @@ def _to_jobs(checked: CheckedRows) -> tuple[pl.DataFrame, pl.DataFrame]:
     fields = checked.rows.with_columns(
         *checked.numbers(*_NEEDED, *_STAMPS), *(number(checked.rows[name], 10**12) for name in _NUMBERS)
     )
-    return checked.sound(_job_columns(fields))
+    checked.refuse_backward(jobs := _job_columns(fields))
+    return checked.sound(jobs)
 
 
 def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
@@ -167,7 +166,10 @@ def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
     )
     # RemoteWallClockTime adds up over restarts, while the CPU times cover the last run only.
     only_run = pl.when(col("NumJobStarts").fill_null(1) <= 1).then("RemoteWallClockTime")
-    lasted = pl.coalesce(positive("LastRemoteWallClockTime", only_run), end - start)
+    lasted = pl.coalesce(
+        positive("LastRemoteWallClockTime", only_run),
+        pl.min_horizontal(end - start, pl.when(end > start).then(positive("RemoteWallClockTime"))),
+    )
     by_signal = col("ExitBySignal").str.to_lowercase() == "true"
     cluster_id, gpus = col("ClusterId").cast(pl.Int64).cast(pl.String), pl.coalesce("GPUsProvisioned", "RequestGpus", 0)
     used = pl.when(started & ended.fill_null(True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -105,6 +106,15 @@ def convert_blocks(
             if len(pending) > workers:
                 yield pending.popleft().result()
         yield from (batch.result() for batch in pending)
+
+
+def warn_of_open_end(name: str, block: Block) -> None:
+    """Editors save files without a last line ending, but so does a cut, or a log that is still being written."""
+    logging.getLogger(__name__).warning(
+        "%s:%d: the last line has no line ending. If the file was cut there, its last value is wrong.",
+        name,
+        block.last_line,
+    )
 
 
 def rejected_rows(name: str, block: Block, faults: pl.DataFrame, accepted: pl.Series) -> pl.DataFrame:

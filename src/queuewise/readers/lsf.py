@@ -128,9 +128,21 @@ def _reserved(requests: pl.Series, unit: str) -> pl.Series:
     def amount(name: str) -> pl.Series:
         return requests.str.extract(rf"(?i)rusage\[(?:[^\]]*[:, ])?{name} *= *([0-9.]+(?:[KMGT]B?)?)")
 
+    def counted_for(name: str) -> pl.Series:
+        """What a request names after a slash beats the site's default."""
+        found = requests.str.extract(rf"(?i)rusage\[(?:[^\]]*[:, ])?{name} *= *[0-9.]+[KMGTB]*/(task|host|job)")
+        return found.str.to_lowercase().replace("task", "slot")
+
     plain = 1024 ** (1 + "KMGT".index(unit[0]))
     memory = values.size(amount("mem").str.strip_chars_end("bB"), plain=plain)
-    return pl.DataFrame({"memory": memory, "gpus": values.count(amount(r"ngpus\w*"))}).to_struct()
+    return pl.DataFrame(
+        {
+            "memory": memory,
+            "gpus": values.count(amount(r"ngpus\w*")),
+            "memory_per": counted_for("mem"),
+            "gpus_per": counted_for(r"ngpus\w*"),
+        }
+    ).to_struct()
 
 
 def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
@@ -139,7 +151,10 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
 
     started, reserved = col("start") > 0, col("reserved").struct
     cpus, nodes = positive(pl.max_horizontal("slots", "asked_cpus")), col("nodes").fill_null(1)
-    shares = {"slot": cpus, "host": nodes}.get(site.lsf_memory_per or "job", pl.lit(1))
+
+    def shares(per: pl.Expr) -> pl.Expr:
+        return pl.when(per == "slot").then(cpus).when(per == "host").then(nodes).otherwise(1)
+
     span = (col("end") - col("start")).clip(lower_bound=0)
     user_cpu, system_cpu = (pl.when(started & (col(name) >= 0)).then(name) for name in ("user_cpu", "system_cpu"))
     jobs = fields.lazy().select(
@@ -173,8 +188,10 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
         limit_seconds=positive("limit"),
         cpus=cpus,
         cpus_requested=positive("asked_cpus"),
-        gpus=reserved["gpus"].fill_null(0) * nodes,
-        memory_bytes=positive(reserved["memory"] * shares),
+        gpus=reserved["gpus"].fill_null(0) * shares(reserved["gpus_per"].fill_null("host")),
+        memory_bytes=positive(
+            reserved["memory"] * shares(reserved["memory_per"].fill_null(site.lsf_memory_per or "job"))
+        ),
         cpu_seconds=user_cpu + system_cpu.fill_null(0),
         user_cpu_seconds=user_cpu,
         memory_used_bytes=positive("used_kb") * 1024,

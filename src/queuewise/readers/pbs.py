@@ -75,7 +75,8 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
         ),
         is_torque=~pairs.str.contains_any([" Resource_List.select=", " run_count="]),
     )
-    return checked.sound(_job_columns(fields))
+    checked.refuse_backward(jobs := _job_columns(fields))
+    return checked.sound(jobs)
 
 
 def _attempt_ends(events: pl.DataFrame) -> pl.DataFrame:

@@ -38,7 +38,9 @@ def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataF
     quick = rows.select(expression for name in names for expression in _as_slurm_writes(name))
     spelled = pl.concat([rows[name].filter(quick[name].is_null()).alias("text") for name in names])
     spelled = spelled.drop_nulls().unique()
-    serials, spelled = (spelled.filter(spelled.str.contains(pattern)) for pattern in (_SERIAL, _SPELLED))
+    serials, spelled = (
+        spelled.filter(_year_before_time(spelled).str.contains(pattern)) for pattern in (_SERIAL, _SPELLED)
+    )
     if spelled.is_empty() and serials.is_empty():
         return quick
     known = pl.concat([_parse_spelled(spelled, log), _parse_serials(serials)])
@@ -71,6 +73,11 @@ def _plausible(time: pl.Expr) -> pl.Expr:
     return pl.when(time.is_between(datetime(1969, 12, 31), datetime(2286, 1, 1))).then(time)
 
 
+def _year_before_time(texts: pl.Series) -> pl.Series:
+    """qstat and qacct write Tue Mar  4 10:00:00 2025."""
+    return texts.str.replace(r"([A-Za-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})$", "${1} ${2} ${4} ${3}")
+
+
 def _parse_serials(texts: pl.Series) -> pl.DataFrame:
     seconds = (col("text").str.replace(",", ".", literal=True).cast(pl.Float64) * 86400).round().cast(pl.Int64)
     return texts.to_frame().with_columns(time=datetime(1899, 12, 30) + pl.duration(seconds=seconds), is_utc=False)
@@ -83,7 +90,11 @@ def _parse_spelled(texts: pl.Series, log: Log) -> pl.DataFrame:
     def month_named(name: str) -> pl.Expr:
         return col(name).str.to_lowercase().str.head(3).replace_strict(_MONTHS, range(1, 13), default=None)
 
-    parts = texts.to_frame().with_columns(texts.str.extract_groups(_SPELLED).alias("parts")).unnest("parts")
+    parts = (
+        texts.to_frame()
+        .with_columns(_year_before_time(texts).str.extract_groups(_SPELLED).alias("parts"))
+        .unnest("parts")
+    )
     year_first = col("a").str.len_bytes().eq(4) & number("a").is_not_null()
     # Dates with dots put the day first in every locale that uses them.
     in_doubt = ~year_first & number("a").is_not_null() & number("b").is_not_null() & (col("mark") != ".")

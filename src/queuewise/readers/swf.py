@@ -31,11 +31,13 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
-    found = re.search(r"(?im)^\s*;\s*UnixStartTime\s*:\s*(\d{1,10})\b", log.head)
     batches = list(read_by_blocks(log, partial(_parse, log=log)))
     if batches:
-        rows = _fold_parts(pl.concat(batch.jobs for batch in batches))
-        jobs = _job_columns(rows, int(found[1]) if found else 0)
+        # Files that were concatenated each have their own first second.
+        rows = pl.concat(batch.jobs for batch in batches).with_columns(
+            origin=col("declared").forward_fill().fill_null(0)
+        )
+        jobs = _job_columns(_fold_parts(rows.filter(col("declared").is_null())))
         yield Batch(as_job_table(jobs, None), pl.concat(batch.rejected for batch in batches))
 
 
@@ -43,10 +45,15 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     is_comment = col("text").str.contains(r"^\s*;")
     checked = record_lines(block, is_comment | col("text").str.contains(_ROW), "row of 18 numbers", log)
     lines = checked.rows.filter(~is_comment)
+    declared = col("text").str.extract(r"(?i)^\s*;\s*UnixStartTime\s*:\s*([0-9]{1,10})\b").cast(pl.Int64)
+    origins = checked.rows.filter(is_comment).select("line", declared=declared).drop_nulls()
     fields = lines["text"].str.extract_all(r"[^ \t]+")
     checked.rows = lines.select("line", *(fields.list.get(index).alias(name) for index, name in enumerate(_FIELDS)))
     numbers = checked.rows.with_columns(checked.numbers(*_FIELDS, largest=10**10))
-    return checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS))))
+    rows, faults = checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS))))
+    if origins.is_empty():
+        return rows.with_columns(declared=pl.lit(None, pl.Int64)), faults
+    return pl.concat([rows, origins], how="diagonal").sort("line"), faults
 
 
 def _fold_parts(rows: pl.DataFrame) -> pl.DataFrame:
@@ -70,12 +77,12 @@ def _fold_parts(rows: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([whole, summed], how="diagonal")
 
 
-def _job_columns(rows: pl.DataFrame, first_second: int) -> pl.DataFrame:
+def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
     def label(*names: str) -> pl.Expr:
         return pl.coalesce(names).cast(pl.Int64).cast(pl.String)
 
     def time(*parts: pl.Expr) -> pl.Expr:
-        return (sum(part.round().cast(pl.Int64) for part in parts) + pl.lit(first_second)).mul(1_000_000).cast(TIME)
+        return (sum(part.round().cast(pl.Int64) for part in parts) + col("origin")).mul(1_000_000).cast(TIME)
 
     submit, wait, status = col("submit"), col("wait"), col("status")
     started, cpus = col("run").is_not_null(), positive("cpus", "asked_cpus")

@@ -38,13 +38,20 @@ def _parquet_text(name: str, path: str) -> Iterator[bytes]:
         rows = rows.with_columns(
             cs.datetime(time_zone="*").dt.convert_time_zone("UTC").dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
             cs.datetime(time_zone=None).dt.strftime("%Y-%m-%dT%H:%M:%S"),
-            cs.duration().dt.total_seconds(),
+            *map(_as_clock, rows.select(cs.duration()).collect_schema()),
         )
         yield rows.head(0).collect().write_csv().encode()
         for batch in rows.collect_batches(chunk_size=_BATCH_ROWS):
             yield batch.write_csv(include_header=False).encode()
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise LogError(f"{name}: the Parquet file is cut short or damaged. Copy or export it again.") from error
+
+
+def _as_clock(name: str) -> pl.Expr:
+    """As H:MM:SS, which no unit in the column's title can alter."""
+    seconds = pl.col(name).dt.total_seconds()
+    two_digits = (part.cast(pl.String).str.zfill(2) for part in (seconds // 60 % 60, seconds % 60))
+    return pl.format("{}:{}:{}", seconds // 3600, *two_digits).alias(name)
 
 
 def _excel_sheets(name: str, file: IO[bytes]) -> Iterator[tuple[str, Iterator[bytes]]]:

@@ -64,7 +64,7 @@ def read_source(site: Site, unnamed_cluster: str | None = None) -> LogRows:
         cause = (
             "no row could be read"
             if batch.rejected.height
-            else "no jobs. If it is from sacct, that lists only today's without --starttime"
+            else "no jobs. (sacct, for one, lists only today's without --starttime)"
         )
         raise LogError(f"{', '.join(source.paths[:3])}: {cause}.")
     return LogRows(batch.jobs, batch.rejected, zones)

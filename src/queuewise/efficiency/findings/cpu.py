@@ -25,7 +25,7 @@ def serial(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[Gr
     groups = _cpu_groups(similar).filter(_is_serial(settings), ~feeds_gpus.fill_null(False))
     for group in groups.iter_rows(named=True):
         if _fewest_nodes(group, 1, settings) == 1:
-            evidence = f"{subject(group)} held {group['cpus']} cores and kept {group['busy']:.2f} busy: serial code."
+            evidence = f"{subject(group)} held {group['cpus']} cores and kept {group['busy']:.2f} busy."
             advice = "Ask for one core, or make the program run in parallel."
             yield group, _fewer_cores(group, 1, evidence, advice, settings)
 

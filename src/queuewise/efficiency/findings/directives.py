@@ -47,7 +47,6 @@ def _pbs(request: Request, group: Group) -> tuple[str, str]:
     gib = request.node_gib or held_gib
     chunk: dict[str, object] = {
         "ncpus": math.ceil(cores / nodes),
-        "mpiprocs": math.ceil(cores / nodes) if nodes > 1 else None,
         "mem": gib and f"{gib}gb",
         "ngpus": gpus or None,
     }
@@ -56,7 +55,8 @@ def _pbs(request: Request, group: Group) -> tuple[str, str]:
         "select": f"{nodes}:{_joined(':', '{}={}', chunk)}" if resized else None,
         "walltime": _clock(request.limit_seconds),
     }
-    return f"#PBS {_joined(' ', '-l {}={}', options)}", ""
+    caveat = " Keep the rest of your select, such as mpiprocs, which cannot be above ncpus."
+    return f"#PBS {_joined(' ', '-l {}={}', options)}", caveat if resized else ""
 
 
 def _torque(request: Request, group: Group) -> tuple[str, str]:
@@ -91,7 +91,7 @@ def _grid_engine(request: Request, group: Group) -> tuple[str, str]:
         "h_rt": _clock(request.limit_seconds),
     }
     options: dict[str, object] = {"pe smp": request.tasks and cores, "l": _joined(",", "{}={}", resources) or None}
-    caveat = " Use your site's own names for smp and mem_free, which is per slot."
+    caveat = " Use your script's own names for smp and mem_free (such as h_vmem), which is per slot."
     return f"#$ {_joined(' ', '-{} {}', options)}", caveat if request.tasks or request.node_gib else ""
 
 

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Iterator
 
 import polars as pl
 from polars import col
 
 from queuewise.errors import UnknownFormatError
-from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
+from queuewise.readers.lines import (
+    CUT_OFF,
+    MOST_LINE_BYTES,
+    TOO_LONG,
+    Block,
+    blocks,
+    convert_blocks,
+    rejected_rows,
+    warn_of_open_end,
+)
 from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm import delimited, fixed_width, ragged
 from queuewise.readers.slurm.fields import FREE_TEXT
 from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
 from queuewise.readers.slurm.records import RecordReader
 from queuewise.readers.stamps import has_dates_in_doubt
-
-notices = logging.getLogger(__name__)
 
 # A block, its layout, its rows and its faults.
 _Part = tuple[Block, Layout, pl.DataFrame, pl.DataFrame]
@@ -34,7 +40,9 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
         block, layout, rows, faults = part
         jobs, faults, accepted = records.to_jobs(rows, faults, _broken_steps(block, layout, faults))
         if block.unterminated and rows["line"].max() == block.last_line and layout.columns[-1] in layout.used:
-            jobs = _doubt_last_job(jobs, f"{log.name}:{block.last_line}")
+            warn_of_open_end(log.name, block)
+            # Let any whole dump of that job win.
+            jobs = jobs.with_columns(col("detail") - (pl.int_range(pl.len()) == pl.len() - 1))
         return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
 
     return convert_blocks(convert, _split_log(log, options), learns=has_dates_in_doubt(log.head))
@@ -49,12 +57,6 @@ def _broken_steps(block: Block, layout: Layout, faults: pl.DataFrame) -> set[str
         "".join(layout.split(text)[position : position + 1]) for text in block.lines().join(faults, on="line")["text"]
     )
     return {job_id.partition(".")[0].strip() for job_id in ids if "." in job_id}
-
-
-def _doubt_last_job(jobs: pl.DataFrame, place: str) -> pl.DataFrame:
-    """Editors save files without a last line ending, but so does a cut. Let any whole dump of that job win."""
-    notices.warning("%s: the last line has no line ending. If the file was cut there, its last value is wrong.", place)
-    return jobs.with_columns(col("detail") - (pl.int_range(pl.len()) == pl.len() - 1))
 
 
 def _split_log(log: Log, options: ReadOptions) -> Iterator[_Part]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterator
 
 import polars as pl
@@ -11,9 +12,10 @@ from queuewise.errors import UnknownFormatError
 from queuewise.readers.checked import CheckedRows, as_job_table
 from queuewise.readers.lines import Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.slurm.fields import SHAPES
 from queuewise.readers.stamps import has_dates_in_doubt
 from queuewise.readers.tables.cells import CellReader
-from queuewise.readers.tables.header import find_header
+from queuewise.readers.tables.header import Header, find_header, split_line
 from queuewise.readers.tables.rows import split_rows, starts_row
 
 log = logging.getLogger(__name__)
@@ -26,7 +28,35 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 def is_more_than_sacct(head: str, options: ReadOptions) -> bool:
     """Some tables share names with sacct. They are tables if that reads more of their columns."""
     header = find_header(head, options)
-    return header is not None and (bool(options.mapping) or header.lead_over_sacct > 0)
+    if header is None or options.mapping:
+        return header is not None
+    has_saccts_id = any(re.sub(r"\W", "", title.lower()) == "jobid" for title in header.titles)
+    if has_saccts_id and (header.delimiter == "|" or re.search(r"\d\.(?:batch|extern)\b", head)):
+        return False
+    return header.lead_over_sacct > 0 or _sacct_cannot_have_written(head, header)
+
+
+def _sacct_cannot_have_written(head: str, header: Header) -> bool:
+    """Its steps have no user, its states are its own words, and its durations are clock times."""
+    if header.delimiter == "|" or header.lead_over_sacct < 0:
+        return False
+    lines = (split_line(line, header.delimiter) for line in head.split("\n")[header.line : header.line + 200])
+    rows = [
+        {name: row[source.position] for name, source in header.sources.items()}
+        for row in lines
+        if len(row) == len(header.titles)
+    ]
+    clocked = [
+        name
+        for name in ("run_seconds", "limit_seconds")
+        if name in header.sources and "raw" not in header.sources[name].title.lower()
+    ]
+    foreign = sum(
+        bool(("." in row.get("job_id", "") and row.get("username")) or any(row[name].isdigit() for name in clocked))
+        or not re.fullmatch(SHAPES["state"], row.get("state", ""))
+        for row in rows
+    )
+    return 4 * foreign > len(rows)
 
 
 def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
@@ -44,7 +74,10 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
             block = block.split_at(min(header.line, block.last_line) + 1)[1]
         rows, faults = split_rows(block, header, opened)
         checked = CheckedRows(rows, faults)
-        jobs, faults = checked.sound(cells.to_jobs(checked))
+        jobs = cells.to_jobs(checked)
+        if not header.is_export:
+            _refuse_what_is_no_job(checked, jobs)
+        jobs, faults = checked.sound(jobs)
         if not header.is_export:
             # Every row of a plain table is a job, whatever its id.
             jobs = jobs.with_columns(row_key=pl.lit(""))
@@ -52,3 +85,18 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
 
     learns = header.delimiter != "," or has_dates_in_doubt(opened.head)
     return convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)), learns=learns)
+
+
+def _refuse_what_is_no_job(checked: CheckedRows, jobs: pl.DataFrame) -> None:
+    def where(condition: pl.Expr) -> pl.Series:
+        return jobs.select(condition.fill_null(False)).to_series()
+
+    labels = pl.col("job_id", "username", "account", "queue", "name")
+    facts = pl.col("submit_time", "start_time", "end_time", "run_seconds", "cpus", "nodes")
+    is_sum = pl.any_horizontal(labels.str.contains(r"(?i)^(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|mean):?$"))
+    checked.refuse(where(is_sum & (pl.sum_horizontal(labels.is_not_null()) == 1)), "a row of totals, not a job")
+    checked.refuse(where(pl.all_horizontal(facts.is_null(), labels.is_null())), "the row says nothing of a job")
+    is_step = pl.col("job_id").str.contains(r"^[0-9_+]+\.(?:batch|extern)$")
+    checked.refuse(
+        where(is_step), "a step of a Slurm job. Keep sacct's own header, and steps are folded into their jobs"
+    )

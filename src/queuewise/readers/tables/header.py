@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import re
 from typing import NamedTuple
 
 from queuewise.errors import LogError, SettingsError
@@ -50,7 +51,7 @@ class Header(NamedTuple):
     @property
     def lead_over_sacct(self) -> int:
         """How many more of the names are known here than are sacct's."""
-        return len(self.sources) - sum(title.lower().replace(" ", "") in KNOWN for title in self.titles)
+        return len(self.sources) - sum(re.sub(r"\W", "", title.lower()) in KNOWN for title in self.titles)
 
 
 def find_header(head: str, options: ReadOptions) -> Header | None:
@@ -60,7 +61,7 @@ def find_header(head: str, options: ReadOptions) -> Header | None:
         _header(number, delimiter, split_line(line, delimiter), mapping)
         for number, line in enumerate(lines, 1)
         for delimiter in _DELIMITERS
-        if delimiter in line and "sacct " not in line
+        if delimiter in line and "sacct " not in line and not line.startswith("; ")
     ]
     if options.columns:
         delimiter = max(
@@ -87,7 +88,8 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 
 def _header(line: int, delimiter: str, titles: list[str], mapping: dict[str, tuple[str, float | None]]) -> Header:
-    if _EXPORT_MARKS.issubset(titles):
+    if _EXPORT_MARKS.issubset(lowered := [title.lower() for title in titles]):
+        titles = lowered
         own = {title: Source(position, title, 1) for position, title in enumerate(titles) if title in SCHEMA}
         return Header(line, delimiter, titles, {name: source for name, source in own.items() if name not in DERIVED})
     names = [plain(title) for title in titles]

@@ -7,6 +7,7 @@ import csv
 import polars as pl
 from polars import col
 
+from queuewise.errors import LogError
 from queuewise.readers.columns import split_columns
 from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, MOST_LINES_IN_A_ROW, TOO_LONG, Block
 from queuewise.readers.reading import FAULTS, Log
@@ -40,7 +41,19 @@ def split_rows(block: Block, header: Header, log: Log) -> tuple[pl.DataFrame, pl
     exact = _FREE_TEXT if header.is_export else ()
     rows = rows.with_columns(col(name).str.strip_chars() for name in positions if name not in exact)
     rows = rows.with_columns(pl.when(col(list(positions)) != "").then(col(list(positions))))
-    is_header = pl.all_horizontal(col(name).eq_missing(header.titles[position]) for name, position in positions.items())
+    titles = [title.lower() for title in header.titles]
+    lowered = {name: col(name).str.to_lowercase() for name in positions}
+    # Only rows whose first used cell is a title get a closer look.
+    first = min(positions, key=positions.__getitem__)
+    headers = rows.filter(lowered[first].is_in(titles)).filter(
+        pl.all_horizontal(cell.is_in(titles) for cell in lowered.values())
+    )
+    moved = headers.filter(pl.any_horizontal(lowered[name] != titles[position] for name, position in positions.items()))
+    if not moved.is_empty():
+        raise LogError(
+            f"{log.name}:{moved['line'][0]}: a second header has its columns in another order. Split the file there."
+        )
+    is_header = col("line").is_in(headers["line"].implode())
     is_empty = pl.all_horizontal(col(list(positions)).is_null())
     return rows.filter(~is_header, ~is_empty), pl.DataFrame(list(causes.items()), schema=FAULTS, orient="row")
 

@@ -10,6 +10,7 @@ from polars import col
 
 from queuewise.efficiency.summary import ENDED_BADLY
 from queuewise.jobs.measures import ENDED
+from queuewise.jobs.schema import EFFICIENT
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.columns import FINDING_TITLES, describe_waste
 from queuewise.views.gaps import describe_gap
@@ -98,6 +99,13 @@ def _points(facts: Facts) -> Iterator[str]:
         if (lost := facts.share_of_core_hours(job["core_hours"]) or 0) >= _NOTABLE_SHARE:
             state = job["state"].replace("_", " ")
             yield f"One job ({job['job_id'] or 'without an id'}, {state}) took {percent(lost)} of all core-hours."
+    spared = jobs.filter(col("category") == EFFICIENT, col("cpu_efficiency") < 0.1, col("memory_efficiency").is_null())
+    share = facts.share_of_core_hours(float(spared["core_hours"].sum())) or 0
+    if facts.rule.origin is None and share >= _NOTABLE_SHARE:
+        yield (
+            f"{percent(share)} of the core-hours ran at under 10% CPU use, and are rated efficient "
+            "only because their memory use is unknown."
+        )
     hours, noun = (
         ("idle_core_hours", "idle core-hours") if facts.totals["idle_core_hours"] else ("core_hours", "core-hours")
     )
@@ -107,7 +115,7 @@ def _points(facts: Facts) -> Iterator[str]:
         yield f"{_TOP_USERS} of the {users.height:,} users account for {percent(share)} of the {noun}."
     for finding in facts.findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):
         owner = shortened(finding["username"] or "an unknown user")
-        yield f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)} ({owner}): {finding['evidence']}"
+        yield f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)} ({'user ' * owner.isdigit()}{owner}): {finding['evidence']}"
     used, wait, long_wait = jobs.select(
         col("time_efficiency").filter(col("state") == "completed").median(),
         col("queued_seconds").median(),

@@ -1,0 +1,79 @@
+"""A table's times: dates as text, a spreadsheet's days, or counts since 1970."""
+
+from __future__ import annotations
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import LogError
+from queuewise.readers.checked import LARGEST_SECONDS, CheckedRows
+from queuewise.readers.reading import Log, ReadOptions
+from queuewise.readers.stamps import in_utc, parse_stamps, settle_repeated_hour
+from queuewise.readers.tables.header import Header, Source
+from queuewise.readers.tables.numbers import NumberReader
+
+_STAMPS = {"submit": "submit_time", "eligible": "eligible_time", "start": "start_time", "end": "end_time"}
+
+
+class TimeReader:
+    def __init__(self, header: Header, opened: Log, options: ReadOptions, numbers: NumberReader) -> None:
+        self._header, self._log, self._options, self._numbers = header, opened, options, numbers
+
+    def read(self, checked: CheckedRows, jobs: pl.DataFrame) -> list[pl.Series]:
+        sources = self._header.sources
+        given = [name for name in _STAMPS.values() if name in sources and not self._header.is_export]
+        checked.rows = rows = checked.rows.with_columns(_as_dates(checked.rows[name], sources[name]) for name in given)
+        counted = {
+            short: seconds
+            for short, name in _STAMPS.items()
+            if name in sources and (seconds := self._epoch_seconds(rows[name], sources[name])) is not None
+        }
+        texts = rows.select(
+            (
+                col(name) if name in sources and short not in counted else pl.repeat(None, pl.len(), dtype=pl.String)
+            ).alias(short)
+            for short, name in _STAMPS.items()
+        )
+        stamps = parse_stamps(texts, list(_STAMPS), self._log)
+        for short, seconds in counted.items():
+            stamps = stamps.with_columns(
+                (seconds.floor().cast(pl.Int64) * 10**6).cast(pl.Datetime("us")).alias(short),
+                pl.lit(True).alias(f"{short}_is_utc"),
+            )
+        for short, name in _STAMPS.items():
+            if name in sources:
+                checked.parse(name, lambda _, short=short: stamps[short], "a time", sources[name].title)  # type: ignore[misc]
+        times = settle_repeated_hour(
+            in_utc(stamps, list(_STAMPS), jobs["cluster"], self._log, self._options), jobs["run_seconds"]
+        )
+        return [times[short].alias(name) for short, name in _STAMPS.items()]
+
+    def _epoch_seconds(self, texts: pl.Series, source: Source) -> pl.Series | None:
+        """The column as seconds since 1970, if it is of numbers that are no spreadsheet's days."""
+        if self._header.is_export or texts.str.contains(":", literal=True).any():
+            return None
+        numbers = self._numbers.read(texts)
+        if 2 * numbers.count() <= texts.count() or (source.unit is None and numbers.is_between(30_000, 70_000).all()):
+            return None
+        middle = float(numbers.median() or 0)  # type: ignore[arg-type]
+        scale = source.unit or next((10.0**-power for power in (0, 3, 6, 9) if 1e8 <= middle / 10**power < 1e10), None)
+        if scale is None:
+            raise LogError(
+                f"{self._log.name}: {source.title} holds numbers such as {middle:g}, which are no dates. "
+                f"If they count seconds from the start of the log, give --map '{texts.name}={source.title}:s'."
+            )
+        seconds = numbers * scale
+        return seconds.zip_with(
+            seconds.is_between(0 if source.unit else 1e8, LARGEST_SECONDS), seconds.clear(len(seconds))
+        )
+
+
+def _as_dates(texts: pl.Series, source: Source) -> pl.Series:
+    """Spell out 20250304 and 202503041030, which look like counts of seconds. A time of 0 is one that never came."""
+    if source.unit or (texts.count() and texts.str.contains("-", literal=True).all()):
+        return texts
+    texts = texts.replace("0", None) if (texts.str.len_bytes() >= 8).any() else texts
+    compact = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?)?$"
+    if texts.count() and texts.str.contains(compact).all():
+        return texts.str.pad_end(14, "0").str.replace(compact, "${1}-${2}-${3}T${4}:${5}:${6}")
+    return texts
