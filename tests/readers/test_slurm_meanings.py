@@ -127,6 +127,11 @@ def test_constraints_keep_their_bars_beside_an_empty_comment(read):
     assert [job["constraints"] for job in jobs] == ["[a|b]", None]
 
 
+def test_constraints_keep_their_bars_beside_a_name(read):
+    jobs = read("JobID|JobName|Constraints|State\n1|run|[a|b]|FAILED\n2|x|y||FAILED\n", strict=True)
+    assert picked(jobs, "name", "constraints") == [("run", "[a|b]"), ("x|y", None)]
+
+
 def test_a_line_break_in_the_last_field(read):
     jobs = read("JobID|State|JobName\n1|FAILED|mesh\nrefine\n2|FAILED|a|b\n", strict=True)
     assert [job["name"] for job in jobs] == ["mesh\nrefine", "a|b"]

@@ -32,11 +32,9 @@ COLUMNS = (
     *("started", "run_seconds", "limit_seconds", "cpus", "gpus", "memory_bytes"),
     *("cpu_seconds", "memory_used_bytes", "gpu_utilization", "steps_missing", "category"),
 )
-# Waste is the larger of its two measures: the rule sees only the plainest cases, and a site's rule may see GPUs.
-WORST_FIRST = (
-    pl.max_horizontal("inefficient_core_hours", "idle_core_hours").fill_null(0).alias("waste"),
-    col("core_hours").fill_null(-1),
-)
+WORST_FIRST = tuple(col(name).fill_null(-1) for name in ("wasted_core_hours", "idle_core_hours", "core_hours"))
+# The rule sees only the plainest cases, and no program keeps every core busy. Waste lies between the two.
+_MOSTLY_IDLE = 0.5
 
 IS_INEFFICIENT = col("category") == INEFFICIENT
 IS_UNRATED = ~col("category").is_in([EFFICIENT, INEFFICIENT]).fill_null(False)
@@ -55,7 +53,12 @@ def with_measures(jobs: pl.LazyFrame) -> pl.LazyFrame:
         memory_efficiency=MEMORY_EFFICIENCY,
         gpu_utilization=GPU_UTILIZATION,
         time_efficiency=TIME_EFFICIENCY,
-    ).with_columns(inefficient_core_hours=col("core_hours") * IS_INEFFICIENT)
+    ).with_columns(
+        inefficient_core_hours=col("core_hours") * IS_INEFFICIENT,
+        wasted_core_hours=pl.when(IS_INEFFICIENT)
+        .then("core_hours")
+        .otherwise(col("idle_core_hours") * (col("cpu_efficiency") < _MOSTLY_IDLE)),
+    )
 
 
 def _weighted(share: str, weight: pl.Expr) -> pl.Expr:
@@ -77,6 +80,7 @@ TOTALS = {
     "inefficient_core_hours": _hours(col("inefficient_core_hours")),
     "unrated_jobs": IS_UNRATED.sum().cast(pl.Int64),
     "unrated_core_hours": _hours(col("core_hours") * IS_UNRATED),
+    "wasted_core_hours": total(col("wasted_core_hours")),
     "idle_core_hours": total(col("idle_core_hours")),
     "idle_gpu_hours": total(col("idle_gpu_hours")),
     "failed_core_hours": _hours(col("core_hours") * ENDED_BADLY),
@@ -93,6 +97,7 @@ def summarize(jobs: pl.DataFrame, by: str) -> pl.DataFrame:
         rows = measured.select(
             *("cluster", "job_id", "attempt", "username", "account", "queue", "name", "state", "category"),
             *("run_seconds", "cpus", "gpus", "core_hours", "gpu_hours", "inefficient_core_hours", "idle_core_hours"),
+            "wasted_core_hours",
             *("idle_gpu_hours", "cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
         )
     else:

@@ -58,6 +58,7 @@ DISPLAYS = {
     "inefficient_jobs": _number("Inefficient jobs"),
     "inefficient_core_hours": _number("Inefficient core-hours"),
     "unrated_jobs": _number("Unrated jobs"),
+    "wasted_core_hours": _number("Wasted core-hours"),
     "idle_core_hours": _number("Idle core-hours"),
     "idle_gpu_hours": _number("Idle GPU-hours"),
     "failed_core_hours": _number("Failed core-hours"),

@@ -18,7 +18,7 @@ from queuewise.views.escapes import printable
 
 _MOST_NAME_CHARACTERS = 40
 _EFFICIENCY_COLUMNS = (
-    *("jobs", "core_hours", "inefficient_core_hours", "idle_core_hours", "cpu_efficiency", "memory_efficiency"),
+    *("jobs", "core_hours", "wasted_core_hours", "inefficient_core_hours", "cpu_efficiency", "memory_efficiency"),
     *("gpu_hours", "idle_gpu_hours", "inefficient_jobs", "unrated_jobs"),
 )
 _JOB_COLUMNS = (

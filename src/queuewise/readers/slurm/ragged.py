@@ -175,7 +175,9 @@ def _extract(frame: pl.DataFrame, layout: Layout, strict: bool) -> pl.DataFrame:
         col("text").str.extract_groups(_pattern(layout, strict=strict, greedy=False)).alias("short"),
     )
     agree = [col("long").struct[name].eq_missing(col("short").struct[name]) for name in names if name not in FREE_TEXT]
-    texts = [col("long").struct[name].str.replace_all(_MARK, layout.delimiter, literal=True) for name in names]
+    # Between two free texts the first gets the stray delimiter, unless Constraints can: there a bar means "or".
+    chosen = "short" if "constraints" in names else "long"
+    texts = [col(chosen).struct[name].str.replace_all(_MARK, layout.delimiter, literal=True) for name in names]
     return readings.filter(pl.all_horizontal(pl.lit(True), *agree)).select(
         *(pl.when(text != "").then(text) for text in texts), "line", "last"
     )
@@ -193,7 +195,7 @@ def _pattern(layout: Layout, *, strict: bool, greedy: bool) -> str:
     }
     if strict:
         shapes["workdir"] = rf"(?:/(?:{inner}[^\x00]){maybe})?"
-        shapes["constraints"] = rf"(?:{_WORD}+(?:\x00{_WORD}+){more})?"
+        shapes["constraints"] = rf"(?:{_WORD}+(?:\x00{_WORD}+)*)?"
         # Few sites fill these in, so a stray delimiter is far more likely a neighbour's.
         shapes |= dict.fromkeys(("admincomment", "systemcomment", "container", "wckey"), r"[^\x00]*")
     if layout.delimiter == ",":

@@ -115,7 +115,8 @@ def _points(facts: Facts) -> Iterator[str]:
         yield f"{_TOP_USERS} of the {users.height:,} users account for {percent(share)} of the {noun}."
     for finding in facts.findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):
         owner = shortened(finding["username"] or "an unknown user")
-        yield f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)} ({'user ' * owner.isdigit()}{owner}): {finding['evidence']}"
+        owner = f"user {owner}" if owner.isdigit() else owner
+        yield f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)} ({owner}): {finding['evidence']}"
     used, wait, long_wait = jobs.select(
         col("time_efficiency").filter(col("state") == "completed").median(),
         col("queued_seconds").median(),

@@ -16,7 +16,8 @@ _MOST_JOBS_IN_A_ROW = 20
 _MOST_JOBS_IN_ALL = 4000
 
 _TOTAL_COLUMNS = (
-    *("jobs", "core_hours", "inefficient_core_hours", "idle_core_hours", "failed_core_hours", "cpu_efficiency"),
+    *("jobs", "core_hours", "wasted_core_hours", "inefficient_core_hours"),
+    *("idle_core_hours", "failed_core_hours", "cpu_efficiency"),
     *("memory_efficiency", "gpu_hours", "idle_gpu_hours", "unrated_jobs"),
 )
 _JOB_COLUMNS = (
@@ -40,7 +41,7 @@ def _ranking(facts: Facts, key: str, title: str) -> Section:
     is_rated = facts.totals["unrated_jobs"] < facts.totals["jobs"]
     order = WORST_FIRST if is_rated else ("failed_core_hours", "core_hours", "jobs")
     ranked = everyone.sort(order, descending=True, nulls_last=True, maintain_order=True).head(_MOST_ROWS)
-    hidden = set() if is_rated else {"inefficient_core_hours", "unrated_jobs", "category"}
+    hidden = set() if is_rated else {"wasted_core_hours", "inefficient_core_hours", "unrated_jobs", "category"}
     hidden |= set() if facts.totals["gpu_hours"] else {"gpu_hours", "idle_gpu_hours"}
     names = [key, *_known(ranked, _TOTAL_COLUMNS, hidden)]
     job_names = _known(facts.jobs, _JOB_COLUMNS, hidden | {key})
@@ -51,7 +52,9 @@ def _ranking(facts: Facts, key: str, title: str) -> Section:
         caption = f"The {jobs.height} costliest of {row['jobs']:,} jobs" if jobs.height < row["jobs"] else ""
         rows.append(Row(cells(row, names), table(jobs, job_names, caption)))
     measure = (
-        "left idle, or in inefficient jobs if those are more" if is_rated else "in jobs that failed or hit a limit"
+        "wasted: those of inefficient jobs, and the idle ones of others that used under half of their CPU time"
+        if is_rated
+        else "in jobs that failed or hit a limit"
     )
     shown = f" The first {ranked.height} of {everyone.height:,} are listed." * (ranked.height < everyone.height)
     lead = f"Ranked by core-hours {measure}. Select a name to see its jobs, or a heading to sort.{shown}"
@@ -66,5 +69,5 @@ def _worst_jobs(jobs: pl.DataFrame, owners: pl.DataFrame, names: list[str]) -> d
     key, each = owners.columns[0], min(_MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL // owners.height)
     order = jobs.select(key, *WORST_FIRST).with_row_index()
     order = order.join(owners, on=key, how="semi", nulls_equal=True)
-    picked = order.sort(["waste", "core_hours", "index"], descending=True).group_by(key, maintain_order=True).head(each)
+    picked = order.sort([*WORST_FIRST, "index"], descending=True).group_by(key, maintain_order=True).head(each)
     return jobs.select(key, *names)[picked["index"]].partition_by(key, as_dict=True)
