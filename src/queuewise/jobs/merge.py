@@ -72,11 +72,16 @@ def merge(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     unfinished = col("stage") < 3
-    current = (col("stage") == col("stage").max().over("job")) | (col("stage") == 0)
+    current = col("current")
+    measured = ~col("memory_estimated").fill_null(False) & col("memory_used_bytes").is_not_null()
+    whole = ~col("steps_missing").fill_null(False)
     best_first = (
         rows.lazy()
         .with_row_index("order")
         .with_columns(stage=_STAGE)
+        # One window at a time: Polars works out a window inside another once for each group.
+        .with_columns(current=(col("stage") == col("stage").max().over("job")) | (col("stage") == 0))
+        .with_columns(comparable=measured | ~(measured & current & whole).any().over("job"))
         .with_columns(
             # A running job's later dump is the newer one, however poor.
             progress=pl.when(unfinished).then("run_seconds"),
@@ -115,10 +120,7 @@ def _fullest_usage(current: pl.Expr) -> list[pl.Expr]:
         # An earlier stage's figure is only a floor, so it cannot stand in for a missing final one.
         return (figure * _ROUNDING >= figure.max().over("job")) & (current & figure.is_not_null()).any().over("job")
 
-    measured = ~col("memory_estimated").fill_null(False) & col("memory_used_bytes").is_not_null()
-    whole = ~col("steps_missing").fill_null(False)
-    comparable = measured | ~(measured & current & whole).any().over("job")
-    best_memory = is_highest(pl.when(comparable).then("memory_used_bytes"))
+    best_memory = is_highest(pl.when("comparable").then("memory_used_bytes"))
     return [
         *(pl.when(is_highest(col(name))).then(name) for name in _GROWING),
         pl.when(is_highest(col("cpu_seconds"))).then("user_cpu_seconds"),
