@@ -17,6 +17,7 @@ SETTINGS_VERSION = 1
 Share = Annotated[float, Meta(ge=0, le=1)]
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 Count = Annotated[int, Meta(ge=0, le=10**9)]
+Size = Annotated[int, Meta(ge=1, le=10**9)]
 
 
 class _Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,12 +49,41 @@ class CollectSettings(_Section, frozen=True):
     timeout_seconds: Positive = 1800
 
 
+class GeneticSettings(_Section, frozen=True):
+    population: Annotated[int, Meta(ge=6, le=10_000)] = 20
+    elite: Annotated[int, Meta(ge=1, le=10_000)] = 2
+    crossover: Share = 0.7
+    mutation: Share = 0.6
+    generations: Count = 50
+    patience: Count = 8
+    genes: Annotated[int, Meta(ge=1, le=1000)] = 40
+
+    def __post_init__(self) -> None:
+        if self.elite >= self.population:
+            raise ValueError("elite must be smaller than population")
+
+
+class SimulationSettings(_Section, frozen=True):
+    depth: Size = 10_000
+    utility_depth: Size = 1000
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
+    shape: Literal["mixed", "linear", "exponential", "steps"] = "mixed"
+    deadline: Literal["wait", "limit"] = "wait"
+    deadline_limits: Annotated[float, Meta(ge=1, le=1e6)] = 3
+    reward_weight: Share = 0.5
+    discount_per_hour: Share = 0.01
+    time_limit_seconds: Positive = 60
+    genetic: GeneticSettings = GeneticSettings()
+
+
 class ClusterSettings(_Section, frozen=True):
     """These may also stand at the top of the file, for every cluster."""
 
     timezone: str | None = None
     lsf_memory_unit: Literal["KB", "MB", "GB", "TB"] | None = None
     lsf_memory_per: Literal["job", "host", "slot"] | None = None
+    cpus: Size | None = None
+    queue_priorities: dict[str, int] | None = None
 
 
 class Settings(ClusterSettings, frozen=True):
@@ -61,6 +91,7 @@ class Settings(ClusterSettings, frozen=True):
     rule: str | None = None
     findings: FindingSettings = FindingSettings()
     collect: CollectSettings = CollectSettings()
+    simulation: SimulationSettings = SimulationSettings()
     clusters: dict[str, ClusterSettings] = {}
 
     def of_cluster(self, cluster: str | None) -> ClusterSettings:

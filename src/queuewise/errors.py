@@ -29,5 +29,9 @@ class DamagedStoreError(StoreError):
     """A file of the store is missing or corrupt."""
 
 
+class SimulationError(QueuewiseError):
+    """The jobs cannot be replayed as asked."""
+
+
 class SchedulerError(QueuewiseError):
     """One of the scheduler's commands is missing or failed."""

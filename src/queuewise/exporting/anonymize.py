@@ -17,7 +17,7 @@ _SAFE = (
     *("limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "billing", "cpus_requested", "tasks", "notify"),
     *("priority", "steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
     *("node_memory_used_bytes", "gpu_utilization", "gpu_memory_used_bytes", "read_bytes", "write_bytes"),
-    *("energy_joules", "gpu_model", "category"),
+    *("energy_joules", "gpu_model", "category", "cluster_cpus"),
 )
 _PSEUDONYMS = {
     "username": "user",

@@ -47,4 +47,6 @@ def to_swf(jobs: pl.DataFrame) -> tuple[str, int]:
     ]
     rows = kept.select(pl.concat_str((field.cast(pl.String).fill_null("-1") for field in fields), separator=" "))
     header = f"; Version: 2.2\n; Conversion: queuewise\n; MaxJobs: {kept.height}\n; UnixStartTime: {first}\n"
+    if cpus := kept.select(col("cluster_cpus").max()).item():
+        header += f"; MaxProcs: {cpus}\n"
     return header + rows.write_csv(include_header=False, quote_style="never"), jobs.height - kept.height

@@ -38,7 +38,8 @@ class Column(NamedTuple):
 
 COLUMNS = {
     "cluster": Column(TEXT, "The cluster that the job was submitted to"),
-    "scheduler": Column(TEXT, "slurm, pbs, torque, lsf, gridengine or htcondor; null if the log does not tell"),
+    "scheduler": Column(TEXT, "slurm, pbs, torque, lsf, gridengine, htcondor or swf; null if the log does not tell"),
+    "cluster_cpus": Column(INTEGER, "The CPUs of the whole machine, where the log states them (MaxProcs in SWF)"),
     "job_id": Column(
         TEXT, "The id as the scheduler shows it: 114, or for a task or part 115_4, 115[4], 115.4 or 117+1"
     ),

@@ -18,6 +18,7 @@ _FIELDS = (
     *("job", "submit", "wait", "run", "cpus", "cpu_each", "used_kb_each", "asked_cpus", "limit", "asked_kb_each"),
     *("status", "user", "group", "program", "queue", "partition"),
 )
+_HEADER = {"origin": "UnixStartTime", "cluster_cpus": "MaxProcs"}
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
 # Some files have further columns.
 _ROW = rf"^[ \t]*{_NUMBER}(?:[ \t]+{_NUMBER}){{17}}(?:[ \t].*)?$"
@@ -33,27 +34,29 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     batches = list(read_by_blocks(log, partial(_parse, log=log)))
     if batches:
-        # Files that were concatenated each have their own first second.
-        rows = pl.concat(batch.jobs for batch in batches).with_columns(
-            origin=col("declared").forward_fill().fill_null(0)
-        )
-        jobs = _job_columns(_fold_parts(rows.filter(col("declared").is_null())))
-        yield Batch(as_job_table(jobs, None), pl.concat(batch.rejected for batch in batches))
+        # Files that were concatenated each have their own header.
+        rows = pl.concat(batch.jobs for batch in batches)
+        rows = rows.with_columns(col(*_HEADER).forward_fill()).filter(~col("in_header"))
+        jobs = _job_columns(_fold_parts(rows))
+        yield Batch(as_job_table(jobs, "swf"), pl.concat(batch.rejected for batch in batches))
 
 
 def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     is_comment = col("text").str.contains(r"^\s*;")
     checked = record_lines(block, is_comment | col("text").str.contains(_ROW), "row of 18 numbers", log)
     lines = checked.rows.filter(~is_comment)
-    declared = col("text").str.extract(r"(?i)^\s*;\s*UnixStartTime\s*:\s*([0-9]{1,10})\b").cast(pl.Int64)
-    origins = checked.rows.filter(is_comment).select("line", declared=declared).drop_nulls()
+    stated = {
+        name: col("text").str.extract(rf"(?i)^\s*;\s*{label}\s*:\s*([0-9]{{1,10}})\b").cast(pl.Int64)
+        for name, label in _HEADER.items()
+    }
+    header = checked.rows.filter(is_comment).select("line", **stated, in_header=True)
     fields = lines["text"].str.extract_all(r"[^ \t]+")
     checked.rows = lines.select("line", *(fields.list.get(index).alias(name) for index, name in enumerate(_FIELDS)))
     numbers = checked.rows.with_columns(checked.numbers(*_FIELDS, largest=10**10))
-    rows, faults = checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS))))
-    if origins.is_empty():
-        return rows.with_columns(declared=pl.lit(None, pl.Int64)), faults
-    return pl.concat([rows, origins], how="diagonal").sort("line"), faults
+    rows, faults = checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS)), in_header=False))
+    header = header.filter(pl.any_horizontal(col(*_HEADER).is_not_null()))
+    rows = pl.concat([rows, header], how="diagonal")
+    return rows.sort("line") if header.height else rows, faults
 
 
 def _fold_parts(rows: pl.DataFrame) -> pl.DataFrame:
@@ -82,11 +85,12 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
         return pl.coalesce(names).cast(pl.Int64).cast(pl.String)
 
     def time(*parts: pl.Expr) -> pl.Expr:
-        return (sum(part.round().cast(pl.Int64) for part in parts) + col("origin")).mul(1_000_000).cast(TIME)
+        return (sum(part.round().cast(pl.Int64) for part in parts) + col("origin").fill_null(0)).mul(1_000_000).cast(TIME)
 
     submit, wait, status = col("submit"), col("wait"), col("status")
     started, cpus = col("run").is_not_null(), positive("cpus", "asked_cpus")
     jobs = rows.lazy().select(
+        cluster_cpus=positive("cluster_cpus"),
         job_id=label("job"),
         username=label("user"),
         group_name=label("group"),

@@ -1,0 +1,120 @@
+"""Compile plain functions, and the methods of named tuples, with Numba.
+
+Compiled code here allocates nothing and counts no references: counting them for each array of each tuple that a
+call passes would cost more than the call's own work. Python makes the arrays, and holds them for the whole call.
+Numba 0.68 often fails to type the `:=` operator, so compiled code does without it.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload, overload_method, register_jitable
+from numpy.typing import NDArray
+
+log = logging.getLogger(__name__)
+
+Integers = NDArray[np.int64]
+Numbers = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Variables = Any
+"""Named numbers that compiled code can change, which the fields of a tuple cannot be."""
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_METHOD_NAMES: set[str] = set()
+
+
+def variables(**values: float) -> Variables:
+    return np.rec.array([tuple(values.values())], dtype=[(name, type(value)) for name, value in values.items()])[0]
+
+
+def integers(length: int, value: int = 0) -> Integers:
+    # Pages of zeros cost no memory until they are written.
+    return np.full(length, value, np.int64) if value else np.zeros(length, np.int64)
+
+
+def compiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Let compiled code call this function. Python still calls the original."""
+    return cast("Callable[_P, _T]", register_jitable(**_options_for(function))(function))
+
+
+def compiled_methods(cls: type[_T]) -> type[_T]:
+    """Let compiled code call this named tuple's methods. Methods of one name must have the same parameters."""
+    for name, method in vars(cls).items():
+        if inspect.isfunction(method) and method.__module__ == cls.__module__ and name not in _METHOD_NAMES:
+            _METHOD_NAMES.add(name)
+            _look_up_in_class(name, method)
+    return cls
+
+
+def _look_up_in_class(name: str, like: Callable[..., Any]) -> None:
+    def choose(*types: Any) -> Any:
+        return getattr(types[0].instance_class, name, None)
+
+    choose.__signature__ = inspect.signature(like)  # type: ignore[attr-defined]
+    overload_method(numba.types.BaseNamedTuple, name, jit_options=_options_for(like), strict=False)(choose)
+
+
+def _options_for(function: Callable[..., Any]) -> dict[str, Any]:
+    """Numba returns a view of an array only where it counts references. These arrays have no count to change."""
+    return _OPTIONS | {"_nrt": function.__annotations__["return"] in ("Integers", "Numbers")}
+
+
+class EntryPoint(Generic[_P, _T]):
+    """Where Python enters compiled code, without the GIL. It is compiled once for each set of types, and cached."""
+
+    def __init__(self, function: Callable[_P, _T]) -> None:
+        self._function = function
+        self._kernels: dict[tuple[Any, ...], Callable[_P, _T]] = {}
+
+    def __call__(self, *arguments: _P.args, **unused: _P.kwargs) -> _T:
+        return self.compiled_for(*arguments, **unused)(*arguments, **unused)
+
+    def compiled_for(self, *arguments: _P.args, **unused: _P.kwargs) -> Callable[_P, _T]:
+        types = tuple(map(numba.typeof, arguments))
+        if types not in self._kernels:
+            self._kernels[types] = self._compile(types)
+        return self._kernels[types]
+
+    def _compile(self, types: tuple[Any, ...]) -> Callable[_P, _T]:
+        # Numba sees only changes to the function's own file, and processes that compile different types at once can
+        # overwrite each other's code. So the name of the cache's file tells apart both sources and types.
+        sources = sorted(Path(inspect.getfile(self._function)).parent.rglob("*.py"))
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in (Path(__file__), *sources)))
+        digest.update(repr(types).encode())
+        function = FunctionType(self._function.__code__, self._function.__globals__)
+        function.__qualname__ += "_" + digest.hexdigest()[:16]
+        try:
+            kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+        except RuntimeError:
+            log.warning("No folder can hold compiled code, so each run compiles it. Set NUMBA_CACHE_DIR to one.")
+            kernel = numba.njit(nogil=True, **_OPTIONS)(function)
+        return cast("Callable[_P, _T]", kernel.compile(types))
+
+
+def shift(values: NDArray[Any], start: int, stop: int, by: int) -> None:
+    """Move values[start:stop] this many places up, or down."""
+    values[start + by : stop + by] = values[start:stop]
+
+
+_memmove = numba.types.ExternalFunction("memmove", numba.types.voidptr(*[numba.types.int64] * 3))
+
+
+def _shift_in_place(values: Any, start: int, stop: int, by: int) -> None:
+    # Numba's own assignment of overlapping slices allocates a copy.
+    address = np.int64(values.ctypes.data) + start * values.itemsize
+    _memmove(address + by * values.itemsize, address, (stop - start) * values.itemsize)
+
+
+overload(shift, jit_options=_OPTIONS, strict=False)(lambda values, start, stop, by: _shift_in_place)

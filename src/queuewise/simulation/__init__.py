@@ -1,0 +1,1 @@
+"""Replay a history under scheduling policies. docs/simulation.md states the rules."""

@@ -1,0 +1,108 @@
+"""Replay the same jobs under several policies, and say what users got from each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.compiling import Integers
+from queuewise.config import SimulationSettings
+from queuewise.jobs.schema import TIME
+from queuewise.simulation.policies import Recipe
+from queuewise.simulation.replay import replay
+from queuewise.simulation.selection import Selection
+from queuewise.simulation.utility import generate, values, with_own
+from queuewise.simulation.workload import Workload, priority_level, turn_at_the_front
+
+_SHORTEST_RUN_SECONDS = 10
+_WAIT, _RUN = col("wait_seconds"), col("run_seconds")
+_MEASURES = {
+    "jobs": pl.len().cast(pl.Int64),
+    "mean_wait_seconds": _WAIT.mean(),
+    "p95_wait_seconds": _WAIT.quantile(0.95, "linear"),
+    "max_wait_seconds": _WAIT.max(),
+    "mean_bounded_slowdown": ((_WAIT + _RUN) / _RUN.clip(lower_bound=_SHORTEST_RUN_SECONDS)).clip(lower_bound=1).mean(),
+    "expansion_factor_quartiles": pl.concat_list(((_WAIT + _RUN) / _RUN).quantile(q, "linear") for q in (0.25, 0.5, 0.75)),
+    "aggregate_utility": col("utility").sum(),
+}
+_SOLVING = {"rounds": pl.Int64, "solve_seconds": pl.Float64, "depth_hit": pl.Int64, "gap": pl.Float64}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    summary: pl.DataFrame
+    """A row for each policy."""
+    selection: Selection
+    workload: Workload
+    starts: Mapping[str, Integers]
+
+    def schedule_of(self, policy: str) -> pl.DataFrame:
+        """A row for each job, be it `reported` or not."""
+        return _schedule(self.selection, self.workload, self.starts[policy])
+
+
+def prepare(
+    selection: Selection,
+    settings: SimulationSettings,
+    estimate: pl.Expr,
+    priorities: Mapping[str, int],
+    front: Sequence[str] = (),
+    own_utility: tuple[pl.DataFrame, str] | None = None,
+) -> Workload:
+    """`estimate` is over the selection's jobs. `own_utility` is the points of users' functions, and their origin."""
+    jobs = selection.jobs.with_columns(
+        estimate_seconds=pl.min_horizontal(estimate, "limit_seconds"),
+        level=priority_level(priorities),
+        turn=turn_at_the_front(front),
+    )
+    utility = generate(jobs, settings)
+    utility = with_own(utility, jobs["job_id"], *own_utility) if own_utility else utility
+    return Workload(jobs.drop("run_seconds", "queued_seconds"), selection.cpus, utility, settings)
+
+
+def compare(
+    selection: Selection,
+    workload: Workload,
+    policies: Mapping[str, Recipe],
+    progress: Callable[[str, int | None], None] = lambda *_: None,
+) -> Comparison:
+    """The figures are those of the jobs that are `reported`. `progress` gets a policy and its ended jobs."""
+    run_seconds = selection.jobs["run_seconds"].to_numpy(writable=True)
+    reported = np.flatnonzero(selection.jobs["reported"].to_numpy())
+    worth_at_once = float(values(workload.utility, reported, run_seconds[reported]).sum())
+    rows, starts = [], {}
+    for name, recipe in policies.items():
+        done = replay(workload, run_seconds, recipe, partial(progress, name))
+        starts[name] = done.start
+        schedule = _schedule(selection, workload, done.start)
+        measures = schedule.lazy().filter("reported").select(policy=pl.lit(name), **_MEASURES).collect()
+        rows.append(
+            measures.with_columns(
+                utility_share=col("aggregate_utility") / (worth_at_once or pl.lit(None, pl.Float64)),
+                utilization=pl.lit(_utilization(schedule, selection.cpus)),
+                **{key: pl.lit(getattr(done, key), dtype) for key, dtype in _SOLVING.items()},
+            )
+        )
+    return Comparison(pl.concat(rows), selection, workload, starts)
+
+
+def _schedule(selection: Selection, workload: Workload, starts: Integers) -> pl.DataFrame:
+    jobs = selection.jobs.with_columns(start=starts).with_columns(wait_seconds=col("start") - col("arrival"))
+    turnaround = (jobs["wait_seconds"] + jobs["run_seconds"]).to_numpy()
+    return jobs.with_columns(end=col("start") + _RUN, utility=values(workload.utility, np.arange(jobs.height), turnaround))
+
+
+def _utilization(schedule: pl.DataFrame, cpus: int) -> float:
+    """Of the whole machine, from the first reported job's arrival to the last one's end."""
+    first, last = schedule.select(col("arrival").filter("reported").min(), col("end").filter("reported").max()).row(0)
+    busy = (col("end").clip(first, last) - col("start").clip(first, last)) * col("cpus").cast(pl.Float64)
+    return float(schedule.select(busy.sum()).item() / cpus / (last - first))
+
+
+def as_time(epoch_seconds: str) -> pl.Expr:
+    return (col(epoch_seconds) * 1_000_000).cast(TIME)

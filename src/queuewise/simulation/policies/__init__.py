@@ -1,0 +1,56 @@
+"""The scheduling policies. A new one is a class with the methods of events.Policy, and a line in POLICIES."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from queuewise.errors import SettingsError
+from queuewise.simulation.events import Policy
+from queuewise.simulation.heap import NEVER
+from queuewise.simulation.orders import ByRank, first_price, first_reward
+from queuewise.simulation.policies.conservative import conservative
+from queuewise.simulation.policies.easy import NO_BACKFILLING, SHORTEST_FIRST, Easy
+from queuewise.simulation.policies.genetic import genetic
+from queuewise.simulation.policies.optimal import optimal
+from queuewise.simulation.policies.own_order import QueueOrder, easy_with, name_of
+from queuewise.simulation.stage import Stage
+
+
+class Recipe(NamedTuple):
+    make: Callable[[Stage], Policy]
+    depth: str | None = "depth"
+    """The setting that bounds how many waiting jobs it sees, if any."""
+    by_priority: bool = False
+
+
+POLICIES = {
+    "fcfs": Recipe(lambda _: Easy(ByRank(), NO_BACKFILLING), depth=None),
+    "easy": Recipe(lambda _: Easy(ByRank())),
+    "sjbf": Recipe(lambda _: Easy(ByRank(), SHORTEST_FIRST)),
+    "conservative": Recipe(lambda stage: conservative(stage.workload)),
+    "priority-easy": Recipe(lambda _: Easy(ByRank()), by_priority=True),
+    "first-price": Recipe(lambda stage: Easy(first_price(stage.workload)), "utility_depth"),
+    "first-reward": Recipe(lambda stage: Easy(first_reward(stage.workload)), "utility_depth"),
+    "genetic": Recipe(lambda stage: genetic(stage.workload), "utility_depth"),
+    "optimal": Recipe(optimal, depth=None),
+}
+
+
+def recipes(policies: Sequence[str | QueueOrder]) -> dict[str, Recipe]:
+    """By name, in the order given."""
+    found = {}
+    for policy in policies:
+        if callable(policy):
+            name = name_of(policy)
+            while name in found or name in POLICIES:
+                name += "'"
+            found[name] = Recipe(partial(easy_with, policy), "utility_depth")
+        elif (name := policy.lower().replace("_", "-")) in POLICIES:
+            found[name] = POLICIES[name]
+        else:
+            raise SettingsError(f"Unknown policy {policy!r}. The policies are {', '.join(POLICIES)}.")
+    if not found:
+        raise SettingsError(f"Name a policy: {', '.join(POLICIES)}.")
+    return found

@@ -1,0 +1,105 @@
+"""Conservative backfilling: every job reserves a slot when it arrives, and is only ever moved earlier."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
+from queuewise.simulation.events import Cluster
+from queuewise.simulation.heap import NEVER, Heap, empty_heap
+from queuewise.simulation.profile import Profile, empty_profile
+from queuewise.simulation.workload import Workload
+
+# Moving every job up costs the square of the queue's length at each end. A queue that has outgrown the planning depth
+# is worked off with this many.
+CROWDED_DEPTH = 200
+
+
+@compiled_methods
+class Conservative(NamedTuple):
+    profile: Profile
+    slot: Integers
+    """When each waiting job will start; NEVER if it has no reservation."""
+    booked: Integers
+    """Counts up with each slot that is given. Jobs of one slot start in this order."""
+    starting: Heap
+    state: Variables
+
+    def overran(self, cluster: Cluster) -> None:
+        self.plan_anew(cluster)
+
+    def submitted(self, cluster: Cluster, job: int) -> None:
+        cluster.state.rounds += 1
+        if cluster.queue.rank[job] < 0:
+            self.plan_anew(cluster)
+        else:
+            self.profile.advance(cluster.state.now)
+            self.book(job, self.profile.reserve(cluster.machine.cpus[job], cluster.estimate[job]))
+
+    def ended(self, cluster: Cluster, job: int) -> None:
+        cluster.state.rounds += 1
+        now, due = cluster.state.now, cluster.machine.due[job]
+        self.profile.advance(now)
+        self.profile.change(now, due, cluster.machine.cpus[job])
+        # If no CPUs have come free since all jobs were last tried, none can move.
+        if due > now or self.state.loose:
+            self.state.loose = self.state.crowded
+            for waiting in self.planned(cluster):
+                self.move_up(cluster, waiting)
+
+    def settle(self, cluster: Cluster) -> int:
+        queue = cluster.queue
+        crowded = queue.backlog.state.length > 0 or (self.state.crowded and queue.length() > CROWDED_DEPTH)
+        self.state.crowded = crowded
+        queue.state.depth = min(CROWDED_DEPTH, self.state.depth) if crowded else self.state.depth
+        if self.state.next_slot == cluster.state.now:
+            self.start_due(cluster)
+        return int(self.state.next_slot)
+
+    def planned(self, cluster: Cluster) -> Integers:
+        return cluster.queue.in_sight()[: CROWDED_DEPTH if self.state.crowded else NEVER]
+
+    def book(self, job: int, slot: int) -> None:
+        self.state.bookings += 1
+        self.slot[job], self.booked[job] = slot, self.state.bookings
+        self.state.next_slot = min(self.state.next_slot, slot)
+
+    def move_up(self, cluster: Cluster, job: int) -> None:
+        """The same as taking the job out and putting it back, as its own CPUs are free to it from its slot on."""
+        cpus, seconds, before = cluster.machine.cpus[job], cluster.estimate[job], self.slot[job]
+        slot = self.profile.earliest(cpus, seconds, before)
+        if slot < before:
+            self.profile.change(slot, min(slot + seconds, before), -cpus)
+            if before != NEVER:
+                self.profile.change(max(slot + seconds, before), before + seconds, cpus)
+            self.book(job, slot)
+            self.state.loose = True
+
+    def plan_anew(self, cluster: Cluster) -> None:
+        """An overrun, or a job put at the front by hand, leaves no way to keep the reservations."""
+        self.profile.reset(cluster.machine, cluster.state.now, NEVER)
+        self.state.next_slot, self.state.loose = NEVER, True
+        for job in cluster.queue.in_sight():
+            self.slot[job] = NEVER
+        for job in self.planned(cluster):
+            self.move_up(cluster, job)
+
+    def start_due(self, cluster: Cluster) -> None:
+        jobs, now = cluster.queue.in_sight(), cluster.state.now
+        self.state.next_slot = NEVER
+        for place in range(len(jobs)):
+            job = jobs[place]
+            if self.slot[job] == now:
+                cluster.queue.leave(place - self.starting.state.length)
+                self.starting.push(self.booked[job], job)
+            else:
+                self.state.next_slot = min(self.state.next_slot, self.slot[job])
+        while self.starting.state.length:
+            job = self.starting.pop()
+            cluster.machine.launch(job, now, cluster.estimate[job])
+
+
+def conservative(workload: Workload) -> Conservative:
+    count = workload.count
+    state = variables(next_slot=NEVER, bookings=0, loose=False, crowded=False, depth=workload.settings.depth)
+    return Conservative(empty_profile(count, workload.cpus), integers(count), integers(count), empty_heap(count), state)

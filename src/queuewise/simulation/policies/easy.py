@@ -1,0 +1,70 @@
+"""First come, first served; and EASY backfilling, which lets jobs pass the head if that does not delay it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from queuewise.compiling import compiled, compiled_methods
+from queuewise.simulation.events import Cluster
+from queuewise.simulation.heap import NEVER
+from queuewise.simulation.orders import Order
+
+NO_BACKFILLING, IN_ORDER, SHORTEST_FIRST = range(3)
+
+
+@compiled_methods
+class Easy(NamedTuple):
+    order: Order
+    backfilling: int = IN_ORDER
+
+    def overran(self, cluster: Cluster) -> None:
+        pass
+
+    def submitted(self, cluster: Cluster, job: int) -> None:
+        if cluster.machine.fits(job):
+            self.schedule(cluster)
+
+    def ended(self, cluster: Cluster, job: int) -> None:
+        self.schedule(cluster)
+
+    def settle(self, cluster: Cluster) -> int:
+        return NEVER
+
+    def schedule(self, cluster: Cluster) -> None:
+        cluster.state.rounds += 1
+        self.order.arrange(cluster)
+        queue, machine = cluster.queue, cluster.machine
+        while queue.length() and machine.fits(queue.job_at(0)):
+            cluster.start_at(0)
+        if self.backfilling != NO_BACKFILLING and queue.length() > 1 and machine.state.free:
+            _backfill(cluster, self.backfilling == SHORTEST_FIRST)
+
+
+@compiled
+def _backfill(cluster: Cluster, shortest_first: bool) -> None:
+    machine, now = cluster.machine, cluster.state.now
+    shadow, extra = machine.shadow(cluster.queue.job_at(0), now)
+    place = 1
+    while machine.state.free:
+        place = _next_to_pass(cluster, 1 if shortest_first else place, shadow - now, extra, shortest_first)
+        if not place:
+            return
+        job = cluster.queue.job_at(place)
+        if now + cluster.estimate[job] > shadow:
+            extra -= machine.cpus[job]
+        cluster.start_at(place)
+
+
+@compiled
+def _next_to_pass(cluster: Cluster, first: int, spare_seconds: int, extra: int, shortest_first: bool) -> int:
+    """The place of a job that fits now, and ends by the shadow time or fits in the extra CPUs; or 0."""
+    jobs, free = cluster.queue.in_sight(), cluster.machine.state.free
+    chosen, shortest = 0, NEVER
+    for place in range(first, len(jobs)):
+        job = jobs[place]
+        cpus, estimate = cluster.machine.cpus[job], cluster.estimate[job]
+        if (cpus <= free) & ((estimate <= spare_seconds) | (cpus <= extra)) & (estimate < shortest):
+            if not shortest_first or cluster.queue.rank[job] < 0:
+                return place
+            chosen, shortest = place, estimate
+    return chosen

@@ -1,0 +1,126 @@
+"""After Lee and Snavely: each round, search for the order of the queue that is worth the most, and follow its plan."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from queuewise.compiling import Flags, Integers, compiled_methods, integers
+from queuewise.simulation.events import Cluster
+from queuewise.simulation.evolution import Population, new_population
+from queuewise.simulation.heap import NEVER
+from queuewise.simulation.orders import FirstPrice, FirstReward, first_price, first_reward, movable, sort_by_score, turnaround
+from queuewise.simulation.profile import Profile, empty_profile
+from queuewise.simulation.workload import Workload
+
+_BY_PRICE, _BY_REWARD, _LAST_BEST, _BY_ARRIVAL, _BY_ESTIMATE, _BY_VALUE = range(_SEEDS := 6)
+
+
+@compiled_methods
+class Genetic(NamedTuple):
+    population: Population
+    generations: int
+    price: FirstPrice
+    reward: FirstReward
+    profile: Profile
+    last_place: Integers
+    """Each job's place in the last round's best order."""
+    chosen: Flags
+    """The jobs that start."""
+
+    def overran(self, cluster: Cluster) -> None:
+        pass
+
+    def submitted(self, cluster: Cluster, job: int) -> None:
+        pass
+
+    def ended(self, cluster: Cluster, job: int) -> None:
+        pass
+
+    def settle(self, cluster: Cluster) -> int:
+        """One round for all of a second's events, so that a burst of jobs is weighed as a whole."""
+        cluster.state.rounds += 1
+        if cluster.any_fits():
+            self.price.arrange(cluster)
+            self.plan_the_front(cluster)
+            self.plan_the_valuable(cluster)
+            self.start_and_backfill(cluster)
+        return NEVER
+
+    def plan_the_front(self, cluster: Cluster) -> None:
+        jobs, now, needed = cluster.queue.in_sight(), cluster.state.now, 0
+        for job in jobs:
+            needed += cluster.machine.cpus[job]
+        self.profile.reset(cluster.machine, now, needed)
+        for job in jobs[: cluster.queue.fixed()]:
+            self.chosen[job] = self.profile.reserve(cluster.machine.cpus[job], cluster.estimate[job]) == now
+
+    def plan_the_valuable(self, cluster: Cluster) -> None:
+        population, best = self.population, _BY_PRICE
+        if self.choose_genes(cluster):
+            for seed in range(1, _SEEDS):
+                self.sow(cluster, seed)
+            # The search is cut short while the queue is deeper than can be planned.
+            generations = 0 if cluster.queue.backlog.state.length else self.generations
+            population.evolve(cluster, self.profile, _SEEDS, generations)
+            best = population.fittest()
+        for place, job in enumerate(population.individual(best)):
+            start, value = population.plan(cluster, self.profile, job)
+            self.chosen[job], self.last_place[job] = start == cluster.state.now and value > 0, place
+
+    def choose_genes(self, cluster: Cluster) -> bool:
+        """The first jobs by price that could still be worth something. True if their order can change what starts."""
+        population, machine = self.population, cluster.machine
+        length = needed = fitting = 0
+        for job in movable(cluster):
+            if length == population.orders.shape[1] or not population.utility.value(job, turnaround(cluster, job)):
+                break
+            start = self.profile.earliest(machine.cpus[job], cluster.estimate[job], NEVER)
+            if population.utility.value(job, start + cluster.estimate[job] - cluster.arrival[job]):
+                population.orders[_BY_PRICE, length] = job
+                length, needed, fitting = length + 1, needed + machine.cpus[job], fitting + machine.fits(job)
+        population.state.length = length
+        return length > 1 and fitting > 0 and needed > machine.state.free
+
+    def sow(self, cluster: Cluster, seed: int) -> None:
+        """Make an individual of a heuristic's order."""
+        order, scores = self.population.individual(seed), self.reward.scores
+        for place, job in enumerate(self.population.individual(_BY_PRICE)):
+            order[place] = job
+            if seed == _LAST_BEST:
+                scores[place] = -self.last_place[job]
+            elif seed == _BY_ARRIVAL:
+                scores[place] = 0
+            elif seed == _BY_ESTIMATE:
+                scores[place] = -cluster.estimate[job]
+            elif seed == _BY_VALUE:
+                scores[place] = self.population.utility.value(job, turnaround(cluster, job))
+        if seed == _BY_REWARD:
+            self.reward.score(cluster, order)
+        sort_by_score(order, scores)
+
+    def start_and_backfill(self, cluster: Cluster) -> None:
+        """Jobs outside the plan start where they leave it whole."""
+        jobs, now, started = cluster.queue.in_sight(), cluster.state.now, 0
+        for place in range(len(jobs)):
+            job = jobs[place]
+            cpus, estimate = cluster.machine.cpus[job], cluster.estimate[job]
+            if not self.chosen[job]:
+                if self.profile.earliest(cpus, estimate, now + 1) > now:
+                    continue
+                self.profile.change(now, now + estimate, -cpus)
+            cluster.start_at(place - started)
+            started += 1
+
+
+def genetic(workload: Workload) -> Genetic:
+    return Genetic(
+        new_population(workload),
+        workload.settings.genetic.generations,
+        first_price(workload),
+        first_reward(workload),
+        empty_profile(workload.count, workload.cpus),
+        last_place=integers(workload.count, workload.settings.genetic.genes),
+        chosen=np.zeros(workload.count, np.bool_),
+    )

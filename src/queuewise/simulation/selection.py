@@ -1,0 +1,91 @@
+"""Which jobs of a history can be replayed, and on how large a machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import SimulationError
+from queuewise.jobs import units
+
+COLUMNS = (
+    *("cluster", "scheduler", "cluster_cpus", "job_id", "array_id", "username", "account", "queue", "state"),
+    *("submit_time", "eligible_time", "start_time", "queued_seconds", "run_seconds", "limit_seconds"),
+    *("cpus", "cpus_requested"),
+)
+# Over 300 years. Sums of longer times could overflow.
+_LONGEST_SECONDS = 10**10
+_ARRIVAL = pl.max_horizontal("eligible_time", "submit_time")
+# An exclusive job asks for 1 CPU and holds 64. The research logs in SWF are replayed by their requests.
+_SIZE = pl.when(col("scheduler") == "swf").then(pl.coalesce("cpus_requested", "cpus")).otherwise("cpus")
+
+
+@dataclass(frozen=True)
+class Selection:
+    jobs: pl.DataFrame
+    """In the order of their `arrival`, in epoch seconds, with the `cpus`, run and limit that the replay takes."""
+    cpus: int
+    left_out: Mapping[str, int]
+    """How many jobs cannot be replayed, by reason."""
+    notes: list[str]
+    """What was assumed."""
+
+
+def select(history: pl.DataFrame, cpus: int | None) -> Selection:
+    """Jobs that arrive in one second keep their order. Columns beyond COLUMNS are kept."""
+    if len(names := history["cluster"].drop_nulls().unique().sort()) > 1:
+        raise SimulationError(f"The jobs are of several clusters: {', '.join(names[:10])}. Choose one with --cluster.")
+    notes = []
+    if cpus is None:
+        cpus, origin = _size_of_machine(history)
+        notes.append(f"The machine has {units.counted(cpus, 'CPU')}, {origin}. Change that with --cpus.")
+    if not (history["limit_seconds"] > 0).any() and (longest := history.select(col("run_seconds").max()).item()):
+        history = history.with_columns(limit_seconds=pl.lit(longest, pl.Int64))
+        notes.append(f"The log has no time limits, so each job's is the longest run, {units.duration(longest)}.")
+    obstacles = _obstacles(cpus)
+    first = pl.coalesce(pl.when(holds).then(pl.lit(index, pl.Int8)) for index, holds in enumerate(obstacles.values()))
+    obstacle = history.select(first).to_series()
+    left_out = {reason: count for index, reason in enumerate(obstacles) if (count := int((obstacle == index).sum()))}
+    if not obstacle.has_nulls():
+        raise SimulationError(f"No job can be simulated: {describe(left_out) or 'there are none'}.")
+    limit = col("limit_seconds").clip(upper_bound=_LONGEST_SECONDS)
+    jobs = history.with_columns(
+        arrival=_ARRIVAL.dt.epoch("s"),
+        cpus=_SIZE,
+        limit_seconds=limit,
+        run_seconds=pl.min_horizontal("run_seconds", limit),
+    ).drop("cluster", "scheduler", "cluster_cpus", "state", "submit_time", "eligible_time", "start_time")
+    jobs = jobs.drop("cpus_requested").filter(obstacle.is_null())
+    return Selection(jobs if jobs["arrival"].is_sorted() else jobs.sort("arrival", maintain_order=True), cpus, left_out, notes)
+
+
+def describe(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+
+
+def _obstacles(cpus: int) -> dict[str, pl.Expr]:
+    """A job counts under the first that holds."""
+    return {
+        "still pending or running": col("state").is_in(["pending", "running"]),
+        "without a run time": col("run_seconds").fill_null(0) <= 0,
+        "without a submit time": _ARRIVAL.is_null(),
+        "without a time limit": col("limit_seconds").fill_null(0) <= 0,
+        "without a CPU count": _SIZE.fill_null(0) <= 0,
+        "larger than the machine": pl.max_horizontal("cpus", "cpus_requested") > cpus,
+    }
+
+
+def _size_of_machine(history: pl.DataFrame) -> tuple[int, str]:
+    if stated := history.select(col("cluster_cpus").max()).item():
+        return stated, "as the log says"
+    ran = history.lazy().filter(col("start_time").is_not_null(), col("run_seconds") > 0, col("cpus") > 0)
+    start = col("start_time").dt.epoch("s")
+    changes = [ran.select(time=start, by="cpus"), ran.select(time=start + col("run_seconds"), by=-col("cpus"))]
+    if peak := pl.concat(changes).sort("time", "by").select(col("by").cum_sum().max()).collect().item():
+        return peak, "the most that were in use at once"
+    if history.select((_ARRIVAL.is_not_null() & (col("run_seconds") > 0) & (_SIZE > 0)).any()).item():
+        raise SimulationError("The log has no start times to tell the machine's size from. Give it with --cpus.")
+    raise SimulationError("No job can be simulated: none has a submit time, a run time and a CPU count.")
