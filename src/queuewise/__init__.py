@@ -1,4 +1,4 @@
-"""Find wasted core-hours and GPU-hours in a cluster's accounting log. docs/python.md shows the API in use.
+"""Find waste in a cluster's accounting log, and replay it under other policies. docs/python.md shows the API in use.
 
 Notices, such as rejected rows, go to the logger named "queuewise".
 """
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from queuewise.errors import QueuewiseError
     from queuewise.jobs.schema import describe_columns
+    from queuewise.simulation.policies.own_order import WaitingJobs
     from queuewise.workflows.analysing import find_waste, query, summarize_efficiency
     from queuewise.workflows.collecting import collect
     from queuewise.workflows.exporting import export
@@ -19,11 +20,14 @@ if TYPE_CHECKING:
     from queuewise.workflows.loading import load_jobs
     from queuewise.workflows.reporting import write_report
     from queuewise.workflows.reprocessing import reprocess
+    from queuewise.workflows.simulating import Simulation, simulate
     from queuewise.workflows.source import Source
 
 __all__ = [
     "QueuewiseError",
+    "Simulation",
     "Source",
+    "WaitingJobs",
     "collect",
     "describe_columns",
     "export",
@@ -34,6 +38,7 @@ __all__ = [
     "query",
     "repair",
     "reprocess",
+    "simulate",
     "summarize_efficiency",
     "write_report",
 ]
@@ -41,7 +46,9 @@ __all__ = [
 # Loaded on first use, so that the command line can set Polars' thread count before Polars is imported.
 _HOMES = {
     "QueuewiseError": "errors",
+    "Simulation": "workflows.simulating",
     "Source": "workflows.source",
+    "WaitingJobs": "simulation.policies.own_order",
     "collect": "workflows.collecting",
     "describe_columns": "jobs.schema",
     "export": "workflows.exporting",
@@ -52,6 +59,7 @@ _HOMES = {
     "query": "workflows.analysing",
     "repair": "workflows.ingesting",
     "reprocess": "workflows.reprocessing",
+    "simulate": "workflows.simulating",
     "summarize_efficiency": "workflows.analysing",
     "write_report": "workflows.reporting",
 }

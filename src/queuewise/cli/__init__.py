@@ -8,10 +8,12 @@ import os
 import click
 
 from queuewise.cli import analysis_commands as analysis
+from queuewise.cli import simulation_commands as simulation
 from queuewise.cli import store_commands as store
 
 TASKS = {
     "Find waste": (analysis.demo, analysis.report, analysis.efficiency, analysis.findings, analysis.job),
+    "Try other policies": (simulation.simulate,),
     "Keep a history": (store.collect, store.ingest, store.reprocess, store.repair),
     "Ask your own questions": (analysis.sql, analysis.columns, analysis.export),
 }
@@ -31,7 +33,7 @@ class _GroupedByTask(click.Group):
 )
 @click.version_option(package_name="queuewise", message="queuewise %(version)s")
 def app() -> None:
-    """Find wasted core-hours and GPU-hours in a cluster's accounting log. Try `queuewise demo`."""
+    """Find waste in a cluster's accounting log, and replay it under other scheduling policies. Try `queuewise demo`."""
 
 
 def main() -> None:

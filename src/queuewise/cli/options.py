@@ -73,6 +73,35 @@ SITE = (
     _switch("--quiet", "Print no progress and no notices, only warnings and errors."),
 )
 ANALYSIS = (LOGS, *READING, *FILTERS, *SITE)
+SIMULATION = (
+    _flag("--cpus", "N", "The machine's size. Without it: the log's own, else the peak in use.", type=click.IntRange(1)),
+    _flag(
+        "--estimates",
+        "WHICH",
+        "What policies believe of run times: limit (the default), true, last-2, or a file of job_id and "
+        "run_seconds_predicted.",
+    ),
+    _flag("--utility", "FILE.csv", "Users' own utility functions: job_id, seconds and value, a row for each point."),
+    _flag("--front", "A,B,...", "Put these jobs or arrays at the front of the queue when they arrive.", multiple=True),
+    _flag("--seed", "N", "For generated utility functions, and for genetic.", type=click.IntRange(0)),
+    click.Option(
+        ["--shape"],
+        type=click.Choice(["mixed", "linear", "exponential", "steps"]),
+        help="How generated utility functions decay.",
+    ),
+    click.Option(
+        ["--deadline"],
+        type=click.Choice(["wait", "limit"]),
+        help="What their deadline follows from: the job's logged wait, or its limit alone.",
+    ),
+    _flag("--depth", "N", "How many waiting jobs a policy sees.", type=click.IntRange(1)),
+    _flag("--time-limit", "SECONDS", "How long optimal may search.", type=click.FloatRange(0, min_open=True)),
+)
+
+
+def policy_option(default: str) -> click.Option:
+    names = "fcfs, easy, sjbf, conservative, priority-easy, first-price, first-reward, genetic or optimal"
+    return _flag("--policy", "P,Q,...", f"{names}. Without it: {default}.", multiple=True)
 
 
 def output_file(default: str) -> click.Option:

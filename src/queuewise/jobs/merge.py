@@ -45,8 +45,8 @@ _STAGE = (
 
 
 def distinct_jobs(rows: pl.DataFrame) -> pl.DataFrame:
-    """One row for each job among rows that were read from logs."""
-    return merge(rows.with_columns(identify(rows).select(PLAN_COLUMNS))).drop("job")
+    """One row for each job among rows that were read from logs. `job` is the place of its first row."""
+    return merge(rows.with_columns(identify(rows).select(PLAN_COLUMNS)))
 
 
 def merge(rows: pl.DataFrame) -> pl.DataFrame:

@@ -14,13 +14,14 @@ def number(value: float | None) -> str:
     return f"{value:.1f}" if abs(value) >= 0.995 else "<0.01" if 0 < value < 0.005 else f"{value:.2f}"
 
 
-def percent(share: float | None) -> str:
+def percent(share: float | None, exact: bool = False) -> str:
+    """`exact` keeps a decimal, for shares that are compared."""
     if share is None:
         return UNKNOWN
     # Never 0% for some, or 100% for nearly all.
     if 0 < share < 0.0005 or 0.9995 <= share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
-    return f"{share:.1%}" if 0 < share < 0.0995 or 0.99 < share < 1 else f"{share:.0%}"
+    return f"{share:.1%}" if exact or 0 < share < 0.0995 or 0.99 < share < 1 else f"{share:.0%}"
 
 
 def size(amount_bytes: float | None) -> str:

@@ -13,11 +13,12 @@ from polars import col
 from queuewise.compiling import Integers
 from queuewise.config import SimulationSettings
 from queuewise.jobs.schema import TIME
+from queuewise.simulation.estimates import SOURCES
 from queuewise.simulation.policies import Recipe
 from queuewise.simulation.replay import replay
 from queuewise.simulation.selection import Selection
 from queuewise.simulation.utility import generate, values, with_own
-from queuewise.simulation.workload import Workload, priority_level, turn_at_the_front
+from queuewise.simulation.workload import Workload, by_job_id
 
 _SHORTEST_RUN_SECONDS = 10
 _WAIT, _RUN = col("wait_seconds"), col("run_seconds")
@@ -49,20 +50,27 @@ class Comparison:
 def prepare(
     selection: Selection,
     settings: SimulationSettings,
-    estimate: pl.Expr,
-    priorities: Mapping[str, int],
+    estimates: str | pl.DataFrame = "limit",
     front: Sequence[str] = (),
-    own_utility: tuple[pl.DataFrame, str] | None = None,
+    own_utility: pl.DataFrame | None = None,
 ) -> Workload:
-    """`estimate` is over the selection's jobs. `own_utility` is the points of users' functions, and their origin."""
-    jobs = selection.jobs.with_columns(
-        estimate_seconds=pl.min_horizontal(estimate, "limit_seconds"),
-        level=priority_level(priorities),
-        turn=turn_at_the_front(front),
-    )
+    """`estimates` is one of SOURCES, or each job_id's prediction. `own_utility` is the points of users' functions."""
+    if isinstance(estimates, str):
+        estimate, predicted = SOURCES[estimates], estimates == "last-2"
+    else:
+        job_ids, seconds = estimates
+        estimate, predicted = by_job_id(job_ids, seconds.round().clip(lower_bound=1).cast(pl.Int64)), True
+    turns = pl.int_range(-len(front), 0, dtype=pl.Int32, eager=True)
+    turn = by_job_id(pl.Series(front), turns) if front else pl.lit(None, pl.Int32)
+    jobs = selection.jobs.with_columns(estimate_seconds=estimate, turn=turn)
+    unpredicted = jobs["estimate_seconds"].null_count()
+    jobs = jobs.with_columns(estimate_seconds=pl.min_horizontal("estimate_seconds", "limit_seconds"))
     utility = generate(jobs, settings)
-    utility = with_own(utility, jobs["job_id"], *own_utility) if own_utility else utility
-    return Workload(jobs.drop("run_seconds", "queued_seconds"), selection.cpus, utility, settings)
+    if own_utility is not None:
+        job_ids = own_utility["job_id"].unique()
+        utility = with_own(utility, jobs.select(by_job_id(job_ids, job_ids)).to_series(), own_utility)
+    known = jobs.drop("run_seconds", "queued_seconds")
+    return Workload(known, selection.cpus, utility, settings, predicted, unpredicted)
 
 
 def compare(

@@ -20,7 +20,8 @@ class Cluster(NamedTuple):
     machine: Machine
     queue: Queue
     state: Variables
-    """The time `now`, and the `rounds` so far. Python reads how many jobs have `ended`, and may set `stopped`."""
+    """The time `now`, the `rounds` so far, and whether estimates are `predicted`. Python reads how many jobs have
+    `ended`, and may set `stopped`."""
 
     def start_at(self, place: int) -> None:
         """Start the job at this place of the queue."""

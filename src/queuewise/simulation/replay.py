@@ -43,7 +43,7 @@ def replay(
         estimates.seconds,
         idle_machine(workload.cpus, workload.array("cpus")),
         empty_queue(workload.ranks(recipe.by_priority), depth),
-        variables(now=0, rounds=0, ended=0, stopped=False),
+        variables(now=0, rounds=0, ended=0, stopped=False, predicted=workload.predicted),
     )
     stage = Stage(workload, cluster)
     arguments = cluster, recipe.make(stage), estimates, run_seconds, empty_heap(workload.count)

@@ -26,7 +26,8 @@ _SIZE = pl.when(col("scheduler") == "swf").then(pl.coalesce("cpus_requested", "c
 @dataclass(frozen=True)
 class Selection:
     jobs: pl.DataFrame
-    """In the order of their `arrival`, in epoch seconds, with the `cpus`, run and limit that the replay takes."""
+    """In the order of their `arrival`, in epoch seconds, with the `cpus`, run and limit that the replay takes, and
+    the `level` of their queue's priority."""
     cpus: int
     left_out: Mapping[str, int]
     """How many jobs cannot be replayed, by reason."""
@@ -34,14 +35,14 @@ class Selection:
     """What was assumed."""
 
 
-def select(history: pl.DataFrame, cpus: int | None) -> Selection:
+def select(history: pl.DataFrame, cpus: int | None, priorities: Mapping[str, int]) -> Selection:
     """Jobs that arrive in one second keep their order. Columns beyond COLUMNS are kept."""
     if len(names := history["cluster"].drop_nulls().unique().sort()) > 1:
         raise SimulationError(f"The jobs are of several clusters: {', '.join(names[:10])}. Choose one with --cluster.")
     notes = []
     if cpus is None:
         cpus, origin = _size_of_machine(history)
-        notes.append(f"The machine has {units.counted(cpus, 'CPU')}, {origin}. Change that with --cpus.")
+        notes.append(f"The machine's size is {origin}. Change it with --cpus.")
     if not (history["limit_seconds"] > 0).any() and (longest := history.select(col("run_seconds").max()).item()):
         history = history.with_columns(limit_seconds=pl.lit(longest, pl.Int64))
         notes.append(f"The log has no time limits, so each job's is the longest run, {units.duration(longest)}.")
@@ -55,6 +56,7 @@ def select(history: pl.DataFrame, cpus: int | None) -> Selection:
     jobs = history.with_columns(
         arrival=_ARRIVAL.dt.epoch("s"),
         cpus=_SIZE,
+        level=_priority_level(priorities),
         limit_seconds=limit,
         run_seconds=pl.min_horizontal("run_seconds", limit),
     ).drop("cluster", "scheduler", "cluster_cpus", "state", "submit_time", "eligible_time", "start_time")
@@ -78,14 +80,21 @@ def _obstacles(cpus: int) -> dict[str, pl.Expr]:
     }
 
 
+def _priority_level(priorities: Mapping[str, int]) -> pl.Expr:
+    """0 for the lowest of the priorities, 1 for the next, and so on. A queue that has none has priority 0."""
+    levels = sorted({0, *priorities.values()})
+    by_queue = {queue: levels.index(priority) for queue, priority in priorities.items()}
+    return col("queue").replace_strict(by_queue, default=levels.index(0), return_dtype=pl.Int32)
+
+
 def _size_of_machine(history: pl.DataFrame) -> tuple[int, str]:
     if stated := history.select(col("cluster_cpus").max()).item():
-        return stated, "as the log says"
+        return stated, "what the log states"
     ran = history.lazy().filter(col("start_time").is_not_null(), col("run_seconds") > 0, col("cpus") > 0)
     start = col("start_time").dt.epoch("s")
     changes = [ran.select(time=start, by="cpus"), ran.select(time=start + col("run_seconds"), by=-col("cpus"))]
     if peak := pl.concat(changes).sort("time", "by").select(col("by").cum_sum().max()).collect().item():
-        return peak, "the most that were in use at once"
+        return peak, "the most CPUs that were in use at once"
     if history.select((_ARRIVAL.is_not_null() & (col("run_seconds") > 0) & (_SIZE > 0)).any()).item():
         raise SimulationError("The log has no start times to tell the machine's size from. Give it with --cpus.")
     raise SimulationError("No job can be simulated: none has a submit time, a run time and a CPU count.")

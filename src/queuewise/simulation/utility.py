@@ -93,10 +93,9 @@ def generate(jobs: pl.DataFrame, settings: SimulationSettings) -> Utility:
     )
 
 
-def with_own(utility: Utility, job_ids: pl.Series, points: pl.DataFrame, origin: str) -> Utility:
+def with_own(utility: Utility, job_ids: pl.Series, points: pl.DataFrame) -> Utility:
     """Give users' own functions, as rows of job_id, seconds and value, to the jobs that have one."""
-    points = points.sort("job_id", "seconds", "value", descending=[False, False, True])
-    _refuse_unsound(points, origin)
+    points = _in_order(points)
     curves = points.group_by("job_id", maintain_order=True).len()
     numbers = pl.int_range(len(SHAPES), len(SHAPES) + curves.height, eager=True)
     curve = job_ids.replace_strict(curves["job_id"], numbers, default=-1, return_dtype=pl.Int64).to_numpy()
@@ -112,16 +111,25 @@ def with_own(utility: Utility, job_ids: pl.Series, points: pl.DataFrame, origin:
     )
 
 
-def _refuse_unsound(points: pl.DataFrame, origin: str) -> None:
+def _in_order(points: pl.DataFrame) -> pl.DataFrame:
+    """Two points at one time are a step down."""
+    return points.sort("job_id", "seconds", "value", descending=[False, False, True])
+
+
+def refuse_unsound(points: pl.DataFrame, origin: str) -> None:
     for job, seconds, value in points.filter((col("seconds") < 0) | (col("value") < 0)).head(1).iter_rows():
         raise SimulationError(f"{origin}: job {job} has the point ({seconds:g} s, {value:g}). Neither may be below 0.")
-    steps = points.with_columns(before=col("value").shift())
+    steps = _in_order(points).with_columns(before=col("value").shift())
     rising = steps.filter(col("job_id") == col("job_id").shift(), col("value") > col("before"))
     for job, seconds, value, before in rising.head(1).iter_rows():
         raise SimulationError(
             f"{origin}: the utility function of job {job} rises, from {before:g} to {value:g} at {seconds:g} s. "
             "A job's value may only stay or fall as it takes longer."
         )
+
+
+def count_own(utility: Utility) -> int:
+    return int((utility.curve >= len(SHAPES)).sum())
 
 
 def shape_of(utility: Utility, job: int) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -16,10 +15,14 @@ from queuewise.simulation.utility import Utility
 @dataclass(frozen=True)
 class Workload:
     jobs: pl.DataFrame
-    """With `estimate_seconds`, the `level` of its queue's priority, and its `turn` if it was put at the front."""
+    """With `estimate_seconds`, and the `turn`, below 0, of each job that was put at the front."""
     cpus: int
     utility: Utility
     settings: SimulationSettings
+    predicted: bool = False
+    """The estimates are predictions, which a job may outrun."""
+    unpredicted: int = 0
+    """How many jobs a table of predictions lacks."""
 
     @property
     def count(self) -> int:
@@ -34,16 +37,9 @@ class Workload:
         return self.array(col("turn").fill_null(col("level").max() - col("level") if by_priority else 0))
 
 
-def priority_level(priorities: Mapping[str, int]) -> pl.Expr:
-    """0 for the lowest of the priorities, 1 for the next, and so on. A queue that has none has priority 0."""
-    levels = sorted({0, *priorities.values()})
-    by_queue = {queue: levels.index(priority) for queue, priority in priorities.items()}
-    return col("queue").replace_strict(by_queue, default=levels.index(0), return_dtype=pl.Int32)
-
-
-def turn_at_the_front(job_ids: Sequence[str]) -> pl.Expr:
-    """Below 0, in the order given. An array's id stands for all of its tasks."""
-    turns = {job_id: place - len(job_ids) for place, job_id in enumerate(job_ids)}
+def by_job_id(job_ids: pl.Series, found: pl.Series) -> pl.Expr:
+    """For each job, the entry of `found` that its id has, or else its array's; or null."""
     return pl.coalesce(
-        col(name).replace_strict(turns, default=None, return_dtype=pl.Int32) for name in ("job_id", "array_id")
+        col(name).replace_strict(job_ids, found, default=None, return_dtype=found.dtype)
+        for name in ("job_id", "array_id")
     )

@@ -70,7 +70,22 @@ DISPLAYS = {
     "share_of_core_hours": _number("Share of core-hours", units.percent),
     "reason": Display("Rating"),
     "finding": Display("Finding", lambda finding: FINDING_TITLES.get(finding, finding)),
+    "policy": Display("Policy"),
+    "mean_wait_seconds": _number("Mean wait", units.duration),
+    "p95_wait_seconds": _number("95th-percentile wait", units.duration),
+    "max_wait_seconds": _number("Longest wait", units.duration),
+    "mean_bounded_slowdown": _number("Bounded slowdown"),
+    "expansion_factor_quartiles": Display("Expansion quartiles", lambda three: " / ".join(map(units.number, three))),
+    "aggregate_utility": _number("Aggregate utility"),
+    "utility_share": _number("Utility kept", lambda share: units.percent(share, exact=True)),
+    "utilization": _number("Utilization", lambda share: units.percent(share, exact=True)),
+    "rounds": _number("Rounds"),
+    "solve_seconds": _number("Solved in", lambda seconds: f"{units.number(seconds)} s"),
 }
+POLICY_COLUMNS = (
+    *("policy", "mean_wait_seconds", "p95_wait_seconds", "max_wait_seconds", "mean_bounded_slowdown"),
+    *("expansion_factor_quartiles", "aggregate_utility", "utility_share", "utilization", "rounds", "solve_seconds"),
+)
 
 
 def describe_waste(finding: dict[str, Any]) -> str:

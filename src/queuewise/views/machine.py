@@ -18,7 +18,7 @@ def to_json(rows: pl.DataFrame) -> str:
     return _with_text_times(rows).write_json() + "\n"
 
 
-def to_csv(rows: pl.DataFrame) -> str:
+def to_csv(rows: pl.DataFrame, header: bool = True) -> str:
     """Text that a spreadsheet would run is preceded by an apostrophe."""
     nested = [name for name, dtype in rows.schema.items() if dtype.is_nested()]
     flat = _with_text_times(rows).with_columns(
@@ -27,7 +27,7 @@ def to_csv(rows: pl.DataFrame) -> str:
     )
     flat = flat.with_columns(cs.string().str.replace(_FORMULA, "'${1}"))
     flat.columns = pl.Series(flat.columns).str.replace(_FORMULA, "'${1}").to_list()
-    return flat.write_csv()
+    return flat.write_csv(include_header=header)
 
 
 def _with_text_times(rows: pl.DataFrame) -> pl.DataFrame:

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, FINDING_TITLES, Display, describe_name, describe_waste
+from queuewise.views.columns import DISPLAYS, FINDING_TITLES, POLICY_COLUMNS, Display, describe_name, describe_waste
 from queuewise.views.escapes import printable
 
 _MOST_NAME_CHARACTERS = 40
@@ -26,7 +26,10 @@ _JOB_COLUMNS = (
     *("cpu_efficiency", "memory_efficiency", "gpu_utilization"),
 )
 # What a narrow terminal does without, the first to go first.
-_DISPENSABLE = ("inefficient_jobs", "state", "memory_efficiency", "gpu_hours", "unrated_jobs", "name")
+_DISPENSABLE = (
+    *("inefficient_jobs", "state", "memory_efficiency", "gpu_hours", "unrated_jobs", "name"),
+    *("rounds", "p95_wait_seconds", "utility_share", "max_wait_seconds", "expansion_factor_quartiles"),
+)
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -43,9 +46,13 @@ def efficiency_table(rows: pl.DataFrame, width: int) -> Table:
     return fitted_table(rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *_EFFICIENCY_COLUMNS], width)
 
 
+def policy_table(rows: pl.DataFrame, width: int) -> Table:
+    return fitted_table(rows, POLICY_COLUMNS, width)
+
+
 def fitted_table(rows: pl.DataFrame, names: Sequence[str], width: int) -> Table:
     """These columns, but for GPU columns without GPUs and those that the terminal has no room for."""
-    has_gpus = bool((rows["gpu_hours"] > 0).any())
+    has_gpus = "gpu_hours" in rows.columns and bool((rows["gpu_hours"] > 0).any())
     shown = {name: DISPLAYS[name] for name in names if has_gpus or "gpu" not in name}
     if "name" in shown and width < 200:
         text = pl.col("name")

@@ -17,7 +17,7 @@ from queuewise.exporting.swf import to_swf
 from queuewise.store.durable import temporary_name
 from queuewise.views.machine import to_csv
 from queuewise.workflows.loading import load
-from queuewise.workflows.outputs import refuse_overwriting_logs
+from queuewise.workflows.outputs import refuse_overwriting
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import AnyPath, Source
 
@@ -52,7 +52,7 @@ def export(source: Source, path: AnyPath, *, anonymized: bool = False, key_file:
         raise QueuewiseError(f"{path}: cannot tell the format. End the name in {', '.join(_WRITERS)}.")
     if key_file and not anonymized:
         raise QueuewiseError("--key-file does nothing without --anonymize.")
-    refuse_overwriting_logs(source, path)
+    refuse_overwriting(source, path)
     jobs = load(Site(source)).jobs
     if jobs.is_empty():
         raise QueuewiseError("There are no jobs to export.")

@@ -17,17 +17,17 @@ from queuewise.workflows.source import listed
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
-def conditions(site: Site) -> dict[str, pl.Expr]:
-    """Each filter that was given, by its flag. A job belongs to the period in which it ended."""
+def conditions(site: Site, dated_by: pl.Expr = ENDED) -> dict[str, pl.Expr]:
+    """Each filter that was given, by its flag."""
     source = site.source
     found = {}
     since, until = moment(source.since, "--since", site), moment(source.until, "--until", site)
     if since and until and since >= until:
         raise SettingsError("--since must come before --until, which is the first moment that is left out.")
     if since:
-        found["--since"] = ENDED.ge(since)
+        found["--since"] = dated_by.ge(since)
     if until:
-        found["--until"] = ENDED.lt(until)
+        found["--until"] = dated_by.lt(until)
     if source.cluster:
         found["--cluster"] = col("cluster") == source.cluster
     for flag, column, given in (

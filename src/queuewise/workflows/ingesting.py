@@ -62,7 +62,7 @@ def store_jobs(
     store = site.store
     if site.rule.origin and not store.exists():
         # A rule may fail on some job, and that must not leave an empty store behind.
-        site.rule.rate(distinct_jobs(jobs))
+        site.rule.rate(distinct_jobs(jobs).drop("job"))
     store.create()
     changes = upsert_jobs(store.jobs, jobs, site.rule.rate, lambda done, of: site.source.progress("Storing", done, of))
     try:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
+from queuewise.errors import QueuewiseError
+from queuewise.jobs.merge import ORDER, distinct_jobs
 from queuewise.jobs.schema import SCHEMA
 from queuewise.workflows.filters import conditions
 from queuewise.workflows.site import Site
@@ -28,8 +30,21 @@ class Loaded(NamedTuple):
     """The rows of the log files that could not be read; None for the store."""
 
 
+def read_files(site: Site) -> Loaded:
+    """Every job of the source's log files. For a command that loads twice, as standard input can be read only once."""
+    from queuewise.workflows.log_reading import read_source
+
+    rows = read_source(site)
+    return Loaded(distinct_jobs(rows.jobs), rows.rejected)
+
+
 def load(
-    site: Site, columns: Sequence[str] = tuple(SCHEMA), *, only: pl.Expr | None = None, rated: bool = True
+    site: Site,
+    columns: Sequence[str] = tuple(SCHEMA),
+    *,
+    only: pl.Expr | None = None,
+    rated: bool = True,
+    files: Loaded | None = None,
 ) -> Loaded:
     """These columns of the chosen jobs. `only` picks a few jobs, and then the rest of the store is not checked.
 
@@ -42,11 +57,8 @@ def load(
     if rates_now:
         site.rule.check()
     if site.source.paths:
-        from queuewise.jobs.merge import ORDER, distinct_jobs
-        from queuewise.workflows.log_reading import read_source
-
-        rows = read_source(site)
-        jobs, rejected = distinct_jobs(rows.jobs).filter(chosen).sort(ORDER, maintain_order=True), rows.rejected
+        jobs, rejected = files or read_files(site)
+        jobs = jobs.drop("job").filter(chosen).sort(ORDER, maintain_order=True)
     else:
         snapshot, rejected = site.existing_store().jobs.snapshot(), None
         if only is None:
@@ -62,6 +74,36 @@ def load(
         needs = " A job needs an end time to belong to a period." if {"--since", "--until"} & set(filters) else ""
         log.warning("No job matches %s.%s", " and ".join(filters), needs)
     return Loaded(jobs.select(names), rejected)
+
+
+def load_history(site: Site, columns: Sequence[str], files: Loaded | None = None) -> pl.DataFrame:
+    """All of the cluster's jobs, in the order of their submission. Those that the other filters choose are `reported`.
+
+    Schedulers number their jobs in that order. In a table or in SWF, the rows' own order counts.
+    """
+    filters = conditions(site, dated_by=col("submit_time"))
+    of_cluster = filters.pop("--cluster", pl.lit(True))
+    reported = pl.all_horizontal(pl.lit(True), *filters.values()).fill_null(False)
+    task = col("job_id").str.extract(r"[_+](\d+)$").cast(pl.Int64, strict=False)
+
+    def take(jobs: pl.LazyFrame, place: pl.Expr) -> pl.DataFrame:
+        keys = {"place": place, "task": task, "attempt": col("attempt")}
+        taken = jobs.filter(of_cluster).select(*columns, reported=reported, **keys).collect()
+        in_order = taken.select((col("place").diff() > 0).all(ignore_nulls=True) & ~col("place").has_nulls()).item()
+        return (taken if in_order else taken.sort(*keys, "job_id", nulls_last=True, maintain_order=True)).drop(*keys)
+
+    if site.source.paths:
+        jobs = (files or read_files(site)).jobs
+        by_rows = (jobs["scheduler"].fill_null("swf") == "swf").all()
+        history = take(jobs.lazy(), col("job" if by_rows else "job_number"))
+    else:
+        snapshot = site.existing_store().jobs.snapshot()
+        snapshot.verify()
+        with snapshot.reading():
+            history = take(snapshot.scan(), col("job_number"))
+    if history.is_empty() and site.source.cluster:
+        raise QueuewiseError(f"No job is of the cluster {site.source.cluster}.")
+    return history
 
 
 def warn_of_stale_ratings(site: Site, jobs: pl.LazyFrame) -> None:

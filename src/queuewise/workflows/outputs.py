@@ -1,13 +1,23 @@
-"""Guard the files that commands write."""
+"""Guard and write the files that commands make."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from queuewise.errors import QueuewiseError
 from queuewise.workflows.source import Source
 
 
-def refuse_overwriting_logs(source: Source, output: Path) -> None:
-    if any(output.resolve() == Path(path).resolve() for _, path in source.named_paths):
-        raise QueuewiseError(f"{output}: that would overwrite this log. Choose another name with -o.")
+def refuse_overwriting(source: Source, output: Path, flag: str = "-o", other_inputs: Sequence[str] = ()) -> None:
+    for kind, paths in (("log", [path for _, path in source.named_paths]), ("input", other_inputs)):
+        if any(output.resolve() == Path(path).resolve() for path in paths):
+            raise QueuewiseError(f"{output}: that would overwrite this {kind}. Choose another name with {flag}.")
+
+
+def write_text(path: Path, parts: Iterable[str]) -> None:
+    try:
+        with path.open("w", encoding="utf-8") as file:
+            file.writelines(parts)
+    except OSError as error:
+        raise QueuewiseError(f"{path}: cannot be written: {error.strerror}.") from error

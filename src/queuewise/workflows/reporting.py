@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from queuewise.views.report import render_report
 from queuewise.views.report.facts import Facts
 from queuewise.workflows.analysing import in_local_time
 from queuewise.workflows.loading import load
-from queuewise.workflows.outputs import refuse_overwriting_logs
+from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import AnyPath, Source, listed
 
@@ -23,7 +22,7 @@ _COLUMNS = (*summary.COLUMNS, *findings.COLUMNS, "submit_time", "end_time", "que
 def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> None:
     """Write one HTML file that opens offline."""
     site, path = Site(source), Path(path)
-    refuse_overwriting_logs(source, path)
+    refuse_overwriting(source, path)
     jobs, rejected = load(site, _COLUMNS)
     if jobs.is_empty():
         raise QueuewiseError("There are no jobs to report on.")
@@ -42,19 +41,11 @@ def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> 
         filters=[f"{label}: {', '.join(listed(names))}" for label, names in chosen.items() if listed(names)],
     )
     source.progress("Reporting", 1, 2)
-    _write(path, [render_report(facts, title)])
+    write_text(path, [render_report(facts, title)])
 
 
 def write_demo(source: Source, log: Path, report: Path, *, days: int, seed: int) -> None:
     """Make up a cluster's history, save it as sacct's text, and report on that."""
     source.progress("Making up jobs", 0, None)
-    _write(log, synthetic_log(days, seed))
+    write_text(log, synthetic_log(days, seed))
     write_report(replace(source, logs=log, timezone="UTC"), report, title="Efficiency of a synthetic cluster")
-
-
-def _write(path: Path, parts: Iterable[str]) -> None:
-    try:
-        with path.open("w", encoding="utf-8") as file:
-            file.writelines(parts)
-    except OSError as error:
-        raise QueuewiseError(f"{path}: cannot be written: {error.strerror}.") from error

@@ -55,14 +55,9 @@ class Header(NamedTuple):
 
 
 def find_header(head: str, options: ReadOptions) -> Header | None:
-    lines = [line[:_MOST_HEADER_CHARACTERS] for line in head.split("\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES]]
+    lines = _first_lines(head)
     mapping = _parse_mapping(options.mapping)
-    candidates = [
-        _header(number, delimiter, split_line(line, delimiter), mapping)
-        for number, line in enumerate(lines, 1)
-        for delimiter in _DELIMITERS
-        if delimiter in line and "sacct " not in line and not line.startswith("; ")
-    ]
+    candidates = [_header(*row, mapping) for row in head_rows(head)]
     if options.columns:
         delimiter = max(
             _DELIMITERS, key=lambda mark: sum(len(split_line(line, mark)) == len(options.columns) for line in lines)
@@ -78,6 +73,20 @@ def find_header(head: str, options: ReadOptions) -> Header | None:
         return None
     # A name and two times could be any table.
     return best if set(best.sources) - {"name", "start_time", "end_time"} or enough == 2 else None
+
+
+def _first_lines(head: str) -> list[str]:
+    return [line[:_MOST_HEADER_CHARACTERS] for line in head.split("\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES]]
+
+
+def head_rows(head: str) -> list[tuple[int, str, list[str]]]:
+    """What could be the header: a line's number, a delimiter, and the cells that it gives."""
+    return [
+        (number, delimiter, split_line(line, delimiter))
+        for number, line in enumerate(_first_lines(head), 1)
+        for delimiter in _DELIMITERS
+        if delimiter in line and "sacct " not in line and not line.startswith("; ")
+    ]
 
 
 def split_line(line: str, delimiter: str) -> list[str]:

@@ -49,7 +49,7 @@ class NumberReader:
         measures = [
             rows[name].alias("text")
             for name in names
-            if name.endswith(("_seconds", "_bytes")) or SCHEMA[name].is_float()
+            if name.endswith(("_seconds", "_bytes")) or name not in SCHEMA or SCHEMA[name].is_float()
         ]
         unclear = [text for column in measures for text in column.filter(column.str.contains(_EITHER_WAY)).head(1)]
         if unclear and self._delimiter != ",":

@@ -21,7 +21,8 @@ class Easy(NamedTuple):
         pass
 
     def submitted(self, cluster: Cluster, job: int) -> None:
-        if cluster.machine.fits(job):
+        # As in the simulator behind the published figures. Corrections move the shadow time, but start no round.
+        if cluster.machine.fits(job) or cluster.state.predicted:
             self.schedule(cluster)
 
     def ended(self, cluster: Cluster, job: int) -> None:

@@ -1,0 +1,31 @@
+"""The commands that replay a history."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from queuewise.cli.options import ANALYSIS, FORMAT, SIMULATION, Output, command, policy_option
+from queuewise.cli.output import rows_as, width
+from queuewise.workflows.source import Source
+
+
+@command(
+    policy_option("fcfs, easy, sjbf and conservative"),
+    *SIMULATION,
+    click.Option(["--schedule"], metavar="FILE.csv", help="Write each job's wait under each policy."),
+    FORMAT,
+    *ANALYSIS,
+    example="queuewise simulate jobs.txt --policy fcfs,easy,first-price",
+)
+def simulate(source: Source, policy: tuple[str, ...], chosen: str, **options: Any) -> Output:
+    """Replay the jobs under other scheduling policies, and compare what users get.
+
+    All jobs of the cluster compete. The other filters choose the jobs that are reported, by their submit time.
+    `queuewise report --policy` draws the comparison."""
+    from queuewise.views.terminal import policy_table
+    from queuewise.workflows import simulating
+
+    summary = simulating.simulate(source, policy, **options).summary
+    return rows_as(chosen, summary, lambda rows: [policy_table(rows, width())])

@@ -1,0 +1,113 @@
+"""Replay a history under scheduling policies, and tell the user what was assumed on the way."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Unpack
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import SimulationError
+from queuewise.simulation import selection
+from queuewise.simulation.comparison import Comparison, as_time, compare, prepare
+from queuewise.simulation.policies import Recipe, recipes
+from queuewise.simulation.policies.own_order import QueueOrder
+from queuewise.views.machine import to_csv
+from queuewise.views.replays import caveats
+from queuewise.workflows.loading import load_history
+from queuewise.workflows.outputs import refuse_overwriting, write_text
+from queuewise.workflows.simulation_options import Experiment, SimulationOptions
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import AnyPath, Source, listed
+
+log = logging.getLogger(__name__)
+
+Policies = str | QueueOrder | Sequence[str | QueueOrder]
+
+_CLASSIC = ("fcfs", "easy", "sjbf", "conservative")
+_ROWS_AT_ONCE = 500_000
+
+
+class Simulation:
+    """What each policy made of the same jobs."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+
+    @property
+    def summary(self) -> pl.DataFrame:
+        """A row for each policy, as `queuewise simulate --format json` prints it."""
+        return self._comparison.summary
+
+    @property
+    def schedule(self) -> pl.DataFrame:
+        """A row for each policy and job."""
+        return pl.concat(
+            self._comparison.schedule_of(policy)
+            .filter("reported")
+            .select(
+                *(pl.lit(policy).alias("policy"), "job_id", "wait_seconds"),
+                *(as_time("arrival").alias("eligible_time"), as_time("start").alias("start_time")),
+                *("run_seconds", "cpus", "username", "account", "queue", "utility"),
+            )
+            for policy in self._comparison.starts
+        )
+
+
+def simulate(
+    source: Source, policies: Policies = (), *, schedule: AnyPath | None = None, **options: Unpack[SimulationOptions]
+) -> Simulation:
+    """Replay the jobs under each policy: a name, or a function that orders the queue. Without any, the classic four.
+
+    Filters other than `cluster` choose the jobs that are reported, by their submit time; all jobs compete.
+    `schedule` names a CSV file to write each job's wait to.
+    """
+    site, chosen = Site(source), policies_named(policies, _CLASSIC)
+    experiment = Experiment(site, options)
+    if schedule:
+        refuse_overwriting(source, Path(schedule), "--schedule", experiment.files)
+    comparison = run(experiment, chosen, choose_jobs(experiment, load_history(site, selection.COLUMNS)))
+    for level, sentence in caveats(comparison):
+        log.log(level, "%s", sentence)
+    if schedule:
+        write_text(Path(schedule), _waits_as_csv(comparison))
+    return Simulation(comparison)
+
+
+def policies_named(policies: Policies, default: Sequence[str]) -> dict[str, Recipe]:
+    given = [policies] if isinstance(policies, str) or callable(policies) else policies or default
+    return recipes([one for entry in given for one in ([entry] if callable(entry) else listed(entry))])
+
+
+def choose_jobs(experiment: Experiment, history: pl.DataFrame) -> selection.Selection:
+    clusters = history["cluster"].drop_nulls().head(1)
+    site = experiment.site
+    settings = site.settings.of_cluster(clusters[0] if len(clusters) else site.source.cluster)
+    experiment.check_ids(history)
+    chosen = selection.select(history, experiment.cpus or settings.cpus, settings.queue_priorities or {})
+    if not chosen.jobs["reported"].any():
+        raise SimulationError(f"None of the {chosen.jobs.height:,} jobs that can be simulated matches the filters.")
+    return chosen
+
+
+def run(experiment: Experiment, policies: dict[str, Recipe], chosen: selection.Selection) -> Comparison:
+    def progress(policy: str, ended: int | None) -> None:
+        if ended is None:
+            experiment.site.source.progress(f"Compiling {policy}, once", 0, None)
+        else:
+            experiment.site.source.progress(f"Simulating {policy}", ended, chosen.jobs.height)
+
+    workload = prepare(chosen, experiment.settings, experiment.estimates, experiment.front, experiment.own_utility)
+    return compare(chosen, workload, policies, progress)
+
+
+def _waits_as_csv(comparison: Comparison) -> Iterator[str]:
+    header = True
+    for policy, starts in comparison.starts.items():
+        waits = comparison.selection.jobs.select("job_id", "reported", wait_seconds=pl.Series(starts) - col("arrival"))
+        for rows in waits.filter("reported").iter_slices(_ROWS_AT_ONCE):
+            yield to_csv(rows.select(pl.lit(policy).alias("policy"), "job_id", "wait_seconds"), header=header)
+            header = False

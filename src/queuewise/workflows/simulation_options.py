@@ -1,0 +1,115 @@
+"""The options of a simulation, checked, and the files that they name."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import TypedDict
+
+import msgspec
+import polars as pl
+from polars import col
+
+from queuewise.config import SimulationSettings, Size
+from queuewise.errors import SettingsError, SimulationError
+from queuewise.jobs import units
+from queuewise.readers import side_tables
+from queuewise.simulation.estimates import SOURCES
+from queuewise.simulation.utility import refuse_unsound
+from queuewise.workflows.site import Site
+from queuewise.workflows.source import AnyPath, listed
+
+log = logging.getLogger(__name__)
+
+
+class SimulationOptions(TypedDict, total=False):
+    """Each is the flag of the same name. None leaves it to the settings."""
+
+    cpus: int | None
+    estimates: AnyPath | None
+    """limit, true, last-2, or a table of job_id and run_seconds_predicted."""
+    utility: AnyPath | None
+    """A table of job_id, seconds and value."""
+    front: str | Sequence[str] | None
+    seed: int | None
+    shape: str | None
+    deadline: str | None
+    depth: int | None
+    time_limit: float | None
+
+
+# The settings that each option stands in for.
+_SETTINGS = {
+    "seed": ["seed"],
+    "shape": ["shape"],
+    "deadline": ["deadline"],
+    "depth": ["depth", "utility_depth"],
+    "time_limit": ["time_limit_seconds"],
+}
+
+
+class Experiment:
+    """Made before the log is read, so that a mistake shows at once."""
+
+    def __init__(self, site: Site, options: SimulationOptions) -> None:
+        for name in options.keys() - SimulationOptions.__annotations__.keys():
+            raise TypeError(f"Unknown option {name!r}. The options are {', '.join(SimulationOptions.__annotations__)}.")
+        self.site = site
+        self.files: list[str] = []
+        self.settings = site.settings.simulation
+        for option, value in options.items():
+            if value is not None:
+                self._set(option, value)
+        self.cpus = options.get("cpus")
+        self.front = list(dict.fromkeys(listed(options.get("front") or ())))
+        self._tables: dict[str, pl.DataFrame] = {}
+        self.own_utility = None
+        if path := options.get("utility"):
+            self.own_utility = self._read(str(path), side_tables.UTILITY)
+            refuse_unsound(self.own_utility, str(path))
+        self.estimates = self._estimates(str(options.get("estimates") or "limit"))
+
+    def _set(self, option: str, value: object) -> None:
+        changed = msgspec.to_builtins(self.settings) | dict.fromkeys(_SETTINGS.get(option, ()), value)
+        try:
+            self.settings = msgspec.convert(changed, SimulationSettings)
+            if option == "cpus":
+                msgspec.convert(value, Size)
+        except msgspec.ValidationError as error:
+            cause = str(error).partition(" - at ")[0]
+            raise SettingsError(f"--{option.replace('_', '-')} {value}: {cause}.") from error
+
+    def _read(self, path: str, titles: side_tables.Titles, blanks: bool = False) -> pl.DataFrame:
+        self.files.append(path)
+        self._tables[path] = side_tables.read_side_table(path, titles, self.site.source.decimal_mark, blanks=blanks)
+        return self._tables[path]
+
+    def _estimates(self, given: str) -> str | pl.DataFrame:
+        if given.lower() in SOURCES:
+            return given.lower()
+        if not os.path.lexists(given):
+            raise SettingsError(f"--estimates {given}: there is no such file. Name one, or {', '.join(SOURCES)}.")
+        predictions = self._read(given, side_tables.PREDICTIONS, blanks=True).drop_nulls().unique(maintain_order=True)
+        for job, seconds in predictions.filter(col("run_seconds_predicted") < 0).head(1).iter_rows():
+            raise SimulationError(f"{given}: job {job} has a prediction below 0, {seconds:g} s.")
+        for job, _ in predictions.filter(col("job_id").is_duplicated()).head(1).iter_rows():
+            raise SimulationError(f"{given}: job {job} has several different predictions. Keep one.")
+        return predictions
+
+    def check_ids(self, history: pl.DataFrame) -> None:
+        """An id that is not in the log is a typing error, or a sign of the wrong file."""
+
+        def unknown(ids: pl.Series) -> pl.Series:
+            ids = ids.unique(maintain_order=True)
+            return ids.filter(~ids.is_in(history["job_id"].implode()) & ~ids.is_in(history["array_id"].implode()))
+
+        if self.front and len(missing := unknown(pl.Series(self.front))):
+            raise SimulationError(f"--front: the log has no job {', '.join(missing[:10])}.")
+        for path, table in self._tables.items():
+            missing = unknown(table["job_id"])
+            if len(missing) == table["job_id"].n_unique():
+                raise SimulationError(f"{path}: none of its jobs, such as {missing[0]}, is in the log.")
+            if len(missing):
+                count = units.counted(len(missing), "job")
+                log.warning("%s: the log lacks %s of this file, such as %s.", path, count, missing[0])
