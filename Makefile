@@ -16,9 +16,10 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 benchmark: .venv/.installed-dev
-	$(BIN)/pip install --quiet -c constraints.txt slurm2sql
+	$(BIN)/pip install --quiet -c constraints.txt slurm2sql accasim
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/readers.py
+	$(BIN)/python benchmarks/simulate.py
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -7,37 +7,18 @@ import os
 import shutil
 import sqlite3
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from itertools import pairwise
-from pathlib import Path
 
 import slurm2sql
 from logs import write_log
+from measuring import BIN, measure, run_chosen, target
 
 import queuewise
 from queuewise.synthetic import synthetic_log
 
-BIN = Path(sys.executable).parent
 COLUMNS = [name for name in (*slurm2sql.COLUMNS, *slurm2sql.COLUMNS_EXTRA) if name[0] != "_"]
-# The peak memory of a process includes its parent's at the fork, so a small process stands between.
-_MEASURE = """
-import os, subprocess, sys, time
-began = time.perf_counter()
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[1:], stdout=subprocess.DEVNULL).pid, 0)
-print(time.perf_counter() - began, usage.ru_maxrss * 1024)
-sys.exit(bool(status))
-"""
-missed = []
-
-
-def measure(*command, **environment):
-    """Seconds and peak bytes."""
-    arguments = [sys.executable, "-c", _MEASURE, *map(str, command)]
-    done = subprocess.run(arguments, env=os.environ | environment, check=True, stdout=subprocess.PIPE)
-    return tuple(map(float, done.stdout.split()))
 
 
 def ingest(log, store, runs=1):
@@ -51,12 +32,6 @@ def ingest(log, store, runs=1):
 
 def count_jobs(store):
     return queuewise.query(queuewise.Source(store=store), "SELECT count(*) FROM jobs").item()
-
-
-def target(name, value, relation, bound, detail):
-    met = value >= bound if relation == ">=" else value <= bound
-    print(f"{'met   ' if met else 'MISSED'} {name}: {value:.2f} (target {relation} {bound}); {detail}", flush=True)
-    missed.extend([] if met else [name])
 
 
 def against_slurm2sql(folder):
@@ -137,7 +112,4 @@ def growth(folder):
 BENCHMARKS = {"ingest": against_slurm2sql, "scale": scale, "lookup": lookup, "growth": growth}
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or BENCHMARKS:
-        with tempfile.TemporaryDirectory() as scratch:
-            BENCHMARKS[name](Path(scratch))
-    sys.exit(bool(missed))
+    run_chosen(BENCHMARKS)

@@ -7,7 +7,6 @@ Numba 0.68 often fails to type the `:=` operator, so compiled code does without 
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import inspect
 import logging
@@ -31,7 +30,7 @@ Variables = Any
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _METHOD_NAMES: set[str] = set()
 
 
@@ -46,11 +45,14 @@ def integers(length: int, value: int = 0) -> Integers:
 
 def compiled(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Let compiled code call this function. Python still calls the original."""
-    return cast("Callable[_P, _T]", register_jitable(**_options_for(function))(function))
+    return register_jitable(**_options_for(function))(function)
 
 
 def compiled_methods(cls: type[_T]) -> type[_T]:
-    """Let compiled code call this named tuple's methods. Methods of one name must have the same parameters."""
+    """Let compiled code call this named tuple's methods.
+
+    Numba looks methods up by name alone: those of one name must have the same parameters, and no field may have it.
+    """
     for name, method in vars(cls).items():
         if inspect.isfunction(method) and method.__module__ == cls.__module__ and name not in _METHOD_NAMES:
             _METHOD_NAMES.add(name)
@@ -63,10 +65,11 @@ def _look_up_in_class(name: str, like: Callable[..., Any]) -> None:
         return getattr(types[0].instance_class, name, None)
 
     choose.__signature__ = inspect.signature(like)  # type: ignore[attr-defined]
-    overload_method(numba.types.BaseNamedTuple, name, jit_options=_options_for(like), strict=False)(choose)
+    options: Any = {"jit_options": _options_for(like), "strict": False}
+    overload_method(numba.types.BaseNamedTuple, name, **options)(choose)
 
 
-def _options_for(function: Callable[..., Any]) -> dict[str, Any]:
+def _options_for(function: Callable[..., Any]) -> Any:
     """Numba returns a view of an array only where it counts references. These arrays have no count to change."""
     return _OPTIONS | {"_nrt": function.__annotations__["return"] in ("Integers", "Numbers")}
 

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, SITE, Output, command, output_file
+from queuewise.cli.options import (
+    ANALYSIS,
+    FORMAT,
+    LIMIT,
+    RULE,
+    SIMULATION,
+    SITE,
+    Output,
+    command,
+    output_file,
+    policy_option,
+)
 from queuewise.cli.output import drawn, rows_as, width
 from queuewise.workflows.source import Source
 
@@ -34,14 +46,17 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
     output_file("queuewise-report.html"),
     click.Option(["--title"], help="The report's heading."),
     RULE,
+    policy_option("fcfs, easy, sjbf and first-price, on the last 50,000 jobs"),
+    click.Option(["--window"], metavar="FROM[,UNTIL]", help="The time that the Gantt charts show: 2025-03-04T09:00."),
+    *SIMULATION,
     *ANALYSIS,
     example="queuewise report jobs.txt -o report.html",
 )
-def report(source: Source, output: str, title: str | None) -> Output:
-    """Write one HTML file on where hours are wasted, and by whom."""
+def report(source: Source, output: str, title: str | None, policy: tuple[str, ...], **options: Any) -> Output:
+    """Write one HTML file on where hours are wasted, and what other policies would do."""
     from queuewise.workflows.reporting import write_report
 
-    write_report(source, output, title=title)
+    write_report(source, output, title=title, policies=policy, **options)
     return [f"Wrote {output}\n"]
 
 

@@ -74,7 +74,9 @@ SITE = (
 )
 ANALYSIS = (LOGS, *READING, *FILTERS, *SITE)
 SIMULATION = (
-    _flag("--cpus", "N", "The machine's size. Without it: the log's own, else the peak in use.", type=click.IntRange(1)),
+    _flag(
+        "--cpus", "N", "The machine's size. Without it: the log's own, else the peak in use.", type=click.IntRange(1)
+    ),
     _flag(
         "--estimates",
         "WHICH",

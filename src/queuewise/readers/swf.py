@@ -85,7 +85,9 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
         return pl.coalesce(names).cast(pl.Int64).cast(pl.String)
 
     def time(*parts: pl.Expr) -> pl.Expr:
-        return (sum(part.round().cast(pl.Int64) for part in parts) + col("origin").fill_null(0)).mul(1_000_000).cast(TIME)
+        return (
+            (sum(part.round().cast(pl.Int64) for part in parts) + col("origin").fill_null(0)).mul(1_000_000).cast(TIME)
+        )
 
     submit, wait, status = col("submit"), col("wait"), col("status")
     started, cpus = col("run").is_not_null(), positive("cpus", "asked_cpus")

@@ -28,7 +28,9 @@ _MEASURES = {
     "p95_wait_seconds": _WAIT.quantile(0.95, "linear"),
     "max_wait_seconds": _WAIT.max(),
     "mean_bounded_slowdown": ((_WAIT + _RUN) / _RUN.clip(lower_bound=_SHORTEST_RUN_SECONDS)).clip(lower_bound=1).mean(),
-    "expansion_factor_quartiles": pl.concat_list(((_WAIT + _RUN) / _RUN).quantile(q, "linear") for q in (0.25, 0.5, 0.75)),
+    "expansion_factor_quartiles": pl.concat_list(
+        ((_WAIT + _RUN) / _RUN).quantile(q, "linear") for q in (0.25, 0.5, 0.75)
+    ),
     "aggregate_utility": col("utility").sum(),
 }
 _SOLVING = {"rounds": pl.Int64, "solve_seconds": pl.Float64, "depth_hit": pl.Int64, "gap": pl.Float64}
@@ -102,14 +104,19 @@ def compare(
 def _schedule(selection: Selection, workload: Workload, starts: Integers) -> pl.DataFrame:
     jobs = selection.jobs.with_columns(start=starts).with_columns(wait_seconds=col("start") - col("arrival"))
     turnaround = (jobs["wait_seconds"] + jobs["run_seconds"]).to_numpy()
-    return jobs.with_columns(end=col("start") + _RUN, utility=values(workload.utility, np.arange(jobs.height), turnaround))
+    return jobs.with_columns(
+        end=col("start") + _RUN, utility=values(workload.utility, np.arange(jobs.height), turnaround)
+    )
 
 
 def _utilization(schedule: pl.DataFrame, cpus: int) -> float:
     """Of the whole machine, from the first reported job's arrival to the last one's end."""
     first, last = schedule.select(col("arrival").filter("reported").min(), col("end").filter("reported").max()).row(0)
-    busy = (col("end").clip(first, last) - col("start").clip(first, last)) * col("cpus").cast(pl.Float64)
-    return float(schedule.select(busy.sum()).item() / cpus / (last - first))
+    return float(schedule.select(busy_cpu_seconds(first, last)).item() / cpus / (last - first))
+
+
+def busy_cpu_seconds(since: int, until: int) -> pl.Expr:
+    return ((col("end").clip(since, until) - col("start").clip(since, until)) * col("cpus").cast(pl.Float64)).sum()
 
 
 def as_time(epoch_seconds: str) -> pl.Expr:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from queuewise.compiling import Integers, Variables, compiled, compiled_methods, EntryPoint
-from queuewise.simulation.heap import NEVER, Heap
+from queuewise.compiling import EntryPoint, Integers, Variables, compiled, compiled_methods
 from queuewise.simulation.estimates import Estimates
+from queuewise.simulation.heap import NEVER, Heap
 from queuewise.simulation.machine import Machine
 from queuewise.simulation.queue import Queue
 

@@ -76,7 +76,9 @@ class Population(NamedTuple):
         total = 0.0
         for job in order:
             start, value = self.plan(cluster, self.trial, job)
-            total += value * (1 + _WAIT_WEIGHT * cluster.estimate[job] / (start - cluster.state.now + cluster.estimate[job]))
+            total += value * (
+                1 + _WAIT_WEIGHT * cluster.estimate[job] / (start - cluster.state.now + cluster.estimate[job])
+            )
         return total
 
     def plan(self, cluster: Cluster, profile: Profile, job: int) -> tuple[int, float]:

@@ -103,7 +103,7 @@ def _solve_in_cells(
     unit = worth.max()
 
     # A row for each job, which starts at most once; then for each cell: used = used before + starting - ending.
-    solver = highspy.Highs()
+    solver = highspy.Highs()  # type: ignore[no-untyped-call]
     solver.silent()
     for name, value in {"time_limit": seconds, "mip_rel_gap": _CLOSE_ENOUGH / 2, "threads": 1}.items():
         solver.setOptionValue(name, value)
@@ -130,4 +130,6 @@ def _solve_in_cells(
 
 def _add_columns(solver: Any, costs: Numbers, upper: NDArray[Any], rows: Integers, entries: NDArray[Any]) -> None:
     count, each = rows.shape
-    solver.addCols(count, costs, np.zeros(count), upper, rows.size, np.arange(count) * each, rows.ravel(), entries.ravel())
+    solver.addCols(
+        count, costs, np.zeros(count), upper, rows.size, np.arange(count) * each, rows.ravel(), entries.ravel()
+    )

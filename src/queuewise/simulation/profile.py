@@ -56,6 +56,14 @@ class Profile(NamedTuple):
             step += 1
         return latest
 
+    def fits_now(self, cpus: int, seconds: int) -> bool:
+        step = 0
+        while self.free[step] >= cpus:
+            step += 1
+            if self.times[step] >= self.times[0] + seconds:
+                return True
+        return False
+
     def reserve(self, cpus: int, seconds: int) -> int:
         """Take the earliest slot, and say when it begins."""
         start = self.earliest(cpus, seconds, NEVER)

@@ -74,6 +74,10 @@ def replay(
 def _estimates(workload: Workload) -> Estimates:
     seconds = workload.array("estimate_seconds")
     # Only predictions from a user's last runs need to know the users.
-    user = integers(workload.count, -1) if seconds.all() else workload.array(col("username").rank("dense").fill_null(0)) - 1
+    user = (
+        integers(workload.count, -1)
+        if seconds.all()
+        else workload.array(col("username").rank("dense").fill_null(0)) - 1
+    )
     users = int(user.max()) + 1
     return Estimates(seconds, workload.array("limit_seconds"), user, integers(users), integers(users))

@@ -61,7 +61,9 @@ def select(history: pl.DataFrame, cpus: int | None, priorities: Mapping[str, int
         run_seconds=pl.min_horizontal("run_seconds", limit),
     ).drop("cluster", "scheduler", "cluster_cpus", "state", "submit_time", "eligible_time", "start_time")
     jobs = jobs.drop("cpus_requested").filter(obstacle.is_null())
-    return Selection(jobs if jobs["arrival"].is_sorted() else jobs.sort("arrival", maintain_order=True), cpus, left_out, notes)
+    return Selection(
+        jobs if jobs["arrival"].is_sorted() else jobs.sort("arrival", maintain_order=True), cpus, left_out, notes
+    )
 
 
 def describe(left_out: Mapping[str, int]) -> str:

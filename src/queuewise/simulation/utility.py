@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.compiling import Integers, Numbers, compiled_methods, EntryPoint
+from queuewise.compiling import EntryPoint, Integers, Numbers, compiled_methods
 from queuewise.config import SimulationSettings
 from queuewise.errors import SimulationError
 
@@ -62,7 +62,9 @@ class Utility(NamedTuple):
 
 def values(utility: Utility, jobs: Integers, turnaround_seconds: Integers) -> Numbers:
     found = np.empty(len(jobs))
-    _fill_values(utility, np.require(jobs, np.int64, "CW"), np.require(turnaround_seconds, np.int64, "CW"), found)
+    _fill_values(
+        utility, np.require(jobs, np.int64, ["C", "W"]), np.require(turnaround_seconds, np.int64, ["C", "W"]), found
+    )
     return found
 
 
@@ -130,6 +132,26 @@ def refuse_unsound(points: pl.DataFrame, origin: str) -> None:
 
 def count_own(utility: Utility) -> int:
     return int((utility.curve >= len(SHAPES)).sum())
+
+
+def examples(utility: Utility, jobs: pl.DataFrame) -> list[int]:
+    """A few reported jobs whose functions fit in one chart: typical ones of each shape, or of users' own."""
+    last = utility.first_point[utility.curve + 1] - 1
+    sizes = jobs.select(
+        "reported",
+        job=pl.int_range(pl.len()),
+        kind=np.minimum(utility.curve, len(SHAPES)),
+        seconds=utility.offset_seconds + utility.stretch * utility.xs[last],
+        value=utility.scale * utility.ys[utility.first_point[utility.curve]],
+        decay=utility.stretch / (utility.offset_seconds + utility.stretch),
+    ).filter("reported")
+    if (sizes["kind"] == len(SHAPES)).any():
+        sizes = sizes.filter(kind=len(SHAPES))
+    # A shape shows only where the decay takes a fair part of the time.
+    oddness = sum((col(name).log1p() - col(name).log1p().median()).abs() for name in ("seconds", "value"))
+    typical = sizes.sort(col("decay") < 0.5, oddness, "job")
+    each = 1 if sizes["kind"].n_unique() > 1 else len(SHAPES)
+    return typical.group_by("kind").head(each).sort("kind", "job")["job"].to_list()
 
 
 def shape_of(utility: Utility, job: int) -> str:

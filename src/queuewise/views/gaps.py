@@ -13,6 +13,7 @@ _SOURCES = {
     "queue": ("queues", "Partition"),
     "name": ("job names", "JobName"),
     "state": ("states", "State"),
+    "submit_time": ("submit times", "Submit"),
     "end_time": ("end times", "End"),
     "run_seconds": ("run times", "Elapsed"),
     "limit_seconds": ("time limits", "Timelimit"),

@@ -4,26 +4,45 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
 from queuewise.efficiency import findings, summary
 from queuewise.errors import QueuewiseError
+from queuewise.simulation import selection
 from queuewise.synthetic import synthetic_log
 from queuewise.views.report import render_report
 from queuewise.views.report.facts import Facts
 from queuewise.workflows.analysing import in_local_time
-from queuewise.workflows.loading import load
+from queuewise.workflows.loading import load, load_history, read_files
 from queuewise.workflows.outputs import refuse_overwriting, write_text
+from queuewise.workflows.report_replays import Moments, ReportedReplays
+from queuewise.workflows.simulating import Policies
+from queuewise.workflows.simulation_options import Experiment, SimulationOptions
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import AnyPath, Source, listed
 
 _COLUMNS = (*summary.COLUMNS, *findings.COLUMNS, "submit_time", "end_time", "queued_seconds")
 
 
-def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> None:
-    """Write one HTML file that opens offline."""
+def write_report(
+    source: Source,
+    path: AnyPath,
+    *,
+    title: str | None = None,
+    policies: Policies = (),
+    window: Moments | None = None,
+    **options: Unpack[SimulationOptions],
+) -> None:
+    """Write one HTML file that opens offline.
+
+    `policies` and the options are those of `simulate`. `window` is when the Gantt charts start, and perhaps end.
+    """
     site, path = Site(source), Path(path)
-    refuse_overwriting(source, path)
-    jobs, rejected = load(site, _COLUMNS)
+    replays = ReportedReplays(Experiment(site, options), policies, window)
+    refuse_overwriting(source, path, other_inputs=replays.experiment.files)
+    site.rule.check()
+    files = read_files(site) if source.paths else None
+    jobs, rejected = load(site, _COLUMNS, files=files)
     if jobs.is_empty():
         raise QueuewiseError("There are no jobs to report on.")
     clusters = jobs["cluster"].unique()
@@ -39,6 +58,7 @@ def write_report(source: Source, path: AnyPath, *, title: str | None = None) -> 
         zone=zone,
         rejected_rows=0 if rejected is None else rejected.height,
         filters=[f"{label}: {', '.join(listed(names))}" for label, names in chosen.items() if listed(names)],
+        replays=replays.run(load_history(site, selection.COLUMNS, files)),
     )
     source.progress("Reporting", 1, 2)
     write_text(path, [render_report(facts, title)])

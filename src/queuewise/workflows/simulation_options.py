@@ -56,6 +56,7 @@ class Experiment:
         for name in options.keys() - SimulationOptions.__annotations__.keys():
             raise TypeError(f"Unknown option {name!r}. The options are {', '.join(SimulationOptions.__annotations__)}.")
         self.site = site
+        self.is_default = all(value in (None, ()) for value in options.values())
         self.files: list[str] = []
         self.settings = site.settings.simulation
         for option, value in options.items():

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from queuewise.errors import SettingsError
 from queuewise.simulation.events import Policy
-from queuewise.simulation.heap import NEVER
 from queuewise.simulation.orders import ByRank, first_price, first_reward
 from queuewise.simulation.policies.conservative import conservative
 from queuewise.simulation.policies.easy import NO_BACKFILLING, SHORTEST_FIRST, Easy

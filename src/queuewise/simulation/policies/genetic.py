@@ -10,7 +10,15 @@ from queuewise.compiling import Flags, Integers, compiled_methods, integers
 from queuewise.simulation.events import Cluster
 from queuewise.simulation.evolution import Population, new_population
 from queuewise.simulation.heap import NEVER
-from queuewise.simulation.orders import FirstPrice, FirstReward, first_price, first_reward, movable, sort_by_score, turnaround
+from queuewise.simulation.orders import (
+    FirstPrice,
+    FirstReward,
+    first_price,
+    first_reward,
+    movable,
+    sort_by_score,
+    turnaround,
+)
 from queuewise.simulation.profile import Profile, empty_profile
 from queuewise.simulation.workload import Workload
 
@@ -107,7 +115,7 @@ class Genetic(NamedTuple):
             job = jobs[place]
             cpus, estimate = cluster.machine.cpus[job], cluster.estimate[job]
             if not self.chosen[job]:
-                if self.profile.earliest(cpus, estimate, now + 1) > now:
+                if not self.profile.fits_now(cpus, estimate):
                     continue
                 self.profile.change(now, now + estimate, -cpus)
             cluster.start_at(place - started)

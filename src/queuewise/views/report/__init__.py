@@ -7,7 +7,7 @@ from importlib import metadata, resources
 
 import jinja2
 
-from queuewise.views.report import coverage, findings, headline, history, rankings, usage_maps
+from queuewise.views.report import coverage, findings, headline, history, rankings, scheduling, usage_maps
 from queuewise.views.report.blocks import Section
 from queuewise.views.report.facts import Facts
 
@@ -21,6 +21,7 @@ SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
     "cpu-memory": usage_maps.cpu_against_memory,
     "time-limits": usage_maps.requested_against_used_time,
     "outcomes": history.outcomes,
+    "scheduling": scheduling.scheduling,
     "coverage": coverage.coverage,
 }
 

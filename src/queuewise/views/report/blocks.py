@@ -38,6 +38,7 @@ class Table:
 class Chart:
     description: str
     figure: dict[str, Any]
+    heading: str = ""
     kind: str = "chart"
 
 

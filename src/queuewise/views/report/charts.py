@@ -10,13 +10,14 @@ from queuewise.jobs import units
 
 # From Okabe and Ito's palette, which stays distinct in the common kinds of colour blindness.
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#B4BBC3"
+PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#7F7F7F", "#8C6D00")
 # One hue, from light to dark, which reads by lightness alone.
 _BLUES = [[0, "#DEEBF7"], [0.5, "#5BA3D0"], [1, "#08306B"]]
 
 Plot = dict[str, Any]
 
 
-def _axis(title: str, **options: object) -> Plot:
+def axis(title: str, **options: object) -> Plot:
     return {
         "title": {"text": title, "standoff": 10},
         "automargin": True,
@@ -25,7 +26,7 @@ def _axis(title: str, **options: object) -> Plot:
     } | options
 
 
-def _figure(traces: list[Plot], x_axis: Plot, y_axis: Plot, height: int, **options: object) -> Plot:
+def figure(traces: list[Plot], x_axis: Plot, y_axis: Plot, height: int, **options: object) -> Plot:
     layout = {
         "height": height,
         "margin": {"l": 10, "r": 10, "t": 10, "b": 10},
@@ -54,8 +55,8 @@ def stacked_bars(periods: list[str], series: dict[str, tuple[list[float], str]],
     ]
     # With few bars, Plotly would put ticks between them.
     ticks = {"tickvals": periods} if len(periods) <= 10 else {}
-    axes = _axis(x_title, type="date", showgrid=False, **ticks), _axis(y_title, rangemode="tozero")
-    return _figure(traces, *axes, height=340, barmode="stack", bargap=0.15, hovermode="x unified", showlegend=True)
+    axes = axis(x_title, type="date", showgrid=False, **ticks), axis(y_title, rangemode="tozero")
+    return figure(traces, *axes, height=340, barmode="stack", bargap=0.15, hovermode="x unified", showlegend=True)
 
 
 def ranked_bars(
@@ -72,9 +73,9 @@ def ranked_bars(
         "hoverinfo": "skip",
         "marker": {"color": colours},
     }
-    x_axis = _axis(x_title, range=[0, max(values) * 1.35 or 1])
-    y_axis = _axis(y_title, autorange="reversed", type="category", ticksuffix=" ")
-    return _figure([trace], x_axis, y_axis, height=80 + 34 * len(labels))
+    x_axis = axis(x_title, range=[0, max(values) * 1.35 or 1])
+    y_axis = axis(y_title, autorange="reversed", type="category", ticksuffix=" ")
+    return figure([trace], x_axis, y_axis, height=80 + 34 * len(labels))
 
 
 def heat_map(
@@ -107,17 +108,17 @@ def heat_map(
     }
 
     def edges(title: str, labels: list[str]) -> Plot:
-        return _axis(
+        return axis(
             title, tickvals=list(range(len(labels))), ticktext=labels, range=[0, len(labels) - 1], ticks="outside"
         )
 
-    return _figure([trace], edges(*x_axis), edges(*y_axis), height=440)
+    return figure([trace], edges(*x_axis), edges(*y_axis), height=440)
 
 
-def mark(figure: Plot, shape: str, corner: tuple[float, float], label: str) -> None:
+def mark(plot: Plot, shape: str, corner: tuple[float, float], label: str) -> None:
     """Draw a labelled "rect" or "line" from the origin to a corner."""
     line = {"color": VERMILION, "width": 2, "dash": "dot"}
-    figure["layout"]["shapes"] = [
+    plot["layout"]["shapes"] = [
         {
             "type": shape,
             "x0": 0,
@@ -129,4 +130,4 @@ def mark(figure: Plot, shape: str, corner: tuple[float, float], label: str) -> N
             "showlegend": True,
         }
     ]
-    figure["layout"]["showlegend"] = True
+    plot["layout"]["showlegend"] = True

@@ -11,6 +11,8 @@ import polars as pl
 from queuewise.config import FindingSettings
 from queuewise.efficiency.rule import Rule
 from queuewise.efficiency.summary import TOTALS
+from queuewise.simulation.comparison import Comparison
+from queuewise.simulation.timeline import Window
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Facts:
     zone: str
     rejected_rows: int
     filters: list[str]
+    replays: tuple[Comparison, Window] | str
+    """With the window to draw; or why there are none."""
 
     @cached_property
     def totals(self) -> dict[str, Any]:
