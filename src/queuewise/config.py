@@ -57,6 +57,7 @@ class GeneticSettings(_Section, frozen=True):
     generations: Count = 50
     patience: Count = 8
     genes: Annotated[int, Meta(ge=1, le=1000)] = 40
+    risk_per_hour: Share = 0.05
 
     def __post_init__(self) -> None:
         if self.elite >= self.population:

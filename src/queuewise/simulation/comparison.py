@@ -21,19 +21,15 @@ from queuewise.simulation.utility import generate, values, with_own
 from queuewise.simulation.workload import Workload, by_job_id
 
 _SHORTEST_RUN_SECONDS = 10
-_WAIT, _RUN = col("wait_seconds"), col("run_seconds")
-_MEASURES = {
-    "jobs": pl.len().cast(pl.Int64),
-    "mean_wait_seconds": _WAIT.mean(),
-    "p95_wait_seconds": _WAIT.quantile(0.95, "linear"),
-    "max_wait_seconds": _WAIT.max(),
-    "mean_bounded_slowdown": ((_WAIT + _RUN) / _RUN.clip(lower_bound=_SHORTEST_RUN_SECONDS)).clip(lower_bound=1).mean(),
-    "expansion_factor_quartiles": pl.concat_list(
-        ((_WAIT + _RUN) / _RUN).quantile(q, "linear") for q in (0.25, 0.5, 0.75)
-    ),
-    "aggregate_utility": col("utility").sum(),
-}
-_SOLVING = {"rounds": pl.Int64, "solve_seconds": pl.Float64, "depth_hit": pl.Int64, "gap": pl.Float64}
+_SUMMARY = pl.Schema(
+    {
+        **{"policy": pl.String(), "jobs": pl.Int64(), "mean_wait_seconds": pl.Float64()},
+        **{"p95_wait_seconds": pl.Float64(), "max_wait_seconds": pl.Int64(), "mean_bounded_slowdown": pl.Float64()},
+        **{"expansion_factor_quartiles": pl.List(pl.Float64), "aggregate_utility": pl.Float64()},
+        **{"utility_share": pl.Float64(), "utilization": pl.Float64(), "rounds": pl.Int64()},
+        **{"solve_seconds": pl.Float64(), "depth_hit": pl.Int64(), "gap": pl.Float64()},
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,11 @@ class Comparison:
 
     def schedule_of(self, policy: str) -> pl.DataFrame:
         """A row for each job, be it `reported` or not."""
-        return _schedule(self.selection, self.workload, self.starts[policy])
+        jobs = self.selection.jobs.with_columns(start=self.starts[policy]).with_columns(
+            wait_seconds=col("start") - col("arrival"), end=col("start") + col("run_seconds")
+        )
+        turnaround = (jobs["end"] - jobs["arrival"]).to_numpy()
+        return jobs.with_columns(utility=values(self.workload.utility, np.arange(jobs.height), turnaround))
 
 
 def prepare(
@@ -82,41 +82,46 @@ def compare(
     progress: Callable[[str, int | None], None] = lambda *_: None,
 ) -> Comparison:
     """The figures are those of the jobs that are `reported`. `progress` gets a policy and its ended jobs."""
-    run_seconds = selection.jobs["run_seconds"].to_numpy(writable=True)
-    reported = np.flatnonzero(selection.jobs["reported"].to_numpy())
-    worth_at_once = float(values(workload.utility, reported, run_seconds[reported]).sum())
+    measure = _Measure(selection, workload)
     rows, starts = [], {}
     for name, recipe in policies.items():
-        done = replay(workload, run_seconds, recipe, partial(progress, name))
-        starts[name] = done.start
-        schedule = _schedule(selection, workload, done.start)
-        measures = schedule.lazy().filter("reported").select(policy=pl.lit(name), **_MEASURES).collect()
-        rows.append(
-            measures.with_columns(
-                utility_share=col("aggregate_utility") / (worth_at_once or pl.lit(None, pl.Float64)),
-                utilization=pl.lit(_utilization(schedule, selection.cpus)),
-                **{key: pl.lit(getattr(done, key), dtype) for key, dtype in _SOLVING.items()},
-            )
-        )
-    return Comparison(pl.concat(rows), selection, workload, starts)
+        solving = replay(workload, measure.run_seconds, recipe, partial(progress, name))._asdict()
+        starts[name] = solving.pop("start")
+        rows.append({"policy": name, **measure.of(starts[name]), **solving})
+    return Comparison(pl.DataFrame(rows, schema=_SUMMARY), selection, workload, starts)
 
 
-def _schedule(selection: Selection, workload: Workload, starts: Integers) -> pl.DataFrame:
-    jobs = selection.jobs.with_columns(start=starts).with_columns(wait_seconds=col("start") - col("arrival"))
-    turnaround = (jobs["wait_seconds"] + jobs["run_seconds"]).to_numpy()
-    return jobs.with_columns(
-        end=col("start") + _RUN, utility=values(workload.utility, np.arange(jobs.height), turnaround)
-    )
+class _Measure:
+    def __init__(self, selection: Selection, workload: Workload) -> None:
+        self._size, self._utility = selection.cpus, workload.utility
+        self._arrival, self._cpus = selection.jobs["arrival"].to_numpy(), selection.jobs["cpus"].to_numpy()
+        self._reported = np.flatnonzero(selection.jobs["reported"].to_numpy())
+        self.run_seconds = selection.jobs["run_seconds"].to_numpy(writable=True)
+        self._worth_at_once = values(self._utility, self._reported, self.run_seconds[self._reported]).sum()
+
+    def of(self, starts: Integers) -> dict[str, object]:
+        reported, ends = self._reported, starts + self.run_seconds
+        wait, run = (starts - self._arrival)[reported], self.run_seconds[reported]
+        turnaround = wait + run
+        utility = values(self._utility, reported, turnaround).sum()
+        # Of the whole machine, from the first reported job's arrival to the last one's end.
+        span = self._arrival[reported[0]], ends[reported].max()
+        return {
+            "jobs": len(reported),
+            "mean_wait_seconds": wait.mean(),
+            "p95_wait_seconds": np.quantile(wait, 0.95),
+            "max_wait_seconds": wait.max(),
+            "mean_bounded_slowdown": np.maximum(1, turnaround / np.maximum(run, _SHORTEST_RUN_SECONDS)).mean(),
+            "expansion_factor_quartiles": np.quantile(turnaround / run, [0.25, 0.5, 0.75]).tolist(),
+            "aggregate_utility": utility,
+            "utility_share": utility / self._worth_at_once if self._worth_at_once else None,
+            "utilization": cpus_busy(starts, ends, self._cpus, *span) / self._size,
+        }
 
 
-def _utilization(schedule: pl.DataFrame, cpus: int) -> float:
-    """Of the whole machine, from the first reported job's arrival to the last one's end."""
-    first, last = schedule.select(col("arrival").filter("reported").min(), col("end").filter("reported").max()).row(0)
-    return float(schedule.select(busy_cpu_seconds(first, last)).item() / cpus / (last - first))
-
-
-def busy_cpu_seconds(since: int, until: int) -> pl.Expr:
-    return ((col("end").clip(since, until) - col("start").clip(since, until)) * col("cpus").cast(pl.Float64)).sum()
+def cpus_busy(starts: Integers, ends: Integers, cpus: Integers, since: int, until: int) -> float:
+    """On average over this time."""
+    return float(((ends.clip(since, until) - starts.clip(since, until)) / (until - since) * cpus).sum())
 
 
 def as_time(epoch_seconds: str) -> pl.Expr:

@@ -31,6 +31,7 @@ class Population(NamedTuple):
     inherited: Flags
     """For each job; all False between two crossovers."""
     state: Variables
+    """`risk` discounts a job's value, for each of its CPUs and each second that its slot lies ahead."""
 
     def individual(self, index: int) -> Integers:
         return self.orders[index, : self.state.length]
@@ -76,9 +77,9 @@ class Population(NamedTuple):
         total = 0.0
         for job in order:
             start, value = self.plan(cluster, self.trial, job)
-            total += value * (
-                1 + _WAIT_WEIGHT * cluster.estimate[job] / (start - cluster.state.now + cluster.estimate[job])
-            )
+            delay, estimate = start - cluster.state.now, cluster.estimate[job]
+            promptness = 1 + _WAIT_WEIGHT * estimate / (delay + estimate)
+            total += value * promptness / (1 + self.state.risk * cluster.machine.cpus[job] * delay)
         return total
 
     def plan(self, cluster: Cluster, profile: Profile, job: int) -> tuple[int, float]:
@@ -148,6 +149,7 @@ def new_population(workload: Workload) -> Population:
     settings = workload.settings.genetic
     state = variables(
         length=0,
+        risk=0.0,
         random=workload.settings.seed,
         elite=settings.elite,
         patience=settings.patience,

@@ -9,7 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.compiling import Integers
-from queuewise.simulation.comparison import Comparison, busy_cpu_seconds
+from queuewise.simulation.comparison import Comparison, cpus_busy
 from queuewise.simulation.utility import values
 
 _DAY_SECONDS = 86_400
@@ -35,11 +35,9 @@ def by_period(comparison: Comparison, policy: str, seconds: int) -> pl.DataFrame
         utility_share=col("utility").sum() / col("at_once").sum()
     )
     periods = periods.drop_nans().sort("since").tail(_MOST_PERIODS)
-    busy = [
-        schedule.select(busy_cpu_seconds(since, since + seconds)).item() / seconds / comparison.selection.cpus
-        for since in periods["since"]
-    ]
-    return periods.with_columns(utilization=pl.Series(busy, dtype=pl.Float64))
+    starts, ends, cpus = (schedule[name].to_numpy() for name in ("start", "end", "cpus"))
+    busy = [cpus_busy(starts, ends, cpus, since, since + seconds) for since in periods["since"]]
+    return periods.with_columns(utilization=pl.Series(busy, dtype=pl.Float64) / comparison.selection.cpus)
 
 
 def busiest_window(jobs: pl.DataFrame) -> Window:

@@ -30,7 +30,8 @@ class Workload:
 
     def array(self, values: str | pl.Expr) -> Integers:
         """A copy that a replay may change."""
-        return self.jobs.select(values).to_series().cast(pl.Int64).to_numpy(writable=True)
+        found = self.jobs[values] if isinstance(values, str) else self.jobs.select(values).to_series()
+        return found.cast(pl.Int64).to_numpy(writable=True)
 
     def ranks(self, by_priority: bool) -> Integers:
         """See Queue.rank."""

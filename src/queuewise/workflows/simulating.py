@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 Policies = str | QueueOrder | Sequence[str | QueueOrder]
 
 _CLASSIC = ("fcfs", "easy", "sjbf", "conservative")
-_ROWS_AT_ONCE = 500_000
+_ROWS_AT_ONCE = 100_000
 
 
 class Simulation:
@@ -107,7 +107,7 @@ def run(experiment: Experiment, policies: dict[str, Recipe], chosen: selection.S
 def _waits_as_csv(comparison: Comparison) -> Iterator[str]:
     header = True
     for policy, starts in comparison.starts.items():
-        waits = comparison.selection.jobs.select("job_id", "reported", wait_seconds=pl.Series(starts) - col("arrival"))
-        for rows in waits.filter("reported").iter_slices(_ROWS_AT_ONCE):
-            yield to_csv(rows.select(pl.lit(policy).alias("policy"), "job_id", "wait_seconds"), header=header)
+        for rows in comparison.selection.jobs.with_columns(start=starts).iter_slices(_ROWS_AT_ONCE):
+            waits = rows.select(pl.lit(policy).alias("policy"), "job_id", wait_seconds=col("start") - col("arrival"))
+            yield to_csv(waits.filter(rows["reported"]), header=header)
             header = False

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from queuewise.compiling import Flags, Integers, compiled_methods, integers
+from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
 from queuewise.simulation.events import Cluster
 from queuewise.simulation.evolution import Population, new_population
 from queuewise.simulation.heap import NEVER
@@ -23,6 +21,8 @@ from queuewise.simulation.profile import Profile, empty_profile
 from queuewise.simulation.workload import Workload
 
 _BY_PRICE, _BY_REWARD, _LAST_BEST, _BY_ARRIVAL, _BY_ESTIMATE, _BY_VALUE = range(_SEEDS := 6)
+_UNPLANNED, _RESERVED, _STARTS = range(3)
+_ARRIVALS_TO_FULL_RISK = 100
 
 
 @compiled_methods
@@ -34,14 +34,21 @@ class Genetic(NamedTuple):
     profile: Profile
     last_place: Integers
     """Each job's place in the last round's best order."""
-    chosen: Flags
-    """The jobs that start."""
+    fate: Integers
+    """What this round does with each job in sight."""
+    full_risk: float
+    state: Variables
 
     def overran(self, cluster: Cluster) -> None:
         pass
 
     def submitted(self, cluster: Cluster, job: int) -> None:
-        pass
+        """A plan knows nothing of the jobs to come, so it puts off wide jobs round after round, until they are
+        worthless. The more often jobs have arrived, the less a wide job's later slot is trusted."""
+        if cluster.state.now != self.state.last_arrival and self.state.arrivals < _ARRIVALS_TO_FULL_RISK:
+            self.population.state.risk = self.full_risk * self.state.arrivals / _ARRIVALS_TO_FULL_RISK
+            self.state.last_arrival = cluster.state.now
+            self.state.arrivals += 1
 
     def ended(self, cluster: Cluster, job: int) -> None:
         pass
@@ -60,9 +67,11 @@ class Genetic(NamedTuple):
         jobs, now, needed = cluster.queue.in_sight(), cluster.state.now, 0
         for job in jobs:
             needed += cluster.machine.cpus[job]
+            self.fate[job] = _UNPLANNED
         self.profile.reset(cluster.machine, now, needed)
         for job in jobs[: cluster.queue.fixed()]:
-            self.chosen[job] = self.profile.reserve(cluster.machine.cpus[job], cluster.estimate[job]) == now
+            start = self.profile.reserve(cluster.machine.cpus[job], cluster.estimate[job])
+            self.fate[job] = _STARTS if start == now else _RESERVED
 
     def plan_the_valuable(self, cluster: Cluster) -> None:
         population, best = self.population, _BY_PRICE
@@ -75,7 +84,9 @@ class Genetic(NamedTuple):
             best = population.fittest()
         for place, job in enumerate(population.individual(best)):
             start, value = population.plan(cluster, self.profile, job)
-            self.chosen[job], self.last_place[job] = start == cluster.state.now and value > 0, place
+            self.last_place[job] = place
+            if value > 0:
+                self.fate[job] = _STARTS if start == cluster.state.now else _RESERVED
 
     def choose_genes(self, cluster: Cluster) -> bool:
         """The first jobs by price that could still be worth something. True if their order can change what starts."""
@@ -109,17 +120,21 @@ class Genetic(NamedTuple):
         sort_by_score(order, scores)
 
     def start_and_backfill(self, cluster: Cluster) -> None:
-        """Jobs outside the plan start where they leave it whole."""
+        """Jobs outside the plan get EASY backfilling, in the room that it leaves."""
         jobs, now, started = cluster.queue.in_sight(), cluster.state.now, 0
+        head_waits = False
         for place in range(len(jobs)):
             job = jobs[place]
             cpus, estimate = cluster.machine.cpus[job], cluster.estimate[job]
-            if not self.chosen[job]:
-                if not self.profile.fits_now(cpus, estimate):
-                    continue
+            if self.fate[job] == _UNPLANNED and self.profile.fits_now(cpus, estimate):
                 self.profile.change(now, now + estimate, -cpus)
-            cluster.start_at(place - started)
-            started += 1
+                self.fate[job] = _STARTS
+            if self.fate[job] == _STARTS:
+                cluster.start_at(place - started)
+                started += 1
+            elif self.fate[job] == _UNPLANNED and not head_waits:
+                self.profile.reserve(cpus, estimate)
+                head_waits = True
 
 
 def genetic(workload: Workload) -> Genetic:
@@ -130,5 +145,7 @@ def genetic(workload: Workload) -> Genetic:
         first_reward(workload),
         empty_profile(workload.count, workload.cpus),
         last_place=integers(workload.count, workload.settings.genetic.genes),
-        chosen=np.zeros(workload.count, np.bool_),
+        fate=integers(workload.count),
+        full_risk=workload.settings.genetic.risk_per_hour / 3600 / workload.cpus,
+        state=variables(arrivals=0, last_arrival=NEVER),
     )
