@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support import SANDBOX, require, run, run_json
+from replays import Job, as_swf
+from support import SANDBOX, picked, require, run, run_json
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +54,32 @@ def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_
 def test_every_chart_is_drawn_with_labelled_axes(open_report, demo_log):
     page = open_report(demo_log)
     charts = page.locator(".chart").all()
-    assert len(charts) == 5
+    assert len(charts) == 12
     for chart in charts:
         assert chart.locator(".xtitle").text_content()
         assert chart.locator(".ytitle").text_content()
-        assert chart.locator(".point, .hm image").count() > 0
+        assert chart.locator(".point, .js-line, .hm image").count() > 0
     drawn = page.evaluate("document.querySelector('#history .chart').data.flatMap(t => t.y).reduce((a, b) => a + b)")
     assert drawn == pytest.approx(sum(user["core_hours"] for user in run_json("efficiency", demo_log)))
+
+
+def test_the_policies_are_those_of_simulate_and_the_gantt_chart_shows_the_window(open_report, write):
+    log = write(as_swf([Job(0, 3600, 3600, 8), Job(60, 600, 600, 2), Job(90_000, 60, 60, 1)]))
+    options = ("--policy", "fcfs,genetic", "--utility", write("job_id,seconds,value\n2,60,7\n2,7200,0\n"))
+    page = open_report(log, *options, "--window", "1970-01-01T00:30,1970-01-01T02:00")
+    rows = run_json("simulate", log, *options)
+    assert column(page, "scheduling", 1) == ["fcfs", "genetic"]
+    assert column(page, "scheduling", 7) == [f"{row['aggregate_utility']:.1f}" for row in rows]
+    marks, waits, functions, gantt, _ = page.locator("#scheduling .chart").evaluate_all("all => all.map(c => c.data)")
+    assert (marks[1]["x"], marks[1]["y"]) == ([rows[0]["utilization"]], [rows[0]["utility_share"]])
+    assert (waits[0]["y"][0], waits[0]["y"][-1]) == (0.6667, 1)
+    assert picked(functions, "name", "y") == [("Job 2: own", [7, 7, 0, 0])]
+    assert picked(gantt[:2], "base", "x", "width") == [([0], [3_600_000], [8]), ([3_600_000], [600_000], [2])]
+
+
+def test_a_replay_that_was_asked_for_and_cannot_be_made_is_an_error(demo_log):
+    assert "none has a submit" in run("report", SANDBOX / "sacct-default.txt", "--policy", "easy", status=1).stderr
+    assert "before the first job" in run("report", demo_log, "--window", "1999-01-01", status=1).stderr
 
 
 def test_tables_sort_and_open_to_jobs(open_report, demo_log):
@@ -104,6 +124,7 @@ def test_names_stay_text(open_report, write):
     [
         ("sacct-default.txt", "users", "User"),
         ("sacct-default.txt", "history", "End"),
+        ("sacct-default.txt", "scheduling", "Submit"),
         ("jobcomp.txt", "cpu-memory", "TotalCPU"),
     ],
 )

@@ -28,13 +28,28 @@ class Population(NamedTuple):
     fitness: Numbers
     children: Integers
     child_fitness: Numbers
+    champion: Integers
     inherited: Flags
     """For each job; all False between two crossovers."""
     state: Variables
-    """`risk` discounts a job's value, for each of its CPUs and each second that its slot lies ahead."""
+    """`risk` discounts a job's value, for each of its CPUs and each second that its slot lies ahead. `used` is the share
+    of their estimates that jobs have lately run for."""
 
     def individual(self, index: int) -> Integers:
         return self.orders[index, : self.state.length]
+
+    def search(self, cluster: Cluster, base: Profile, seeds: int, generations: int, restarts: int) -> Integers:
+        """The best order from the seeds' offspring, and from so many populations of random orders."""
+        best, highest = self.champion[: self.state.length], -np.inf
+        for attempt in range(1 + restarts):
+            if attempt:
+                for index in range(len(self.orders)):
+                    self.shuffle(self.individual(index))
+            self.evolve(cluster, base, len(self.orders) if attempt else seeds, generations)
+            if self.fitness[self.fittest()] > highest:
+                highest = self.fitness[self.fittest()]
+                _copy(self.individual(self.fittest()), best)
+        return best
 
     def evolve(self, cluster: Cluster, base: Profile, seeds: int, generations: int) -> None:
         """Breed from the first `seeds` individuals, given what `base` has reserved."""
@@ -86,10 +101,16 @@ class Population(NamedTuple):
         """The job's earliest slot, and its value there. If that is none, it leaves the slot to those that follow."""
         cpus, estimate = cluster.machine.cpus[job], cluster.estimate[job]
         start = profile.earliest(cpus, estimate, NEVER)
-        value = self.utility.value(job, start + estimate - cluster.arrival[job])
+        value = self.expect(cluster, job, start)
         if value > 0:
             profile.change(start, start + estimate, -cpus)
         return start, value
+
+    def expect(self, cluster: Cluster, job: int, start: int) -> float:
+        """The job's value if it starts then. It may run for its whole estimate, or end at once."""
+        wait, used = start - cluster.arrival[job], self.state.used
+        at_once = self.utility.value(job, wait) if used < 1 else 0.0
+        return float(used * self.utility.value(job, wait + cluster.estimate[job]) + (1 - used) * at_once)
 
     def cross(self, child: Integers, other: Integers) -> None:
         """Keep the child's first jobs, and put the rest in the other's order."""
@@ -111,6 +132,11 @@ class Population(NamedTuple):
         step = 1 if one < other else -1
         for place in range(one, other, step):
             order[place], order[place + step] = order[place + step], order[place]
+
+    def shuffle(self, order: Integers) -> None:
+        for one in range(1, len(order)):
+            other = self.below(one + 1)
+            order[one], order[other] = order[other], order[one]
 
     def tournament(self) -> int:
         one, other = self.below(len(self.orders)), self.below(len(self.orders))
@@ -150,6 +176,7 @@ def new_population(workload: Workload) -> Population:
     state = variables(
         length=0,
         risk=0.0,
+        used=1.0,
         random=workload.settings.seed,
         elite=settings.elite,
         patience=settings.patience,
@@ -164,6 +191,7 @@ def new_population(workload: Workload) -> Population:
         fitness=np.zeros(settings.population),
         children=np.zeros(shape, np.int64),
         child_fitness=np.zeros(settings.population),
+        champion=np.zeros(settings.genes, np.int64),
         inherited=np.zeros(workload.count, np.bool_),
         state=state,
     )

@@ -44,8 +44,10 @@ class Easy(NamedTuple):
 @compiled
 def _backfill(cluster: Cluster, shortest_first: bool) -> None:
     machine, now = cluster.machine, cluster.state.now
+    place = _next_to_pass(cluster, 1, NEVER, 0, False)
+    if not place:
+        return
     shadow, extra = machine.shadow(cluster.queue.job_at(0), now)
-    place = 1
     while machine.state.free:
         place = _next_to_pass(cluster, 1 if shortest_first else place, shadow - now, extra, shortest_first)
         if not place:

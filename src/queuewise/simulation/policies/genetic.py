@@ -23,6 +23,8 @@ from queuewise.simulation.workload import Workload
 _BY_PRICE, _BY_REWARD, _LAST_BEST, _BY_ARRIVAL, _BY_ESTIMATE, _BY_VALUE = range(_SEEDS := 6)
 _UNPLANNED, _RESERVED, _STARTS = range(3)
 _ARRIVALS_TO_FULL_RISK = 100
+_LEARNING_RATE = 0.01
+_FEW_NEWCOMERS = 3
 
 
 @compiled_methods
@@ -51,7 +53,8 @@ class Genetic(NamedTuple):
             self.state.arrivals += 1
 
     def ended(self, cluster: Cluster, job: int) -> None:
-        pass
+        used = min(1.0, (cluster.state.now - cluster.machine.start[job]) / cluster.estimate[job])
+        self.population.state.used += _LEARNING_RATE * (used - self.population.state.used)
 
     def settle(self, cluster: Cluster) -> int:
         """One round for all of a second's events, so that a burst of jobs is weighed as a whole."""
@@ -74,15 +77,22 @@ class Genetic(NamedTuple):
             self.fate[job] = _STARTS if start == now else _RESERVED
 
     def plan_the_valuable(self, cluster: Cluster) -> None:
-        population, best = self.population, _BY_PRICE
-        if self.choose_genes(cluster):
+        population = self.population
+        order_matters = self.choose_genes(cluster)
+        best = population.individual(_BY_PRICE)
+        if order_matters:
             for seed in range(1, _SEEDS):
                 self.sow(cluster, seed)
-            # The search is cut short while the queue is deeper than can be planned.
-            generations = 0 if cluster.queue.backlog.state.length else self.generations
-            population.evolve(cluster, self.profile, _SEEDS, generations)
-            best = population.fittest()
-        for place, job in enumerate(population.individual(best)):
+            # The last round's best order says little after a burst of jobs, so the search then starts afresh too.
+            newcomers = 0
+            for job in best:
+                newcomers += self.last_place[job] == population.orders.shape[1]
+            generations, restarts = self.generations, newcomers if newcomers > _FEW_NEWCOMERS else 0
+            if cluster.queue.backlog.state.length:
+                # The search is cut short while the queue is deeper than can be planned.
+                generations = restarts = 0
+            best = population.search(cluster, self.profile, _SEEDS, generations, restarts)
+        for place, job in enumerate(best):
             start, value = population.plan(cluster, self.profile, job)
             self.last_place[job] = place
             if value > 0:
@@ -93,10 +103,12 @@ class Genetic(NamedTuple):
         population, machine = self.population, cluster.machine
         length = needed = fitting = 0
         for job in movable(cluster):
-            if length == population.orders.shape[1] or not population.utility.value(job, turnaround(cluster, job)):
+            if length == population.orders.shape[1]:
                 break
+            if not population.expect(cluster, job, cluster.state.now):
+                continue
             start = self.profile.earliest(machine.cpus[job], cluster.estimate[job], NEVER)
-            if population.utility.value(job, start + cluster.estimate[job] - cluster.arrival[job]):
+            if population.expect(cluster, job, start):
                 population.orders[_BY_PRICE, length] = job
                 length, needed, fitting = length + 1, needed + machine.cpus[job], fitting + machine.fits(job)
         population.state.length = length
