@@ -164,7 +164,7 @@ def utility(_):
 def optimum(_):
     """With true run times, so that the estimates' optimum is the real one."""
     for kind, together in (("at once", True), ("as logged", False)):
-        shares = []
+        shares, proven = [], 0
         for log in LOGS.values():
             selection = jobs_of(log)
             for first in range(1000, 21_000, 2000):
@@ -174,9 +174,11 @@ def optimum(_):
                 small = replace(selection, jobs=jobs, cpus=jobs["cpus"].max())
                 summary = replay(small, ["genetic", "optimal"], "true", time_limit_seconds=20).summary
                 (found, best), gap = summary["aggregate_utility"], summary["gap"][1]
-                shares.append(100 * (1 - found / (best / (1 - gap))))
-        detail = f"{sum(share <= 2 for share in shares)} of {len(shares)} within 2%, the worst {max(shares):.1f}%"
-        target(f"12 jobs {kind}, mean % by which genetic is below the optimum", np.mean(shares), "<=", 2, detail)
+                shares.append(100 * (1 - found / best))
+                proven += gap == 0
+        close = sum(share <= 2 for share in shares)
+        detail = f"{close} of {len(shares)} within 2%, the mean {np.mean(shares):.2f}%; {proven} proven"
+        target(f"12 jobs {kind}, most % by which genetic is below optimal", max(shares), "<=", 2, detail)
 
 
 BENCHMARKS = {

@@ -14,6 +14,7 @@ from queuewise.config import Settings
 from queuewise.efficiency.findings import FINDINGS
 from queuewise.readers import READERS
 from queuewise.readers.slurm.commands import SACCT_FIELDS
+from queuewise.simulation.policies import POLICIES
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -28,7 +29,12 @@ def examples(name, language):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("commands.md", [*app.commands, *READERS]), ("python.md", queuewise.__all__), ("efficiency.md", FINDINGS)],
+    [
+        ("commands.md", [*app.commands, *READERS]),
+        ("python.md", queuewise.__all__),
+        ("efficiency.md", FINDINGS),
+        ("simulation.md", POLICIES),
+    ],
 )
 def test_everything_public_is_documented(name, words):
     assert [word for word in words if f"`{word}" not in page(name)] == []
@@ -51,6 +57,8 @@ def test_the_examples_run(tmp_path):
     shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
     assert shown in run("findings", "queuewise-demo.sacct").stdout
     exec(examples("python.md", "python")[0], {})
+    exec(examples("simulation.md", "python")[0], scope := {})
+    assert scope["result"].summary["policy"].to_list() == ["easy", "wfp"]
     assert "March 2025" in (tmp_path / "march.html").read_text()
 
 

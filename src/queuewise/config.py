@@ -66,7 +66,7 @@ class GeneticSettings(_Section, frozen=True):
 
 class SimulationSettings(_Section, frozen=True):
     depth: Size = 10_000
-    utility_depth: Size = 1000
+    utility_depth: Size = 2000
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
     shape: Literal["mixed", "linear", "exponential", "steps"] = "mixed"
     deadline: Literal["wait", "limit"] = "wait"

@@ -86,7 +86,7 @@ def test_a_queue_of_100_000_jobs_is_worked_off_and_the_depth_is_told():
     policies = [policy for policy in POLICIES if policy != "optimal"]
     summary = replay([Job(0, 10, 20, 8)] * 100_000, *policies).summary
     assert summary["max_wait_seconds"].to_list() == [999_990] * len(policies)
-    assert summary["depth_hit"].to_list() == [None, *[10_000] * 4, *[1000] * 3]
+    assert summary["depth_hit"].to_list() == [None, *[10_000] * 4, *[2000] * 3]
 
 
 @pytest.mark.parametrize(("depth", "start"), [(2, 1), (1, 200)])

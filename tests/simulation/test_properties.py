@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import plain_scheduler
 import pytest
 from hypothesis import given, settings
@@ -126,7 +127,7 @@ def test_first_price_and_first_reward_order_the_queue_by_their_formulas(jobs):
         for own, worth, estimate in zip(numbers, waiting.value, waiting.estimate_seconds, strict=True):
             others = [(job, time) for job, time in zip(numbers, soonest, strict=True) if job != own]
             loss = sum(value(job, time) - value(job, time + estimate) for job, time in others)
-            scores.append(round(-(0.5 * worth / (1 + 0.01 * estimate / 3600) - 0.5 * loss) / estimate, 13))
+            scores.append(np.float32(-(0.5 * worth / (1 + 0.01 * estimate / 3600) - 0.5 * loss) / estimate))
         return scores
 
     assert starts(jobs, first_price) == comparison.starts["first-price"].tolist()

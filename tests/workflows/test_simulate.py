@@ -104,7 +104,7 @@ def test_jobs_and_arrays_are_put_at_the_front(write):
     "content",
     [
         UTILITY,
-        "\ufeffWhat our jobs are worth\r\n\r\nValue;Job ID;Seconds\r\n1,5;1;100\r\n;;\r\n2;2;290\r\n4;2;90\r\n10;3;1.000",
+        "\ufeffOur values\r\n\r\nValue;Job ID;Seconds\r\n1,5;1;100\r\n;;\r\n2;2;290\r\n4;2;90\r\n10;3;1.000",
         "job_id\tseconds\tvalue\tnote\n1.0\t100\t1.5\t\n2\t90\t4\tsoon\n2\t290\t2\t\n3\t1e3\t10\t\n",
     ],
 )
@@ -113,7 +113,10 @@ def test_users_own_utility_however_it_was_saved(content, log, write):
 
 
 def test_jobs_without_a_function_or_a_prediction_and_unknown_ids_are_told(log, write):
-    utility, predictions = write("job_id,seconds,value\n1,5,5\n77,5,5\n"), write("job_id,run_seconds_predicted\n1,5\n2,\n")
+    utility, predictions = (
+        write("job_id,seconds,value\n1,5,5\n77,5,5\n"),
+        write("job_id,run_seconds_predicted\n1,5\n2,\n"),
+    )
     notices = run("simulate", log, "--utility", utility, "--estimates", predictions).stderr
     assert "the log lacks 1 job of this file, such as 77" in notices
     assert "The other 2 jobs' utility functions are generated" in notices

@@ -32,8 +32,8 @@ class Population(NamedTuple):
     inherited: Flags
     """For each job; all False between two crossovers."""
     state: Variables
-    """`risk` discounts a job's value, for each of its CPUs and each second that its slot lies ahead. `used` is the share
-    of their estimates that jobs have lately run for."""
+    """`risk` discounts a job's value, for each of its CPUs and each second that its slot lies ahead. `used` is the
+    share of their estimates that jobs have lately run for."""
 
     def individual(self, index: int) -> Integers:
         return self.orders[index, : self.state.length]

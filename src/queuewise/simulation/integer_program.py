@@ -22,6 +22,7 @@ from queuewise.simulation.profile import Profile, empty_profile
 from queuewise.simulation.utility import Utility, values
 
 _CLOSE_ENOUGH = 1e-6
+_POLISHING_SHARE = 0.25
 
 
 class Plan(NamedTuple):
@@ -67,7 +68,7 @@ def reserve_from(profile: Profile, release: int, cpus: int, seconds: int) -> int
 
 def solve(problem: Problem, best: Plan, seconds: float, stopped: Callable[[], bool]) -> tuple[Plan, float]:
     """A plan at least as good as this one, and the most that any can be worth."""
-    until = time.monotonic() + seconds
+    until = time.monotonic() + seconds * (1 - _POLISHING_SHARE)
     release, base = problem.release, problem.base.times[: problem.base.state.steps]
     bound = float(problem.worth(np.arange(len(release)), release).sum())
     horizon = max(base[-1], release.max()) + problem.seconds.sum()
@@ -83,7 +84,26 @@ def solve(problem: Problem, best: Plan, seconds: float, stopped: Callable[[], bo
         if len(finer) == len(cuts):
             break
         cuts = finer
+    until += seconds * _POLISHING_SHARE
+    best = _polish(problem, best, bound * (1 - _CLOSE_ENOUGH), lambda: stopped() or time.monotonic() > until)
     return best, max(bound, best.worth)
+
+
+def _polish(problem: Problem, best: Plan, enough: float, stopped: Callable[[], bool]) -> Plan:
+    """The solver spends its time on the bound. Where it gave up, moving jobs about often finds a better plan."""
+    random, count = np.random.default_rng(0), len(problem.jobs)
+    order, worth, idle = np.argsort(best.starts, kind="stable"), best.worth, 0
+    while best.worth < enough and not stopped():
+        if idle > 2 * count**2:
+            order, worth, idle = random.permutation(count), 0.0, 0
+        one, other = random.integers(count, size=2)
+        moved = np.insert(np.delete(order, one), other, order[one])
+        plan = problem.plan(moved)
+        idle = 0 if plan.worth > worth else idle + 1
+        if plan.worth >= worth:
+            order, worth = moved, plan.worth
+        best = plan if plan.worth > best.worth else best
+    return best
 
 
 def _solve_in_cells(

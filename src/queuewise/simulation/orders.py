@@ -71,7 +71,8 @@ class FirstReward(NamedTuple):
             # The running sums leave rounding errors, which must not decide the order of jobs that cost nothing.
             loss = loss if loss > 1e-9 * self.worth[0] else 0.0
             discounted = value / (1 + self.discount_per_second * estimate)
-            self.scores[place] = (self.weight * discounted - (1 - self.weight) * loss) / estimate
+            # Nor may they part jobs that score the same.
+            self.scores[place] = np.float32((self.weight * discounted - (1 - self.weight) * loss) / estimate)
 
     def list_delays(self, cluster: Cluster, jobs: Integers) -> int:
         count = 1

@@ -48,7 +48,7 @@ def busiest_window(jobs: pl.DataFrame) -> Window:
         work=(col("cpus").cast(pl.Float64) * col("run_seconds")).sum()
     )
     start = first + _DAY_SECONDS * days.sort("work", "day", descending=[True, False])["day"][0]
-    return start, start + min(2 * _DAY_SECONDS, 2 * (last - start))
+    return start, start + min(2 * _DAY_SECONDS, (last - start) * 3 // 2)
 
 
 def cpus_in_use(schedule: pl.DataFrame, times: Integers) -> Integers:

@@ -58,12 +58,12 @@ def utilization_against_utility(comparison: Comparison, period: str) -> Plot:
                 "hovertemplate": "In all: %{y:.1%} kept at %{x:.1%}",
             }
         )
-    x_axis, y_axis = axis("Utilization", tickformat=".0%"), axis("Utility kept", tickformat=".0%", range=[-0.03, 1.04])
+    x_axis, y_axis = axis("Utilization", tickformat=".1~%"), axis("Utility kept", tickformat=".1~%")
     return figure(traces, x_axis, y_axis, height=420, showlegend=True)
 
 
 def waits(comparison: Comparison) -> Plot:
-    seconds = np.unique(np.geomspace(1, max(60, *comparison.summary["max_wait_seconds"]), 160).round())
+    seconds = np.unique(np.geomspace(1, max(1000, *comparison.summary["max_wait_seconds"]), 160).round())
     traces = []
     for policy, colour, dash in zip(comparison.starts, cycle(PALETTE), cycle(_DASHES)):
         ordered = comparison.schedule_of(policy).filter("reported")["wait_seconds"].sort()
@@ -129,7 +129,7 @@ def gantt(comparison: Comparison, policy: str, window: timeline.Window, zone: st
             **{"type": "scatter", "mode": "lines", "name": "CPUs in use", "hoverinfo": "skip"},
             "x": ((times + shift) * 1000).tolist(),
             "y": timeline.cpus_in_use(schedule, times).tolist(),
-            "line": {"color": "#1F2933", "width": 1, "shape": "hv"},
+            "line": {"color": "#E69F00", "width": 1.5, "shape": "hv"},
         }
     )
     x_axis = axis(f"Time ({zone})", type="date", range=[(time + shift) * 1000 for time in window])
