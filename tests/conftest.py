@@ -74,7 +74,7 @@ def public_data():
 
 
 @pytest.fixture(scope="session")
-def sandbox():
+def sandbox(worker_id):
     """The folder of a real, private Slurm and its MariaDB."""
     search = f"{os.environ['PATH']}:/usr/sbin"
     installed = all(shutil.which(name, path=search) for name in ("slurmctld", "slurmd", "slurmdbd", "mariadbd", "ss"))
@@ -83,7 +83,10 @@ def sandbox():
     folder.chmod(0o755)
     (folder / "etc").mkdir()
     (folder / "etc/extra.conf").write_text("GresTypes=gpu\nAccountingStorageTRES=gres/gpu\n")
-    subprocess.run(["bash", script, "up", folder], check=True)
+    # Each of pytest's workers has its own, on ports of its own.
+    port = int(os.environ.get("SANDBOX_PORT", 16817)) + 3 * int(worker_id[2:] if worker_id != "master" else 0)
+    environment = os.environ | {"SANDBOX_PORT": str(port)}
+    subprocess.run(["bash", script, "up", folder], check=True, env=environment)
     yield folder
-    subprocess.run(["bash", script, "down", folder], check=True)
+    subprocess.run(["bash", script, "down", folder], check=True, env=environment)
     shutil.rmtree(folder)
