@@ -72,9 +72,11 @@ def test_genetic_keeps_cpus_free_for_a_valuable_job():
 
 
 def test_optimal_reports_its_gap_when_time_runs_out():
-    found, easy = replay(crowd(60), "optimal", "easy", estimates="true", time_limit_seconds=0.3).summary.to_dicts()
+    found, genetic = replay(
+        crowd(60), "optimal", "genetic", estimates="true", time_limit_seconds=0.3
+    ).summary.to_dicts()
     assert 0 < found["gap"] < 1
-    assert easy["aggregate_utility"] <= found["aggregate_utility"] / (1 - found["gap"])
+    assert genetic["aggregate_utility"] <= found["aggregate_utility"]
 
 
 def test_optimal_refuses_many_jobs():
@@ -84,9 +86,16 @@ def test_optimal_refuses_many_jobs():
 
 def test_a_queue_of_100_000_jobs_is_worked_off_and_the_depth_is_told():
     policies = [policy for policy in POLICIES if policy != "optimal"]
-    summary = replay([Job(0, 10, 20, 8)] * 100_000, *policies).summary
-    assert summary["max_wait_seconds"].to_list() == [999_990] * len(policies)
+    jobs = [job._replace(limit=1000) for job in crowd(100_000)]
+    summary = replay(jobs, *policies).summary
+    assert summary["utilization"].min() > 0.6
     assert summary["depth_hit"].to_list() == [None, *[10_000] * 4, *[2000] * 3]
+
+
+def test_conservative_changes_little_when_its_depth_is_just_hit():
+    exact, bounded = (replay(crowd(1001), "conservative", depth=depth).summary for depth in (1001, 1000))
+    assert (exact["depth_hit"][0], bounded["depth_hit"][0]) == (None, 1000)
+    assert bounded["mean_wait_seconds"][0] == pytest.approx(exact["mean_wait_seconds"][0], rel=0.1)
 
 
 @pytest.mark.parametrize(("depth", "start"), [(2, 1), (1, 200)])

@@ -4,6 +4,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 from replays import CLASSIC, Job, as_swf
@@ -54,9 +55,10 @@ def test_jobs_that_cannot_be_simulated_are_counted_by_reason(write):
         *(sacct_row(5, limit="UNLIMITED"), sacct_row(6, cpus=64)),
     ]
     notices = run("simulate", write(SACCT + "".join(rows)), "--cpus", 8).stderr
+    assert "job 5 is one of those" in run("simulate", write(SACCT + "".join(rows)), "--front", 5, status=1).stderr
     assert "Replayed 1 job on 8 CPUs" in notices
     assert (
-        "Left out 5 jobs: 1 still pending or running, 2 without a run time, 1 without a time limit, "
+        "warning: Left out 5 jobs: 1 still pending or running, 2 without a run time, 1 without a time limit, "
         "1 larger than the machine."
     ) in notices
 
@@ -152,6 +154,7 @@ def test_a_bad_file_is_refused_with_its_cause(flag, content, words, log, write):
         (["--cpus", "4"], "No job can be simulated: 3 larger than the machine"),
         (["--cpus", str(10**30)], "--cpus 1000"),
         (["--schedule", "log0.txt"], "would overwrite this log"),
+        (["--schedule", "waits.parquet"], "End its name in .csv"),
         (["--schedule", "nowhere/waits.csv"], "cannot be written"),
     ],
 )
@@ -164,13 +167,14 @@ def test_the_depth_and_the_gap_are_told(log):
     notices = run("simulate", log, "--policy", "easy,optimal", "--depth", 1).stderr
     assert "warning: easy hit the planning depth" in notices
     assert "optimal has a gap of 0" in notices
+    assert "can beat it" not in notices
 
 
 def test_from_python(log):
     def newest_first(jobs):
         return jobs.wait_seconds
 
-    result = queuewise.simulate(queuewise.Source(log), ["easy", newest_first], cpus=8)
+    result = queuewise.simulate(queuewise.Source(log), ["easy", newest_first], cpus=np.int64(8), front=[1])
     assert result.summary["policy"].to_list() == ["easy", "newest_first"]
     assert result.schedule["start_time"].dt.epoch("s").to_list() == [0, 100, 200, 0, 200, 100]
     with pytest.raises(TypeError, match="cores"):

@@ -33,6 +33,7 @@ class Messages(logging.Handler):
         self._on_terminal = sys.stderr.isatty()
         self._due = time.monotonic() + (_BAR_AFTER_SECONDS if self._on_terminal else _LINE_EVERY_SECONDS)
         self._bar: Progress | None = None
+        self._last_line = ""
 
     def emit(self, record: logging.LogRecord) -> None:
         say("warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
@@ -42,7 +43,9 @@ class Messages(logging.Handler):
             return
         if not self._on_terminal:
             self._due = time.monotonic() + _LINE_EVERY_SECONDS
-            say(f"{task}: {done / total:.0%}" if total else f"{task}...")
+            if (line := f"{task}: {done / total:.0%}" if total else f"{task}...") != self._last_line:
+                say(line)
+            self._last_line = line
             return
         if self._bar is None:
             from rich.console import Console

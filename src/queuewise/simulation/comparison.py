@@ -12,6 +12,7 @@ from polars import col
 
 from queuewise.compiling import Integers
 from queuewise.config import SimulationSettings
+from queuewise.errors import SimulationError
 from queuewise.jobs.schema import TIME
 from queuewise.simulation.estimates import SOURCES
 from queuewise.simulation.policies import Recipe
@@ -28,6 +29,7 @@ _SUMMARY = pl.Schema(
         **{"expansion_factor_quartiles": pl.List(pl.Float64), "aggregate_utility": pl.Float64()},
         **{"utility_share": pl.Float64(), "utilization": pl.Float64(), "rounds": pl.Int64()},
         **{"solve_seconds": pl.Float64(), "depth_hit": pl.Int64(), "gap": pl.Float64()},
+        **{"cpus": pl.Int64(), "jobs_left_out": pl.Int64()},
     }
 )
 
@@ -72,7 +74,8 @@ def prepare(
         job_ids = own_utility["job_id"].unique()
         utility = with_own(utility, jobs.select(by_job_id(job_ids, job_ids)).to_series(), own_utility)
     known = jobs.drop("run_seconds", "queued_seconds")
-    return Workload(known, selection.cpus, utility, settings, predicted, unpredicted)
+    exact = isinstance(estimates, str) and estimates == "true"
+    return Workload(known, selection.cpus, utility, settings, predicted, exact, unpredicted)
 
 
 def compare(
@@ -82,12 +85,19 @@ def compare(
     progress: Callable[[str, int | None], None] = lambda *_: None,
 ) -> Comparison:
     """The figures are those of the jobs that are `reported`. `progress` gets a policy and its ended jobs."""
+    for name, recipe in policies.items():
+        if recipe.most_jobs and workload.count > recipe.most_jobs:
+            raise SimulationError(
+                f"{name} takes at most {recipe.most_jobs} jobs, and there are {workload.count:,}. "
+                "Cut some out first, with `queuewise export --since TIME --until TIME -o few.csv`."
+            )
+    setting = {"cpus": selection.cpus, "jobs_left_out": sum(selection.left_out.values())}
     measure = _Measure(selection, workload)
     rows, starts = [], {}
     for name, recipe in policies.items():
         solving = replay(workload, measure.run_seconds, recipe, partial(progress, name))._asdict()
         starts[name] = solving.pop("start")
-        rows.append({"policy": name, **measure.of(starts[name]), **solving})
+        rows.append({"policy": name, **measure.of(starts[name]), **solving, **setting})
     return Comparison(pl.DataFrame(rows, schema=_SUMMARY), selection, workload, starts)
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import polars as pl
 from polars import col
 
 from queuewise.compiling import Integers, integers, variables
@@ -14,7 +15,7 @@ from queuewise.simulation.estimates import Estimates
 from queuewise.simulation.events import Cluster, run_events
 from queuewise.simulation.heap import NEVER, empty_heap
 from queuewise.simulation.machine import idle_machine
-from queuewise.simulation.policies import Recipe
+from queuewise.simulation.policies import POLICIES, Recipe
 from queuewise.simulation.queue import empty_queue
 from queuewise.simulation.stage import Stage
 from queuewise.simulation.workload import Workload
@@ -45,7 +46,11 @@ def replay(
         empty_queue(workload.ranks(recipe.by_priority), depth),
         variables(now=0, rounds=0, ended=0, stopped=False, predicted=workload.predicted),
     )
-    stage = Stage(workload, cluster)
+    expected = pl.when(col("estimate_seconds") > 0).then("estimate_seconds").otherwise("limit_seconds")
+    rehearsals = [
+        replay(workload, workload.array(expected), POLICIES[name], progress).start for name in recipe.rehearses
+    ]
+    stage = Stage(workload, cluster, rehearsals)
     arguments = cluster, recipe.make(stage), estimates, run_seconds, empty_heap(workload.count)
     times: list[float] = []
 

@@ -52,6 +52,10 @@ def select(history: pl.DataFrame, cpus: int | None, priorities: Mapping[str, int
     left_out = {reason: count for index, reason in enumerate(obstacles) if (count := int((obstacle == index).sum()))}
     if not obstacle.has_nulls():
         raise SimulationError(f"No job can be simulated: {describe(left_out) or 'there are none'}.")
+    if cut := history.select(((col("run_seconds") > col("limit_seconds")) & obstacle.is_null()).sum()).item():
+        notes.append(f"{units.counted(cut, 'job')} ran past the time limit in the log, and here end at it.")
+    if strangers := sorted(priorities.keys() - set(history["queue"].unique())):
+        notes.append(f"queue_priorities names {', '.join(strangers)}, but no job is in such a queue.")
     limit = col("limit_seconds").clip(upper_bound=_LONGEST_SECONDS)
     jobs = history.with_columns(
         arrival=_ARRIVAL.dt.epoch("s"),

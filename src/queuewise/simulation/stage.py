@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from queuewise.compiling import Integers
 from queuewise.simulation.events import Cluster
 from queuewise.simulation.workload import Workload
 
@@ -15,6 +16,8 @@ from queuewise.simulation.workload import Workload
 class Stage:
     workload: Workload
     cluster: Cluster
+    rehearsals: Sequence[Integers] = ()
+    """Each job's start under other policies, if all ran for their estimates."""
     failure: BaseException | None = None
     gap: float | None = None
     """For a solver to set: the share by which the best possible utility may lie above its plan's."""

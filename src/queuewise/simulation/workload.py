@@ -21,6 +21,8 @@ class Workload:
     settings: SimulationSettings
     predicted: bool = False
     """The estimates are predictions, which a job may outrun."""
+    exact: bool = False
+    """The estimates are said to be the true run times."""
     unpredicted: int = 0
     """How many jobs a table of predictions lacks."""
 

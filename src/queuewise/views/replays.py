@@ -9,19 +9,33 @@ from polars import col
 
 from queuewise.jobs import units
 from queuewise.simulation.comparison import Comparison
+from queuewise.simulation.policies.conservative import CROWDED_DEPTH
 from queuewise.simulation.selection import describe
 from queuewise.simulation.utility import count_own
+
+_NOTABLE_SHARE = 0.1
 
 
 def caveats(comparison: Comparison) -> Iterator[tuple[int, str]]:
     """Sentences, each after its level of logging."""
+    selection, workload = comparison.selection, comparison.workload
     yield from ((INFO, sentence) for sentence in _assumptions(comparison))
+    if lost := sum(selection.left_out.values()):
+        level = WARNING if lost > _NOTABLE_SHARE * (lost + workload.count) else INFO
+        yield level, f"Left out {units.counted(lost, 'job')}: {describe(selection.left_out)}."
+    if "optimal" in comparison.starts and (workload.jobs["estimate_seconds"] != selection.jobs["run_seconds"]).any():
+        yield (
+            WARNING,
+            "optimal plans by estimates that are not the run times, so other policies can beat it. "
+            "For the best schedule that there is, give --estimates true.",
+        )
     for policy, depth, gap in comparison.summary.select("policy", "depth_hit", "gap").iter_rows():
         if depth:
+            fewer = f" From then on only the first {CROWDED_DEPTH} reserved, so it was no longer fully conservative."
             yield (
                 WARNING,
                 f"{policy} hit the planning depth: more than {depth:,} jobs waited, and the later ones were out of "
-                "its sight until there was room. Raise it with --depth.",
+                f"its sight until there was room.{fewer * (policy == 'conservative')} Raise it with --depth.",
             )
         if gap:
             yield (
@@ -38,8 +52,6 @@ def _assumptions(comparison: Comparison) -> Iterator[str]:
     count, reported = workload.count, comparison.summary["jobs"][0]
     of_them = f"; the figures are of the {reported:,} that the filters choose" if reported < count else ""
     yield f"Replayed {units.counted(count, 'job')} on {units.counted(selection.cpus, 'CPU')}{of_them}."
-    if selection.left_out:
-        yield f"Left out {units.counted(sum(selection.left_out.values()), 'job')}: {describe(selection.left_out)}."
     yield from selection.notes
     if (logged := selection.jobs.select(col("queued_seconds").filter("reported").mean()).item()) is not None:
         yield (

@@ -15,6 +15,11 @@ def refuse_overwriting(source: Source, output: Path, flag: str = "-o", other_inp
             raise QueuewiseError(f"{output}: that would overwrite this {kind}. Choose another name with {flag}.")
 
 
+def require_csv(path: Path, flag: str) -> None:
+    if str(path) == "-" or path.suffix.lower() in (".parquet", ".xlsx", ".json", ".gz", ".bz2", ".xz", ".zst"):
+        raise QueuewiseError(f"{flag} {path}: this is written as a plain CSV file. End its name in .csv.")
+
+
 def write_text(path: Path, parts: Iterable[str]) -> None:
     try:
         with path.open("w", encoding="utf-8") as file:

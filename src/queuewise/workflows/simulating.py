@@ -18,7 +18,7 @@ from queuewise.simulation.policies.own_order import QueueOrder
 from queuewise.views.machine import to_csv
 from queuewise.views.replays import caveats
 from queuewise.workflows.loading import load_history
-from queuewise.workflows.outputs import refuse_overwriting, write_text
+from queuewise.workflows.outputs import refuse_overwriting, require_csv, write_text
 from queuewise.workflows.simulation_options import Experiment, SimulationOptions
 from queuewise.workflows.site import Site
 from queuewise.workflows.source import AnyPath, Source, listed
@@ -41,6 +41,11 @@ class Simulation:
     def summary(self) -> pl.DataFrame:
         """A row for each policy, as `queuewise simulate --format json` prints it."""
         return self._comparison.summary
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        """How many jobs could not be simulated, by reason."""
+        return dict(self._comparison.selection.left_out)
 
     @property
     def schedule(self) -> pl.DataFrame:
@@ -68,11 +73,14 @@ def simulate(
     site, chosen = Site(source), policies_named(policies, _CLASSIC)
     experiment = Experiment(site, options)
     if schedule:
+        require_csv(Path(schedule), "--schedule")
         refuse_overwriting(source, Path(schedule), "--schedule", experiment.files)
     comparison = run(experiment, chosen, choose_jobs(experiment, load_history(site, selection.COLUMNS)))
     for level, sentence in caveats(comparison):
         log.log(level, "%s", sentence)
     if schedule:
+        if comparison.selection.jobs["job_id"].has_nulls():
+            log.warning("Some jobs have no id. %s lists each policy's jobs in the order of their arrival.", schedule)
         write_text(Path(schedule), _waits_as_csv(comparison))
     return Simulation(comparison)
 
@@ -86,8 +94,8 @@ def choose_jobs(experiment: Experiment, history: pl.DataFrame) -> selection.Sele
     clusters = history["cluster"].drop_nulls().head(1)
     site = experiment.site
     settings = site.settings.of_cluster(clusters[0] if len(clusters) else site.source.cluster)
-    experiment.check_ids(history)
     chosen = selection.select(history, experiment.cpus or settings.cpus, settings.queue_priorities or {})
+    experiment.check_ids(history, chosen.jobs)
     if not chosen.jobs["reported"].any():
         raise SimulationError(f"None of the {chosen.jobs.height:,} jobs that can be simulated matches the filters.")
     return chosen

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 import msgspec
+import numpy as np
 import polars as pl
 from polars import col
 
@@ -31,7 +32,7 @@ class SimulationOptions(TypedDict, total=False):
     """limit, true, last-2, or a table of job_id and run_seconds_predicted."""
     utility: AnyPath | None
     """A table of job_id, seconds and value."""
-    front: str | Sequence[str] | None
+    front: str | int | Sequence[str | int] | None
     seed: int | None
     shape: str | None
     deadline: str | None
@@ -49,6 +50,10 @@ _SETTINGS = {
 }
 
 
+def _as_texts(ids: str | int | Sequence[str | int] | None) -> list[str]:
+    return [] if ids is None else list(map(str, np.atleast_1d(ids)))
+
+
 class Experiment:
     """Made before the log is read, so that a mistake shows at once."""
 
@@ -56,14 +61,14 @@ class Experiment:
         for name in options.keys() - SimulationOptions.__annotations__.keys():
             raise TypeError(f"Unknown option {name!r}. The options are {', '.join(SimulationOptions.__annotations__)}.")
         self.site = site
-        self.is_default = all(value in (None, ()) for value in options.values())
+        self.front = list(dict.fromkeys(listed(_as_texts(options.get("front")))))
+        self.is_default = not self.front and all(value is None for name, value in options.items() if name != "front")
         self.files: list[str] = []
         self.settings = site.settings.simulation
         for option, value in options.items():
             if value is not None:
-                self._set(option, value)
-        self.cpus = options.get("cpus")
-        self.front = list(dict.fromkeys(listed(options.get("front") or ())))
+                self._set(option, value.item() if isinstance(value, np.generic) else value)
+        self.cpus = int(options.get("cpus") or 0) or None
         self._tables: dict[str, pl.DataFrame] = {}
         self.own_utility = None
         if path := options.get("utility"):
@@ -72,6 +77,8 @@ class Experiment:
         self.estimates = self._estimates(str(options.get("estimates") or "limit"))
 
     def _set(self, option: str, value: object) -> None:
+        if option in ("estimates", "utility") and not isinstance(value, str | os.PathLike):
+            raise TypeError(f"{option} takes a file's path, not a {type(value).__name__}.")
         changed = msgspec.to_builtins(self.settings) | dict.fromkeys(_SETTINGS.get(option, ()), value)
         try:
             self.settings = msgspec.convert(changed, SimulationSettings)
@@ -98,19 +105,23 @@ class Experiment:
             raise SimulationError(f"{given}: job {job} has several different predictions. Keep one.")
         return predictions
 
-    def check_ids(self, history: pl.DataFrame) -> None:
+    def check_ids(self, history: pl.DataFrame, replayed: pl.DataFrame) -> None:
         """An id that is not in the log is a typing error, or a sign of the wrong file."""
 
-        def unknown(ids: pl.Series) -> pl.Series:
+        def unknown(ids: pl.Series, jobs: pl.DataFrame = history) -> pl.Series:
             ids = ids.unique(maintain_order=True)
-            return ids.filter(~ids.is_in(history["job_id"].implode()) & ~ids.is_in(history["array_id"].implode()))
+            return ids.filter(~ids.is_in(jobs["job_id"].implode()) & ~ids.is_in(jobs["array_id"].implode()))
 
         if self.front and len(missing := unknown(pl.Series(self.front))):
             raise SimulationError(f"--front: the log has no job {', '.join(missing[:10])}.")
+        if self.front and len(missing := unknown(pl.Series(self.front), replayed)):
+            raise SimulationError(f"--front: job {missing[0]} is one of those that cannot be simulated.")
         for path, table in self._tables.items():
             missing = unknown(table["job_id"])
             if len(missing) == table["job_id"].n_unique():
                 raise SimulationError(f"{path}: none of its jobs, such as {missing[0]}, is in the log.")
+            if len(idle := unknown(table["job_id"], replayed)) == table["job_id"].n_unique():
+                raise SimulationError(f"{path}: none of its jobs, such as {idle[0]}, can be simulated.")
             if len(missing):
                 count = units.counted(len(missing), "job")
                 log.warning("%s: the log lacks %s of this file, such as %s.", path, count, missing[0])

@@ -22,6 +22,9 @@ class Recipe(NamedTuple):
     depth: str | None = "depth"
     """The setting that bounds how many waiting jobs it sees, if any."""
     by_priority: bool = False
+    most_jobs: int | None = None
+    rehearses: tuple[str, ...] = ()
+    """The policies whose schedules it starts from."""
 
 
 POLICIES = {
@@ -33,7 +36,7 @@ POLICIES = {
     "first-price": Recipe(lambda stage: Easy(first_price(stage.workload)), "utility_depth"),
     "first-reward": Recipe(lambda stage: Easy(first_reward(stage.workload)), "utility_depth"),
     "genetic": Recipe(lambda stage: genetic(stage.workload), "utility_depth"),
-    "optimal": Recipe(optimal, depth=None),
+    "optimal": Recipe(optimal, depth=None, most_jobs=200, rehearses=("easy", "first-price", "genetic")),
 }
 
 

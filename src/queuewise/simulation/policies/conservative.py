@@ -10,9 +10,11 @@ from queuewise.simulation.heap import NEVER, Heap, empty_heap
 from queuewise.simulation.profile import Profile, empty_profile
 from queuewise.simulation.workload import Workload
 
-# Moving every job up costs the square of the queue's length at each end. A queue that has outgrown the planning depth
-# is worked off with this many.
+# Moving every job up costs the square of the queue's length at each end. Once a queue has outgrown the planning
+# depth, only its first so many jobs reserve and move up. The others in sight start where that delays nobody.
 CROWDED_DEPTH = 200
+# The reservations that were made before then still move up, though less often.
+_ENDS_BETWEEN_FULL_PASSES = 10
 
 
 @compiled_methods
@@ -32,6 +34,8 @@ class Conservative(NamedTuple):
         cluster.state.rounds += 1
         if cluster.queue.rank[job] < 0:
             self.plan_anew(cluster)
+        elif self.state.crowded:
+            self.slot[job] = NEVER
         else:
             self.profile.advance(cluster.state.now)
             self.book(job, self.profile.reserve(cluster.machine.cpus[job], cluster.estimate[job]))
@@ -46,15 +50,30 @@ class Conservative(NamedTuple):
             self.state.loose = self.state.crowded
             for waiting in self.planned(cluster):
                 self.move_up(cluster, waiting)
+        if self.state.crowded and cluster.state.ended % _ENDS_BETWEEN_FULL_PASSES == 0:
+            for waiting in cluster.queue.in_sight()[CROWDED_DEPTH:]:
+                if self.slot[waiting] != NEVER:
+                    self.move_up(cluster, waiting)
 
     def settle(self, cluster: Cluster) -> int:
         queue = cluster.queue
         crowded = queue.backlog.state.length > 0 or (self.state.crowded and queue.length() > CROWDED_DEPTH)
+        if crowded or self.state.crowded:
+            self.fill_in(cluster)
         self.state.crowded = crowded
-        queue.state.depth = min(CROWDED_DEPTH, self.state.depth) if crowded else self.state.depth
         if self.state.next_slot == cluster.state.now:
             self.start_due(cluster)
         return int(self.state.next_slot)
+
+    def fill_in(self, cluster: Cluster) -> None:
+        profile, now = self.profile, cluster.state.now
+        profile.advance(now)
+        for place, job in enumerate(cluster.queue.in_sight()):
+            if place >= CROWDED_DEPTH and not profile.free[0]:
+                break
+            is_owed = place < CROWDED_DEPTH and self.slot[job] == NEVER
+            if is_owed or (profile.fits_now(cluster.machine.cpus[job], cluster.estimate[job]) and self.slot[job] > now):
+                self.move_up(cluster, job)
 
     def planned(self, cluster: Cluster) -> Integers:
         return cluster.queue.in_sight()[: CROWDED_DEPTH if self.state.crowded else NEVER]
@@ -101,5 +120,5 @@ class Conservative(NamedTuple):
 
 def conservative(workload: Workload) -> Conservative:
     count = workload.count
-    state = variables(next_slot=NEVER, bookings=0, loose=False, crowded=False, depth=workload.settings.depth)
+    state = variables(next_slot=NEVER, bookings=0, loose=False, crowded=False)
     return Conservative(empty_profile(count, workload.cpus), integers(count), integers(count), empty_heap(count), state)

@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
-from queuewise.errors import SimulationError
 from queuewise.simulation.events import Cluster
 from queuewise.simulation.heap import NEVER
 from queuewise.simulation.integer_program import Problem, reserve_from, solve
 from queuewise.simulation.profile import empty_profile
 from queuewise.simulation.stage import Stage
-
-MOST_JOBS = 200
 
 
 @compiled_methods
@@ -52,11 +49,6 @@ class Optimal(NamedTuple):
 
 def optimal(stage: Stage) -> Optimal:
     workload, cluster = stage.workload, stage.cluster
-    if workload.count > MOST_JOBS:
-        raise SimulationError(
-            f"optimal takes at most {MOST_JOBS} jobs, and there are {workload.count:,}. "
-            "Cut some out first, with `queuewise export --since TIME --until TIME -o few.csv`."
-        )
     slot, seconds, limit = cluster.arrival.copy(), integers(workload.count), workload.array("limit_seconds")
     seconds_left = workload.settings.time_limit_seconds
 
@@ -68,10 +60,11 @@ def optimal(stage: Stage) -> Optimal:
         if not (count := len(problem.jobs)):
             return
         density = problem.worth(np.arange(count), problem.release) / problem.cpus / problem.seconds
-        orders = (slot[problem.jobs], -density, problem.seconds, problem.arrival)
+        orders = [slot[problem.jobs], -density, problem.seconds, problem.arrival]
+        orders += [starts[problem.jobs] for starts in stage.rehearsals]
         known = max((problem.plan(np.argsort(keys, kind="stable")) for keys in orders), key=lambda plan: plan.worth)
         # Once one plan was outdated, about as many more are to come as there are jobs left.
-        share = 0.5 if cluster.state.rounds == 1 else 1 / (count + 1)
+        share = 1.0 if workload.exact else 0.5 if cluster.state.rounds == 1 else 1 / (count + 1)
         began = time.monotonic()
         plan, bound = solve(problem, known, share * seconds_left, lambda: bool(cluster.state.stopped))
         seconds_left -= time.monotonic() - began
