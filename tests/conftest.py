@@ -12,6 +12,9 @@ from support import ROOT, require
 import queuewise
 from queuewise.synthetic import synthetic_log
 
+# Workers that run side by side must not fight over the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,4 +1,4 @@
-"""Find waste in a cluster's accounting log, and replay it under other policies. docs/python.md shows the API in use.
+"""Find waste in a cluster's accounting log, predict its jobs, and replay it. docs/python.md shows the API in use.
 
 Notices, such as rejected rows, go to the logger named "queuewise".
 """
@@ -14,14 +14,17 @@ if TYPE_CHECKING:
     from queuewise.simulation.policies.own_order import WaitingJobs
     from queuewise.workflows.analysing import find_waste, query, summarize_efficiency
     from queuewise.workflows.collecting import collect
+    from queuewise.workflows.evaluating import evaluate
     from queuewise.workflows.exporting import export
     from queuewise.workflows.ingesting import ingest, repair
     from queuewise.workflows.job_lookup import look_up_job
     from queuewise.workflows.loading import load_jobs
+    from queuewise.workflows.predicting import predict
     from queuewise.workflows.reporting import write_report
     from queuewise.workflows.reprocessing import reprocess
     from queuewise.workflows.simulating import Simulation, simulate
     from queuewise.workflows.source import Source
+    from queuewise.workflows.training import train
 
 __all__ = [
     "QueuewiseError",
@@ -30,16 +33,19 @@ __all__ = [
     "WaitingJobs",
     "collect",
     "describe_columns",
+    "evaluate",
     "export",
     "find_waste",
     "ingest",
     "load_jobs",
     "look_up_job",
+    "predict",
     "query",
     "repair",
     "reprocess",
     "simulate",
     "summarize_efficiency",
+    "train",
     "write_report",
 ]
 
@@ -51,16 +57,19 @@ _HOMES = {
     "WaitingJobs": "simulation.policies.own_order",
     "collect": "workflows.collecting",
     "describe_columns": "jobs.schema",
+    "evaluate": "workflows.evaluating",
     "export": "workflows.exporting",
     "find_waste": "workflows.analysing",
     "ingest": "workflows.ingesting",
     "load_jobs": "workflows.loading",
     "look_up_job": "workflows.job_lookup",
+    "predict": "workflows.predicting",
     "query": "workflows.analysing",
     "repair": "workflows.ingesting",
     "reprocess": "workflows.reprocessing",
     "simulate": "workflows.simulating",
     "summarize_efficiency": "workflows.analysing",
+    "train": "workflows.training",
     "write_report": "workflows.reporting",
 }
 

@@ -77,6 +77,11 @@ class SimulationSettings(_Section, frozen=True):
     genetic: GeneticSettings = GeneticSettings()
 
 
+class PredictionSettings(_Section, frozen=True):
+    most_jobs: Annotated[int, Meta(ge=1000)] = 300_000
+    kept_models: Annotated[int, Meta(ge=2)] = 5
+
+
 class ClusterSettings(_Section, frozen=True):
     """These may also stand at the top of the file, for every cluster."""
 
@@ -93,6 +98,7 @@ class Settings(ClusterSettings, frozen=True):
     findings: FindingSettings = FindingSettings()
     collect: CollectSettings = CollectSettings()
     simulation: SimulationSettings = SimulationSettings()
+    prediction: PredictionSettings = PredictionSettings()
     clusters: dict[str, ClusterSettings] = {}
 
     def of_cluster(self, cluster: str | None) -> ClusterSettings:

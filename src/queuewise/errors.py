@@ -33,5 +33,9 @@ class SimulationError(QueuewiseError):
     """The jobs cannot be replayed as asked."""
 
 
+class PredictionError(QueuewiseError):
+    """A model cannot be trained or loaded, or a request cannot be understood."""
+
+
 class SchedulerError(QueuewiseError):
     """One of the scheduler's commands is missing or failed."""

@@ -1,11 +1,14 @@
 """The report, in headless Chromium."""
 
+import functools
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 from replays import Job, as_swf
 from support import SANDBOX, picked, require, run, run_json
+
+from queuewise.synthetic import synthetic_log
 
 
 @pytest.fixture(scope="module")
@@ -16,17 +19,29 @@ def browser():
         yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
 
 
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    """Each report is written once."""
+
+    @functools.cache
+    def report(command, *arguments):
+        path = tmp_path_factory.mktemp("report") / "report.html"
+        run(command, *arguments, "-o", path)
+        return path
+
+    return report
+
+
 @pytest.fixture
-def open_report(browser, tmp_path):
+def open_report(browser, reports):
     """Opens a log's report. Afterwards, the page must have complained of nothing and fetched nothing."""
     page, problems = browser.new_page(viewport={"width": 1200, "height": 900}), []
     page.on("console", lambda message: problems.append(message.text))
     page.on("pageerror", problems.append)
     page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
 
-    def open_report(*arguments):
-        run("report", *arguments, "-o", "report.html")
-        page.goto((tmp_path / "report.html").as_uri())
+    def open_report(*arguments, command="report"):
+        page.goto(reports(command, *arguments).as_uri())
         return page
 
     yield open_report
@@ -54,7 +69,7 @@ def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_
 def test_every_chart_is_drawn_with_labelled_axes(open_report, demo_log):
     page = open_report(demo_log)
     charts = page.locator(".chart").all()
-    assert len(charts) == 12
+    assert len(charts) == 17
     for chart in charts:
         assert chart.locator(".xtitle").text_content()
         assert chart.locator(".ytitle").text_content()
@@ -80,6 +95,18 @@ def test_the_policies_are_those_of_simulate_and_the_gantt_chart_shows_the_window
 def test_a_replay_that_was_asked_for_and_cannot_be_made_is_an_error(demo_log):
     assert "none has a submit" in run("report", SANDBOX / "sacct-default.txt", "--policy", "easy", status=1).stderr
     assert "before the first job" in run("report", demo_log, "--window", "1999-01-01", status=1).stderr
+
+
+def test_the_evaluation_shows_the_study_beside_our_model(open_report, write):
+    log = write("".join(synthetic_log(days=12)))
+    page = open_report(log, "--compare", command="evaluate")
+    drawn = page.locator("#scores .chart").first.evaluate("chart => chart.data.map(bars => [bars.name, bars.y.length])")
+    assert drawn == [["ours, and baselines", 3], ["per job", 9], ["per job and user", 9]]
+    counts = page.locator("#predictions .chart").first.evaluate(
+        "chart => chart.data[0].z.flat().filter(z => z !== null)"
+    )
+    tested = round(sum(10**count for count in counts))
+    assert f"Tested on {tested:,} jobs" in page.locator("#predictions .lead").inner_text()
 
 
 def test_tables_sort_and_open_to_jobs(open_report, demo_log):

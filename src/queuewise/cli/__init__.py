@@ -8,11 +8,13 @@ import os
 import click
 
 from queuewise.cli import analysis_commands as analysis
+from queuewise.cli import prediction_commands as prediction
 from queuewise.cli import simulation_commands as simulation
 from queuewise.cli import store_commands as store
 
 TASKS = {
     "Find waste": (analysis.demo, analysis.report, analysis.efficiency, analysis.findings, analysis.job),
+    "Predict": (prediction.train, prediction.predict, prediction.evaluate),
     "Try other policies": (simulation.simulate,),
     "Keep a history": (store.collect, store.ingest, store.reprocess, store.repair),
     "Ask your own questions": (analysis.sql, analysis.columns, analysis.export),
@@ -33,7 +35,7 @@ class _GroupedByTask(click.Group):
 )
 @click.version_option(package_name="queuewise", message="queuewise %(version)s")
 def app() -> None:
-    """Find waste in a cluster's accounting log, and replay it under other scheduling policies. Try `queuewise demo`."""
+    """Find waste in a cluster's accounting log, predict its jobs, and replay it. Try `queuewise demo`."""
 
 
 def main() -> None:

@@ -17,6 +17,8 @@ def limit_threads(threads: int | None) -> None:
     defaults = {
         "POLARS_MAX_THREADS": str(min(cores, _MOST_THREADS)),
         "OMP_NUM_THREADS": str(min(cores, _MOST_THREADS)),
+        # LightGBM's threads would spin while they wait, and crawl on a busy node.
+        "OMP_WAIT_POLICY": "passive",
         "OPENBLAS_NUM_THREADS": "1",
         "TOKIO_WORKER_THREADS": "2",
         "_RJEM_MALLOC_CONF": "narenas:2",

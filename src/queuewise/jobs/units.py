@@ -41,5 +41,13 @@ def duration(seconds: float | None) -> str:
     return (f"{days}-" if days else "") + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
 
 
+def span(seconds: float) -> str:
+    """Roughly, for an estimate: 40 s, 25 min, 3.5 h, 4.2 days."""
+    for unit, length, most in (("s", 1, 100), ("min", 60, 100), ("h", 3600, 48)):
+        if seconds < most * length:
+            return f"{seconds / length:.{int(unit == 'h')}f}".removesuffix(".0") + f" {unit}"
+    return f"{seconds / 86400:,.1f}".removesuffix(".0") + " days"
+
+
 def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"

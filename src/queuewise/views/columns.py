@@ -53,6 +53,8 @@ DISPLAYS = {
     "cpus": _number("CPUs"),
     "gpus": _number("GPUs"),
     "run_seconds": _number("Run time", units.duration),
+    "limit_seconds": _number("Limit", units.duration),
+    "queued_seconds": _number("Wait", units.duration),
     "core_hours": _number("Core-hours"),
     "gpu_hours": _number("GPU-hours"),
     "inefficient_jobs": _number("Inefficient jobs"),

@@ -15,6 +15,7 @@ from rich.text import Text
 from queuewise.jobs import units
 from queuewise.views.columns import DISPLAYS, FINDING_TITLES, POLICY_COLUMNS, Display, describe_name, describe_waste
 from queuewise.views.escapes import printable
+from queuewise.views.scores import score_tables
 
 _MOST_NAME_CHARACTERS = 40
 _EFFICIENCY_COLUMNS = (
@@ -48,6 +49,24 @@ def efficiency_table(rows: pl.DataFrame, width: int) -> Table:
 
 def policy_table(rows: pl.DataFrame, width: int) -> Table:
     return fitted_table(rows, POLICY_COLUMNS, width)
+
+
+def score_list(scores: pl.DataFrame) -> Iterator[RenderableType]:
+    for title, rows, displays in score_tables(scores):
+        table = _table(
+            rows, {name: shown._replace(label=shown.label.replace(" ", "\n", 1)) for name, shown in displays.items()}
+        )
+        yield Group(plain(title, "bold"), Padding(table, (0, 0, 1, 0), expand=False))
+
+
+def prediction_card(lines: list[str], reasons: list[str], similar: pl.DataFrame) -> Iterator[RenderableType]:
+    yield from map(plain, lines)
+    if reasons:
+        yield Text("\nWhy", "bold")
+        yield from (plain(f"  {reason}") for reason in reasons)
+    if similar.height:
+        yield Text("\nYour most similar jobs", "bold")
+        yield _table(similar, {name: DISPLAYS[name] for name in similar.columns})
 
 
 def fitted_table(rows: pl.DataFrame, names: Sequence[str], width: int) -> Table:

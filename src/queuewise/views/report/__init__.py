@@ -6,8 +6,10 @@ from collections.abc import Callable
 from importlib import metadata, resources
 
 import jinja2
+import polars as pl
 
-from queuewise.views.report import coverage, findings, headline, history, rankings, scheduling, usage_maps
+from queuewise.prediction.evaluation import Trial
+from queuewise.views.report import coverage, findings, headline, history, predictions, rankings, scheduling, usage_maps
 from queuewise.views.report.blocks import Section
 from queuewise.views.report.facts import Facts
 
@@ -21,12 +23,23 @@ SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
     "cpu-memory": usage_maps.cpu_against_memory,
     "time-limits": usage_maps.requested_against_used_time,
     "outcomes": history.outcomes,
+    "predictions": predictions.predictions,
     "scheduling": scheduling.scheduling,
     "coverage": coverage.coverage,
 }
 
 
 def render_report(facts: Facts, title: str | None = None) -> str:
+    sections = {anchor: section for anchor, build in SECTIONS.items() if (section := build(facts))}
+    return _render(title or headline.title(facts), headline.subtitle(facts), sections)
+
+
+def render_evaluation(trial: Trial, scores: pl.DataFrame) -> str:
+    sections = {"predictions": predictions.overview(trial, scores), "scores": predictions.all_scores(scores)}
+    return _render("How well jobs can be predicted", f"From a history of {trial.history.height:,} jobs", sections)
+
+
+def _render(title: str, subtitle: str, sections: dict[str, Section]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__name__, "."),
         autoescape=True,
@@ -36,9 +49,9 @@ def render_report(facts: Facts, title: str | None = None) -> str:
     )
     own = resources.files(__name__)
     return templates.get_template("page.html").render(
-        title=title or headline.title(facts),
-        subtitle=headline.subtitle(facts),
-        sections={anchor: section for anchor, build in SECTIONS.items() if (section := build(facts))},
+        title=title,
+        subtitle=subtitle,
+        sections=sections,
         style=own.joinpath("page.css").read_text(encoding="utf-8"),
         script=own.joinpath("page.js").read_text(encoding="utf-8"),
         plotly=resources.files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8"),

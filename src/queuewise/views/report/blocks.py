@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -77,17 +77,19 @@ def shortened(text: str, most: int = _MOST_CELL_CHARACTERS) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def cells(row: dict[str, Any], names: Sequence[str]) -> list[Cell]:
+def cells(row: dict[str, Any], names: Iterable[str], displays: Mapping[str, Display] = DISPLAYS) -> list[Cell]:
     return [
         Cell(
-            shortened(DISPLAYS[name].write(row[name])),
-            round(row[name], 4) if DISPLAYS[name].numeric and row[name] is not None else None,
+            shortened(displays[name].write(row[name])),
+            round(row[name], 4) if displays[name].numeric and row[name] is not None else None,
         )
         for name in names
     ]
 
 
 def table(rows: pl.DataFrame, names: Sequence[str], caption: str = "") -> Table:
-    return Table(
-        [DISPLAYS[name] for name in names], [Row(cells(row, names)) for row in rows.iter_rows(named=True)], caption
-    )
+    return table_of(rows, {name: DISPLAYS[name] for name in names}, caption)
+
+
+def table_of(rows: pl.DataFrame, displays: Mapping[str, Display], caption: str) -> Table:
+    return Table(list(displays.values()), [Row(cells(row, displays, displays)) for row in rows.to_dicts()], caption)

@@ -11,6 +11,7 @@ import polars as pl
 from queuewise.config import FindingSettings
 from queuewise.efficiency.rule import Rule
 from queuewise.efficiency.summary import TOTALS
+from queuewise.prediction.evaluation import Trial
 from queuewise.simulation.comparison import Comparison
 from queuewise.simulation.timeline import Window
 
@@ -27,6 +28,8 @@ class Facts:
     filters: list[str]
     replays: tuple[Comparison, Window] | str
     """With the window to draw; or why there are none."""
+    trial: tuple[Trial, pl.DataFrame] | str
+    """Of the predictions, with its scores; or why there is none."""
 
     @cached_property
     def totals(self) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Predict a job's run time, use, failure and wait from the history before it. docs/prediction.md has the method."""

@@ -1,0 +1,53 @@
+"""Conformal calibration: move a bound by what would have made it hold as often as promised, on the latest jobs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.compiling import Integers, Numbers
+from queuewise.prediction.baselines import known_before
+from queuewise.prediction.history import USABLE
+from queuewise.prediction.targets import LIMIT_COVERAGE, MEMORY_COVERAGE, TARGETS, WAIT_COVERAGE
+
+KEPT_TO_LIMIT = (col("run_seconds") <= col("limit_seconds")) & ~col("timed_out").fill_null(False)
+
+
+class Bound(NamedTuple):
+    coverage: float
+    window: int
+    """How many jobs it is calibrated on."""
+    known_at: str
+    counts: pl.Expr
+    """Which jobs. This must be known by then."""
+
+
+# The jobs that still run or wait are missing from a window, and they are the long ones. So it aims a little higher.
+BOUNDS = {
+    "limit": Bound(LIMIT_COVERAGE + 0.002, 3000, "ended", USABLE & KEPT_TO_LIMIT),
+    "memory": Bound(MEMORY_COVERAGE, 3000, "ended", USABLE),
+    "wait_upper": Bound(WAIT_COVERAGE + 0.015, 1000, "started", col("limit_seconds").is_not_null()),
+}
+
+
+def witnesses(name: str, history: pl.DataFrame, seconds: Integers) -> pl.DataFrame:
+    """The `row`, `outcome` and `time` of the jobs that calibrate a bound for jobs submitted at these seconds."""
+    bound = BOUNDS[name]
+    jobs = history.lazy().with_row_index("row").filter(bound.counts, col(bound.known_at) < seconds.max())
+    told = jobs.select(col("row").cast(pl.Int64), outcome=TARGETS[name].outcome, time=bound.known_at).drop_nulls()
+    ordered = told.sort("time", "row").collect()
+    return ordered[max(0, int(np.searchsorted(ordered["time"], seconds.min(), "left")) - bound.window) :]
+
+
+def correction(name: str, jobs: pl.DataFrame, raw: Callable[[Integers], Numbers], seconds: Integers) -> Numbers:
+    """What to add to the `raw` bound of a job that is submitted at each second. `jobs` are its witnesses."""
+    bound = BOUNDS[name]
+    misses = jobs["outcome"] - raw(jobs["row"].to_numpy()) if jobs.height else jobs["outcome"]
+    quantiles = (
+        misses.fill_nan(None).rolling_quantile(bound.coverage, "higher", bound.window, min_samples=1).fill_null(0)
+    )
+    return known_before(seconds, jobs["time"].to_numpy(), quantiles.to_numpy(), 0.0)

@@ -1,0 +1,68 @@
+"""A cluster's jobs as requests, which are known at submission, and outcomes, each with the second it became known."""
+
+from __future__ import annotations
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import PredictionError
+from queuewise.jobs.measures import BUSY_CPUS, ENDED, USAGE_IS_FINAL
+
+COLUMNS = (
+    *("cluster", "job_id", "username", "group_name", "account", "queue", "qos", "name", "state"),
+    *("submit_time", "eligible_time", "start_time", "end_time", "queued_seconds", "run_seconds", "limit_seconds"),
+    *("cpus", "cpus_requested", "gpus", "memory_bytes", "cpu_seconds", "memory_used_bytes", "resized", "steps_missing"),
+)
+# The jobs that models learn from, and are tested on.
+USABLE = (col("ended").is_not_null() & (col("run_seconds") > 0) & col("limit_seconds").is_not_null()).fill_null(False)
+
+
+def as_history(jobs: pl.DataFrame) -> pl.DataFrame:
+    """In the order of submission, with times in epoch seconds. Columns beyond COLUMNS are kept."""
+    if len(names := jobs["cluster"].drop_nulls().unique().sort()) > 1:
+        raise PredictionError(f"The jobs are of several clusters: {', '.join(names[:10])}. Choose one with --cluster.")
+
+    def second(time: pl.Expr) -> pl.Expr:
+        return time.dt.epoch("s")
+
+    def is_state(state: str) -> pl.Expr:
+        return pl.when(col("state") != "unknown").then(col("state") == state)
+
+    submitted, ran = second(col("submit_time")), col("run_seconds").is_not_null()
+    # Clocks disagree, but nothing may become known of a job before it was submitted.
+    eligible = pl.max_horizontal(submitted, second(col("eligible_time")))
+    start = pl.coalesce(second(col("start_time")), pl.when(ran).then(second(ENDED) - col("run_seconds")))
+    started = pl.when(start.is_not_null()).then(pl.max_horizontal(submitted, start))
+    is_open = col("state").is_in(["pending", "running"])
+    ended = pl.when(~is_open).then(pl.max_horizontal(submitted, started, second(ENDED)))
+    timed = jobs.filter(col("submit_time").is_not_null()).with_columns(
+        submitted=submitted,
+        eligible=pl.min_horizontal(eligible, started, ended),
+        started=started,
+        ended=ended,
+        limit_seconds=pl.when(col("limit_seconds") > 0).then("limit_seconds"),
+        # What is allocated is known only once the job starts.
+        size=pl.coalesce("cpus_requested", "cpus", 1).clip(lower_bound=1),
+        failed=~is_state("completed"),
+        timed_out=is_state("timeout"),
+        out_of_memory=is_state("out_of_memory"),
+        busy_cpus=BUSY_CPUS,
+        memory_used_bytes=pl.when(USAGE_IS_FINAL, col("memory_used_bytes") > 0).then("memory_used_bytes"),
+    )
+    spent = ("submit_time", "eligible_time", "start_time", "end_time", "cpus_requested", "cpu_seconds")
+    return timed.drop(*spent, "resized", "steps_missing").sort("submitted", maintain_order=True)
+
+
+def require_usable(history: pl.DataFrame, least: int, purpose: str) -> None:
+    count = history.select(USABLE.sum()).item()
+    if count >= least:
+        return
+    if history.height and not history["limit_seconds"].count():
+        raise PredictionError(
+            "The log has no time limits, and every prediction starts from a job's limit. "
+            "With Slurm, export it with Timelimit in sacct's --format."
+        )
+    raise PredictionError(
+        f"Too little history to {purpose}: that takes {least} finished jobs with a submit time, a run time and a time "
+        f"limit, and there are {count}."
+    )

@@ -1,0 +1,124 @@
+"""Fit LightGBM's trees to each target, and apply them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.compiling import Integers, Numbers
+from queuewise.config import PredictionSettings
+from queuewise.errors import PredictionError
+from queuewise.prediction.bounds import BOUNDS
+from queuewise.prediction.features import Describe, of_topic
+from queuewise.prediction.history import USABLE
+from queuewise.prediction.targets import TARGETS, Target
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+# Raise this when a feature or a target changes its meaning.
+MODEL_FORMAT = 1
+LEAST_JOBS = 10
+# Below these there are no trees, and simple rules stand in.
+LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20
+_PARAMETERS = {
+    **{"learning_rate": 0.08, "num_leaves": 31, "feature_fraction": 0.3, "max_bin": 127, "verbose": -1},
+    # A site's work drifts, and random thresholds follow the past less closely than the best ones.
+    **{"extra_trees": True, "deterministic": True, "force_col_wise": True},
+}
+
+
+@dataclass(frozen=True)
+class Model:
+    boosters: Mapping[str, Booster]
+    rates: Mapping[str, float]
+    """How often each kind of failure that the log tells of came about."""
+    jobs: int
+
+    def apply(self, name: str, known: pl.DataFrame) -> Numbers | None:
+        """In the units of the target's outcome."""
+        if name not in self.boosters or known.is_empty():
+            return None
+        booster = self.boosters[name]
+        distance: Numbers = np.asarray(booster.predict(_matrix(known, booster.feature_name())))
+        return distance + _anchor(TARGETS[name], known)
+
+    def contributions(self, name: str, known: pl.DataFrame) -> dict[str, float]:
+        """How far each feature moves these jobs' predictions, on average."""
+        names = self.boosters[name].feature_name()
+        moves = np.asarray(self.boosters[name].predict(_matrix(known, names), pred_contrib=True))
+        return dict(zip(names, np.abs(moves[:, :-1]).mean(axis=0).tolist(), strict=True))
+
+    def as_texts(self) -> dict[str, str]:
+        return {name: booster.model_to_string() for name, booster in self.boosters.items()}
+
+
+def boosters_from(texts: Mapping[str, str]) -> dict[str, Booster]:
+    return {name: _lightgbm().Booster(model_str=text) for name, text in texts.items()}
+
+
+def training_rows(history: pl.DataFrame, until: int, settings: PredictionSettings) -> Integers:
+    rows = history.select((USABLE & (col("ended") < until)).arg_true()).to_series()
+    return rows.tail(settings.most_jobs).cast(pl.Int64).to_numpy(writable=True)
+
+
+def fit(
+    history: pl.DataFrame,
+    until: int,
+    describe: Describe,
+    settings: PredictionSettings,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> Model:
+    """On the jobs that ended before this second."""
+    rows = training_rows(history, until, settings)
+    jobs = history[rows]
+    known = describe(rows) if len(rows) >= LEAST_JOBS_FOR_TREES else None
+    burst = jobs.select(pl.len().over("username", col("submitted") // 3600)).to_series().to_numpy()
+    boosters, rates = {}, {}
+    for done, (name, target) in enumerate(TARGETS.items()):
+        progress(done, len(TARGETS))
+        outcome = jobs.select(target.outcome.cast(pl.Float64)).to_series().to_numpy()
+        told = np.isfinite(outcome)
+        if name in BOUNDS:
+            # A bound is calibrated on the latest jobs, and would look too good on those that it has learned.
+            told[len(told) - min(BOUNDS[name].window, len(told) // 3) :] = False
+        cases = int(outcome[told].sum()) if target.is_chance else 0
+        if target.is_chance and (cases or (name == "failure" and told.any())):
+            rates[name] = cases / int(told.sum())
+        is_rare = target.is_chance and min(cases, told.sum() - cases) < _LEAST_CASES
+        if known is not None and told.sum() >= LEAST_JOBS_FOR_TREES and not is_rare:
+            weights = np.exp(target.recency * np.linspace(-1, 0, len(rows))) / burst**target.burst_damping
+            boosters[name] = _grow(target, known if told.all() else known.filter(told), outcome[told], weights[told])
+    return Model(boosters, rates, len(rows))
+
+
+def _grow(target: Target, known: pl.DataFrame, outcome: Numbers, weights: Numbers) -> Booster:
+    lightgbm, names = _lightgbm(), of_topic(known, target.about)
+    examples = lightgbm.Dataset(
+        _matrix(known, names), outcome - _anchor(target, known), weight=weights / weights.mean(), feature_name=names
+    )
+    parameters = {**_PARAMETERS, "min_data_in_leaf": min(150, len(outcome) // 50), **target.parameters}
+    booster: Booster = lightgbm.train(parameters, examples, target.rounds)
+    return booster
+
+
+def _matrix(known: pl.DataFrame, names: list[str]) -> Numbers:
+    return known.select(names).to_numpy(order="c")
+
+
+def _anchor(target: Target, known: pl.DataFrame) -> Numbers:
+    return known.with_columns(anchor=target.anchor.cast(pl.Float64))["anchor"].to_numpy()
+
+
+def _lightgbm() -> ModuleType:
+    try:
+        import lightgbm
+    except OSError as error:
+        raise PredictionError(f"LightGBM cannot be loaded: {error}. Install the system's libgomp.") from error
+    return lightgbm

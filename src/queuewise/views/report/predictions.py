@@ -1,0 +1,78 @@
+"""How well jobs can be predicted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs import units
+from queuewise.prediction.evaluation import Trial
+from queuewise.prediction.scores import OURS
+from queuewise.views.forecasts import trial_notes
+from queuewise.views.report import prediction_charts as charts
+from queuewise.views.report.blocks import Chart, Figure, Figures, Prose, Section, Table, lacking, table_of
+from queuewise.views.report.facts import Facts
+from queuewise.views.scores import TARGET_TITLES, score_tables
+
+_TITLE = "Predictions"
+
+
+def predictions(facts: Facts) -> Section:
+    if isinstance(facts.trial, str):
+        return lacking(_TITLE, facts.trial)
+    hint = "This takes only the latest jobs. `queuewise evaluate -o FILE.html` takes all, and gives every score."
+    return overview(*facts.trial, hint)
+
+
+def overview(trial: Trial, scores: pl.DataFrame, *hints: str) -> Section:
+    blocks: list[Figures | Chart | Prose] = [Figures(list(_headlines(scores))), *_charts(trial), Prose(list(hints))]
+    return Section(_TITLE, " ".join(trial_notes(trial, scores)), blocks)
+
+
+def _headlines(scores: pl.DataFrame) -> Iterator[Figure]:
+    found = {(target, method, metric): value for target, method, _, metric, value, *_ in scores.rows()}
+    error, simple = (found["run_seconds", method, "mae"] for method in (OURS, "last-2"))
+    yield Figure(units.span(error), "mean error in run time", f"The user's last two runs: {units.span(simple)}")
+    back, exceeded = (found["limit_seconds", OURS, metric] for metric in ("given_back", "exceeded"))
+    yield Figure(units.percent(back), "of requested time given back", f"{units.percent(exceeded)} of jobs needed more")
+    if (covered := found.get(("wait_seconds", OURS, "coverage"))) is not None:
+        yield Figure(units.percent(covered), "of jobs started within their bound", "90% should")
+    if (area := found.get(("failure", OURS, "pr_auc"))) is not None:
+        last = found["failure", "last outcome", "pr_auc"]
+        yield Figure(f"{area:.2f}", "PR-AUC for failure", f"The user's last outcome: {last:.2f}")
+
+
+def _charts(trial: Trial) -> Iterator[Chart]:
+    jobs = trial.jobs
+    for noun, actual, predicted in (
+        ("run time", "run_seconds", "run_seconds_predicted"),
+        ("wait", "queued_seconds", "wait_seconds_predicted"),
+    ):
+        if (some := jobs.select(actual=actual, predicted=predicted).drop_nulls()).height:
+            heading = f"Predicted against actual {noun}"
+            yield Chart(heading, charts.predicted_against_actual(some, noun), heading)
+    heading = "Calibration: how often the bounds held, from the first test jobs to the last"
+    yield Chart(heading, charts.coverage(jobs), heading)
+    if jobs["failed"].any() and jobs["failure_probability"].count():
+        heading = "Calibration: the predicted chance of failure, against how many failed"
+        yield Chart(heading, charts.reliability(jobs), heading)
+    if trial.importance.height:
+        heading = "Feature importance: what the predictions rest on"
+        yield Chart(heading, charts.importance(trial.importance), heading)
+
+
+def all_scores(scores: pl.DataFrame) -> Section:
+    blocks: list[Table | Chart] = []
+    for title, rows, displays in score_tables(scores):
+        blocks.append(table_of(rows, displays, title))
+    for target, metric, label in (
+        *((target, "r2", "R2") for target in ("run_seconds", "cpus_used", "cpus_allocated")),
+        ("failure", "f1_failed", "F1 of failed jobs"),
+    ):
+        some = scores.filter(col("value").is_not_null(), target=target, metric=metric)
+        if some["features"].count():
+            heading = f"{TARGET_TITLES[target]}: {label}"
+            blocks.append(Chart(heading, charts.methods(some, label), heading))
+    return Section("Scores", "Every method is fitted and tested on the same split by time.", blocks)

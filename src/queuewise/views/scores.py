@@ -1,0 +1,64 @@
+"""Scores as a table for each target, in the terminal and in the report alike."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from queuewise.jobs import units
+from queuewise.views.columns import Display
+
+TARGET_TITLES = {
+    "run_seconds": "Run time, in seconds",
+    "limit_seconds": "Suggested time limit (99% bound), on the jobs that kept to theirs",
+    "cpus_used": "Cores used",
+    "cpus_allocated": "CPUs allocated, as the log has no usage",
+    "memory_bytes": "Suggested memory (99% bound)",
+    "failure": "Failure",
+    "timeout": "Timeout",
+    "out_of_memory": "Out of memory",
+    "wait_seconds": "Wait, in seconds",
+}
+
+
+def _decimals(label: str) -> Display:
+    def write(value: float | None) -> str:
+        return units.UNKNOWN if value is None else f"{value:.3f}" if abs(value) < 1000 else f"{value:.3g}"
+
+    return Display(label, write, numeric=True)
+
+
+def _share(label: str) -> Display:
+    return Display(label, lambda share: units.percent(share, exact=True), numeric=True)
+
+
+_DISPLAYS = {
+    "method": Display("Method"),
+    "features": Display("Features"),
+    "log_mae": _decimals("MAE of log(1+wait)"),
+    "mae": Display("MAE", units.number, numeric=True),
+    "mse": _decimals("MSE"),
+    "r2": _decimals("R2"),
+    "pr_auc": _decimals("PR-AUC"),
+    "brier": _decimals("Brier"),
+    "rate": _share("Rate"),
+    "accuracy": _decimals("Accuracy"),
+    **{
+        f"{metric.lower()}_{outcome}": _decimals(f"{metric} {outcome}")
+        for outcome in ("completed", "failed")
+        for metric in ("Precision", "Recall", "F1")
+    },
+    "exceeded": _share("Exceeded"),
+    "exceeded_core_hours": _share("Their core-hours"),
+    "given_back": _share("Request given back"),
+    "coverage": _share("Within 90% bound"),
+}
+
+
+def score_tables(scores: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame, dict[str, Display]]]:
+    """A title, a row for each method, and how to write the columns that it has."""
+    for target, title in TARGET_TITLES.items():
+        if (some := scores.filter(target=target)).height:
+            rows = some.pivot("metric", index=["method", "features"], values="value")
+            yield title, rows, {name: shown for name, shown in _DISPLAYS.items() if name in rows and rows[name].count()}
