@@ -28,7 +28,7 @@ LEAST_JOBS = 10
 # Below these there are no trees, and simple rules stand in.
 LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20
 _PARAMETERS = {
-    **{"learning_rate": 0.08, "num_leaves": 31, "feature_fraction": 0.3, "max_bin": 127, "verbose": -1},
+    **{"learning_rate": 0.08, "feature_fraction": 0.3, "max_bin": 127, "verbose": -1},
     # A site's work drifts, and random thresholds follow the past less closely than the best ones.
     **{"extra_trees": True, "deterministic": True, "force_col_wise": True},
 }
@@ -103,7 +103,11 @@ def _grow(target: Target, known: pl.DataFrame, outcome: Numbers, weights: Number
     examples = lightgbm.Dataset(
         _matrix(known, names), outcome - _anchor(target, known), weight=weights / weights.mean(), feature_name=names
     )
-    parameters = {**_PARAMETERS, "min_data_in_leaf": min(150, len(outcome) // 50), **target.parameters}
+    sizes = {
+        "min_data_in_leaf": min(150, len(outcome) // 50),
+        "num_leaves": min(target.most_leaves, max(31, len(outcome) // 2000)),
+    }
+    parameters = {**_PARAMETERS, **sizes, **target.parameters}
     booster: Booster = lightgbm.train(parameters, examples, target.rounds)
     return booster
 

@@ -24,6 +24,7 @@ class Target(NamedTuple):
     """Over the features. The model learns the outcome's distance from this, since trees cannot copy a number."""
     burst_damping: float = 0
     """A job's weight is divided by this power of the number that its user submitted in that hour."""
+    most_leaves: int = 31
     recency: float = 2
     """The newest job weighs e to this power times as much as the oldest."""
 
@@ -38,7 +39,7 @@ def _quantile(share: float) -> dict[str, object]:
 
 _MEDIAN: dict[str, object] = {"objective": "l1"}
 _CHANCE = {"objective": "binary", "learning_rate": 0.05, "lambda_l2": 10}
-_FINE = {"learning_rate": 0.04, "extra_trees": False, "feature_fraction": 0.5}
+_FINE = {"learning_rate": 0.04, "extra_trees": False}
 _SHARE = (col("run_seconds") / col("limit_seconds")).log()
 _WAIT = col("queued_seconds").log1p()
 _MEMORY = pl.when(~col("out_of_memory").fill_null(False)).then((col("memory_used_bytes") / col("size")).log())
@@ -55,6 +56,6 @@ TARGETS = {
     "failure": Target(col("failed"), "outcome", _CHANCE, recency=0),
     "timeout": Target(col("timed_out"), "outcome", _CHANCE, 120, recency=0),
     "out_of_memory": Target(col("out_of_memory"), "usage", _CHANCE, 120, recency=0),
-    "wait": Target(_WAIT, "wait", _MEDIAN | _FINE, 400, burst_damping=0.5, recency=3),
+    "wait": Target(_WAIT, "wait", _MEDIAN | _FINE, 400, burst_damping=0.25, most_leaves=63),
     "wait_upper": Target(_WAIT, "wait", _quantile(WAIT_COVERAGE), 150),
 }
