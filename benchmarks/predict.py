@@ -51,7 +51,8 @@ def accuracy(_):
             f"{name}, wait error", ours["wait_seconds", "log_mae"], "<=", wait, f"{ours['wait_seconds', 'log_mae']:.3f}"
         )
         back, work = (ours["limit_seconds", metric] for metric in ("given_back", "exceeded_core_hours"))
-        detail = f"{work:.1%} of the core-hours; {back:.1%} of the requested time given back"
+        lowered = ours["limit_seconds", "exceeded_when_lowered"] or 0
+        detail = f"{lowered:.1%} of the lowered, {work:.1%} of the core-hours; {back:.1%} given back"
         target(f"{name}, % over the suggested limit", 100 * ours["limit_seconds", "exceeded"], "<=", 1.5, detail)
         covered = 100 * ours["wait_seconds", "coverage"]
         target(f"{name}, % within the wait bound", covered, ">=", 87, "")

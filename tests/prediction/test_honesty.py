@@ -107,6 +107,16 @@ def test_a_live_request_gets_the_features_and_predictions_of_the_same_job_in_a_t
         assert live.figures == trial.jobs.filter(job_id=job["job_id"]).select(PREDICTED).row(0, named=True)
 
 
+def test_held_jobs_do_not_count_as_waiting(jobs):
+    moment = jobs["submit_time"][-1]
+    held = jobs.head(3).select(
+        "username", job_id=col("job_id") + "0", state=pl.lit("pending"), submit_time=moment - SECOND
+    )
+    with_held, without = history_of(pl.concat([jobs, held], how="diagonal")), history_of(jobs)
+    pending = [features(one, np.array([one.height - 1]))["site.pending"][0] for one in (with_held, without)]
+    assert pending[0] == pending[1]
+
+
 @st.composite
 def small_logs(draw):
     rows, origin = [], datetime(2025, 1, 1, tzinfo=UTC)

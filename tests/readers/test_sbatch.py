@@ -47,7 +47,10 @@ def test_a_suggested_limit_reads_back(minutes):
         ("--nodes 2-4 --ntasks-per-no=16 --mem 1024", 32, 0, 2 * GIB),
         ("-n 64 --ntasks-per-node=32 --mem=4GB --gres=gpu:a100:2,lscratch:10", 64, 4, 8 * GIB),
         ("--gres=gpu --cpus-per-gpu=6 --mem=1G --mem-per-gpu=8G", 6, 1, 8 * GIB),
-        ("-N2 --gres=gpu:3 --exclusive --mem=0", 2, 6, None),
+        ("-N2 --gres=gpu:3 --exclusive --mem=0", 2, 6, 0),
+        ("--tres-per-task=cpu=8,gres/gpu=1 -n 2", 16, 2, None),
+        ("--ntasks-per-gpu=4 --gpus=a100:2,v100:1", 12, 3, None),
+        ("-N2 --mincpus=5", 10, 0, None),
         ("-G v100:4 job.sh -n 99", 1, 4, None),
     ],
 )
@@ -70,6 +73,7 @@ def test_the_limit_that_a_submit_line_asked_for():
         "x -t 5",
     ]
     assert sbatch.submitted_limits(pl.Series(lines)).to_list() == [600, 86_400, None, None, None, None]
+    assert sbatch.submitted_limits(pl.Series(["sbatch -t 60 --wrap=samtools -t 8"]))[0] == 3600
 
 
 @given(

@@ -57,6 +57,7 @@ def test_a_script_gets_an_answer_with_reasons_and_similar_jobs(model, write):
     assert found["run_seconds_predicted"] == pytest.approx(1830, abs=40)
     assert 1859 <= found["limit_seconds_suggested"] <= 2400
     assert found["cpus_predicted"] == pytest.approx(2, abs=0.1)
+    assert 2**30 <= found["memory_bytes_suggested"] <= 1.5 * 2**30
     assert found["failure_probability"] < 0.05
     assert (found["basis"], found["model_version"], found["queue"]) == ("model", 1, "batch")
     assert [int(job["job_id"]) for job in found["similar_jobs"]] == jobs_of_user1(steady_log(1200))[:-6:-1]
@@ -83,6 +84,18 @@ def test_a_new_user_gets_a_labelled_fallback_and_keeps_the_limit(model):
     assert "Fallback: none of your jobs" in run("predict", "--user", "user9", "-t", "240").stdout
 
 
+def test_a_job_unlike_the_users_others_keeps_its_request(model):
+    (found,) = run_json("predict", "--user", "user1", "-J", "new", "-t", "2-0", "-n", "256")
+    assert (found["limit_seconds_suggested"], found["memory_bytes_suggested"]) == (172_800, None)
+    assert "No job here has had so much in CPUs" in run("predict", "-t", "5", "-n", "256").stderr
+
+
+def test_memory_is_not_cut_after_such_jobs_ran_out_of_it(model, write):
+    later = steady_log(1210).splitlines(keepends=True)[-10:]
+    run("ingest", write(HEADER + "".join(later).replace("COMPLETED", "OUT_OF_MEMORY")))
+    assert "have lately run out of it" in run("predict", "--user", "user1", write(SCRIPT)).stdout
+
+
 def test_little_history_gives_a_labelled_fallback(write):
     run("ingest", write(steady_log(30)))
     assert "There is no model yet" in run("predict", "-n", "8").stderr
@@ -91,6 +104,7 @@ def test_little_history_gives_a_labelled_fallback(write):
     assert picked([found], "basis", "run_seconds_predicted", "wait_seconds_predicted") == [
         ("little_history", 1828, 300)
     ]
+    assert found["wait_seconds_upper"] == 300
     assert found["assumed"] == ["queue", "limit_seconds"]
 
 

@@ -11,6 +11,7 @@ from polars import col
 
 from queuewise.compiling import Integers, Numbers
 from queuewise.prediction.baselines import known_before
+from queuewise.prediction.features import of_the_closest
 from queuewise.prediction.history import USABLE
 from queuewise.prediction.targets import LIMIT_COVERAGE, MEMORY_COVERAGE, TARGETS, WAIT_COVERAGE
 
@@ -24,12 +25,22 @@ class Bound(NamedTuple):
     known_at: str
     counts: pl.Expr
     """Which jobs. This must be known by then."""
+    offered: pl.Expr = pl.lit(True)
+    """Over the features and the `raw` bound: which jobs get it. Only they calibrate it, so that it holds for them."""
+    least_jobs: int = 1
 
 
+# Nobody's job is cut short, or starved of memory, on the strength of other kinds of job.
+_HAS_PRECEDENT = (col("alike.ended") >= 3) | ((col("named.ended") >= 3) & col("sized.last_run").is_not_nan())
+_IS_WORTH_LOWERING = col("raw") < np.log(0.9)
+# What a killed job was seen to use is less than it needed.
+_RAN_OUT_OF_MEMORY = of_the_closest("memory_failures", ("same", "user")).fill_null(0) > 0.05
 # The jobs that still run or wait are missing from a window, and they are the long ones. So it aims a little higher.
 BOUNDS = {
-    "limit": Bound(LIMIT_COVERAGE + 0.002, 3000, "ended", USABLE & KEPT_TO_LIMIT),
-    "memory": Bound(MEMORY_COVERAGE, 3000, "ended", USABLE),
+    "limit": Bound(
+        LIMIT_COVERAGE + 0.002, 3000, "ended", USABLE & KEPT_TO_LIMIT, _HAS_PRECEDENT & _IS_WORTH_LOWERING, 50
+    ),
+    "memory": Bound(MEMORY_COVERAGE, 3000, "ended", USABLE, _HAS_PRECEDENT & ~_RAN_OUT_OF_MEMORY, 50),
     "wait_upper": Bound(WAIT_COVERAGE + 0.015, 1000, "started", col("limit_seconds").is_not_null()),
 }
 
@@ -44,10 +55,13 @@ def witnesses(name: str, history: pl.DataFrame, seconds: Integers) -> pl.DataFra
 
 
 def correction(name: str, jobs: pl.DataFrame, raw: Callable[[Integers], Numbers], seconds: Integers) -> Numbers:
-    """What to add to the `raw` bound of a job that is submitted at each second. `jobs` are its witnesses."""
+    """What to add to the `raw` bound of a job that is submitted at each second.
+
+    `jobs` are its witnesses. With too few of them the result is NaN.
+    """
     bound = BOUNDS[name]
     misses = jobs["outcome"] - raw(jobs["row"].to_numpy()) if jobs.height else jobs["outcome"]
-    quantiles = (
-        misses.fill_nan(None).rolling_quantile(bound.coverage, "higher", bound.window, min_samples=1).fill_null(0)
+    quantiles = misses.fill_nan(None).rolling_quantile(
+        bound.coverage, "higher", bound.window, min_samples=bound.least_jobs
     )
-    return known_before(seconds, jobs["time"].to_numpy(), quantiles.to_numpy(), 0.0)
+    return known_before(seconds, jobs["time"].to_numpy(), quantiles.to_numpy(), np.nan)

@@ -11,7 +11,7 @@ from polars import col
 from queuewise.compiling import Integers, Numbers
 from queuewise.prediction import baselines
 from queuewise.prediction.bounds import BOUNDS, correction, witnesses
-from queuewise.prediction.features import USUAL_CPU_USE, Describe
+from queuewise.prediction.features import LONGEST_SHARE, USUAL_CPU_USE, Describe
 from queuewise.prediction.model import Model
 from queuewise.prediction.targets import TARGETS
 
@@ -35,10 +35,14 @@ def forecast(model: Model, history: pl.DataFrame, rows: Integers, describe: Desc
     known = describe(needed)
 
     def raw(name: str, some: Integers) -> Numbers:
-        found = model.apply(name, known[np.searchsorted(needed, some)])
-        if found is None and TARGETS[name].about == "wait":
-            return np.log1p(baselines.recent_wait(history, some))
-        return np.full(len(some), np.nan) if found is None else found
+        theirs = known[np.searchsorted(needed, some)]
+        found = model.apply(name, theirs)
+        if found is None:
+            # From 0, calibration makes the bound a plain quantile of the latest waits.
+            plain = 0.0 if name == "wait_upper" else np.nan
+            return np.log1p(baselines.recent_wait(history, some)) if name == "wait" else np.full(len(some), plain)
+        offered = pl.when(BOUNDS[name].offered if name in BOUNDS else True).then("raw")
+        return theirs.with_columns(raw=found).select(offered).to_series().to_numpy(writable=True)
 
     outputs = {name: raw(name, rows) for name in TARGETS}
     for name, jobs in seen.items():
@@ -53,10 +57,9 @@ def _in_units(jobs: pl.DataFrame, model: Model) -> pl.DataFrame:
     limit, is_new = col("limit_seconds"), col("user.ended") == 0
     share = pl.coalesce(col("run").exp(), baselines.LAST_TWO_SHARE)
     run = (share * limit).round().clip(1, limit)
-    needed = pl.max_horizontal(col("limit").exp() * limit, run, _SHORTEST_LIMIT_SECONDS)
-    # Nobody's job is cut short, or starved of memory, on the strength of other people's.
-    suggested = pl.when(is_new | col("limit").is_null()).then(limit).otherwise(_up_to(needed, 60).clip(None, limit))
-    memory = pl.when(~is_new).then(_up_to(col("memory").exp(), _MEMORY_STEP_BYTES) * col("size"))
+    needed = pl.max_horizontal(pl.max_horizontal("limit", LONGEST_SHARE).exp() * limit, run, _SHORTEST_LIMIT_SECONDS)
+    suggested = pl.when(col("limit").is_null()).then(limit).otherwise(_up_to(needed, 60).clip(None, limit))
+    memory = _up_to(col("memory").exp(), _MEMORY_STEP_BYTES) * col("size")
     rates = {name: pl.lit(model.rates.get(name), pl.Float64) for name in ("failure", "timeout", "out_of_memory")}
     own_rate = (col("user.slow_failures").fill_nan(None) * col("user.ended") + 2 * rates["failure"]) / (
         col("user.ended") + 2

@@ -35,9 +35,11 @@ def as_history(jobs: pl.DataFrame) -> pl.DataFrame:
     started = pl.when(start.is_not_null()).then(pl.max_horizontal(submitted, start))
     is_open = col("state").is_in(["pending", "running"])
     ended = pl.when(~is_open).then(pl.max_horizontal(submitted, started, second(ENDED)))
+    # It waits for a release or for another job, not for the machine.
+    is_held = col("eligible_time").is_null() & started.is_null() & (col("eligible_time").count() > 0)
     timed = jobs.filter(col("submit_time").is_not_null()).with_columns(
         submitted=submitted,
-        eligible=pl.min_horizontal(eligible, started, ended),
+        eligible=pl.when(~is_held).then(pl.min_horizontal(eligible, started, ended)),
         started=started,
         ended=ended,
         limit_seconds=pl.when(col("limit_seconds") > 0).then("limit_seconds"),

@@ -57,6 +57,8 @@ def answer(model: Model, history: pl.DataFrame, request: Mapping[str, Any], now:
 
 def _with_defaults(history: pl.DataFrame, request: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     filled, assumed = dict(request), []
+    if not history["username"].count():
+        filled["username"] = None
     usual = {
         "queue": col("queue"),
         "limit_seconds": col("limit_seconds"),
@@ -74,4 +76,4 @@ def _with_defaults(history: pl.DataFrame, request: Mapping[str, Any]) -> tuple[d
                 break
     if not filled["limit_seconds"]:
         raise PredictionError("Every prediction starts from the job's time limit. Give one with --time.")
-    return filled, assumed
+    return filled | {"memory_bytes": filled["memory_bytes"] or None}, assumed

@@ -109,6 +109,7 @@ def _limits(jobs: pl.DataFrame) -> Metrics:
     cut, work = col("run_seconds") > col("limit_seconds_suggested"), col("run_seconds") * col("size").cast(pl.Float64)
     return jobs.select(
         exceeded=cut.filter(KEPT_TO_LIMIT).mean(),
+        exceeded_when_lowered=cut.filter(KEPT_TO_LIMIT, col("limit_seconds_suggested") < col("limit_seconds")).mean(),
         exceeded_core_hours=(work * cut).filter(KEPT_TO_LIMIT).sum() / work.filter(KEPT_TO_LIMIT).sum(),
         given_back=1 - col("limit_seconds_suggested").sum() / col("limit_seconds").sum(),
     ).row(0, named=True)

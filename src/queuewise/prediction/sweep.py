@@ -190,7 +190,8 @@ def _sweep(jobs: Jobs, events: Events, groups: Groups, copies: Records, facts: R
             groups.change_running(jobs, job, 1)
             groups.note_start(jobs, job, now)
         elif np.isnan(jobs.started[job]):
-            groups.change_pending(jobs, job, -1)
+            if not np.isnan(jobs.eligible[job]):
+                groups.change_pending(jobs, job, -1)
         else:
             groups.change_running(jobs, job, -1)
             if jobs.run[job] > 0:

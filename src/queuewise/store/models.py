@@ -28,7 +28,7 @@ class Manifest(_Format, forbid_unknown_fields=True):
     trained_at: int
     jobs: int
     rates: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]]
-    sha256: dict[_Name, str] = {}
+    sha256: dict[_Name, str]
     """Of each NAME.txt. LightGBM can crash on a damaged one."""
 
 

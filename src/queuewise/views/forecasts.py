@@ -18,7 +18,7 @@ from queuewise.prediction.sweep import RECENT_JOBS
 _NOTABLE_RISK = 0.05
 _FALLBACKS = {
     NEW_USER: "Fallback: none of your jobs has ended here yet, so this rests on other users' jobs.",
-    LITTLE_HISTORY: "Fallback: there is no trained model, so this rests on your last two runs and the latest waits.",
+    LITTLE_HISTORY: "Fallback: there is no trained model, so this rests on simple rules.",
 }
 
 
@@ -27,7 +27,7 @@ def in_words(answer: Answer) -> Iterator[str]:
     limit, suggested = request["limit_seconds"], figures["limit_seconds_suggested"]
     yield f"Run time: about {units.span(figures['run_seconds_predicted'])}, of a limit of {units.span(limit)}."
     if suggested < limit:
-        yield f"Time limit: --time={units.duration(suggested)} is enough for 99 in 100 such jobs."
+        yield f"Time limit: --time={units.duration(suggested)} should be enough, though a few jobs in 100 need more."
     else:
         yield "Time limit: keep it. The history does not show that less is safe."
     if figures["wait_seconds_upper"] is not None:
@@ -38,7 +38,10 @@ def in_words(answer: Answer) -> Iterator[str]:
         yield f"Cores: about {units.number(cpus)} of {request['cpus_requested']:,} will be busy."
     if memory := figures["memory_bytes_suggested"]:
         each = math.ceil(memory / request["cpus_requested"] / 2**20)
-        yield f"Memory: {units.size(memory)} in all (--mem-per-cpu={each}M) is enough for 99 in 100 such jobs."
+        risk = " You ask for less, which is a risk." * (0 < (request["memory_bytes"] or 0) < memory)
+        yield f"Memory: {units.size(memory)} in all (--mem-per-cpu={each}M) should be enough.{risk}"
+    elif (answer.known["same.memory_failures"] or 0) >= _NOTABLE_RISK:
+        yield "Memory: jobs like this one have lately run out of it. Ask for more than they did."
     if (failure := figures["failure_probability"]) is not None:
         causes = {"running out of time": "timeout_probability", "running out of memory": "out_of_memory_probability"}
         risks = [
@@ -86,12 +89,11 @@ def _runs(answer: Answer, group: str) -> str | None:
 
 
 def _waits(answer: Answer, group: str) -> str | None:
-    waits, pending = answer.known.get(f"{group}.waits"), answer.known.get(f"{group}.pending")
+    waits, pending = answer.known.get(f"{group}.last_wait"), answer.known.get(f"{group}.pending")
     if waits is None or pending is None:
         return None
-    return (
-        f"Among {_among(group)}, the latest waited about {units.span(math.expm1(waits))}, and {pending:,.0f} wait now."
-    )
+    wait = units.span(math.expm1(waits))
+    return f"Among {_among(group)}, the last to start had waited {wait}, and {pending:,.0f} wait now."
 
 
 def _failures(answer: Answer, group: str) -> str | None:

@@ -50,7 +50,8 @@ _DISPLAYS = {
         for metric in ("Precision", "Recall", "F1")
     },
     "exceeded": _share("Exceeded"),
-    "exceeded_core_hours": _share("Their core-hours"),
+    "exceeded_when_lowered": _share("Exceeded if lowered"),
+    "exceeded_core_hours": _share("Exceeded in core-hours"),
     "given_back": _share("Request given back"),
     "coverage": _share("Within 90% bound"),
 }

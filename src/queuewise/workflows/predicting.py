@@ -19,6 +19,7 @@ from polars import col
 
 from queuewise.errors import PredictionError
 from queuewise.jobs import units
+from queuewise.prediction.history import require_usable
 from queuewise.prediction.live import answer
 from queuewise.prediction.model import MODEL_FORMAT, Model, boosters_from
 from queuewise.readers.slurm import sbatch
@@ -49,10 +50,15 @@ def predict(source: Source, arguments: str | Sequence[str]) -> Prediction:
     request = sbatch.as_request(options)
     if len(users := listed(source.user) or [getpass.getuser()]) > 1:
         raise PredictionError("--user takes one name here.")
+    if "," in options.get("clusters", ""):
+        raise PredictionError("--clusters names several. Ask for one at a time.")
     site = site_of_store(replace(source, cluster=source.cluster or options.get("clusters")))
     history, now = load_for_prediction(site), int(time.time())
-    if history.is_empty():
-        raise PredictionError("Too little history to predict: the store has no job with a submit time.")
+    require_usable(history, 1, "predict")
+    for name, noun in (("size", "CPUs"), ("gpus", "GPUs"), ("memory_bytes", "memory")):
+        amount, most = getattr(request, name.replace("size", "cpus_requested")), history.select(col(name).max()).item()
+        if amount and most is not None and amount > most:
+            log.warning("No job here has had so much in %s. It may never start, and this is only a guess.", noun)
     if saved := models_of(site, history).newest(MODEL_FORMAT):
         model = Model(boosters_from(saved.texts), saved.manifest.rates, saved.manifest.jobs)
     else:
@@ -91,7 +97,10 @@ def _options(arguments: list[str]) -> sbatch.Options:
     script = {"job-name": "wrap"} if "wrap" in flags else {}
     if rest:
         script = {"job-name": "sbatch" if rest[0] == "-" else Path(rest[0]).name}
-        script |= sbatch.in_script(_read_script(rest[0]).splitlines(), rest[0], unknown)
+        lines = _read_script(rest[0]).splitlines()
+        if foreign := next((line for line in lines if line.startswith(("#PBS", "#BSUB", "#$ "))), None):
+            log.warning("%s: only #SBATCH lines are read, so give what %r asks for as flags.", rest[0], foreign[:60])
+        script |= sbatch.in_script(lines, rest[0], unknown)
     if unknown:
         log.warning("%s: passed over %s, which sbatch itself does not have.", rest[0], ", ".join(unknown))
     return sbatch.merged(script, sbatch.in_environment(os.environ), flags)

@@ -44,7 +44,7 @@ def train(source: Source) -> Trained:
             "With %d jobs, predictions come from simple rules, and say so. A model takes %d.",
             *(model.jobs, LEAST_JOBS_FOR_TREES),
         )
-    manifest = Manifest(MODEL_FORMAT, int(time.time()), model.jobs, dict(model.rates))
+    manifest = Manifest(MODEL_FORMAT, int(time.time()), model.jobs, dict(model.rates), sha256={})
     return Trained(models_of(site, history).save(manifest, model.as_texts(), settings.kept_models), model.jobs)
 
 

@@ -59,6 +59,7 @@ class Request(NamedTuple):
     cpus_requested: int
     gpus: int
     memory_bytes: int | None
+    """0 asks for all that the nodes have."""
 
 
 def split_flags(words: Sequence[str], unknown: list[str]) -> tuple[Options, list[str]]:
@@ -119,23 +120,33 @@ def in_environment(environment: Mapping[str, str]) -> Options:
 
 
 def as_request(options: Options) -> Request:
-    def count(name: str, pattern: str = r"(\d{1,9})", least: int = 1) -> int | None:
+    def count(name: str, pattern: str = r"(\d{1,9})") -> int | None:
         if name not in options:
             return None
-        if not (found := re.fullmatch(pattern, options[name], re.ASCII)) or not least <= int(found[1]) <= _MOST:
-            raise PredictionError(f"--{name}={options[name][:60]} is not a count from {least} to {_MOST:,}.")
+        if not (found := re.fullmatch(pattern, options[name], re.ASCII)) or not 1 <= int(found[1]) <= _MOST:
+            raise PredictionError(f"--{name}={options[name][:60]} is not a count from 1 to {_MOST:,}.")
         return int(found[1])
 
-    typed = r"(?:[\w.-]+:)?(\d{1,9})(?:,.*)?"
+    def gpus_in(name: str) -> int:
+        """Such as 2, a100:2 or a100:2,v100:1."""
+        if name in options and not re.fullmatch(r"(?:(?:[\w.-]+:)?\d{1,6}(?:,|$))+", options[name], re.ASCII):
+            raise PredictionError(f"--{name}={options[name][:60]} is not a count, or a type and a count.")
+        return sum(int(part.rpartition(":")[2] or 0) for part in options.get(name, "").split(","))
+
+    def among_resources(name: str, kind: str) -> int:
+        """Such as gpu, gpu:a100:2 or gres/gpu=2, in a list."""
+        pattern = rf"(?:^|,)(?:gres[:/])?{kind}(?::[A-Za-z\d][\w.-]*?)??(?:[:=](\d{{1,6}}))?(?=,|$)"
+        return sum(int(number or 1) for number in re.findall(pattern, options.get(name, ""), re.ASCII))
+
     nodes, each = count("nodes", r"(\d{1,9})(?:-\d+)?"), count("ntasks-per-node") or count("tasks-per-node")
-    tasks = count("ntasks") or (nodes or 1) * (each or 1)
-    nodes = nodes or (math.ceil(tasks / each) if each else 1)
-    gres = re.findall(
-        r"(?:^|,)(?:gres[:/])?gpu(?::[A-Za-z\d][\w.-]*?)??(?::(\d{1,6}))?(?=,|$)", options.get("gres", "")
-    )
-    per_node = count("gpus-per-node", typed, 0) or sum(int(number or 1) for number in gres)
-    gpus = count("gpus", typed, 0) or per_node * nodes or (count("gpus-per-task", typed, 0) or 0) * tasks
-    cpus = (count("cpus-per-gpu") or 0) * gpus or tasks * (count("cpus-per-task") or 1)
+    stated_tasks = count("ntasks")
+    nodes = nodes or (math.ceil(stated_tasks / each) if stated_tasks and each else 1)
+    per_socket = gpus_in("gpus-per-socket") * (count("sockets-per-node", r"(\d{1,9})(?:-\d+)?") or 1)
+    gpus = gpus_in("gpus") or nodes * (gpus_in("gpus-per-node") or among_resources("gres", "gpu") or per_socket)
+    tasks = stated_tasks or (count("ntasks-per-gpu") or 0) * gpus or nodes * (each or 1)
+    gpus = gpus or tasks * (gpus_in("gpus-per-task") or among_resources("tres-per-task", "gpu"))
+    per_task = count("cpus-per-task") or among_resources("tres-per-task", "cpu") or 1
+    cpus = max((count("cpus-per-gpu") or 0) * gpus or tasks * per_task, nodes * (count("mincpus") or 0))
     if cpus > _MOST:
         raise PredictionError(f"That is {cpus:,} CPUs, and at most {_MOST:,} can be predicted for.")
     memory = sum(
@@ -148,8 +159,7 @@ def as_request(options: Options) -> Request:
         limit_seconds=limit_seconds(options["time"]) if "time" in options else None,
         cpus_requested=cpus,
         gpus=min(gpus, _MOST),
-        # --mem=0 asks for all that the nodes have.
-        memory_bytes=min(memory, 2**62) or None,
+        memory_bytes=min(memory, 2**62) if options.keys() & set(_MEMORY) else None,
     )
 
 
@@ -179,7 +189,8 @@ def submitted_limits(submit_lines: pl.Series) -> pl.Series:
     """The limit that each line asks for, if any. sacct shows the limit as it was last edited."""
 
     def limit_in(line: str) -> int | None:
-        command, *words = line.split()
+        # The line has lost its quotes, so the flags of a wrapped command look like sbatch's.
+        command, *words = re.split(r"\s--wrap\b", line.strip())[0].split()
         with suppress(PredictionError):
             options, _ = split_flags(words, [])
             if "time" in options and command.rpartition("/")[2] in ("sbatch", "srun", "salloc"):
