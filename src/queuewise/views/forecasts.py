@@ -27,7 +27,7 @@ def in_words(answer: Answer) -> Iterator[str]:
     limit, suggested = request["limit_seconds"], figures["limit_seconds_suggested"]
     yield f"Run time: about {units.span(figures['run_seconds_predicted'])}, of a limit of {units.span(limit)}."
     if suggested < limit:
-        yield f"Time limit: --time={units.duration(suggested)} should be enough, though a few jobs in 100 need more."
+        yield f"Time limit: --time={units.duration(suggested)} should be enough, if this job is like your others."
     else:
         yield "Time limit: keep it. The history does not show that less is safe."
     if figures["wait_seconds_upper"] is not None:
