@@ -19,13 +19,13 @@ LAST_TWO_SHARE = (
 LAST_FAILED = col("user.last_failed").fill_nan(0.0)
 
 
-def known_before(seconds: Integers, times: Integers, values: Numbers, otherwise: float) -> Numbers:
-    """For each second, the last of the values whose ascending time lies strictly before it."""
-    return np.append(otherwise, values)[np.searchsorted(times, seconds, "left")]
+def known_before(seconds: Integers, times: Integers, values: Numbers) -> Numbers:
+    """For each second, the last of the values whose ascending time lies strictly before it; or NaN."""
+    return np.append(np.nan, values)[np.searchsorted(times, seconds, "left")]
 
 
 def recent_wait(history: pl.DataFrame, rows: Integers) -> Numbers:
     """The median wait of the jobs that started last; NaN before the first."""
     starts = history.select("started", "queued_seconds").drop_nulls().sort("started", maintain_order=True)
     medians = starts["queued_seconds"].rolling_median(_RECENT_STARTS, min_samples=1)
-    return known_before(history["submitted"].to_numpy()[rows], starts["started"].to_numpy(), medians.to_numpy(), np.nan)
+    return known_before(history["submitted"].to_numpy()[rows], starts["started"].to_numpy(), medians.to_numpy())

@@ -64,4 +64,4 @@ def correction(name: str, jobs: pl.DataFrame, raw: Callable[[Integers], Numbers]
     quantiles = misses.fill_nan(None).rolling_quantile(
         bound.coverage, "higher", bound.window, min_samples=bound.least_jobs
     )
-    return known_before(seconds, jobs["time"].to_numpy(), quantiles.to_numpy(), np.nan)
+    return known_before(seconds, jobs["time"].to_numpy(), quantiles.to_numpy())

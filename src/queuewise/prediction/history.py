@@ -6,10 +6,11 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import PredictionError
+from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.measures import BUSY_CPUS, ENDED, USAGE_IS_FINAL
 
 COLUMNS = (
-    *("cluster", "job_id", "username", "group_name", "account", "queue", "qos", "name", "state"),
+    *("cluster", "job_id", "username", "group_name", "queue", "name", "state"),
     *("submit_time", "eligible_time", "start_time", "end_time", "queued_seconds", "run_seconds", "limit_seconds"),
     *("cpus", "cpus_requested", "gpus", "memory_bytes", "cpu_seconds", "memory_used_bytes", "resized", "steps_missing"),
 )
@@ -19,8 +20,7 @@ USABLE = (col("ended").is_not_null() & (col("run_seconds") > 0) & col("limit_sec
 
 def as_history(jobs: pl.DataFrame) -> pl.DataFrame:
     """In the order of submission, with times in epoch seconds. Columns beyond COLUMNS are kept."""
-    if len(names := jobs["cluster"].drop_nulls().unique().sort()) > 1:
-        raise PredictionError(f"The jobs are of several clusters: {', '.join(names[:10])}. Choose one with --cluster.")
+    one_cluster(jobs, PredictionError)
 
     def second(time: pl.Expr) -> pl.Expr:
         return time.dt.epoch("s")

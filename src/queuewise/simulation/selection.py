@@ -36,9 +36,7 @@ class Selection:
 
 
 def select(history: pl.DataFrame, cpus: int | None, priorities: Mapping[str, int]) -> Selection:
-    """Jobs that arrive in one second keep their order. Columns beyond COLUMNS are kept."""
-    if len(names := history["cluster"].drop_nulls().unique().sort()) > 1:
-        raise SimulationError(f"The jobs are of several clusters: {', '.join(names[:10])}. Choose one with --cluster.")
+    """Of one cluster's history. Jobs that arrive in one second keep their order. Columns beyond COLUMNS are kept."""
     notes = []
     if cpus is None:
         cpus, origin = _size_of_machine(history)

@@ -13,6 +13,7 @@ import msgspec
 from queuewise.errors import DamagedStoreError, StoreError
 from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.store.durable import make_folder, remove_stale, replace_file, writing
+from queuewise.store.models import Models
 from queuewise.store.table import RETENTION_SECONDS, Table
 
 FORMAT_VERSION = 1
@@ -27,6 +28,10 @@ _FACTS = {"timezone": r"[A-Za-z][\w/+-]*", "collected_until": r"[0-9]{1,11}"}
 
 class _Format(msgspec.Struct):
     version: int
+
+
+def _file_name(cluster: str | None) -> str:
+    return f"cluster={quote(cluster or '', safe='')[:200]}"
 
 
 class Store:
@@ -79,6 +84,9 @@ class Store:
             self.rejected.tidy()
             remove_stale([*self.path.glob(".new-*"), *self.path.glob("clusters/.new-*")], RETENTION_SECONDS)
 
+    def models(self, cluster: str | None) -> Models:
+        return Models(self.path, self.path / "models" / _file_name(cluster))
+
     def recall(self, cluster: str | None, fact: Fact) -> str | None:
         return self._read_fact(self._fact_file(cluster, fact))
 
@@ -103,7 +111,7 @@ class Store:
         return value
 
     def _fact_file(self, cluster: str | None, fact: Fact) -> Path:
-        return self.path / "clusters" / f"cluster={quote(cluster or '', safe='')[:200]}.{fact}"
+        return self.path / "clusters" / f"{_file_name(cluster)}.{fact}"
 
     def _check_path(self) -> None:
         if unsafe := [mark for mark in _UNSAFE_IN_PATH if mark in str(self.path)]:

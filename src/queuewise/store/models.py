@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, NamedTuple
-from urllib.parse import quote
 
 import msgspec
 
@@ -39,9 +38,8 @@ class Saved(NamedTuple):
 
 
 class Models:
-    def __init__(self, store: Path, cluster: str | None) -> None:
-        self._store = store
-        self.path = store / "models" / f"cluster={quote(cluster or '', safe='')[:200]}"
+    def __init__(self, store: Path, path: Path) -> None:
+        self._store, self.path = store, path
 
     def versions(self) -> list[int]:
         return sorted(int(path.name) for path in self.path.glob("[0-9]" * 6))

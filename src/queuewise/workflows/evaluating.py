@@ -55,8 +55,9 @@ def evaluate(
         refuse_overwriting(source, Path(report))
     site = Site(source)
     trial = run_trial(load_for_prediction(site), site.settings.prediction, retrain_days, source.progress)
+    predicted = trial.jobs.select("job_id", *PREDICTED)
     if predictions:
-        write_text(Path(predictions), [to_csv(trial.jobs.select("job_id", *PREDICTED))])
+        write_text(Path(predictions), [to_csv(predicted)])
     scores = list(score_all(trial.jobs, len(trial.training_rows)))
     if compare:
         from queuewise.prediction.study import run_study
@@ -69,7 +70,7 @@ def evaluate(
         from queuewise.views.report import render_evaluation
 
         write_text(Path(report), [render_evaluation(trial, rows)])
-    return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED))
+    return Evaluation(rows, predicted)
 
 
 def trial_for_report(site: Site, files: Loaded | None) -> tuple[Trial, pl.DataFrame] | str:

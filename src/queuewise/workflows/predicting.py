@@ -55,8 +55,9 @@ def predict(source: Source, arguments: str | Sequence[str]) -> Prediction:
     site = site_of_store(replace(source, cluster=source.cluster or options.get("clusters")))
     history, now = load_for_prediction(site), int(time.time())
     require_usable(history, 1, "predict")
-    for name, noun in (("size", "CPUs"), ("gpus", "GPUs"), ("memory_bytes", "memory")):
-        amount, most = getattr(request, name.replace("size", "cpus_requested")), history.select(col(name).max()).item()
+    largest = history.select(col("size", "gpus", "memory_bytes").max()).row(0)
+    amounts = {"CPUs": request.cpus_requested, "GPUs": request.gpus, "memory": request.memory_bytes}
+    for (noun, amount), most in zip(amounts.items(), largest, strict=True):
         if amount and most is not None and amount > most:
             log.warning("No job here has had so much in %s. It may never start, and this is only a guess.", noun)
     if saved := models_of(site, history).newest(MODEL_FORMAT):

@@ -11,6 +11,7 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import SimulationError
+from queuewise.jobs.clusters import one_cluster
 from queuewise.simulation import selection
 from queuewise.simulation.comparison import Comparison, as_time, compare, prepare
 from queuewise.simulation.policies import Recipe, recipes
@@ -91,9 +92,8 @@ def policies_named(policies: Policies, default: Sequence[str]) -> dict[str, Reci
 
 
 def choose_jobs(experiment: Experiment, history: pl.DataFrame) -> selection.Selection:
-    clusters = history["cluster"].drop_nulls().head(1)
     site = experiment.site
-    settings = site.settings.of_cluster(clusters[0] if len(clusters) else site.source.cluster)
+    settings = site.settings.of_cluster(one_cluster(history, SimulationError) or site.source.cluster)
     chosen = selection.select(history, experiment.cpus or settings.cpus, settings.queue_priorities or {})
     experiment.check_ids(history, chosen.jobs)
     if not chosen.jobs["reported"].any():

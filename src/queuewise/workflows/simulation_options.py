@@ -63,7 +63,6 @@ class Experiment:
         self.site = site
         self.front = list(dict.fromkeys(listed(_as_texts(options.get("front")))))
         self.is_default = not self.front and all(value is None for name, value in options.items() if name != "front")
-        self.files: list[str] = []
         self.settings = site.settings.simulation
         for option, value in options.items():
             if value is not None:
@@ -75,6 +74,10 @@ class Experiment:
             self.own_utility = self._read(str(path), side_tables.UTILITY)
             refuse_unsound(self.own_utility, str(path))
         self.estimates = self._estimates(str(options.get("estimates") or "limit"))
+
+    @property
+    def files(self) -> list[str]:
+        return list(self._tables)
 
     def _set(self, option: str, value: object) -> None:
         if option in ("estimates", "utility") and not isinstance(value, str | os.PathLike):
@@ -89,7 +92,6 @@ class Experiment:
             raise SettingsError(f"--{option.replace('_', '-')} {value}: {cause}.") from error
 
     def _read(self, path: str, titles: side_tables.Titles, blanks: bool = False) -> pl.DataFrame:
-        self.files.append(path)
         self._tables[path] = side_tables.read_side_table(path, titles, self.site.source.decimal_mark, blanks=blanks)
         return self._tables[path]
 

@@ -11,6 +11,7 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import PredictionError
+from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.features import features
 from queuewise.prediction.history import COLUMNS, as_history, require_usable
 from queuewise.prediction.model import LEAST_JOBS, LEAST_JOBS_FOR_TREES, MODEL_FORMAT, fit
@@ -61,4 +62,4 @@ def load_for_prediction(site: Site, files: Loaded | None = None) -> pl.DataFrame
 
 
 def models_of(site: Site, history: pl.DataFrame) -> Models:
-    return Models(site.store.path, next(iter(history["cluster"].drop_nulls().head(1)), None))
+    return site.store.models(one_cluster(history, PredictionError))
