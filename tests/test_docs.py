@@ -11,6 +11,7 @@ from typing import get_args
 import msgspec
 import polars as pl
 import pytest
+from flag_reference import flag_reference
 from reacting_users import reacting_users
 from support import ROOT, run
 from surface import commands
@@ -73,8 +74,12 @@ def test_the_job_tables_page_has_each_column():
     assert rows == queuewise.describe_columns().rows()
 
 
-def test_every_flag_is_documented():
-    text = "".join(path.read_text() for path in PAGES)
+def test_the_page_of_flags_is_the_help():
+    assert page("flags.md") == flag_reference(), "Run tests/tools/flag_reference.py."
+
+
+def test_every_flag_is_explained_beyond_its_help():
+    text = "".join(path.read_text() for path in PAGES if path.name != "flags.md")
     flags = [flag.opts for _, command in commands() for flag in command.params if flag.opts[0][0] == "-"]
     assert [names for names in flags if not re.search(rf"[ `\[]({'|'.join(names)})(?![\w-])", text)] == []
 

@@ -25,7 +25,9 @@ def _switch(name: str, text: str) -> click.Option:
 
 def choice(name: str, choices: object, text: str = "What a row stands for.") -> click.Option:
     """One of a Literal's values. The first is the default."""
-    return click.Option([name], type=click.Choice(get_args(choices)), default=get_args(choices)[0], help=text)
+    return click.Option(
+        [name], type=click.Choice(get_args(choices)), default=get_args(choices)[0], show_default=True, help=text
+    )
 
 
 def _one_of(names: Sequence[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:

@@ -17,8 +17,17 @@ from queuewise.workflows.inputs.source import Source
 @command(
     output_file("queuewise-demo.html"),
     click.Option(["--store"], metavar="DIR", help="Also fill this new store, with a model, for the other commands."),
-    click.Option(["--days"], type=click.IntRange(1, 3650), default=90, help="How long a history to make up."),
-    click.Option(["--seed"], type=int, default=1, help="The same seed gives the same history."),
+    click.Option(
+        ["--days"],
+        metavar="N",
+        type=click.IntRange(1, 3650),
+        default=90,
+        show_default=True,
+        help="How long a history to make up.",
+    ),
+    click.Option(
+        ["--seed"], metavar="N", type=int, default=1, show_default=True, help="The same seed gives the same history."
+    ),
     THREADS,
     QUIET,
     example="queuewise demo --store demo-store",

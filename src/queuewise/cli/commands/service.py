@@ -35,9 +35,16 @@ def _every(name: str, least: float, most: float, text: str) -> click.Option:
 
 @command(
     click.Option(
-        ["--port"], type=click.IntRange(0, 65_535), default=8460, show_default=True, help="0 takes a free one."
+        ["--port"],
+        metavar="N",
+        type=click.IntRange(0, 65_535),
+        default=8460,
+        show_default=True,
+        help="0 takes a free one.",
     ),
-    click.Option(["--host"], default="127.0.0.1", show_default=True, help="The address to listen on."),
+    click.Option(
+        ["--host"], metavar="ADDRESS", default="127.0.0.1", show_default=True, help="The address to listen on."
+    ),
     _SOCKET,
     _every("--poll-seconds", 1, 3600, "Ask squeue and sinfo this often. Without it: 30."),
     _every("--collect-minutes", 0, 10**6, "Run collect this often. Without it: never."),
