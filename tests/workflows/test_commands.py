@@ -239,10 +239,24 @@ def test_a_misspelt_cluster_is_told_the_stores(log, write):
     settings = write("clusters.nort.cpus = 8\nclusters.west.cpus = 8")
     warning = run("ingest", f"north={log}", f"south={log}", "--config", settings).stderr
     assert "[clusters.nort], and these jobs are of north" in warning and "west" not in warning
-    for command in ("usage", "efficiency", "findings", "simulate", "train", "behavior"):
-        assert "cluster nope. The store has north, south." in run(command, "--cluster=nope", status=1).stderr
+    for command in (
+        "usage",
+        "efficiency",
+        "findings",
+        "simulate",
+        "train",
+        "behavior",
+        "reprocess",
+        "sql FROM/**/jobs",
+    ):
+        assert "nope. The store has north, south." in run(*command.split(), "--cluster=nope", status=1).stderr
     with pytest.raises(queuewise.QueuewiseError, match=r"cluster nope\.$"):
         queuewise.load_jobs(Restricted(cluster="nope", caller=Caller("user1")))
+
+
+@pytest.mark.parametrize("flag", ["--rule", "--config"])
+def test_standard_input_is_left_to_the_log(flag, log):
+    assert "-: cannot read the" in run("efficiency", "-", flag, "-", stdin=log.read_text(), status=1).stderr
 
 
 def test_a_stored_job_that_the_filters_leave_out_is_not_called_missing(log):

@@ -53,6 +53,10 @@ def test_jobs_of_a_wrong_clock_do_not_push_the_real_ones_out_of_the_history(mode
     assert [int(job["job_id"]) for job in found["similar_jobs"]] == jobs_of_user1(steady_log(1200))[:-6:-1]
 
 
+def test_a_script_may_be_piped(model):
+    assert picked(run_json("predict", "-", stdin=SCRIPT), "limit_seconds", "cpus_requested") == [(14_400, 8)]
+
+
 def test_a_flag_beats_the_environment_which_beats_the_script(model, write, monkeypatch):
     monkeypatch.setenv("SBATCH_TIMELIMIT", "60")
     monkeypatch.setenv("SBATCH_JOB_NAME", "other")

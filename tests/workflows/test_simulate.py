@@ -58,7 +58,7 @@ def test_jobs_that_cannot_be_simulated_are_counted_by_reason(write):
     assert "job 5 is one of those" in run("simulate", write(SACCT + "".join(rows)), "--front", 5, status=1).stderr
     assert "Replayed 1 job on 8 CPUs" in notices
     assert (
-        "warning: Left out 5 jobs: 1 still pending or running, 2 without a run time, 1 without a time limit, "
+        "warning: Left out 5 jobs: 1 still pending or running, 2 with a run time of 0, 1 without a time limit, "
         "1 larger than the machine."
     ) in notices
 

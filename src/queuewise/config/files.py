@@ -48,9 +48,9 @@ def _from_folder_of(path: Path, name: str) -> str:
     return str(path.parent / with_home(name))
 
 
-def read_text(path: Path, kind: str, most_bytes: int, refusal: type[QueuewiseError]) -> str:
+def read_text(path: Path, kind: str, most_bytes: int, refusal: type[QueuewiseError], *, piped: bool = False) -> str:
     try:
-        with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
+        with sys.stdin.buffer if piped else path.open("rb") as file:
             content = file.read(most_bytes + 1)
     except (OSError, ValueError) as error:
         raise refusal(f"{path}: cannot read the {kind}: {getattr(error, 'strerror', error)}.") from error

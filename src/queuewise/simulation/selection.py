@@ -110,7 +110,8 @@ def _obstacles(cpus: int) -> dict[str, pl.Expr]:
     """A job counts under the first that holds."""
     return {
         "still pending or running": col("state").is_in(["pending", "running"]),
-        "without a run time": col("run_seconds").fill_null(0) <= 0,
+        "without a run time": col("run_seconds").is_null(),
+        "with a run time of 0": col("run_seconds") <= 0,
         "without a submit time": _ARRIVAL.is_null(),
         "without a time limit": col("limit_seconds").fill_null(0) <= 0,
         "without a CPU count": _SIZE.fill_null(0) <= 0,

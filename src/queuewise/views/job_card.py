@@ -168,7 +168,7 @@ def why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
     if jobs["steps_missing"].any():
         return "No advice: the log lacks some of its steps."
     if too_short:
-        return "No advice: the run was too short to judge."
+        return "No advice: the run was too short to size the next request by."
     if jobs["cpu_efficiency"].null_count() == jobs.height:
         return "No advice: the log does not say what it used."
     return "No advice: nothing stands out that a smaller request would mend."

@@ -9,7 +9,7 @@ import polars as pl
 
 from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import load, warn_of_stale_ratings
+from queuewise.workflows.inputs.loading import checked_snapshot, load, warn_of_stale_ratings
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source
 
@@ -24,8 +24,7 @@ def run_sql(source: Source, query: str) -> pl.DataFrame:
         tables["jobs"], rejected = load(site)
     else:
         # DuckDB reads only the columns that the query needs, where Polars would have to load them all.
-        snapshot, rejected = site.existing_store().jobs.snapshot(), None
-        snapshot.verify()
+        snapshot, rejected = checked_snapshot(site), None
         warn_of_stale_ratings(site, snapshot.scan())
         tables["jobs"] = list(snapshot.files.values()) or SCHEMA.to_frame()
     if rejected is None:

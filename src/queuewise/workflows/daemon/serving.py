@@ -154,7 +154,8 @@ class Service:
 
 _NOT_READY = {
     "starting": "The daemon is still loading the history.",
-    "empty": "The daemon has no history to predict from. Its log says why, and `queuewise collect` fills the store.",
+    "empty": "The daemon has no history to predict from: fill the store with `queuewise collect`, or if it holds "
+    "several clusters, start `serve` with --cluster. Its log says which.",
     "failed": "The daemon cannot load the model or the history. Its log says why.",
 }
 

@@ -1,4 +1,4 @@
-"""What --by and --rank take, on the command line, in a URL and in Python."""
+"""What flags such as --by take, on the command line, in a URL and in Python."""
 
 from typing import Literal, get_args
 

@@ -73,7 +73,7 @@ def load(
         read, rejected = files or read_files(site)
         jobs = taken(read.lazy().drop("job").sort(ORDER, maintain_order=True))
     else:
-        snapshot, rejected = _checked_snapshot(site) if only is None else site.existing_store().jobs.snapshot(), None
+        snapshot, rejected = checked_snapshot(site) if only is None else site.existing_store().jobs.snapshot(), None
         # A rule may read any column, and all of them fit in memory only a month at a time.
         scans = [snapshot.scan(month) for month in snapshot.files] if rates_now and only is None else []
         with snapshot.reading():
@@ -94,7 +94,7 @@ def scanning(site: Site, files: Loaded | None = None, *, at_any_time: bool = Fal
     if site.source.paths:
         yield (files or read_files(site)).jobs.lazy().filter(scope(site.source), *filters)
         return
-    snapshot = _checked_snapshot(site)
+    snapshot = checked_snapshot(site)
     with snapshot.reading():
         yield snapshot.scan().filter(scope(site.source), *filters)
 
@@ -114,13 +114,17 @@ def to_go_over(site: Site, columns: Sequence[str], files: Loaded | None = None, 
     return jobs
 
 
-def _checked_snapshot(site: Site) -> Snapshot:
+def checked_snapshot(site: Site) -> Snapshot:
     snapshot = site.existing_store().jobs.snapshot()
     snapshot.verify()
+    refuse_unknown_cluster(site)
+    return snapshot
+
+
+def refuse_unknown_cluster(site: Site) -> None:
     if (asked := site.source.cluster) and site.clusters and asked not in site.clusters:
         known = f" The store has {', '.join(site.clusters)}." * (restricted_to(site.source) is None)
         raise NotFoundError(f"No job is of the cluster {asked}.{known}")
-    return snapshot
 
 
 def _warn_of_no_match(site: Site) -> None:
@@ -158,7 +162,7 @@ def load_history(
         by_rows = (jobs["scheduler"].fill_null("swf") == "swf").all()
         history = take(jobs.lazy(), col("job" if by_rows else "job_number"))
     else:
-        snapshot = _checked_snapshot(site)
+        snapshot = checked_snapshot(site)
         with snapshot.reading():
             history = take(snapshot.scan(), col("job_number"))
     if history.is_empty() and site.source.cluster:

@@ -103,7 +103,7 @@ def sbatch_options(arguments: list[str]) -> sbatch.Options:
 
 
 def _read_script(path: str) -> str:
-    text = read_text(Path(path), "job script", _MOST_SCRIPT_BYTES, PredictionError)
+    text = read_text(Path(path), "job script", _MOST_SCRIPT_BYTES, PredictionError, piped=path == "-")
     if not text.lstrip().startswith("#"):
         raise PredictionError(f"{path}: this is not a job script, which begins with a line such as #!/bin/bash.")
     return text

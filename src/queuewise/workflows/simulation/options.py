@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Container, Sequence
-from typing import TypedDict, get_args
+from typing import TypedDict
 
 import msgspec
 import numpy as np
@@ -19,6 +19,7 @@ from queuewise.jobs import units
 from queuewise.readers import side_tables
 from queuewise.simulation.estimates import PREDICTED, SOURCES
 from queuewise.simulation.utility import refuse_unsound
+from queuewise.workflows.inputs.choices import check_choice
 from queuewise.workflows.inputs.machines import load_machine
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, listed, paths_in
@@ -67,8 +68,7 @@ class Experiment:
                 self._set(option, value.item() if isinstance(value, np.generic) else value)
         self.cpus = int(options.get("cpus") or 0) or None
         self.feedback = str(options.get("feedback") or "none").lower()
-        if self.feedback not in get_args(Feedback):
-            raise UsageError(f"--feedback takes {', '.join(get_args(Feedback))}, and not {self.feedback!r}.")
+        check_choice("--feedback", self.feedback, Feedback)
         cluster = site.source.cluster or (None if site.source.paths else site.only_cluster)
         self._machine_files = paths_in(
             options.get("machine") or (not self.cpus and site.settings.of_cluster(cluster).machine) or ()

@@ -74,8 +74,7 @@ def simulate(
     if schedule:
         require_csv(Path(schedule), "--schedule")
         refuse_overwriting(source, Path(schedule), "--schedule", experiment.files)
-    history = load_for_replay(site, Needs.of(experiment, chosen))
-    comparison = run(experiment, chosen, jobs_for(experiment, history))
+    comparison = run(experiment, chosen, jobs_for(experiment, load_for_replay(site, Needs.of(experiment, chosen))))
     for level, sentence in caveats(comparison):
         log.log(level, "%s", sentence)
     if schedule:

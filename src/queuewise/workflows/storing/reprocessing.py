@@ -17,6 +17,7 @@ from queuewise.jobs.schema import SCHEMA
 from queuewise.store.table import Snapshot
 from queuewise.workflows.inputs.access import scope
 from queuewise.workflows.inputs.filters import conditions
+from queuewise.workflows.inputs.loading import checked_snapshot, refuse_unknown_cluster
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source
 
@@ -42,7 +43,7 @@ class Preview(NamedTuple):
 def preview(site: Site, rule: Rule) -> Preview:
     """What `reprocess` would do with this rule."""
     rule.check()
-    snapshot, moves, queues = site.existing_store().jobs.snapshot(), [], []
+    snapshot, moves, queues = checked_snapshot(site), [], []
     chosen = pl.all_horizontal(scope(site.source), *conditions(site).values())
     changed = unordered(SCHEMA.to_frame().lazy(), "job").with_columns(new_category="category").collect()
     for month in snapshot.files:
@@ -61,6 +62,7 @@ def reprocess(source: Source, *, dry_run: bool = False) -> Reprocessed:
     site = Site(source)
     site.rule.check()
     store = site.existing_store()
+    refuse_unknown_cluster(site)
     chosen = pl.all_horizontal(pl.lit(True), *conditions(site).values()).fill_null(False)
     counts: Counter[tuple[int, int]] = Counter()
     queues: list[pl.DataFrame] = []
