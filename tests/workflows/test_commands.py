@@ -259,6 +259,16 @@ def test_standard_input_is_left_to_the_log(flag, log):
     assert "-: cannot read the" in run("efficiency", "-", flag, "-", stdin=log.read_text(), status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("busy", "memory", "reason"),
+    [(1, "", "whether it needed their memory"), (1, 9e9, "fewer might not do"), (50_000, 9e9, "nothing stands out")],
+)
+def test_a_job_without_advice_is_told_why(busy, memory, reason, write):
+    header = "job_id,state,cpus,run_seconds,cpu_seconds,memory_bytes,memory_used_bytes\n"
+    card = run("job", 1, write(f"{header}1,completed,16,3600,{busy},1e10,{memory}\n")).stdout
+    assert reason in " ".join(card.split())
+
+
 def test_a_stored_job_that_the_filters_leave_out_is_not_called_missing(log):
     run("ingest", log)
     assert "No job 1 matches --since" in run("job", "1", "--since=2026-01", status=1).stderr

@@ -13,10 +13,12 @@ from rich.text import Text
 
 from queuewise.efficiency.summary import TOTALS
 from queuewise.jobs import units
+from queuewise.jobs.schema import UNRATED
 from queuewise.views.columns import CATEGORIES
 from queuewise.views.terminal import findings_list, fitted_table, plain
 
 _BAR_CELLS = 20
+_LOW_SHARE = 0.25
 _MOST_CARDS = 4
 _MOST_TASKS = 20
 _TASK_COLUMNS = ("job_id", "state", "run_seconds", "category", "cpu_efficiency", "memory_efficiency", "gpu_utilization")
@@ -55,12 +57,17 @@ def _one(job: dict[str, Any]) -> Iterator[RenderableType]:
     yield _owner(job)
     if job["start_time"]:
         wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
-        yield Text(f"Started {job['start_time']:%Y-%m-%d %H:%M} UTC{wait}; {CATEGORIES[job['category']]}")
+        yield Text(f"Started {job['start_time']:%Y-%m-%d %H:%M} UTC{wait}; {rating_in_words(job)}")
     cores = units.counted(job["cpus"], "core") if job["cpus"] else "its cores"
     if job["started"] is False:
         yield Text(f"It asked for {cores} and {units.size(job['memory_bytes'])}, and has not run.\n")
         return
     yield from _bars(bars_of(job))
+
+
+def rating_in_words(job: dict[str, Any]) -> str:
+    rating = CATEGORIES[job["category"]]
+    return rating if job["category"] == UNRATED else f"rated {rating} by the site's rule"
 
 
 def bars_of(job: dict[str, Any]) -> list[_Bar]:
@@ -148,7 +155,7 @@ def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:
     for label, share, detail in bars:
         filled = round(min(share or 0, 1) * _BAR_CELLS)
         bar = Text.assemble(
-            ("█" * filled, "blue" if (share or 0) >= 0.25 else "yellow"), ("░" * (_BAR_CELLS - filled), "dim")
+            ("█" * filled, "blue" if (share or 0) >= _LOW_SHARE else "yellow"), ("░" * (_BAR_CELLS - filled), "dim")
         )
         known = share is not None
         grid.add_row(
@@ -171,4 +178,9 @@ def why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
         return "No advice: the run was too short to size the next request by."
     if jobs["cpu_efficiency"].null_count() == jobs.height:
         return "No advice: the log does not say what it used."
+    is_idle = (col("cpus") > 1) & (col("cpu_efficiency") < _LOW_SHARE) & (col("gpus").fill_null(0) == 0)
+    if jobs.select(is_idle.all()).item():
+        if jobs["memory_efficiency"].has_nulls():
+            return "No advice: its cores were mostly idle, but the log does not say whether it needed their memory."
+        return "No advice: its cores were mostly idle, but fewer might not do, for its memory or for similar jobs."
     return "No advice: nothing stands out that a smaller request would mend."

@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 import polars as pl
 
 from queuewise.jobs import units
-from queuewise.views.columns import CATEGORIES, DISPLAYS, describe_waste
+from queuewise.views.columns import DISPLAYS, describe_waste
 from queuewise.views.dashboard.listing import Links, Page, Parameters, link_from, listing
 from queuewise.views.dashboard.sections import JOB_COLUMNS
-from queuewise.views.job_card import bars_of, io_in_words, why_no_advice
+from queuewise.views.job_card import bars_of, io_in_words, rating_in_words, why_no_advice
 from queuewise.views.report.blocks import Block, Figure, Figures, Prose, Row, Section, Table
 from queuewise.views.report.findings import COLUMNS, finding_cells
 
@@ -56,7 +56,7 @@ def _advice(finding: dict[str, Any]) -> Row:
 
 def _in_words(job: dict[str, Any], zone: str) -> str:
     state = job["state"].replace("_", " ") + (f" (exit code {job['exit_code']})" if job["exit_code"] else "")
-    parts = [job["name"], state, f"rated {CATEGORIES[job['category']]}".replace("rated unrated", "unrated")]
+    parts = [job["name"], state, rating_in_words(job)]
     if job["start_time"]:
         wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
         parts.append(f"started {job['start_time'].astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}{wait}")
