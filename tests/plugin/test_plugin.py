@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from daemons import Daemon
+from steady import steady_log
 from support import COMMAND, open_folder, private_slurm, require, run, run_json, until
 
 import queuewise
@@ -262,8 +263,9 @@ def test_the_live_queue_counts_and_evaluate_scores_us_and_slurm(route, daemon):
     assert f"\n{job_id}," in Path("live.csv").read_text()
 
 
-def test_the_daemon_collects_on_its_schedule(slurm):
+def test_the_daemon_collects_on_its_schedule_and_predicts_for_the_local_cluster(slurm, write):
     finish(call("sbatch", "--parsable", *WORK, *WRAP).stdout)
+    run("ingest", f"north={write(steady_log(5))}", f"south={write(steady_log(6))}")
     with open_folder() as folder, Daemon(folder, "--collect-minutes=0.05") as daemon:
         until(lambda: daemon.health().get("queue_source") == "slurm")
 

@@ -219,6 +219,14 @@ def test_an_empty_store_is_healthy_and_is_trained_on_once_it_is_filled(folder, w
         until(lambda: daemon.health().get("model_version") == 1)
 
 
+def test_several_clusters_without_a_choice_have_a_dashboard_and_no_predictions(folder, store, write):
+    run("ingest", f"north={write(steady_log(30))}", f"south={write(steady_log(31))}")
+    run("train", "--cluster=north")
+    with Daemon(folder, **NO_SLURM) as daemon:
+        assert (daemon.call("/health").status, daemon.call("/api/v1/usage").status) == (200, 200)
+        assert "--cluster" in daemon.call(ROUTE, JOB).text and "The store has north, south." in daemon.log
+
+
 def test_a_port_or_socket_that_is_taken_is_named(daemon, write):
     assert "Choose another --host or --port" in run("serve", "--port", daemon.port, status=1).stderr
     assert "another daemon answers" in run("serve", "--port=0", "--socket", daemon.socket, status=1).stderr

@@ -56,3 +56,9 @@ def test_a_period_is_in_the_zone_that_the_log_states_and_an_idle_month_shows(wri
     log = write("; UnixStartTime: 1738360800\n; TimeZoneString: Europe/Oslo\n; MaxProcs: 4\n" + "".join(rows))
     assert picked(run_json("usage", log, "--until=2025-02-01"), "month", "core_hours") == [("2025-01", 1)]
     assert picked(run_json("usage", log), "core_hours") == [(1,), (1,), (0,), (2,)]
+    # The first job ends at midnight in UTC, an hour into Oslo's February.
+    run("ingest", f"north={log}")
+    for where in ([log], [], ["--cluster=north"]):
+        assert picked(run_json("efficiency", *where, "--since=2025-02-01T00:30"), "jobs") == [(2,)]
+        run("report", *where, "-o", "report.html")
+        assert "Month (Europe/Oslo)" in (log.parent / "report.html").read_text().replace("\\u002f", "/")

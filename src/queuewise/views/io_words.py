@@ -16,6 +16,8 @@ from queuewise.jobs.samples import ALL_FILESYSTEMS, Oddity, Tally
 # Far below a stripe of Lustre's or a block of GPFS's, which have 1 MiB or more.
 _SMALL_CALL_BYTES = 64 * 1024
 _STORM_CALLS = 1000
+# In MiB or calls a second. Where a file system is mostly idle, its limits are near 0.
+_LEAST_HEAVY = 1
 # Whether data was lost by it, and what was done.
 _ODDITIES: dict[Oddity, tuple[bool, str]] = {
     "not_a_number": (True, "Values that are NaN, infinite or missing, and left out of their means"),
@@ -75,6 +77,8 @@ def what_to_look_at(case: Case) -> str:
 
 def _heavy(load: Load, nodes: int) -> str:
     spread = ", spread over its nodes" * (nodes > 1 and load.top_node is not None and 2 * load.busy_nodes > nodes)
+    if load.peak < _LEAST_HEAVY:
+        return f"More {_activity(load)}{_place(load)} than usual here, but little, {_peak(load)}."
     return f"Heavy {_activity(load)}{_place(load)}{spread}, {_peak(load)}. Check that it needs that much, and so often."
 
 

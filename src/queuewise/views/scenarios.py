@@ -108,11 +108,11 @@ def _change(before: Row, after: Row, name: str, runs: int) -> str:
         return "none"
     difference = after[name] - before[name]
     if name.startswith("utilization") or name == "utility_share":
-        amount = f"{100 * difference:+.1f} points"
+        amount = f"{100 * difference:+z.1f} points"
     elif name == "mean_lateness_seconds" or not before[name]:
         amount = "+" * (difference > 0) + DISPLAYS[name].write(difference)
     else:
-        amount = f"{difference / before[name]:+,.{int(abs(difference) < 0.1 * before[name])}%}"
+        amount = f"{difference / before[name]:+z,.{int(abs(difference) < 0.1 * before[name])}%}"
     return amount if runs == 1 or is_clear(before, after, name) else f"{amount}, within the noise"
 
 
@@ -181,7 +181,8 @@ def ranges_in_words(found: WhatIf) -> str:
     if found.runs == 1:
         return "There was one run, so chance may explain any change. For a range, set runs to 5."
     return (
-        f"A range is over {found.runs} runs: the one shown, and others with each arrival up to a minute later. "
+        f"A range is over {found.runs} runs: the one shown, and others with each arrival up to a minute later, and "
+        "other weeks drawn for a changed load. "
         "A change is within the noise where the two ranges overlap."
     )
 

@@ -39,13 +39,11 @@ def usage_by(site: Site, groupings: Sequence[str], files: Loaded | None = None) 
         Source(source.logs, store=source.store, config=source.config, timezone=source.timezone, cluster=source.cluster)
     )
     with scanning(centre, files) as jobs:
-        clusters = jobs.group_by("cluster").agg(col("cluster_cpus", "cluster_timezone").max()).collect().rows()
+        clusters = jobs.group_by("cluster").agg(col("cluster_cpus").max()).collect().rows()
         whole = extent(jobs)
-    capacities = {cluster: _capacity(site, cluster, stated) for cluster, stated, _ in clusters}
-    zone = site.zone_of(*(clusters[0][::2] if len(clusters) == 1 else [None]))[0]
-    period = Period(
-        moment(source.since, "--since", site, zone), moment(source.until, "--until", site, zone), zone, whole
-    )
+    capacities = {cluster: _capacity(site, cluster, stated) for cluster, stated in clusters}
+    since, until = moment(source.since, "--since", site), moment(source.until, "--until", site)
+    period = Period(since, until, site.zone_of(None)[0], whole)
     with scanning(site, files, at_any_time=True) as jobs:
         return [usage(jobs, by, period, capacities) for by in groupings]
 

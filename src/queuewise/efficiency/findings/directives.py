@@ -91,8 +91,9 @@ def _grid_engine(request: Request, group: Group) -> tuple[str, str]:
         "h_rt": _clock(request.limit_seconds),
     }
     options: dict[str, object] = {"pe smp": request.tasks and cores, "l": _joined(",", "{}={}", resources) or None}
-    caveat = " Use your script's own names for smp and mem_free (such as h_vmem), which is per slot."
-    return f"#$ {_joined(' ', '-{} {}', options)}", caveat if request.tasks or request.node_gib else ""
+    names = ["smp"] * bool(request.tasks) + ["mem_free (such as h_vmem), which is per slot"] * bool(request.node_gib)
+    caveat = f" Use your script's own name for {', and for '.join(names)}." if names else ""
+    return f"#$ {_joined(' ', '-{} {}', options)}", caveat
 
 
 def _htcondor(request: Request, group: Group) -> tuple[str, str]:

@@ -54,5 +54,5 @@ def coverage(facts: Waste) -> Section:
     notes.append(_DEFAULT_RULE if facts.rule.origin is None else "Jobs are rated by the site's own rule:")
     shown = table(rows, ["reason", "jobs", "share_of_jobs", "core_hours", "share_of_core_hours"])
     rule = [Prose([facts.rule.text.strip()], "code")] if facts.rule.origin else []
-    lead = "A job whose use is unknown is shown apart, and never counted as efficient."
+    lead = "A job whose CPU use is unknown is shown apart, and never counted as efficient."
     return Section("How much could be rated", lead, [shown, Prose(notes), *rule])

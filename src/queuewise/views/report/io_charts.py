@@ -123,6 +123,9 @@ def _shades(cells: pl.DataFrame, blank: list[list[float | None]], metric: str, h
         [1, _CRITICAL],
     ]
     ticks = {high: f"high<br>{units.number(high)}", critical: f"critical<br>{units.number(critical)}"}
+    if second - first < 0.2:
+        # The two labels would lie on each other.
+        ticks = {critical: f"critical {units.number(critical)}<br>high {units.number(high)}"}
     bar = {"title": {"text": unit_of(metric)}, "tickvals": list(ticks), "ticktext": list(ticks.values())}
     return {
         **{

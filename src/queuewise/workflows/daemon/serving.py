@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -11,25 +10,25 @@ from functools import partial
 
 import msgspec
 
-from queuewise.errors import QueuewiseError, SchedulerError, ServiceError
+from queuewise.errors import QueuewiseError, SchedulerError, ServiceError, UsageError
 from queuewise.prediction.history import COLUMNS, as_history
 from queuewise.readers.slurm import sbatch
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.workflows.daemon.journal import Journal
+from queuewise.workflows.daemon.local import load_local_outlook, slurm_of, train_local
 from queuewise.workflows.daemon.worker import run_apart
 from queuewise.workflows.inputs.access import Caller, require_whole_history
 from queuewise.workflows.inputs.source import Source
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import Lowering, lowering
-from queuewise.workflows.prediction.outlook import Outlook, Reply, load_outlook
-from queuewise.workflows.prediction.training import site_of_store, train
+from queuewise.workflows.prediction.outlook import Outlook, Reply
+from queuewise.workflows.prediction.training import site_of_store
 from queuewise.workflows.storing.collecting import collect
 
 log = logging.getLogger(__name__)
 
 _LOOK_AT_STORE_SECONDS = 1
 _RETRY_SECONDS = 60
-_SLURM_TIMEOUT_SECONDS = 15
 
 
 class Service:
@@ -54,7 +53,7 @@ class Service:
     def start(self) -> None:
         poll, collects, trains = msgspec.structs.astuple(self._settings)
         tasks = {
-            "Loading": (self._follow_store, _LOOK_AT_STORE_SECONDS),
+            "Watching": (self._follow_store, _LOOK_AT_STORE_SECONDS),
             "Polling": (self._follow_queue, poll),
             "Recording": (self._journal.write, poll),
             "Collecting": (partial(run_apart, collect, self.site.source), collects * 60),
@@ -105,16 +104,18 @@ class Service:
     def _follow_store(self) -> None:
         store = self.site.store
         state = (store.jobs.log.last_flushed(), models := store.model_folders())
-        if state == self._loaded and time.monotonic() < self._retry_at:
-            return
-        self._loaded, self._retry_at = state, time.monotonic() + _RETRY_SECONDS
+        if state != self._loaded or time.monotonic() >= self._retry_at:
+            self._loaded, self._retry_at = state, time.monotonic() + _RETRY_SECONDS
+            self._attempt("Loading", partial(self._load, bool(models)))
+
+    def _load(self, has_models: bool) -> None:
         try:
-            outlook = run_apart(load_outlook, self.site.source)
+            outlook = run_apart(load_local_outlook, self.site.source)
             # The first answer loads compiled code.
             outlook.reply(Question(username="", limit_seconds=60, explain=True))
-        except Exception:
+        except Exception as error:
             if self.outlook is None:
-                self.status = "failed" if models else "empty"
+                self.status = "failed" if has_models and not isinstance(error, UsageError) else "empty"
             raise
         self._retry_at = float("inf")
         with self._swapping:
@@ -132,7 +133,7 @@ class Service:
     def _with_queue(self, outlook: Outlook) -> Outlook:
         """Or as it is, if Slurm cannot tell."""
         try:
-            slurm = self._slurm = self._slurm or _slurm_of(outlook.cluster)
+            slurm = self._slurm = self._slurm or slurm_of(outlook.cluster)
             seen_at = int(time.time())
             jobs, partitions = slurm.queue().jobs, slurm.partitions()
             self._journal.note_estimates(outlook.cluster, slurm.start_estimates() if "pending" in jobs["state"] else ())
@@ -149,7 +150,7 @@ class Service:
         saved_at = self.site.store.models(self.outlook.cluster).saved_at() if self.outlook else 0
         if self.status in ("ok", "failed") and now >= max(saved_at + period, self._trained_at + min(period, 3600)):
             self._trained_at = now
-            run_apart(train, self.site.source)
+            run_apart(train_local, self.site.source)
 
 
 _NOT_READY = {
@@ -158,16 +159,3 @@ _NOT_READY = {
     "several clusters, start `serve` with --cluster. Its log says which.",
     "failed": "The daemon cannot load the model or the history. Its log says why.",
 }
-
-
-def _slurm_of(cluster: str | None) -> Slurm:
-    if not shutil.which("squeue"):
-        raise SchedulerError("Slurm's squeue is not on the PATH.")
-    slurm = Slurm(timeout_seconds=_SLURM_TIMEOUT_SECONDS)
-    if (local := slurm.cluster_name()) is None:
-        raise SchedulerError("Slurm's controller does not answer.")
-    if cluster not in (None, local):
-        raise SchedulerError(f"The store's jobs are of {cluster}, and this machine's Slurm is {local}.")
-    if slurm.hides_other_users():
-        raise SchedulerError("Slurm hides others' jobs from this user (PrivateData=jobs). Make it an Operator.")
-    return slurm

@@ -45,7 +45,7 @@ def in_words(source: Source) -> list[str]:
     return [f"{label}: {', '.join(listed(names))}" for label, names in chosen.items() if listed(names)]
 
 
-def moment(given: str | date | None, flag: str, site: Site, zone: str | None = None) -> datetime | None:
+def moment(given: str | date | None, flag: str, site: Site) -> datetime | None:
     """A time in UTC, from 2025-03, 2025-03-04, 2025-03-04T09:00 (in the cluster's zone) or 30d (ago)."""
     if given is None:
         return None
@@ -55,7 +55,7 @@ def moment(given: str | date | None, flag: str, site: Site, zone: str | None = N
                 return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
             given = datetime.fromisoformat(given + "-01" * bool(re.fullmatch(r"\d{4}-\d\d", given)))
         found = given if isinstance(given, datetime) else datetime.combine(given, time())
-        found = found if found.tzinfo else found.replace(tzinfo=ZoneInfo(zone or site.zone_of(None)[0]))
+        found = found if found.tzinfo else found.replace(tzinfo=ZoneInfo(site.zone_of(None)[0]))
         return found.astimezone(UTC)
     except (ValueError, TypeError, OverflowError) as error:
         raise UsageError(

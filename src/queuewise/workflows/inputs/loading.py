@@ -41,9 +41,17 @@ def read_files(site: Site) -> Loaded:
     """Every job of the source's log files. For a command that loads twice, as standard input can be read only once."""
     from queuewise.workflows.inputs.log_reading import read_source
 
+    # A mistake in a filter should show before a long read.
+    conditions(site)
     parts: list[pl.DataFrame] = []
     notes = read_source(site, parts.append)
-    return Loaded(distinct_jobs(pl.concat(parts, rechunk=False)), notes.rejected)
+    site.note_zones(jobs := distinct_jobs(pl.concat(parts, rechunk=False)))
+    return Loaded(jobs, notes.rejected)
+
+
+def _files_of(site: Site, files: Loaded | None) -> Loaded | None:
+    """None for the store. This comes before the filters, whose times are in the zone that the files may state."""
+    return files or (read_files(site) if site.source.paths else None)
 
 
 def load(
@@ -58,19 +66,20 @@ def load(
 
     Stored ratings stand unless --rule is given. Without `rated`, nothing is said of them.
     """
-    chosen = pl.all_horizontal(scope(site.source), *conditions(site).values(), *([] if only is None else [only]))
     names = list(dict.fromkeys([*columns, "category", "rule_id"]))
     rates_now = rated and bool(site.source.paths or site.source.rule)
     if rates_now:
         site.rule.check()
+    files = _files_of(site, files)
+    chosen = pl.all_horizontal(scope(site.source), *conditions(site).values(), *([] if only is None else [only]))
 
     def taken(jobs: pl.LazyFrame) -> pl.DataFrame:
         if not rates_now:
             return jobs.filter(chosen).select(names).collect()
         return site.rule.rate(jobs.filter(chosen).collect()).select(*dict.fromkeys([*names, *PROBED_COLUMNS]))
 
-    if site.source.paths:
-        read, rejected = files or read_files(site)
+    if files:
+        read, rejected = files
         jobs = taken(read.lazy().drop("job").sort(ORDER, maintain_order=True))
     else:
         snapshot, rejected = checked_snapshot(site) if only is None else site.existing_store().jobs.snapshot(), None
@@ -90,9 +99,10 @@ def load(
 @contextmanager
 def scanning(site: Site, files: Loaded | None = None, *, at_any_time: bool = False) -> Iterator[pl.LazyFrame]:
     """The chosen jobs, for work that need not hold them all at once. Those of log files are not rated."""
+    files = _files_of(site, files)
     filters = [rule for flag, rule in conditions(site).items() if not (at_any_time and flag in ("--since", "--until"))]
-    if site.source.paths:
-        yield (files or read_files(site)).jobs.lazy().filter(scope(site.source), *filters)
+    if files:
+        yield files.jobs.lazy().filter(scope(site.source), *filters)
         return
     snapshot = checked_snapshot(site)
     with snapshot.reading():
@@ -141,6 +151,7 @@ def load_history(
     Schedulers number their jobs in that order. In a table or in SWF, the rows' own order counts.
     If there are more than `latest`, only so many are taken, up to the last that is reported.
     """
+    files = _files_of(site, files)
     filters = conditions(site, dated_by=col("submit_time"))
     of_cluster = filters.pop("--cluster", pl.lit(True))
     reported = pl.all_horizontal(pl.lit(True), *filters.values()).fill_null(False)
@@ -157,8 +168,8 @@ def load_history(
             return taken
         return taken.head(max(taken["reported"].arg_true().tail(1), default=taken.height) + 1).tail(latest)
 
-    if site.source.paths:
-        jobs = (files or read_files(site)).jobs
+    if files:
+        jobs = files.jobs
         by_rows = (jobs["scheduler"].fill_null("swf") == "swf").all()
         history = take(jobs.lazy(), col("job" if by_rows else "job_number"))
     else:

@@ -73,15 +73,30 @@ class Site:
     def only_cluster(self) -> str | None:
         return self.clusters[0] if len(self.clusters) == 1 else None
 
+    @cached_property
+    def stated_zones(self) -> dict[str | None, str | None]:
+        """The zone that each cluster's log states. Log files' clusters are unknown until `note_zones` has seen them."""
+        if self.source.paths or not self.store.exists():
+            return {}
+        snapshot = self.store.jobs.snapshot()
+        with snapshot.reading():
+            return _stated_zones(snapshot.scan())
+
+    def note_zones(self, jobs: pl.DataFrame) -> None:
+        self.stated_zones = _stated_zones(jobs.lazy())
+
     def zone_of(self, cluster: str | None, stated: str | None = None) -> tuple[str, str]:
         """A cluster's time zone, and where that comes from. `stated` is the one that its log names."""
         if self.given_zone:
             return self.given_zone, "as given"
         cluster = cluster or self.source.cluster
-        if cluster is None and not self.source.paths:
-            cluster = self.only_cluster
+        if cluster is None and len(named := self.stated_zones.keys() - {None}) == 1:
+            (cluster,) = named
         if zone := self.settings.of_cluster(cluster).timezone:
             return zone, "from the settings"
+        if stated is None:
+            zones = {zone for name, zone in self.stated_zones.items() if cluster in (None, name)}
+            stated = zones.pop() if len(zones) == 1 else None
         if stated and stated in available_timezones():
             return stated, "as the log states"
         if zone := self.remembered_zone(cluster):
@@ -100,6 +115,10 @@ class Site:
         # Rows that name no cluster may be any of the store's.
         zones = self.store.recall_all("timezone") if cluster is None else set()
         return zones.pop() if len(zones) == 1 else None
+
+
+def _stated_zones(jobs: pl.LazyFrame) -> dict[str | None, str | None]:
+    return dict(jobs.select("cluster", "cluster_timezone").unique().group_by("cluster").max().collect().iter_rows())
 
 
 def store_path(source: Source) -> Path:

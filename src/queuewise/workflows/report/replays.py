@@ -34,7 +34,8 @@ class ReportedReplays:
         self._policies = policies_named(
             policies, _QUICK_POLICIES if not experiment.described.machine.multifactor else _SITE_POLICIES
         )
-        self._window = self._parse(window) if window else None
+        self._moments = window
+        self._window()
         self._asked_for = bool(policies or window or not experiment.is_default)
 
     def run(self, files: Loaded | None) -> tuple[Comparison, Window] | str:
@@ -51,13 +52,16 @@ class ReportedReplays:
             note = f"These are the latest {latest:,} jobs, on a machine that starts empty. --policy replays all."
             chosen = replace(chosen, notes=[note, *chosen.notes])
         comparison = run(self.experiment, self._policies, chosen)
-        if self._window:
+        # Only now is the zone known that a log states.
+        if window := self._window():
             last = max(int((starts + chosen.jobs["run_seconds"]).max()) for starts in comparison.starts.values())
-            if self._window[1] <= chosen.jobs["arrival"][0] or self._window[0] >= last:
+            if window[1] <= chosen.jobs["arrival"][0] or window[0] >= last:
                 raise SimulationError("--window lies before the first job or after the last.")
-        return comparison, self._window or busiest_window(comparison.selection.jobs)
+        return comparison, window or busiest_window(comparison.selection.jobs)
 
-    def _parse(self, window: Moments) -> Window:
+    def _window(self) -> Window | None:
+        if not (window := self._moments):
+            return None
         given = listed(window) if isinstance(window, str) else [window] if isinstance(window, datetime) else window
         times = [int(time.timestamp()) for one in given if (time := moment(one, "--window", self.experiment.site))]
         if len(times) == 1:

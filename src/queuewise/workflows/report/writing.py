@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-import polars as pl
-
 from queuewise.efficiency import summary
 from queuewise.errors import QueuewiseError
 from queuewise.views.report import render_report
@@ -64,9 +62,9 @@ def gather_facts(
     site.rule.check()
     files = read_files(site) if source.paths else None
     jobs = to_go_over(site, Waste.COLUMNS, files)
-    if (clusters := jobs.select(pl.col("cluster").unique()).collect().to_series()).is_empty():
+    if jobs.head(1).collect().is_empty():
         raise QueuewiseError("There are no jobs to report on.")
-    zone = site.zone_of(clusters[0] if len(clusters) == 1 else None)[0]
+    zone = site.zone_of(None)[0]
     source.progress("Finding waste", 0, None)
     return Facts(
         jobs=summary.with_measures(in_local_time(jobs, zone)),

@@ -1,0 +1,45 @@
+"""The cluster that the daemon predicts for: of a store's several, the one that this machine submits to."""
+
+from __future__ import annotations
+
+import shutil
+from dataclasses import replace
+
+from queuewise.errors import SchedulerError, UsageError
+from queuewise.readers.slurm.commands import Slurm
+from queuewise.workflows.inputs.site import Site
+from queuewise.workflows.inputs.source import Source
+from queuewise.workflows.prediction.outlook import Outlook, load_outlook
+from queuewise.workflows.prediction.training import train
+
+_SLURM_TIMEOUT_SECONDS = 15
+
+
+def load_local_outlook(source: Source) -> Outlook:
+    return load_outlook(_of_local_cluster(source))
+
+
+def train_local(source: Source) -> None:
+    train(_of_local_cluster(source))
+
+
+def _of_local_cluster(source: Source) -> Source:
+    if source.cluster or len(clusters := Site(source).clusters) < 2:
+        return source
+    local = Slurm(timeout_seconds=_SLURM_TIMEOUT_SECONDS).cluster_name() if shutil.which("squeue") else None
+    if local not in clusters:
+        raise UsageError(f"The store has {', '.join(clusters)}. For predictions, choose one with --cluster.")
+    return replace(source, cluster=local)
+
+
+def slurm_of(cluster: str | None) -> Slurm:
+    if not shutil.which("squeue"):
+        raise SchedulerError("Slurm's squeue is not on the PATH.")
+    slurm = Slurm(timeout_seconds=_SLURM_TIMEOUT_SECONDS)
+    if (local := slurm.cluster_name()) is None:
+        raise SchedulerError("Slurm's controller does not answer.")
+    if cluster not in (None, local):
+        raise SchedulerError(f"The store's jobs are of {cluster}, and this machine's Slurm is {local}.")
+    if slurm.hides_other_users():
+        raise SchedulerError("Slurm hides others' jobs from this user (PrivateData=jobs). Make it an Operator.")
+    return slurm
