@@ -44,10 +44,10 @@ class Comparison:
     arrivals: Mapping[str, Integers]
     """Where users react."""
 
-    def times_of(self, policy: str) -> pl.DataFrame:
-        jobs = self.selection.jobs.with_columns(
-            start=self.starts[policy], arrival=self.arrivals.get(policy, col("arrival"))
-        )
+    def times_of(self, policy: str, *only: str) -> pl.DataFrame:
+        """`only` these other columns saves memory: Polars may copy all of a frame that gains one."""
+        jobs = self.selection.jobs.select(*only, "arrival") if only else self.selection.jobs
+        jobs = jobs.with_columns(start=self.starts[policy], arrival=self.arrivals.get(policy, col("arrival")))
         return jobs.with_columns(wait_seconds=col("start") - col("arrival"))
 
     def schedule_of(self, policy: str) -> pl.DataFrame:

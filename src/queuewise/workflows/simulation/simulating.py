@@ -103,7 +103,7 @@ def run(experiment: Experiment, policies: dict[str, Recipe], chosen: selection.S
 def _waits_as_csv(comparison: Comparison) -> Iterator[str]:
     header = True
     for policy in comparison.starts:
-        for rows in comparison.times_of(policy).iter_slices(_ROWS_AT_ONCE):
+        for rows in comparison.times_of(policy, "job_id", "reported").iter_slices(_ROWS_AT_ONCE):
             waits = rows.select(pl.lit(policy).alias("policy"), "job_id", "wait_seconds")
             yield to_csv(waits.filter(rows["reported"]), header=header)
             header = False
