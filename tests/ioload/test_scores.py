@@ -4,7 +4,7 @@ import numpy as np
 import plain_io
 import polars as pl
 import pytest
-from io_samples import job_log, random_samples, table, writes
+from io_samples import LIMITS, job_log, random_samples, table, writes
 from support import picked, run, run_json
 
 from queuewise.ioload import blocks
@@ -138,3 +138,12 @@ def test_rankings_per_job_and_user_put_the_unknown_last(assess, write):
         ("cy", 1, 1, None),
     ]
     assert picked(assess(*given, "--user=bob", "--since=2025-01-06T00:15Z"), "job_id") == [("3",)]
+
+
+@pytest.mark.parametrize(("rate", "words"), [(0.002, "than usual here, but little"), (50, "Heavy writing")])
+def test_a_trickle_above_a_limit_is_not_called_heavy(rate, words, write):
+    run("io", "ingest", write(table(writes(1, "a", [rate]))))
+    run("ingest", write(job_log((1, "ann", 0, 600, 1, "a"))))
+    limits = write(LIMITS.replace("10,100", "0.001,100"))
+    settings = write(f'io.limits = "{limits}"')
+    assert words in run_json("job", 1, "--config", settings)[0]["io_advice"]

@@ -182,7 +182,7 @@ def test_new_jobs_and_models_are_taken_up_without_dropping_a_request(trained_onc
 
     def keep_asking():
         versions = set()
-        while not done.wait(0.01):
+        while not done.wait(0.05):
             versions.add(daemon.predict(**JOB, username="user1")["model_version"])
         return versions | {daemon.predict(**JOB)["model_version"]}
 

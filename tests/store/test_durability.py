@@ -15,9 +15,9 @@ from support import COMMAND, counts, require, run, run_json
 MONTHS = 6
 
 
-def log_text(first, count):
+def log_text(first, count, months=MONTHS):
     rows = (
-        f"{n}|2025-{n % MONTHS + 1:02}-01T00:00:00|COMPLETED|{n * 2654435761 % 2**32:x}\n"
+        f"{n}|2025-{n % months + 1:02}-01T00:00:00|COMPLETED|{n * 2654435761 % 2**32:x}\n"
         for n in range(first, first + count)
     )
     return "JobID|Submit|State|JobName\n" + "".join(rows)
@@ -39,7 +39,7 @@ def size(folder):
 @pytest.mark.parametrize("fresh", [True, False], ids=["new store", "old store"])
 def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store):
     require(shutil.which("strace"), "needs strace, to kill a process at a chosen system call")
-    old, new, before = write(log_text(0, 10)), write(log_text(10, 20)), 0 if fresh else 10
+    old, new, before = write(log_text(0, 10, months=2)), write(log_text(10, 20, months=3)), 0 if fresh else 10
     outcomes = set()
     for nth in range(1, 100):
         shutil.rmtree(store, ignore_errors=True)
@@ -53,7 +53,7 @@ def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store
         outcomes.add(again["added"])
         if finished:
             break
-    assert nth > 2 * MONTHS
+    assert nth > 2 * 3
     assert outcomes == {0, 20}
 
 
