@@ -5,6 +5,7 @@ python tests/fuzz/run.py [--seconds 180] [--folder .fuzz] [PARSER...]
 
 import argparse
 import hashlib
+import importlib.util
 import logging
 import os
 import random
@@ -80,7 +81,9 @@ def fuzz(name, folder, seconds):
     import atheris
 
     # Numba cannot compile what atheris has changed.
-    compiled = [f"queuewise.{name}" for name in ("compiling", "prediction", "simulation")]
+    source = Path(importlib.util.find_spec("queuewise").origin).parent.parent
+    modules = (".".join(path.relative_to(source).with_suffix("").parts) for path in source.glob("queuewise/**/*.py"))
+    compiled = [name for name in modules if name.split(".")[1] in ("compiling", "prediction", "simulation")]
     with atheris.instrument_imports(include=["queuewise"], exclude=compiled):
         from parsers import PARSERS
 

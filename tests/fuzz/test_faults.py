@@ -1,6 +1,8 @@
 """Each kind of fault that fuzzing has found, and that the fuzzers' own inputs are still sound."""
 
 import json
+import re
+import tomllib
 
 import polars as pl
 import pytest
@@ -49,8 +51,21 @@ def test_a_name_that_no_file_has_is_refused(name, cause, write):
         queuewise.predict(queuewise.Source(), [name])
 
 
-@pytest.mark.parametrize("name", ["limit", "by", "format"])
-def test_the_word_null_is_no_value_of_a_parameter(name):
+@pytest.mark.parametrize("name", ["limit", "by", "format", "page"])
+@pytest.mark.parametrize("value", ["null", ""])
+def test_neither_null_nor_nothing_is_a_number_or_a_choice(name, value):
     with pytest.raises(SettingsError, match=f"^{name}: "):
-        asks.parse(asks.Efficiency, [(name, "null")])
+        asks.parse(asks.Efficiency, [(name, value)])
     assert asks.parse(asks.Efficiency, [("user", "null")]).user == "null"
+
+
+@pytest.mark.parametrize("rule", ["1e", "IF(cores > 2E+, 1, 2)", "IF(cores > 2, 1, -1e)", "1e" + "9" * 30])
+def test_a_rules_broken_number_is_named(rule, write):
+    log = write(FORMATS["sacct"].text(ordinary_jobs(1)))
+    assert re.search("is not a number|not valid SQL", run("efficiency", log, "--rule", write(rule), status=1).stderr)
+
+
+def test_control_characters_in_slurm_conf_leave_the_machine_file_sound(write):
+    text = "NodeName=a CPUs=4\nPartitionName=p Nodes=a\nPreemptType=preempt/\x01qos\x7f\n"
+    printed = run("machine", write(text)).stdout
+    assert "\\x01qos" in printed and list(tomllib.loads(printed)["nodes"]) == ["a"]

@@ -38,6 +38,7 @@ _FUNCTIONS = {
 }
 _FIND_IN_SET = """CASE WHEN a IS NOT NULL AND b IS NOT NULL THEN
     coalesce(list_position(string_split(lower(strip_accents(b)), ','), lower(strip_accents(a))), 0) END"""
+_NUMBER = re.compile(r"([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,9})?")
 
 
 class Translation(NamedTuple):
@@ -90,6 +91,8 @@ def _refuse_unchecked(tree: exp.Expr) -> None:
     for node in tree.walk():
         if isinstance(node, exp.Literal) and node.is_string and node.name.endswith(" "):
             raise RuleError(f"{node.name!r} has trailing spaces, which only some of MySQL's collations count.")
+        if isinstance(node, exp.Literal) and not node.is_string and not _NUMBER.fullmatch(node.name):
+            raise RuleError(f"{node.name[:40]} is not a number that MySQL takes.")
         if isinstance(node, exp.Anonymous) and (node.name.upper(), len(node.expressions)) in _FUNCTIONS:
             continue
         if type(node) not in _ALLOWED:

@@ -13,6 +13,7 @@ from queuewise.errors import UsageError
 from queuewise.workflows.inputs.choices import EfficiencyBy, IoRank, UsageBy
 
 _LISTS = ("user", "account", "queue")
+_IN_NO_FORM = ("page", "limit", "format", "by", "rank")
 _Text = Annotated[str, Meta(max_length=4096)]
 _Time = Annotated[str, Meta(max_length=64, description="2025-03-04, 2025-03-04T09:00, or 30d for 30 days ago.")]
 _Names = Annotated[_Text, Meta(description="Names, with commas between.")]
@@ -107,7 +108,7 @@ def parse(kind: type[Query], pairs: Iterable[tuple[str, str]]) -> Any:
             )
         if value.strip() and name in found and name not in _LISTS:
             raise UsageError(f"{name} is given twice.")
-        if value.strip():
+        if value.strip() or name in _IN_NO_FORM:
             found[name] = f"{found[name]},{value}" if name in found else value.strip()
     try:
         query = msgspec.convert(found, kind, strict=False)

@@ -14,6 +14,7 @@ from queuewise.errors import SettingsError
 from queuewise.readers.slurm.configuration import Configuration
 from queuewise.readers.slurm.machine import as_machine
 from queuewise.readers.slurm.unmodelled import unmodelled
+from queuewise.views.escapes import printable
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source, paths_in
 
@@ -42,7 +43,7 @@ def describe_machine(source: Source, files: AnyPath | Sequence[AnyPath] = ()) ->
 
         (given := Configuration()).add_text(Slurm(source.cluster).configuration(), "scontrol")
         found = _described(given, ["scontrol"], ZoneInfo("UTC"))
-    comments = [f"# Not modelled: {' '.join(text.split())}\n" for text in found.unmodelled]
+    comments = [f"# Not modelled: {printable(' '.join(text.split()))}\n" for text in found.unmodelled]
     return "".join([*comments, tomli_w.dumps({"version": MACHINE_VERSION} | found.table)])
 
 
