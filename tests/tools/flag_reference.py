@@ -48,7 +48,8 @@ def sections(command, context):
 
 
 def flag_reference():
-    context = click.Context(app, info_name="queuewise")
+    # Click keeps a command's first help flags for good.
+    context = click.Context(app, info_name="queuewise", **app.context_settings)
     shared = [f"### {group.capitalize()}\n\n{table(members, context)}" for group, members in SHARED.items()]
     return "\n".join([OPENING, *sections(app, context), "## Shared flags\n", *shared])
 
