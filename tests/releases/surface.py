@@ -146,7 +146,7 @@ def files():
     for name, kind in (("settings", Settings), ("scenarios", ScenarioFile), ("scenario or machine", Scenario)):
         yield from keys_of(msgspec.inspect.type_info(kind), f"key {name}")
     text = "".join(path.read_text() for path in ROOT.glob("src/queuewise/**/*.*") if path.suffix in (".py", ".lua"))
-    yield from (f"variable {name}" for name in re.findall(r'(?:environ\.get|getenv)\("(QUEUEWISE_\w+)', text))
+    yield from (f"variable {name}" for name in re.findall(r'"(QUEUEWISE_\w+)"', text))
 
 
 def names():

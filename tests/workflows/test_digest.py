@@ -2,10 +2,13 @@
 
 import email.policy
 import socket
+import ssl
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import trustme
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 from support import picked, run, run_json
 
 HEADER = "JobID|User|Account|Partition|QOS|JobName|State|Submit|Start|End|Elapsed|NNodes|AllocCPUS|TotalCPU\n"
@@ -36,11 +39,28 @@ class Inbox:
         return [address.partition("@")[0] for addresses, _ in self.mails for address in addresses]
 
 
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+def secured(security, authority):
+    authority.issue_cert("127.0.0.1").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+
+    def check(server, session, envelope, mechanism, given):
+        return AuthResult(success=given == (b"hpc", b"right"), handled=False)
+
+    # aiosmtpd takes only STARTTLS for encryption.
+    tls = {"tls_context": context} if security == "starttls" else {"ssl_context": context, "auth_require_tls": False}
+    return {"authenticator": check, "auth_required": True, **tls}
+
+
 @pytest.fixture
-def inbox():
+def inbox(request, authority):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    controller = Controller(Inbox(), hostname="127.0.0.1", port=port)
+    options = secured(request.param, authority) if hasattr(request, "param") else {}
+    controller = Controller(Inbox(), hostname="127.0.0.1", port=port, **options)
     controller.handler.port = port
     controller.start()
     yield controller.handler
@@ -95,6 +115,25 @@ def test_a_run_that_fails_halfway_goes_on_where_it_stopped(site, inbox, store):
     inbox.refuses = set()
     run("digest", "--send")
     assert inbox.recipients == ["user1", "user2", "user4", "hpc", "user3"]
+
+
+@pytest.mark.filterwarnings("ignore:Requiring AUTH")
+@pytest.mark.parametrize(("inbox", "security"), [("starttls",) * 2, ("tls",) * 2], indirect=["inbox"])
+def test_it_logs_in_only_where_the_certificate_is_trusted(site, inbox, security, authority, write, monkeypatch):
+    site(job(1, "user1"), settings=f'smtp_security = "{security}"\nsmtp_user = "hpc"')
+    monkeypatch.setenv("QUEUEWISE_SMTP_PASSWORD", "right")
+    assert "certificate of 127.0.0.1 is not trusted" in run("digest", "--send", status=1).stderr
+    monkeypatch.setenv("SSL_CERT_FILE", str(write(authority.cert_pem.bytes())))
+    run("digest", "--send")
+    assert inbox.recipients == ["user1", "hpc"]
+    site(settings=f'smtp_security = "{security}"\nsmtp_user = "hpc"\ncool_down_days = 0')
+    monkeypatch.setenv("QUEUEWISE_SMTP_PASSWORD", "wrong")
+    assert "refused the login of hpc: 535 " in run("digest", "--send", status=1).stderr
+    monkeypatch.delenv("QUEUEWISE_SMTP_PASSWORD")
+    assert "set QUEUEWISE_SMTP_PASSWORD" in run("digest", "--send", status=1).stderr
+    site(settings='smtp_user = "hpc"\ncool_down_days = 0')
+    assert "would go unencrypted" in run("digest", "--send", status=1).stderr
+    assert len(inbox.mails) == 2
 
 
 def test_nobody_is_mailed_who_is_exempt_or_whose_figures_are_doubtful(site, inbox):

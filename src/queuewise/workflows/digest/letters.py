@@ -21,7 +21,7 @@ from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED, FINISHED
 from queuewise.store.records import Sent
 from queuewise.views import mail
-from queuewise.workflows.digest.mailing import address_of, check_addresses, sending
+from queuewise.workflows.digest.mailing import address_of, check_mail_settings, sending
 from queuewise.workflows.efficiency.waste import in_local_time
 from queuewise.workflows.inputs.filters import in_words, moment
 from queuewise.workflows.inputs.loading import scanning
@@ -54,7 +54,7 @@ class Letter:
 def digest(source: Source, *, send: bool = False) -> pl.DataFrame:
     """A row for each user with enough waste, and for each of the staff's addresses. Only `send` sends anything."""
     site = Site(source)
-    check_addresses(site.settings.digest, send)
+    check_mail_settings(site.settings.digest, send)
     if send and source.paths:
         raise UsageError("--send works from the store, which records what was sent. Ingest the log first.")
     if send:

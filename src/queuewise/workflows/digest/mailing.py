@@ -16,6 +16,7 @@ from queuewise.errors import MailError, SettingsError
 
 _ADDRESS = re.compile(r"[\w+'-]+(\.[\w+'-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*", re.ASCII)
 _TIMEOUT_SECONDS = 60
+_PASSWORD = "QUEUEWISE_SMTP_PASSWORD"
 
 
 def address_of(username: str, settings: DigestSettings) -> str | None:
@@ -25,7 +26,7 @@ def address_of(username: str, settings: DigestSettings) -> str | None:
     return address if _ADDRESS.fullmatch(address) and not is_made_up else None
 
 
-def check_addresses(settings: DigestSettings, will_send: bool) -> None:
+def check_mail_settings(settings: DigestSettings, will_send: bool) -> None:
     given = {
         "staff_addresses": settings.staff_addresses,
         "addresses": settings.addresses.values(),
@@ -37,6 +38,10 @@ def check_addresses(settings: DigestSettings, will_send: bool) -> None:
                 raise SettingsError(f"{key} under [digest]: {address!r} is not a mail address.")
     if will_send and (missing := [key for key in ("sender", "smtp_host") if not getattr(settings, key)]):
         raise SettingsError(f"To send, set {' and '.join(missing)} under [digest] in the settings.")
+    if will_send and settings.smtp_user and settings.smtp_security == "none":
+        raise SettingsError('The password would go unencrypted. Set smtp_security under [digest]: "starttls" or "tls".')
+    if will_send and settings.smtp_user and not os.environ.get(_PASSWORD):
+        raise SettingsError(f"To log in as {settings.smtp_user}, set {_PASSWORD}.")
 
 
 @contextmanager
@@ -47,10 +52,9 @@ def sending(settings: DigestSettings) -> Iterator[Callable[[EmailMessage], str |
         try:
             server.send_message(mail)
         except smtplib.SMTPRecipientsRefused as error:
-            code, words = next(iter(error.recipients.values()))
-            return f"{code} {words.decode(errors='replace')}"
+            return _reply(*next(iter(error.recipients.values())))
         except smtplib.SMTPDataError as error:
-            return f"{error.smtp_code} {error.smtp_error!r}"
+            return _reply(error.smtp_code, error.smtp_error)
         return None
 
     place, is_tls = (settings.smtp_host, settings.smtp_port), settings.smtp_security == "tls"
@@ -65,11 +69,24 @@ def sending(settings: DigestSettings) -> Iterator[Callable[[EmailMessage], str |
             if settings.smtp_security == "starttls":
                 server.starttls(context=trust)
             if settings.smtp_user:
-                server.login(settings.smtp_user, os.environ.get("QUEUEWISE_SMTP_PASSWORD", ""))
+                server.login(settings.smtp_user, os.environ[_PASSWORD])
             yield send
             with suppress(OSError):
                 server.quit()
-    except (OSError, UnicodeError) as error:
+    except smtplib.SMTPAuthenticationError as error:
+        reply = _reply(error.smtp_code, error.smtp_error)
+        raise MailError(f"{place[0]} refused the login of {settings.smtp_user}: {reply}. Check {_PASSWORD}.") from error
+    except ssl.SSLCertVerificationError as error:
         raise MailError(
-            f"Sending through {place[0]}:{place[1]} failed: {error}. Run it again: those who were mailed are skipped."
+            f"The certificate of {place[0]} is not trusted: {error.verify_message.rstrip('.')}. "
+            "For a site's own authority, set SSL_CERT_FILE to its certificate."
         ) from error
+    except (OSError, UnicodeError) as error:
+        cause = _reply(error.smtp_code, error.smtp_error) if isinstance(error, smtplib.SMTPResponseException) else error
+        raise MailError(
+            f"Sending through {place[0]}:{place[1]} failed: {cause}. Run it again: those who were mailed are skipped."
+        ) from error
+
+
+def _reply(code: int, words: bytes | str) -> str:
+    return f"{code} {words if isinstance(words, str) else words.decode(errors='replace')}"
