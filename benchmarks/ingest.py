@@ -9,7 +9,7 @@ import time
 from itertools import pairwise
 
 import slurm2sql
-from logs import store_of, write_log
+from logs import add_io, store_of, write_log
 from measuring import BIN, command, measure, target
 
 import queuewise
@@ -64,22 +64,23 @@ def scale(folder):
     target("their report, MB", size / 1e6, "<=", 15, f"{seconds:.1f} s, peak {peak / 1e9:.2f} GB")
 
 
+def look_up(store, ids, name):
+    ours, baseline = [], []
+    for job_id in ids:
+        baseline.append(measure(sys.executable, "-c", "import polars, deltalake")[0])
+        ours.append(measure(BIN / "queuewise", "job", job_id, "--store", store)[0])
+    ours, baseline = statistics.median(ours), statistics.median(baseline)
+    target(f"{name}, times Python's start", ours / baseline, "<=", 2, f"{ours:.3f} s against {baseline:.3f} s")
+
+
 def lookup(folder):
     store = store_of(folder, 5_000_000)
     assert count_jobs(store) == 5_000_000
     (store / "queuewise.toml").write_text('timezone = "UTC"\n')
-    ours, baseline = [], []
-    for number in range(200_000, 5_000_000, 230_003):
-        baseline.append(measure(sys.executable, "-c", "import polars, deltalake")[0])
-        ours.append(measure(BIN / "queuewise", "job", number, "--store", store)[0])
-    ours, baseline = statistics.median(ours), statistics.median(baseline)
-    target(
-        "`job` among 5,000,000, times Python's start",
-        ours / baseline,
-        "<=",
-        2,
-        f"{ours:.3f} s against {baseline:.3f} s",
-    )
+    look_up(store, range(200_000, 5_000_000, 230_003), "`job` among 5,000,000")
+    ids = add_io(folder, store)[:21]
+    assert queuewise.look_up_job(queuewise.Source(store=store), ids[0]).jobs["io_intensity"].is_not_null().any()
+    look_up(store, ids, "the same for one of 100,000 jobs with I/O data")
 
 
 def growth(folder):

@@ -9,6 +9,8 @@ import polars as pl
 from measuring import command
 from polars import col
 
+import queuewise
+from queuewise.ioload.limits import PUBLISHED
 from queuewise.synthetic import synthetic_log
 from queuewise.synthetic.sacct import FIELDS
 
@@ -91,3 +93,20 @@ def store_of(folder: Path, jobs: int, trained: bool = False) -> Path:
     if trained and not (store / "models").exists():
         command("train", "--store", store)
     return shutil.copytree(store, folder / f"store-{jobs}")
+
+
+def add_io(folder: Path, store: Path) -> list[str]:
+    """Store the first hour of 13 metrics for 100,000 jobs from all over the history, and return their ids."""
+    query = "SELECT job_id, start_time FROM jobs WHERE run_seconds > 3600 ORDER BY hash(job_id) LIMIT 100000"
+    jobs = queuewise.run_sql(queuewise.Source(store=store), query)
+    metrics = pl.DataFrame({"metric": [name for name in PUBLISHED if name != "total_bytes"]})
+    series = jobs.join(pl.DataFrame({"second": range(0, 3600, 600)}), how="cross").join(metrics, how="cross")
+    series.select(
+        *("job_id", "metric"),
+        time=col("start_time").dt.epoch("s") + col("second"),
+        node=pl.lit("c01"),
+        filesystem=pl.lit("scratch"),
+        value=(pl.int_range(pl.len()).hash() % 1000 / 200).exp(),
+    ).write_parquet(folder / "series.parquet")
+    command("io", "ingest", folder / "series.parquet", "--store", store)
+    return jobs["job_id"].to_list()

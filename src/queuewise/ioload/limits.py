@@ -1,20 +1,16 @@
-"""What counts as a high and as a critical rate: quantiles of all segments, found block by block."""
+"""What counts as a high and as a critical rate, and how many segments that is judged on."""
 
 from __future__ import annotations
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.ioload.numbering import Array
 from queuewise.jobs.samples import METRICS, RUN, SEGMENTS, Cut
 
-QUANTILES = (0.99, 0.999)
 LIMITS = pl.Schema(
     {
         "metric": pl.String(),
@@ -96,45 +92,6 @@ class Census(NamedTuple):
 def _count(segments: pl.LazyFrame, which: pl.Expr) -> Counter[tuple[str, str]]:
     counts = segments.with_columns(counts=which).group_by("filesystem", "metric").agg(col("counts").sum())
     return Counter({(system, metric): count for system, metric, count in counts.collect().iter_rows() if metric})
-
-
-def largest_values(block: Cut, populations: Mapping[str, int]) -> dict[str, Array]:
-    """Of each metric, as many as could be needed for its quantiles."""
-    positive = block.segments.select("metric", "value").filter(col("value") > 0)
-    by_metric = positive.group_by("metric").agg("value")
-    return {
-        metric: _largest(by_metric["value"][place].to_numpy(), populations[metric])
-        for place, metric in enumerate(by_metric["metric"])
-        if metric in populations
-    }
-
-
-def site_limits(populations: Mapping[str, int], parts: Iterable[Mapping[str, Array]], least: int) -> pl.DataFrame:
-    """From each block's `largest_values`. A metric with fewer than `least` values takes the published limits."""
-    tops = {metric: np.zeros(0) for metric in populations}
-    for part in parts:
-        for metric, values in part.items():
-            tops[metric] = _largest(np.concatenate([tops[metric], values]), populations[metric])
-    rows = [
-        (metric, None, *(_quantile(np.sort(tops[metric]), count, share) for share in QUANTILES), "site")
-        if count >= least
-        else (metric, None, *PUBLISHED[metric], "published")
-        for metric, count in populations.items()
-    ]
-    return pl.DataFrame(rows, LIMITS, orient="row")
-
-
-def _largest(values: Array, population: int) -> Array:
-    spare = len(values) - math.ceil((1 - QUANTILES[0]) * population) - 2
-    return np.partition(values, spare)[spare:].copy() if spare > 0 else values
-
-
-def _quantile(top: Array, population: int, share: float) -> float:
-    """Interpolated, as by NumPy and R. Below the values given, all are 0 or out of reach."""
-    position = share * (population - 1)
-    places = (place - (population - len(top)) for place in (math.floor(position), math.ceil(position)))
-    below, above = (float(top[place]) if place >= 0 else 0.0 for place in places)
-    return below + (above - below) * (position % 1)
 
 
 def for_each_series(limits: pl.DataFrame, series: pl.DataFrame) -> pl.DataFrame:

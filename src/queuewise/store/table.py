@@ -183,9 +183,9 @@ class Table:
         return [partition for partition, path in files.items() if not path.is_file()]
 
     def files_in(self, delta: DeltaTable) -> dict[str, Path]:
-        paths = sorted(self.path.joinpath(*Path(uri).parts[-2:]) for uri in delta.file_uris())
-        files = {path.parent.name.partition("=")[2]: path for path in paths}
-        if len(files) < len(paths):
+        names = sorted(uri.split("/")[-2:] for uri in delta.file_uris())
+        files = {folder.partition("=")[2]: self.path / f"{folder}/{name}" for folder, name in names}
+        if len(files) < len(names):
             raise self.damaged(f"another program has added files to {self.path}")
         return files
 

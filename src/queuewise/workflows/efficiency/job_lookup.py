@@ -111,7 +111,7 @@ def _details(site: Site, jobs: pl.DataFrame) -> JobDetails:
 def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     """Of one cluster's jobs, and whether the store has I/O data of that cluster."""
     if os.access(site.store.io.path, os.R_OK):
-        from queuewise.workflows.ioload.assessing import io_of_jobs
+        from queuewise.workflows.ioload.stored import io_of_jobs
 
         try:
             found = io_of_jobs(Site(replace(site.source, logs=(), cluster=jobs["cluster"][0])), jobs)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,24 +14,23 @@ from polars import col
 from queuewise.errors import LogError, StoreError
 from queuewise.ioload import assessment, scores
 from queuewise.ioload.assessment import Assessment, Case
-from queuewise.ioload.limits import LIMITS, Census, for_each_series
-from queuewise.ioload.records import ran, with_records
-from queuewise.jobs.samples import RUN, Cut
+from queuewise.ioload.limits import for_each_series
+from queuewise.ioload.records import with_records
+from queuewise.jobs.samples import RUN
 from queuewise.threads import in_threads
-from queuewise.views.io_words import limit_notes, what_to_look_at
+from queuewise.views.io_words import limit_notes
 from queuewise.workflows.inputs.access import scope
 from queuewise.workflows.inputs.choices import IoBy, IoRank, check_choice
 from queuewise.workflows.inputs.filters import conditions
 from queuewise.workflows.inputs.loading import Loaded
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source, paths_in
-from queuewise.workflows.ioload.blocks import Blocks, from_series, from_store, given_limits, of_jobs, stored_series
+from queuewise.workflows.ioload.blocks import Blocks, from_series, from_store
+from queuewise.workflows.ioload.stored import MOST_CASES, given_limits, stored_series
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.spreading import spread_over
 
 log = logging.getLogger(__name__)
-
-_CASES = 30
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def assess_io(
     own, spread = given_limits(site, limits), spread_over(dask, in_threads)
     with _blocks(site, paths_in(series)) as local:
         blocks = replace(local, spread=spread)
-        found, of_series = _assess(blocks, own, _CASES if output else 0)
+        found, of_series = _assess(blocks, own, MOST_CASES if output else 0)
         if by in ("job", "user"):
             rows = assessment.ranking(found.jobs, by, rank)
         else:
@@ -86,42 +84,16 @@ def io_for_report(site: Site, series: Sequence[str], files: Loaded | None) -> As
     own = given_limits(site, None)
     if series:
         with from_series(site, series, files) as blocks:
-            return _assess(blocks, own, _CASES)[0]
+            return _assess(blocks, own, MOST_CASES)[0]
     try:
         if site.source.paths or not (stored := stored_series(site)):
             return (
                 "There is no I/O data, which accounting logs lack. Give series with --io, or store them with "
                 "`queuewise io ingest`."
             )
-        return _assess(from_store(site, stored), own, _CASES)[0]
+        return _assess(from_store(site, stored), own, MOST_CASES)[0]
     except StoreError as error:
         return str(error)
-
-
-def io_of_jobs(site: Site, jobs: pl.DataFrame) -> pl.DataFrame | None:
-    """These jobs' stored figures, by `job_id` and `start`. None if their cluster has no I/O data."""
-    attempts = ran(jobs.lazy())
-    ids = attempts.select(pl.concat_list("series_id", "known_as").explode().unique()).collect().to_series().drop_nulls()
-    if ids.is_empty() or not (stored := stored_series(site)):
-        return None
-    if (limits := given_limits(site, None)) is None and (limits := _remembered_limits(site, stored.cluster)) is None:
-        blocks = from_store(site, stored)
-        limits = blocks.own_limits(blocks.census())
-    runs, segments = of_jobs(stored, ids.to_list())
-    of_series = for_each_series(limits, Census.of(Cut(runs, segments)).sizes())
-    runs = scores.assess_runs(Cut(with_records(runs, attempts).drop_nulls("known_as"), segments), of_series)[0]
-    explained = scores.worth_a_look(runs, _CASES)
-    advice = [what_to_look_at(case) for case in assessment.cases(explained, segments, of_series)]
-    runs = runs.join(explained.select(*RUN, advice=pl.Series(advice, dtype=pl.String)), on=RUN, how="left")
-    figures = (col(name).alias(f"io_{name}") for name in (*scores.FIGURES, "advice"))
-    return runs.sort("intensity").select(*figures, job_id="known_as", start="began").unique(RUN, keep="last")
-
-
-def _remembered_limits(site: Site, cluster: str | None) -> pl.DataFrame | None:
-    try:
-        return pl.DataFrame(json.loads(site.store.recall(cluster, "io_limits") or ""), LIMITS)
-    except (ValueError, TypeError, StoreError):
-        return None
 
 
 @contextmanager

@@ -9,23 +9,19 @@ from functools import cache
 from typing import TypeVar
 
 import polars as pl
-from polars import col
 
 from queuewise.errors import StoreError
-from queuewise.ioload import limits
+from queuewise.ioload import limits, quantiles
 from queuewise.ioload.blocks import Plan
 from queuewise.ioload.cutting import cut
 from queuewise.ioload.records import records_of
-from queuewise.jobs.samples import RUNS, Cut, block_of
+from queuewise.jobs.samples import RUNS, Cut
 from queuewise.readers.series import jobs_ahead
-from queuewise.readers.series.limits import read_limits
-from queuewise.store.series import StoredSeries, clusters_in
+from queuewise.store.series import StoredSeries
 from queuewise.store.spill import Spill
-from queuewise.store.table import Snapshot
 from queuewise.threads import Spread, in_threads
 from queuewise.workflows.inputs.loading import Loaded
 from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath
 from queuewise.workflows.ioload.reading import Sorting, attempts_of
 
 _Out = TypeVar("_Out")
@@ -60,13 +56,8 @@ class Blocks:
 
     def own_limits(self, census: limits.Census) -> pl.DataFrame:
         populations = census.populations()
-        largest = self.each("Finding limits", lambda block: limits.largest_values(block, populations))
-        return limits.site_limits(populations, largest, self.site.settings.io.min_segments)
-
-
-def given_limits(site: Site, path: AnyPath | None) -> pl.DataFrame | None:
-    file = str(path or site.settings.io.limits)
-    return read_limits(file, site.source.decimal_mark) if file else None
+        largest = self.each("Finding limits", lambda block: quantiles.largest_values(block, populations))
+        return quantiles.site_limits(populations, largest, self.site.settings.io.min_segments)
 
 
 def by_block(records: pl.DataFrame, plan: Plan) -> Callable[[int], pl.DataFrame]:
@@ -100,25 +91,6 @@ def from_series(site: Site, paths: Sequence[str], files: Loaded | None = None) -
         yield Blocks(site, attempts, runs, segments.read)
 
 
-def stored_cluster(site: Site, snapshot: Snapshot | None) -> str | None:
-    """The one that is meant. Series that were stored before the cluster had a name stay where they are."""
-    known = clusters_in(snapshot) if snapshot else []
-    if known == [None] and site.source.cluster in (None, site.only_cluster):
-        return None
-    if not site.source.cluster and len(known) > 1:
-        names = ", ".join(sorted(name or "one without a name" for name in known))
-        raise StoreError(f"The store has I/O data of several clusters: {names}. Choose one with --cluster.")
-    return site.source.cluster or (known[0] if known else site.only_cluster)
-
-
-def stored_series(site: Site) -> StoredSeries | None:
-    if not (site.store.exists() and site.store.io.path.exists()):
-        return None
-    snapshot = site.store.io.snapshot()
-    stored = StoredSeries(snapshot, stored_cluster(site, snapshot))
-    return stored if stored.blocks else None
-
-
 def from_store(site: Site, stored: StoredSeries | None) -> Blocks:
     if stored is None:
         whose = f" of {site.source.cluster}" if site.source.cluster else ""
@@ -129,13 +101,3 @@ def from_store(site: Site, stored: StoredSeries | None) -> Blocks:
     runs = {block: stored.read("runs", block).select(RUNS.names()) for block in stored.blocks}
     attempts = attempts_of(site, stored.cluster or site.source.cluster)
     return Blocks(site, attempts, runs, lambda block: stored.read("segments", block))
-
-
-def of_jobs(stored: StoredSeries, ids: Sequence[str]) -> Cut:
-    """Without reading the other blocks."""
-    blocks = {block_of(job_id) for job_id in ids}
-    runs, segments = (
-        pl.concat(stored.read(content, block, col("job_id").is_in(ids)) for block in blocks)
-        for content in ("runs", "segments")
-    )
-    return Cut(runs.select(RUNS.names()), segments)

@@ -24,8 +24,9 @@ from queuewise.store.table import Snapshot
 from queuewise.store.upsert import add_rejected
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source, paths_in, refuse_filters
-from queuewise.workflows.ioload.blocks import by_block, from_store, stored_cluster, stored_series
+from queuewise.workflows.ioload.blocks import by_block, from_store
 from queuewise.workflows.ioload.reading import Sorting, attempts_of
+from queuewise.workflows.ioload.stored import stored_cluster, stored_series
 
 log = logging.getLogger(__name__)
 
