@@ -77,6 +77,20 @@ def test_a_job_unlike_the_users_others_keeps_its_request(model):
     assert "No job here has had so much in CPUs" in run("predict", "-t", "5", "-n", "256").stderr
 
 
+def test_a_limit_below_the_usual_run_is_doubted(model):
+    short, usual = (run("predict", "--user=user1", "-Jrelax", "-n8", "-t", limit).stdout for limit in (10, 240))
+    assert "may be too short. Your jobs of this name typically run for 3" in short and "keep it" not in short
+    assert "too short" not in usual + run("predict", "--user=user2", "-Jrelax", "-n4", "-t240").stdout
+
+
+def test_a_job_on_fewer_cores_does_the_same_work_in_the_same_memory(model, write):
+    *_, last = (line for line in steady_log(1300).splitlines(keepends=True) if "|user1|" in line)
+    run("ingest", write(HEADER + last.replace("relax", "other").replace("|04:00:00|8|", "|01:00:00|2|")))
+    (found,) = run_json("predict", "--user=user1", "-Jrelax", "-n2", "-t240")
+    assert found["cpus_predicted"] == pytest.approx(2, abs=0.1)
+    assert 2**30 <= found["memory_bytes_suggested"] <= 1.5 * 2**30
+
+
 def test_memory_is_not_cut_after_such_jobs_ran_out_of_it(model, write):
     later = steady_log(1210).splitlines(keepends=True)[-10:]
     run("ingest", write(HEADER + "".join(later).replace("COMPLETED", "OUT_OF_MEMORY")))

@@ -105,11 +105,20 @@ def longest_share(known: Known) -> Values:
 
 
 def usual_cpu_use(known: Known) -> Values:
-    return known.of_the_closest("cpu_use", _WITH_USAGE)
+    share = known.of_the_closest("cpu_use", _WITH_USAGE)
+    narrowed: Values = np.fmax(share, np.minimum(share * _narrowing(known), 1))
+    return narrowed
 
 
 def usual_memory(known: Known) -> Values:
-    return _log(otherwise(known.of_the_closest("most_memory", _WITH_USAGE), otherwise(known["request.memory"], 2**30)))
+    most = known.of_the_closest("most_memory", _WITH_USAGE) * _narrowing(known)
+    return _log(otherwise(most, otherwise(known["request.memory"], 2**30)))
+
+
+def _narrowing(known: Known) -> Values:
+    """Usage is kept for each core. Where only wider jobs of its name tell, a job does their work on fewer cores."""
+    is_new_size = (known["same.ended"] == 0) & (known["alike.ended"] == 0)
+    return np.where(is_new_size, np.fmax(known["named.usual_size"] / known["request.size"], 1), np.float32(1))
 
 
 def of_topic(topic: str) -> tuple[str, ...]:

@@ -84,11 +84,14 @@ def figures(model: Model, known: Known, calibration: Calibration, limit: Numbers
     failure = modelled("failure", lambda: _failure_rate(known, model.rates.get("failure", np.nan)))
     upper = np.minimum(np.maximum(np.floor(np.exp(raw["wait_upper"]) - 1 + 1e-6), 0), 10**9)
     wait = np.maximum(np.rint(np.exp(modelled("wait", lambda: np.log1p(calibration.recent_wait))) - 1), 0)
+    # A correction that takes away more than there is was learned from busier jobs.
+    cpu_use = modelled("cpu_use", lambda: usual_cpu_use(known))
+    cpu_use = np.where(cpu_use <= 0, otherwise(usual_cpu_use(known), 0), cpu_use)
     basis = (NEW_USER, MODEL) if "run" in model.boosters else (LITTLE_HISTORY, LITTLE_HISTORY)
     return {
         "run_seconds_predicted": run,
         "limit_seconds_suggested": np.fmin(_up_to(np.maximum(needed, SHORTEST_LIMIT_SECONDS), 60), limit),
-        "cpus_predicted": (np.maximum(modelled("cpu_use", lambda: usual_cpu_use(known)), 0) * size).round(2),
+        "cpus_predicted": (cpu_use * size).round(2),
         "failure_probability": failure.round(6),
         "wait_seconds_predicted": np.where(wait > upper, upper, wait),
         "wait_seconds_upper": upper,

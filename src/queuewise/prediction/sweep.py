@@ -23,7 +23,7 @@ _FAST, _SLOW = 0.3, 0.05
 _MEMORIES = (
     *("last_run", "run_before", "newest_run", "last_share", "mean_share", "slow_share"),
     *("last_failed", "failures", "slow_failures", "timeouts", "memory_failures"),
-    *("last_cpu_use", "cpu_use", "last_memory", "most_memory", "last_memory_use"),
+    *("last_cpu_use", "cpu_use", "last_memory", "most_memory", "last_memory_use", "usual_size"),
     *("last_wait", "waits", "slow_waits", "last_submit", "last_start", "last_end"),
 )
 OCCUPANCY = ("running", "running_cpus", "due_work", "pending", "pending_cpus", "pending_work")
@@ -156,6 +156,7 @@ class Groups(NamedTuple):
         group.cpu_use = _blend(group.cpu_use, jobs.cpu_use[job], _FAST)
         group.last_memory = _blend(group.last_memory, jobs.memory[job], 1.0)
         group.last_memory_use = _blend(group.last_memory_use, jobs.memory_use[job], 1.0)
+        group.usual_size = _blend(group.usual_size, float(jobs.size[job]), _FAST)
         rises = jobs.memory[job] > group.most_memory
         group.most_memory = _blend(group.most_memory, jobs.memory[job], 1.0 if rises else _SLOW)
 

@@ -16,6 +16,7 @@ from queuewise.prediction.peers import PEERS
 from queuewise.prediction.sweep import RECENT_JOBS
 
 _NOTABLE_RISK, _NOTABLE_FAILURE = 0.05, 0.2
+_LEAST_RUNS, _OVERRUN = 3, 1.01
 _FALLBACKS = {
     NEW_USER: "Fallback: none of your jobs has ended here yet, so this rests on other users' jobs.",
     LITTLE_HISTORY: "Fallback: there is no trained model, so this rests on simple rules.",
@@ -27,7 +28,12 @@ def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
     figures, request = answer.figures, answer.request
     limit, suggested = request["limit_seconds"], figures["limit_seconds_suggested"]
     yield f"Run time: about {units.span(figures['run_seconds_predicted'])}, of a limit of {units.span(limit)}."
-    if suggested < limit and answer.lately_timed_out:
+    if usual := _usual_run_beyond_limit(answer):
+        yield (
+            f"Time limit: it may be too short. Your jobs of this name typically run for {units.span(usual)}, "
+            "and these figures are for a shorter run."
+        )
+    elif suggested < limit and answer.lately_timed_out:
         yield "Time limit: keep it. A job of this name has just run out of time."
     elif suggested < limit:
         yield f"Time limit: --time={units.duration(suggested)} should be enough, if this job is like your others."
@@ -66,6 +72,14 @@ def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
     }
     if assumed := [words for name, words in written.items() if name in answer.assumed]:
         yield f"Assumed: {', '.join(assumed)}."
+
+
+def _usual_run_beyond_limit(answer: Answer) -> float | None:
+    """The models take a new, short limit for the sign of a short job, as it mostly is. It may also be a mistake."""
+    known = answer.known
+    is_new = answer.request["name"] and known["named.ended"][0] >= _LEAST_RUNS > known["same.ended"][0]
+    share = float(known["named.median_run"][0])
+    return math.exp(share) * answer.request["limit_seconds"] if is_new and share > math.log(_OVERRUN) else None
 
 
 def doubts(answer: Answer) -> Iterator[str]:
