@@ -31,11 +31,13 @@ from queuewise.jobs.schema import BOOKKEEPING, REJECTED, STATES
 from queuewise.prediction.forecast import LITTLE_HISTORY, MODEL, NEW_USER
 from queuewise.prediction.study import CLASSIFIERS, PER_JOB, PER_USER, REGRESSORS
 from queuewise.readers import READERS, series
+from queuewise.server.callers import SECRET_HEADER
 from queuewise.server.result_routes import PAGES
 from queuewise.simulation.policies import POLICIES
 from queuewise.synthetic import example_files, synthetic_files
 from queuewise.views.scores import TARGET_TITLES
 from queuewise.workflows.dashboard.asks import Prediction
+from queuewise.workflows.digest.letters import STATUSES
 from queuewise.workflows.simulation.options import SimulationOptions
 
 RELEASED = Path(__file__).with_name("surface.txt")
@@ -157,6 +159,7 @@ def names():
         **{"log format ": READERS, "series format ": series.READERS, "name in a rule ": VARIABLES},
         **{"I/O metric ": METRICS, "oddity ": get_args(Oddity), "basis ": (MODEL, NEW_USER, LITTLE_HISTORY)},
         **{"target ": TARGET_TITLES, "method ": (*REGRESSORS, *CLASSIFIERS), "features ": (PER_JOB, PER_USER)},
+        **{"status of a mail ": STATUSES, "header ": [SECRET_HEADER]},
     }.items():
         yield from (kind + name for name in some)
 
@@ -201,7 +204,8 @@ def results(folder):
         for path, methods in described["paths"].items():
             for method, route in methods.items():
                 yield f"route {method.upper()} {path}"
-                yield from (f"route {method.upper()} {path}?{one['name']}" for one in route.get("parameters", ()))
+                asked = (one["name"] for one in route.get("parameters", ()) if one["in"] == "query")
+                yield from (f"route {method.upper()} {path}?{name}" for name in asked)
         for name, schema in described["components"]["schemas"].items():
             yield from (f"body {name}.{key}" for key in schema["properties"])
         for family in text_string_to_metric_families(daemon.call("/metrics").text):

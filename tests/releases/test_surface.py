@@ -38,6 +38,16 @@ def test_a_functions_arguments_are_its_commands_flags(command, function):
     assert arguments == flags
 
 
+@pytest.mark.parametrize(("command", "function"), FUNCTIONS.items())
+def test_a_function_refuses_the_filters_that_its_command_lacks(command, function):
+    flags = {parameter.name for parameter in dict(commands())[f"queuewise {command}"].params}
+    function = getattr(queuewise, function)
+    needed = [one.name for one in inspect.signature(function).parameters.values() if one.default is one.empty][1:]
+    for name in {"since", "until", "user", "account", "queue"} - flags:
+        with pytest.raises(queuewise.QueuewiseError, match=f"may have no {name}"):
+            function(queuewise.Source(**{name: "2025-01"}), *needed)
+
+
 @pytest.mark.parametrize(
     ("command", "settings", "flags"),
     [

@@ -165,7 +165,7 @@ def test_a_malformed_or_oversized_request_is_refused_with_its_cause(body, header
         ("time=04:00:00\ntime-min=04:00:00", [0], "--time-min allows no less"),
         ("time=04:00:00\nsignal=USR1@600", [0], "--signal counts back"),
         ("mem=0?", [0], "no --time of its own"),
-        ("time=00:10:00", [0], "keep it"),
+        ("time=00:10:00", [0], "too short"),
     ],
 )
 def test_apply_lowers_a_limit_only_where_that_breaks_nothing(options, minutes, words, daemon):
@@ -225,6 +225,15 @@ def test_several_clusters_without_a_choice_have_a_dashboard_and_no_predictions(f
     with Daemon(folder, **NO_SLURM) as daemon:
         assert (daemon.call("/health").status, daemon.call("/api/v1/usage").status) == (200, 200)
         assert "--cluster" in daemon.call(ROUTE, JOB).text and "The store has north, south." in daemon.log
+
+
+def test_it_keeps_to_its_cluster_and_trains_for_it_when_another_arrives(folder, store, write):
+    run("ingest", f"north={write(steady_log(30))}")
+    with Daemon(folder, "--train-hours=0.0003", **NO_SLURM) as daemon:
+        run("ingest", f"south={write(steady_log(31))}")
+        trained = len(list(store.glob("models/*/0*")))
+        until(lambda: (daemon.health()["model_version"] or 0) > trained + 1)
+        assert [path.name for path in store.glob("models/*")] == ["cluster=north"]
 
 
 def test_a_port_or_socket_that_is_taken_is_named(daemon, write):

@@ -8,6 +8,7 @@ import subprocess
 from datetime import date
 
 import pytest
+from steady import steady_log
 from support import COMMAND, SANDBOX, picked, run, run_json
 
 import queuewise
@@ -104,6 +105,7 @@ def test_job_shows_bars_and_advice(log):
     card = run("job", "slurm-1.out", log).stdout
     assert "CPU     █░░░░░░░░░░░░░░░░░░░  5.0%  1.0 of 20 cores busy" in card
     assert "#SBATCH --ntasks=1 --cpus-per-task=1 --mem=2G" in card
+    assert "sized by this job alone" in card
     array = run("job", "2", log).stdout
     assert "1 completed, 1 timeout" in array
     assert "#SBATCH --time=04:30:00" in array
@@ -127,6 +129,8 @@ def test_job_copes_with_every_kind_of_job(dump, job_id):
         (["efficiency", "LOG", "--config", "none.toml"], 1, "cannot read the file"),
         (["efficiency", "LOG", "--by", "mood"], 2, "'mood' is not one of"),
         (["job", "1", "LOG", "--user", "user2"], 1, "No job 1 matches --user"),
+        *((["digest", "LOG", f"--{flag}="], 2, f"--{flag} is empty") for flag in ("user", "cluster", "store")),
+        (["efficiency", "LOG", "--queue=cpu", "--queue", " ,"], 2, "--queue is empty"),
         (["ingest"], 2, "Missing argument"),
         (["report", "LOG", "-o", "no/folder.html"], 1, "cannot be written"),
         (["report", "LOG", "-o", "LOG"], 1, "would overwrite"),
@@ -267,6 +271,31 @@ def test_a_job_without_advice_is_told_why(busy, memory, reason, write):
     header = "job_id,state,cpus,run_seconds,cpu_seconds,memory_bytes,memory_used_bytes\n"
     card = run("job", 1, write(f"{header}1,completed,16,3600,{busy},1e10,{memory}\n")).stdout
     assert reason in " ".join(card.split())
+
+
+def test_a_job_starts_in_its_clusters_zone_which_an_export_keeps(write):
+    log = write("; UnixStartTime: 0\n; TimeZoneString: Asia/Tokyo\n7 0 60 9 1 -1 -1 1 9 -1 1 1 1 1 1 1 -1 -1\n")
+    run("export", log, "-o", "again.swf")
+    run("ingest", "again.swf")
+    for logs in ([log], []):
+        assert "Started 1970-01-01 09:01 JST" in run("job", 7, *logs).stdout
+    assert queuewise.look_up_job(queuewise.Source(), 7).timezone == "Asia/Tokyo"
+    assert "before the first job" in run("report", log, "--window=1970-01-01T00:00,1970-01-01T08:00", status=1).stderr
+
+
+def test_job_names_a_misspelt_cluster(write, monkeypatch):
+    run("ingest", f"north={write(steady_log(20))}")
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert "The store has north." in run("job", 1, "--cluster=nrth", status=1).stderr
+
+
+def test_jobs_without_a_cluster_are_not_silently_taken_for_anothers(write):
+    old, new = write(steady_log(20)), write(steady_log(20).replace("2025-", "2026-"))
+    run("ingest", old)
+    for command in (["ingest", f"south={new}"], ["train"], ["simulate", "--policy=fcfs"]):
+        assert "name no cluster (20) count with those of south" in run(*command).stderr
+    run("ingest", f"north={old}")
+    assert "several clusters: north, south" in run("train", status=1).stderr
 
 
 def test_a_stored_job_that_the_filters_leave_out_is_not_called_missing(log):

@@ -97,7 +97,8 @@ def test_it_prints_and_sends_only_when_told_and_then_cools_down(site, inbox):
     to_user, to_staff = (mail.get_content() for _, mail in inbox.mails[1:])
     assert "held 32 cores" in to_user and "user2" not in to_user
     assert "user2: 630 core-hours (sent)" in to_staff
-    assert {row["status"][:9] for row in run_json("digest", "--send")} == {"mailed on"}
+    last = {row["address"]: ("cooling_down", row["time"]) for row in run_json("digest", "--sent")}
+    assert {row["address"]: (row["status"], row["last_sent_time"]) for row in run_json("digest", "--send")} == last
     assert len(run_json("digest", "--sent")) == len(inbox.mails) == 3
     site(settings="cool_down_days = 0")
     run("digest", "--send")

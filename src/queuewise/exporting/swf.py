@@ -49,4 +49,6 @@ def to_swf(jobs: pl.DataFrame) -> tuple[str, int]:
     header = f"; Version: 2.2\n; Conversion: queuewise\n; MaxJobs: {kept.height}\n; UnixStartTime: {first}\n"
     if cpus := kept.select(col("cluster_cpus").max()).item():
         header += f"; MaxProcs: {cpus}\n"
+    if len(zones := kept["cluster_timezone"].unique()) == 1 and zones[0]:
+        header += f"; TimeZoneString: {zones[0]}\n"
     return header + rows.write_csv(include_header=False, quote_style="never"), jobs.height - kept.height

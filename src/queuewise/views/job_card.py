@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import polars as pl
 from polars import col
@@ -23,23 +24,24 @@ _MOST_CARDS = 4
 _MOST_TASKS = 20
 _TASK_COLUMNS = ("job_id", "state", "run_seconds", "category", "cpu_efficiency", "memory_efficiency", "gpu_utilization")
 
+ALONE = "This advice is sized by this job alone. The user's findings are sized by all similar jobs, which is safer."
+
 _Bar = tuple[str, float | None, str]
 
 
 def job_card(
-    jobs: pl.DataFrame, findings: pl.DataFrame, too_short: bool, has_io: bool, width: int
+    jobs: pl.DataFrame, findings: pl.DataFrame, too_short: bool, has_io: bool, zone: str, width: int
 ) -> Iterator[RenderableType]:
     is_array = jobs["job_id"].n_unique() > 1 and not jobs["array_id"].has_nulls()
     if is_array or jobs.height > _MOST_CARDS:
         yield from _many(jobs, width)
     else:
         for job in jobs.iter_rows(named=True):
-            yield from _one(job)
+            yield from _one(job, zone)
     if has_io:
         yield from map(plain, [*io_in_words(jobs), ""])
     yield from findings_list(findings, with_owner=False)
-    if findings.is_empty():
-        yield Text(why_no_advice(jobs, too_short))
+    yield Text(why_no_advice(jobs, too_short) if findings.is_empty() else ALONE)
 
 
 def with_advice(jobs: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
@@ -47,7 +49,7 @@ def with_advice(jobs: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(advice=pl.lit("\n".join(findings["advice"]) or None, pl.String))
 
 
-def _one(job: dict[str, Any]) -> Iterator[RenderableType]:
+def _one(job: dict[str, Any], zone: str) -> Iterator[RenderableType]:
     attempt = f", attempt {job['attempt']}" if job["attempt"] > 1 or job["state"] == "requeued" else ""
     state = "resized" if job["resized"] else job["state"].replace("_", " ")
     status = f" (exit code {job['exit_code']})" if job["exit_code"] else ""
@@ -56,13 +58,17 @@ def _one(job: dict[str, Any]) -> Iterator[RenderableType]:
     )
     yield _owner(job)
     if job["start_time"]:
-        wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
-        yield Text(f"Started {job['start_time']:%Y-%m-%d %H:%M} UTC{wait}; {rating_in_words(job)}")
+        yield Text(f"Started {start_in_words(job, zone)}; {rating_in_words(job)}")
     cores = units.counted(job["cpus"], "core") if job["cpus"] else "its cores"
     if job["started"] is False:
         yield Text(f"It asked for {cores} and {units.size(job['memory_bytes'])}, and has not run.\n")
         return
     yield from _bars(bars_of(job))
+
+
+def start_in_words(job: dict[str, Any], zone: str) -> str:
+    wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
+    return f"{job['start_time'].astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}{wait}"
 
 
 def rating_in_words(job: dict[str, Any]) -> str:
@@ -182,5 +188,5 @@ def why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
     if jobs.select(is_idle.all()).item():
         if jobs["memory_efficiency"].has_nulls():
             return "No advice: its cores were mostly idle, but the log does not say whether it needed their memory."
-        return "No advice: its cores were mostly idle, but fewer might not do, for its memory or for similar jobs."
+        return "No advice: its cores were mostly idle, but fewer might not do, for its memory or its peak."
     return "No advice: nothing stands out that a smaller request would mend."

@@ -143,7 +143,8 @@ def letters(rows: pl.DataFrame, were_sent: bool) -> Iterator[RenderableType]:
         yield Text("Nobody's findings come to min_core_hours, so there is nothing to send.")
         return
     columns = {"username": DISPLAYS["username"], "address": Display("Address"), "core_hours": DISPLAYS["core_hours"]}
-    yield _table(rows.with_columns(pl.col("username").fill_null("(staff)")), columns | {"status": Display("Mail")})
+    shown = rows.with_columns(pl.col("username").fill_null("(staff)"), pl.col("status").str.replace("_", " "))
+    yield _table(shown, columns | {"status": Display("Mail")})
     if not were_sent:
         yield Text("Nothing was sent. --send sends those that are due.")
 

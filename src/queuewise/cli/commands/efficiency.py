@@ -65,5 +65,5 @@ def job(source: Source, job_id: str, chosen: str) -> Output:
 
     found = look_up_job(source, job_id)
     if chosen == "table":
-        return drawn(job_card(found.jobs, found.findings, found.too_short, found.has_io, width()))
+        return drawn(job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width()))
     return rows_as(chosen, with_advice(found.jobs, found.findings), lambda _: ())

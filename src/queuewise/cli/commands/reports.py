@@ -59,7 +59,7 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
     output_file("queuewise-report.html"),
     click.Option(["--title"], help="The report's heading."),
     RULE,
-    policy_option("fcfs, easy, sjbf and first-price, on the last 50,000 jobs"),
+    policy_option("fcfs, easy, sjbf, and first-price or the machine's multifactor, on the last 50,000 jobs"),
     click.Option(["--window"], metavar="FROM[,UNTIL]", help="The time that the Gantt charts show: 2025-03-04T09:00."),
     click.Option(["--io"], metavar="SERIES", multiple=True, help="I/O series of these jobs. The store has its own."),
     click.Option(["--scenario"], metavar="FILE.toml", help="Add a section on these scenarios, as `whatif` tries them."),

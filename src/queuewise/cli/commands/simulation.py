@@ -23,7 +23,7 @@ from queuewise.workflows.inputs.source import Source
 
 
 @command(
-    policy_option("fcfs, easy, sjbf and conservative"),
+    policy_option("fcfs, easy, sjbf, conservative, and multifactor if the machine has its weights"),
     *SIMULATION,
     click.Option(["--schedule"], metavar="FILE.csv", help="Write each job's wait under each policy."),
     FORMAT,

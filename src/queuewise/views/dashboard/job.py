@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -11,7 +10,7 @@ from queuewise.jobs import units
 from queuewise.views.columns import DISPLAYS, describe_waste
 from queuewise.views.dashboard.listing import Links, Page, Parameters, link_from, listing
 from queuewise.views.dashboard.sections import JOB_COLUMNS
-from queuewise.views.job_card import bars_of, io_in_words, rating_in_words, why_no_advice
+from queuewise.views.job_card import ALONE, bars_of, io_in_words, rating_in_words, start_in_words, why_no_advice
 from queuewise.views.report.blocks import Block, Figure, Figures, Prose, Row, Section, Table
 from queuewise.views.report.findings import COLUMNS, finding_cells
 
@@ -43,9 +42,10 @@ def job_sections(
     if has_io:
         blocks.append(Prose(list(filter(None, io_in_words(jobs)))))
     advice = Table([COLUMNS["finding"], COLUMNS["evidence"]], list(map(_advice, findings.to_dicts())))
+    told: list[Block] = [advice, Prose([ALONE])] if findings.height else [Prose([why_no_advice(jobs, too_short)])]
     return {
         "job": Section("", _in_words(job, zone) if jobs.height == 1 else f"{jobs.height:,} tasks or attempts.", blocks),
-        "findings": Section("Advice", blocks=[advice if findings.height else Prose([why_no_advice(jobs, too_short)])]),
+        "findings": Section("Advice", blocks=told),
     }
 
 
@@ -58,6 +58,5 @@ def _in_words(job: dict[str, Any], zone: str) -> str:
     state = job["state"].replace("_", " ") + (f" (exit code {job['exit_code']})" if job["exit_code"] else "")
     parts = [job["name"], state, rating_in_words(job)]
     if job["start_time"]:
-        wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
-        parts.append(f"started {job['start_time'].astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}{wait}")
+        parts.append(f"started {start_in_words(job, zone)}")
     return " · ".join(filter(None, parts))

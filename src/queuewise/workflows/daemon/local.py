@@ -15,21 +15,22 @@ from queuewise.workflows.prediction.training import train
 _SLURM_TIMEOUT_SECONDS = 15
 
 
-def load_local_outlook(source: Source) -> Outlook:
-    return load_outlook(_of_local_cluster(source))
+def load_local_outlook(source: Source, so_far: str | None) -> Outlook:
+    return load_outlook(_of_local_cluster(source, so_far))
 
 
-def train_local(source: Source) -> None:
-    train(_of_local_cluster(source))
+def train_local(source: Source, so_far: str | None) -> None:
+    train(_of_local_cluster(source, so_far))
 
 
-def _of_local_cluster(source: Source) -> Source:
+def _of_local_cluster(source: Source, so_far: str | None) -> Source:
+    """Else of the one that has been predicted for so far, before the store had others."""
     if source.cluster or len(clusters := Site(source).clusters) < 2:
         return source
     local = Slurm(timeout_seconds=_SLURM_TIMEOUT_SECONDS).cluster_name() if shutil.which("squeue") else None
-    if local not in clusters:
+    if (chosen := local if local in clusters else so_far) not in clusters:
         raise UsageError(f"The store has {', '.join(clusters)}. For predictions, choose one with --cluster.")
-    return replace(source, cluster=local)
+    return replace(source, cluster=chosen)
 
 
 def slurm_of(cluster: str | None) -> Slurm:

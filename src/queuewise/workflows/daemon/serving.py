@@ -110,7 +110,7 @@ class Service:
 
     def _load(self, has_models: bool) -> None:
         try:
-            outlook = run_apart(load_local_outlook, self.site.source)
+            outlook = run_apart(load_local_outlook, self.site.source, self.outlook and self.outlook.cluster)
             # The first answer loads compiled code.
             outlook.reply(Question(username="", limit_seconds=60, explain=True))
         except Exception as error:
@@ -150,7 +150,7 @@ class Service:
         saved_at = self.site.store.models(self.outlook.cluster).saved_at() if self.outlook else 0
         if self.status in ("ok", "failed") and now >= max(saved_at + period, self._trained_at + min(period, 3600)):
             self._trained_at = now
-            run_apart(train_local, self.site.source)
+            run_apart(train_local, self.site.source, self.outlook and self.outlook.cluster)
 
 
 _NOT_READY = {

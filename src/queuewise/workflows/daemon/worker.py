@@ -62,9 +62,9 @@ class Worker:
                 self._process = None
 
 
-def run_apart(workflow: Callable[[Source], _T], source: Source) -> _T:
+def run_apart(workflow: Callable[..., _T], source: Source, *arguments: object) -> _T:
     with closing(Worker()) as worker:
-        return worker.call(workflow, source)
+        return worker.call(workflow, source, *arguments)
 
 
 def _work() -> None:

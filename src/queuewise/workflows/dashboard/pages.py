@@ -93,7 +93,7 @@ def behavior(found: Results, query: asks.Filtered) -> Content:
 def job(found: Results, query: asks.Job) -> Content:
     page = page_of(found.listing(query, is_page=True), query, _ROWS)
     one = found.job(query.job_id)
-    sections = job_sections(page, one.jobs, one.findings, one.too_short, one.has_io, found.zone, asks.given(query))
+    sections = job_sections(page, one.jobs, one.findings, one.too_short, one.has_io, one.timezone, asks.given(query))
     return Content(f"Job {query.job_id}", "", sections)
 
 

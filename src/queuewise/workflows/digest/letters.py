@@ -19,6 +19,7 @@ from queuewise.efficiency.findings.trusted import without_doubtful
 from queuewise.errors import MailError, SettingsError, UsageError
 from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED, FINISHED
+from queuewise.jobs.schema import NUMBER, TEXT, TIME
 from queuewise.store.records import Sent
 from queuewise.views import mail
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, sending
@@ -29,10 +30,15 @@ from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import write_text
 
-DUE, SENT = "due", "sent"
+DUE, SENT, COOLING_DOWN, NO_ADDRESS = STATUSES = "due", "sent", "cooling_down", "no_address"
 # A weekly cron job starts a little earlier in some weeks, and an hour earlier when the clocks change.
 _GRACE = timedelta(hours=2)
-_NO_ADDRESS = "no address"
+_ROWS = pl.Schema(
+    {
+        **dict.fromkeys(("username", "address", "status"), TEXT),
+        **{"core_hours": NUMBER, "last_sent_time": TIME, "subject": TEXT, "body": TEXT},
+    }
+)
 
 
 @dataclass
@@ -42,11 +48,18 @@ class Letter:
     address: str | None
     status: str
     core_hours: float
+    last_sent_time: datetime | None
     message: EmailMessage | None = None
+    refusal: str | None = None
+
+    def in_words(self) -> str:
+        if self.status == COOLING_DOWN:
+            return f"mailed on {self.last_sent_time:%Y-%m-%d}"
+        return f"refused: {self.refusal}" if self.refusal else self.status.replace("_", " ")
 
     def as_row(self) -> dict[str, Any]:
         texts = (str(self.message["Subject"]), self.message.get_content()) if self.message else (None, None)
-        return {name: value for name, value in vars(self).items() if name != "message"} | dict(
+        return {name: value for name, value in vars(self).items() if name not in ("message", "refusal")} | dict(
             zip(("subject", "body"), texts, strict=True)
         )
 
@@ -63,8 +76,7 @@ def digest(source: Source, *, send: bool = False) -> pl.DataFrame:
     else:
         found = _Digest(site, will_send=False)
         letters = [*found.to_users, *found.to_staff()]
-    types = dict.fromkeys(("username", "address", "status"), pl.String) | {"core_hours": pl.Float64}
-    return pl.DataFrame([letter.as_row() for letter in letters], types | {"subject": pl.String, "body": pl.String})
+    return pl.DataFrame([letter.as_row() for letter in letters], _ROWS)
 
 
 def sent_mail(source: Source) -> pl.DataFrame:
@@ -146,7 +158,7 @@ class _Digest:
             yield {"username": username, "core_hours": units.number(cost), "findings": list(own)}, cost
 
     def to_staff(self) -> Iterator[Letter]:
-        users = [user | {"status": letter.status} for user, letter in zip(self._users, self.to_users, strict=True)]
+        users = [user | {"status": letter.in_words()} for user, letter in zip(self._users, self.to_users, strict=True)]
         cost = sum(letter.core_hours for letter in self.to_users)
         values = {"users": users, "core_hours": units.number(cost), "doubtful_jobs": self._doubtful}
         addresses: list[str | None] = [*self._settings.staff_addresses] or [None]
@@ -159,9 +171,9 @@ class _Digest:
     ) -> Letter:
         last, cool_down = self._last_sent.get(username or address or ""), timedelta(days=self._settings.cool_down_days)
         if last and datetime.now(UTC) < last + cool_down - min(_GRACE, cool_down / 10):
-            return Letter(username, address, f"mailed on {last:%Y-%m-%d}", cost)
+            return Letter(username, address, COOLING_DOWN, cost, last)
         message = mail.compose(*self._template(template), self._settings.sender, address or "", self._shared | values)
-        return Letter(username, address, DUE if address else _NO_ADDRESS, cost, message)
+        return Letter(username, address, DUE if address else NO_ADDRESS, cost, last, message)
 
     def _template(self, name: str) -> tuple[str, str]:
         folder = self._settings.templates
@@ -174,9 +186,9 @@ class _Digest:
     def send(self, record: Callable[[Sent], None]) -> list[Letter]:
         def deliver(letter: Letter) -> Letter:
             if letter.status == DUE and letter.message and letter.address:
-                refusal = send(letter.message)
-                letter.status = f"refused: {refusal}" if refusal else SENT
-                if not refusal:
+                letter.refusal = send(letter.message)
+                if not letter.refusal:
+                    letter.status = SENT
                     record(
                         Sent(
                             datetime.now(UTC),
@@ -191,10 +203,10 @@ class _Digest:
         with sending(self._settings) as send:
             letters = list(map(deliver, self.to_users))
             letters += map(deliver, self.to_staff())
-        if refused := [one for one in letters if one.status.startswith("refused")]:
+        if refused := [one for one in letters if one.refusal]:
             sent = units.counted(sum(one.status == SENT for one in letters), "mail")
             raise MailError(
                 f"Sent {sent}, but the server refused {len(refused)}, "
-                f"such as to {refused[0].address}: {refused[0].status.partition(' ')[2]}."
+                f"such as to {refused[0].address}: {refused[0].refusal}."
             )
         return letters

@@ -18,9 +18,9 @@ from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError
 from queuewise.jobs.schema import BOOKKEEPING, SCHEMA
 from queuewise.workflows.inputs.access import Restricted
 from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import load
+from queuewise.workflows.inputs.loading import load, refuse_unknown_cluster
 from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
+from queuewise.workflows.inputs.source import AnyPath, Source
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +43,13 @@ class JobDetails:
     """It ran, and too briefly for findings."""
     has_io: bool
     """The store has I/O data of its cluster."""
+    timezone: str
+    """Its cluster's."""
 
 
-def look_up_job(source: Source, job_id: str) -> JobDetails:
+def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
+    job_id = str(job_id)
     found = _TYPED_ID.fullmatch(job_id.strip()) or _OUTPUT_FILE.fullmatch(job_id) or _PBS_OUTPUT_FILE.fullmatch(job_id)
     if not found:
         return _by_any_id(Site(source), job_id)
@@ -64,7 +67,12 @@ def look_up_job(source: Source, job_id: str) -> JobDetails:
         if jobs.is_empty():
             raise NotFoundError(f"There is no job {plain_id} that you may see.")
     elif jobs.is_empty() and not source.paths:
-        jobs = _ask_sacct(site, plain_id, number, is_it, has_store)
+        try:
+            jobs = _ask_sacct(site, plain_id, number, is_it, has_store)
+        except SchedulerError:
+            # Only now, since sacct may know a cluster that the store does not.
+            refuse_unknown_cluster(site)
+            raise
     elif has_store and (jobs["state"].is_in(["running", "pending"]) & (jobs["scheduler"] == "slurm")).any():
         # It may have moved on since it was stored. If so, sacct has it under the same submit time.
         with suppress(SchedulerError):
@@ -105,7 +113,10 @@ def _details(site: Site, jobs: pl.DataFrame) -> JobDetails:
     too_short = longest is not None and longest < settings.min_run_seconds
     clusters = with_measures(jobs.lazy()).collect().partition_by("cluster")
     measured, have_io = zip(*(_with_io(site, part) for part in clusters), strict=True)
-    return JobDetails(pl.concat(measured).drop(BOOKKEEPING), find_waste(jobs, settings), too_short, any(have_io))
+    # Finding the zones of the store's other jobs would take longer than all the rest.
+    site.note_zones(jobs)
+    zone, _ = site.zone_of(jobs["cluster"][0])
+    return JobDetails(pl.concat(measured).drop(BOOKKEEPING), find_waste(jobs, settings), too_short, any(have_io), zone)
 
 
 def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:

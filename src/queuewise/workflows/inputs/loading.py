@@ -178,7 +178,16 @@ def load_history(
             history = take(snapshot.scan(), col("job_number"))
     if history.is_empty() and site.source.cluster:
         raise NotFoundError(f"No job is of the cluster {site.source.cluster}.")
+    if "cluster" in columns and history["cluster"].has_nulls() and history["cluster"].drop_nulls().n_unique() == 1:
+        log.info("%s", taken_together(history["cluster"].null_count(), history["cluster"].drop_nulls()[0]))
     return history
+
+
+def taken_together(unnamed: int, cluster: str) -> str:
+    return (
+        f"Without --cluster, the jobs that name no cluster ({unnamed:,}) count with those of {cluster}. "
+        "To say whose they are, read or ingest their log as NAME=LOG."
+    )
 
 
 def _latest_submits(jobs: pl.LazyFrame, count: int) -> pl.Expr | None:

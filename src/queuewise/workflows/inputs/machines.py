@@ -16,7 +16,7 @@ from queuewise.readers.slurm.machine import as_machine
 from queuewise.readers.slurm.unmodelled import unmodelled
 from queuewise.views.escapes import printable
 from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source, paths_in
+from queuewise.workflows.inputs.source import AnyPath, Source, paths_in, refuse_filters
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ def describe_machine(source: Source, files: AnyPath | Sequence[AnyPath] = ()) ->
     import tomli_w
 
     site = Site(source)
+    refuse_filters(source, "describe_machine")
     if paths := paths_in(files):
         found = load_machine(site, paths, source.cluster)
     else:

@@ -13,6 +13,7 @@ from queuewise.errors import UsageError
 
 AnyPath = str | PathLike[str]
 Progress = Callable[[str, int, int | None], None]
+_FILTERS = ("since", "until", "user", "account", "queue")
 
 
 def _no_progress(task: str, done: int, total: int | None) -> None:
@@ -53,6 +54,14 @@ class Source:
     progress: Progress = _no_progress
     """Called with a task's name, how much of it is done, and its total if that is known."""
 
+    def __post_init__(self) -> None:
+        # An unset shell variable must not widen a command to everyone, or turn it to another store.
+        for name in ("store", "config", "rule", "timezone", "cluster", *_FILTERS):
+            given = getattr(self, name)
+            values = given if isinstance(given, list | tuple) else [given]
+            if any(isinstance(value, str) and not listed(value) for value in values):
+                raise UsageError(f"--{name} is empty. Give it a value, or leave it out.")
+
     @property
     def paths(self) -> list[str]:
         return paths_in(self.logs)
@@ -67,9 +76,9 @@ class Source:
         ]
 
 
-def refuse_filters(source: Source, function: str, *names: str) -> None:
+def refuse_filters(source: Source, function: str, but: Sequence[str] = ()) -> None:
     """For the functions whose commands lack these flags."""
-    if given := [name for name in names if getattr(source, name)]:
+    if given := [name for name in _FILTERS if name not in but and getattr(source, name)]:
         raise UsageError(f"{function} takes all jobs, so its Source may have no {' and no '.join(given)}.")
 
 

@@ -61,7 +61,7 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
     The jobs' starts and nodes are taken from the source's logs, or with none, from the store.
     """
     site = Site(source)
-    refuse_filters(source, "ingest_io", "since", "until", "user", "account", "queue")
+    refuse_filters(source, "ingest_io")
     store = site.store
     if not (paths := paths_in(series)):
         raise LogError("Name series to ingest, or - for standard input.")

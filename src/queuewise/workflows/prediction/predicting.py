@@ -18,7 +18,7 @@ from queuewise.config.places import daemon_socket
 from queuewise.errors import DamagedStoreError, PredictionError, StoreError, UsageError
 from queuewise.readers.slurm import sbatch
 from queuewise.workflows.inputs.site import store_path
-from queuewise.workflows.inputs.source import AnyPath, Source, listed
+from queuewise.workflows.inputs.source import AnyPath, Source, listed, refuse_filters
 from queuewise.workflows.prediction.asking import SIMILAR_JOBS, Question, ask_daemon
 
 log = logging.getLogger(__name__)
@@ -42,6 +42,7 @@ def predict(source: Source, arguments: str | Sequence[str], *, socket: AnyPath |
 
     The daemon is asked if its `socket` is given, or if you cannot read the store.
     """
+    refuse_filters(source, "predict", but=("user",))
     options = sbatch_options(shlex.split(arguments) if isinstance(arguments, str) else list(map(str, arguments)))
     if len(users := listed(source.user)) > 1:
         raise UsageError("--user takes one name here.")

@@ -19,7 +19,7 @@ from queuewise.readers.slurm.sbatch import submitted_limits
 from queuewise.store.models import Manifest, Models
 from queuewise.workflows.inputs.loading import Loaded, load_history
 from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
+from queuewise.workflows.inputs.source import Source, refuse_filters
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ class Trained:
 def train(source: Source) -> Trained:
     """Fit the models to the store's finished jobs, and save them as a new version. A failure leaves the last one."""
     site = site_of_store(source)
+    refuse_filters(source, "train")
     history = load_for_prediction(site)
     require_usable(history, LEAST_JOBS, "train")
     source.progress("Training", 0, None)

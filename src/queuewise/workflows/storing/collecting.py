@@ -32,7 +32,7 @@ _COMMIT_ROWS = 250_000
 def collect(source: Source) -> Ingested:
     """Run sacct and squeue, and add their jobs to the store. Safe to repeat, interrupt or run twice at once."""
     site = Site(source)
-    refuse_filters(source, "collect", "user", "account", "queue")
+    refuse_filters(source, "collect", but=("since", "until"))
     site.rule.check()
     slurm = Slurm(source.cluster, site.settings.collect.timeout_seconds)
     cluster = slurm.cluster_name() or site.only_cluster

@@ -15,6 +15,7 @@ from queuewise.jobs.merge import distinct_jobs
 from queuewise.jobs.schema import SCHEMA
 from queuewise.store.incoming import Incoming
 from queuewise.store.upsert import add_rejected, upsert_jobs
+from queuewise.workflows.inputs.loading import taken_together
 from queuewise.workflows.inputs.log_reading import read_source
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source, refuse_filters
@@ -35,7 +36,7 @@ class Ingested:
 def ingest(source: Source) -> Ingested:
     """Add the jobs of the source's logs to the store: all of them, or none."""
     site = Site(source)
-    refuse_filters(source, "ingest", "since", "until", "user", "account", "queue")
+    refuse_filters(source, "ingest")
     if not source.paths:
         raise UsageError("Name a log to ingest, or - for standard input.")
     site.rule.check()
@@ -78,6 +79,11 @@ def _warn_of_misspelt_clusters(site: Site, incoming: set[str]) -> None:
             log.warning("The settings have [clusters.%s], and these jobs are of %s. Is that misspelt?", name, cluster)
 
 
+def _warn_of_unnamed_jobs(site: Site, cluster: str) -> None:
+    if unnamed := site.store.jobs.snapshot().scan().select(col("cluster").null_count()).collect().item():
+        log.warning("%s", taken_together(unnamed, cluster))
+
+
 def store_jobs(
     site: Site, jobs: Incoming, rejected: pl.DataFrame, zones: dict[str | None, str] | None = None
 ) -> Ingested:
@@ -87,6 +93,7 @@ def store_jobs(
         # A rule may fail on some job, and that must not leave an empty store behind.
         for month in jobs.months():
             site.rule.rate(distinct_jobs(month).drop("job"))
+    first_names = [] if site.clusters else jobs.identities["cluster"].drop_nulls().unique().to_list()
     store.create()
     changes = upsert_jobs(store.jobs, jobs, site.rule.rate, lambda done, of: site.source.progress("Storing", done, of))
     try:
@@ -96,6 +103,8 @@ def store_jobs(
                 store.remember(cluster, "timezone", zone)
         add_rejected(store.rejected, rejected)
         store.tidy()
+        if len(first_names) == 1:
+            _warn_of_unnamed_jobs(site, first_names[0])
     except StoreError as error:
         log.warning("The jobs are stored, but the bookkeeping after them failed: %s", error)
     return Ingested(changes.added, changes.updated, changes.unchanged, rejected.height)

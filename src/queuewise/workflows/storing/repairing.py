@@ -9,7 +9,7 @@ from queuewise.store.repair import repair_table
 from queuewise.store.series import restore
 from queuewise.store.upsert import add_rejected, restore_jobs
 from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
+from queuewise.workflows.inputs.source import Source, refuse_filters
 
 log = logging.getLogger(__name__)
 
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 def repair(source: Source) -> bool:
     """Check every file of the store, and rebuild what is damaged. False if nothing was."""
     site = Site(source)
+    refuse_filters(source, "repair")
     store = site.existing_store()
     repairs = [
         repair_table(store.jobs, restore_jobs),
