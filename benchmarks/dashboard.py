@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import polars as pl
 from daemons import STAFF, Daemon
-from logs import store_of
-from measuring import target, watch_memory
+from logs import add_io, store_of
+from measuring import command, target, watch_memory
 from serve import questions, timed_call
+
+from queuewise.synthetic import synthetic_log
 
 JOBS, BROWSERS, SECONDS, DEADLINE_MS = 5_000_000, 20, 60, 500
 PAGES = {
@@ -22,7 +24,8 @@ PAGES = {
         "/behavior": "username",
         "/rule?rule=IF(cpu_user<0.2,2,1)": "category",
     },
-    **{"/job?job_id=2500000": "job_id", "/metrics": "account"},
+    **{"/job?job_id=2500000": "job_id", "/metrics": "account", "/io": "job_id", "/whatif": "account"},
+    **{"/predict?time=60&user=user01_1": "username"},
 }
 
 
@@ -74,7 +77,10 @@ def crowd(daemon, users, question):
 
 
 def pages(folder):
-    store = store_of(folder, JOBS)
+    add_io(folder, store := store_of(folder, JOBS, trained=True))
+    (log := folder / "log").write_text("".join(synthetic_log()))
+    (scenario := folder / "scenario.toml").write_text("scenarios.larger.cpus = 2000")
+    command("whatif", log, "--scenario", scenario, "--save=larger", "--store", store)
     question, peak, done = questions(store), [0, 0], threading.Event()
     users = sorted({json.loads(question())["username"] for _ in range(200)})
     daemon = Daemon(folder, "--store", store, PATH="/nowhere")
@@ -86,7 +92,7 @@ def pages(folder):
             (first, status), (again, _), bare = fetch(daemon, path), fetch(daemon, path), bare_seconds(store, key)
             assert status == 200, path
             detail = f"{1000 * again:.0f} ms; at first {first:.1f} s, {first / bare:.0f} times"
-            target(f"`{path}`, cached, times the bare group-by", again / bare, "<=", 3, detail)
+            target(f"`{path}`, again, times the bare group-by", again / bare, "<=", 3, detail)
         crowd(daemon, users, question)
         target("peak GB of the daemon and its workers", peak[1] / 1000, "<=", 2, "shared pages counted once")
     done.set()

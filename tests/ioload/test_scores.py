@@ -137,6 +137,8 @@ def test_rankings_per_job_and_user_put_the_unknown_last(assess, write):
         ("bob", 2, 0, 0),
         ("cy", 1, 1, None),
     ]
+    assess(*given, "--by=user", "-o", page := write(""))
+    assert "The I/O of 1 other is unknown" in page.read_text()
     assert picked(assess(*given, "--user=bob", "--since=2025-01-06T00:15Z"), "job_id") == [("3",)]
 
 

@@ -12,6 +12,7 @@ from queuewise.ioload.diagnosis import Load, loads
 from queuewise.ioload.records import LABELS
 from queuewise.jobs.samples import RUN, Cut
 from queuewise.jobs.schema import as_time
+from queuewise.jobs.sorting import sort_in_place
 
 _JOB_COLUMNS = (
     *("job_id", "nodes", *scores.FIGURES, "main_metric", *LABELS),
@@ -31,29 +32,43 @@ class Case(NamedTuple):
 
 class Assessment(NamedTuple):
     jobs: pl.DataFrame
+    unlisted: pl.DataFrame
+    """For each `username`, the number of further `jobs` without data, which were too many to hold."""
     usage: pl.DataFrame
     cases: list[Case]
     zone: str
 
 
-def all_jobs(runs: pl.DataFrame, attempts: pl.LazyFrame) -> pl.DataFrame:
-    """The runs, and as unknown, the other jobs that ran in their time."""
+def all_jobs(
+    runs: pl.DataFrame, attempts: pl.LazyFrame, chosen: pl.Expr, most_unknown: int | None
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The chosen of the runs and, as unknown, of the other jobs that ran in their time; and the `unlisted`."""
     first, last = runs.select(col("start").min(), col("end").max()).row(0)
-    others = attempts.filter(col("start") < last, col("end").fill_null(last) > first).join(
+    times = {"start_time": as_time("start"), "end_time": as_time("end")}
+    others = attempts.filter(col("start") < last, col("end").fill_null(last) > first).with_columns(**times)
+    others = others.filter(chosen).join(
         runs.lazy().select("known_as", start="began"), on=["known_as", "start"], how="anti"
     )
-    unknown = others.select("known_as", "start", "end", "nodes", *LABELS).collect()
-    return (
-        pl.concat([runs, unknown], how="diagonal")
-        .with_columns(shown_id=_SHOWN_ID, start_time=as_time("start"), end_time=as_time("end"), uncertain=col("shared"))
-        .sort("start", "shown_id")
+    is_listed = pl.lit(True)
+    if most_unknown is not None:
+        latest = others.select(col("start").top_k(most_unknown + 1)).collect(engine="streaming").to_series()
+        is_listed = col("start") > latest.min() if len(latest) > most_unknown else is_listed
+    unknown, unlisted = (
+        frame.collect(engine="streaming")
+        for frame in (
+            others.filter(is_listed).select("known_as", "start", "end", "nodes", *LABELS, *times),
+            others.filter(~is_listed).group_by("username").len("jobs"),
+        )
     )
+    jobs = pl.concat([runs.with_columns(**times).filter(chosen), unknown], how="diagonal")
+    return sort_in_place(jobs.with_columns(shown_id=_SHOWN_ID, uncertain=col("shared")), "start", "shown_id"), unlisted
 
 
-def ranking(jobs: pl.DataFrame, by: str, rank: str) -> pl.DataFrame:
+def ranking(found: Assessment, by: str, rank: str) -> pl.DataFrame:
     if by == "user":
-        return scores.ranked(scores.by_user(jobs), rank, "username")
-    return scores.ranked(jobs.with_columns(job_id="shown_id").select(_JOB_COLUMNS), rank, "start_time", "job_id")
+        counted = pl.concat([found.jobs.with_columns(jobs=pl.lit(1, pl.UInt32)), found.unlisted], how="diagonal")
+        return scores.ranked(scores.by_user(counted), rank, "username")
+    return scores.ranked(found.jobs.with_columns(job_id="shown_id").select(_JOB_COLUMNS), rank, "start_time", "job_id")
 
 
 def score_rows(block: Cut, jobs: pl.DataFrame, limits: pl.DataFrame, level: str) -> pl.DataFrame:

@@ -94,12 +94,12 @@ def usage_table(limits: pl.DataFrame, of_series: pl.DataFrame, counts: pl.DataFr
 
 
 def by_user(jobs: pl.DataFrame) -> pl.DataFrame:
-    """The sums of each user's jobs' figures. Those without data are only counted."""
+    """The sums of each user's jobs' figures. A row without data stands for so many `jobs`, which are only counted."""
     sums = (pl.when(col(name).count() > 0).then(col(name).sum()).round_sig_figs(12) for name in RANKINGS)
     return jobs.group_by("username").agg(
-        pl.len().alias("jobs"),
+        col("jobs").sum(),
         (col("problem_time") > 0).sum().alias("intensive_jobs"),
-        col("problem_time").null_count().alias("unknown_jobs"),
+        (col("jobs") * col("problem_time").is_null()).sum().alias("unknown_jobs"),
         col("uncertain").sum().alias("uncertain_jobs"),
         *sums,
     )

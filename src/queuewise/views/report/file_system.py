@@ -29,10 +29,10 @@ def file_system(facts: Facts) -> Section:
 
 def subtitle(found: Assessment) -> str:
     known = found.jobs["problem_time"].drop_nulls()
-    unknown = f" The I/O of {units.counted(found.jobs.height - len(known), 'other')} is unknown."
+    others = found.jobs.height - len(known) + int(found.unlisted["jobs"].sum())
     return (
         f"Of {units.counted(len(known), 'job')} with I/O data, {(known > 0).sum():,} had a segment above a limit."
-        + unknown * (len(known) < found.jobs.height)
+        + f" The I/O of {units.counted(others, 'other')} is unknown." * bool(others)
     )
 
 
@@ -51,7 +51,7 @@ def section(found: Assessment, lead: bool = True) -> Section:
             Prose([f"The first by intensity and by problem score, in turn. {_TERMS}"]),
             Chart(f"{heading}, with their intensity and problem score", io_charts.ranking(found.cases)),
             *(_folded(case, found.zone, place < _OPEN_AT_FIRST) for place, case in enumerate(found.cases)),
-            *_users(found.jobs),
+            *_users(found),
         ]
     return Section(TITLE, subtitle(found) * lead, blocks)
 
@@ -69,7 +69,7 @@ def _folded(case: Case, zone: str, is_open: bool) -> Folded:
     )
 
 
-def _users(jobs: pl.DataFrame) -> list[Block]:
-    users = ranking(jobs, "user", "intensity").drop_nulls("username").filter(col("intensive_jobs") > 0)
+def _users(found: Assessment) -> list[Block]:
+    users = ranking(found, "user", "intensity").drop_nulls("username").filter(col("intensive_jobs") > 0)
     first = users.filter(pl.min_horizontal("intensity_rank", "problem_score_rank") <= _MOST_USERS).head(2 * _MOST_USERS)
     return [table_of(first, shown(first, IO_DISPLAYS), "Users, with the sums over their jobs")] if first.height else []

@@ -126,7 +126,7 @@ class Results:
             case asks.Io(by=by, rank=rank):
                 if isinstance(found := self.io(), str):
                     raise NotFoundError(found)
-                rows = ranking(found.jobs, by, rank)
+                rows = ranking(found, by, rank)
             case asks.Job(job_id=job_id):
                 rows = with_advice(self.job(job_id).jobs, self.job(job_id).findings)
             case asks.Rule(rule=text):

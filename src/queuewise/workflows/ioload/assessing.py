@@ -32,6 +32,8 @@ from queuewise.workflows.spreading import spread_over
 
 log = logging.getLogger(__name__)
 
+_MOST_UNKNOWN = 100_000
+
 
 @dataclass(frozen=True)
 class IoAssessment:
@@ -63,9 +65,9 @@ def assess_io(
     own, spread = given_limits(site, limits), spread_over(dask, in_threads)
     with _blocks(site, paths_in(series)) as local:
         blocks = replace(local, spread=spread)
-        found, of_series = _assess(blocks, own, MOST_CASES if output else 0)
+        found, of_series = _assess(blocks, own, MOST_CASES if output else 0, None if by == "job" else 0)
         if by in ("job", "user"):
-            rows = assessment.ranking(found.jobs, by, rank)
+            rows = assessment.ranking(found, by, rank)
         else:
             jobs = found.jobs
             parts = blocks.each("Listing scores", lambda block: assessment.score_rows(block, jobs, of_series, by))
@@ -84,14 +86,14 @@ def io_for_report(site: Site, series: Sequence[str], files: Loaded | None) -> As
     own = given_limits(site, None)
     if series:
         with from_series(site, series, files) as blocks:
-            return _assess(blocks, own, MOST_CASES)[0]
+            return _assess(blocks, own, MOST_CASES, _MOST_UNKNOWN)[0]
     try:
         if site.source.paths or not (stored := stored_series(site)):
             return (
                 "There is no I/O data, which accounting logs lack. Give series with --io, or store them with "
                 "`queuewise io ingest`."
             )
-        return _assess(from_store(site, stored), own, MOST_CASES)[0]
+        return _assess(from_store(site, stored), own, MOST_CASES, _MOST_UNKNOWN)[0]
     except StoreError as error:
         return str(error)
 
@@ -105,7 +107,9 @@ def _blocks(site: Site, paths: Sequence[str]) -> Iterator[Blocks]:
         yield from_store(site, stored_series(site))
 
 
-def _assess(blocks: Blocks, limits: pl.DataFrame | None, most_cases: int) -> tuple[Assessment, pl.DataFrame]:
+def _assess(
+    blocks: Blocks, limits: pl.DataFrame | None, most_cases: int, most_unknown: int | None
+) -> tuple[Assessment, pl.DataFrame]:
     """With the limits of each file system and metric. Filters choose jobs, and leave the limits as they are."""
     chosen = [rule for flag, rule in conditions(blocks.site, col("end_time")).items() if flag != "--cluster"]
     census = blocks.census()
@@ -117,9 +121,8 @@ def _assess(blocks: Blocks, limits: pl.DataFrame | None, most_cases: int) -> tup
     parts = list(blocks.each("Scoring", lambda block: scores.assess_runs(block, of_series)))
     if not parts:
         raise LogError("No sample lies within the run of its job. Check the time zones of the series and of the log.")
-    jobs = assessment.all_jobs(pl.concat(runs for runs, _ in parts), blocks.attempts).filter(
-        scope(blocks.site.source), *chosen
-    )
+    is_chosen = pl.all_horizontal(scope(blocks.site.source), *chosen)
+    jobs, unlisted = assessment.all_jobs(pl.concat(runs for runs, _ in parts), blocks.attempts, is_chosen, most_unknown)
     usage = scores.usage_table(limits, of_series, pl.concat(counts for _, counts in parts))
     top = scores.worth_a_look(jobs, most_cases)
     wanted = blocks.each(
@@ -128,4 +131,4 @@ def _assess(blocks: Blocks, limits: pl.DataFrame | None, most_cases: int) -> tup
         top["block"].unique(),
     )
     cases: list[Case] = assessment.cases(top, pl.concat(wanted), of_series) if top.height else []
-    return Assessment(jobs, usage, cases, blocks.site.zone_of(None)[0]), of_series
+    return Assessment(jobs, unlisted, usage, cases, blocks.site.zone_of(None)[0]), of_series
