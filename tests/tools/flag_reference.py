@@ -27,9 +27,14 @@ def table(flags, context):
     return "| flag | meaning |\n|---|---|\n" + "".join(f"| {names} | {text} |\n" for names, text in cells)
 
 
+def context_of(command, name, parent=None):
+    """With the command's own settings, for Click keeps the help flags of a command's first context for good."""
+    return click.Context(command, parent, name, **command.context_settings)
+
+
 def sections(command, context):
     for name, inner in getattr(command, "commands", {}).items():
-        yield from sections(inner, click.Context(inner, context, name))
+        yield from sections(inner, context_of(inner, name, context))
     if isinstance(command, click.Group):
         return
     yield f"## {context.command_path.partition(' ')[2]}\n"
@@ -48,8 +53,7 @@ def sections(command, context):
 
 
 def flag_reference():
-    # Click keeps a command's first help flags for good.
-    context = click.Context(app, info_name="queuewise", **app.context_settings)
+    context = context_of(app, "queuewise")
     shared = [f"### {group.capitalize()}\n\n{table(members, context)}" for group, members in SHARED.items()]
     return "\n".join([OPENING, *sections(app, context), "## Shared flags\n", *shared])
 
