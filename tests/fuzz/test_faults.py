@@ -59,6 +59,21 @@ def test_neither_null_nor_nothing_is_a_number_or_a_choice(name, value):
     assert asks.parse(asks.Efficiency, [("user", "null")]).user == "null"
 
 
+@pytest.mark.parametrize("name", ["user", "since", "cluster", "sort", "page", "by"])
+@pytest.mark.parametrize("value", ["", "1", "user"])
+def test_blanks_count_towards_a_parameters_limit(name, value):
+    with pytest.raises(SettingsError, match=f"^{name}: "):
+        asks.parse(asks.Efficiency, [(name, value + " \x1e" * 3000)])
+
+
+def test_a_forms_blanks_and_empty_fields_say_nothing():
+    pairs = [("user", " a"), ("user", ""), ("user", "b "), ("since", " "), ("cluster", ""), ("cluster", " c ")]
+    assert asks.parse(asks.Efficiency, pairs) == asks.Efficiency(user="a,b", cluster="c")
+    for twice in ([("cluster", "c"), ("cluster", "d")], [("limit", "5"), ("limit", "")]):
+        with pytest.raises(SettingsError, match="is given twice"):
+            asks.parse(asks.Efficiency, twice)
+
+
 @pytest.mark.parametrize("rule", ["1e", "IF(cores > 2E+, 1, 2)", "IF(cores > 2, 1, -1e)", "1e" + "9" * 30])
 def test_a_rules_broken_number_is_named(rule, write):
     log = write(FORMATS["sacct"].text(ordinary_jobs(1)))

@@ -100,16 +100,23 @@ def given(query: Query) -> dict[str, str]:
 
 def parse(kind: type[Query], pairs: Iterable[tuple[str, str]]) -> Any:
     """A form sends its empty fields too."""
-    found: dict[str, str] = {}
+    sent: dict[str, str] = {}
     for name, value in pairs:
         if name not in kind.__struct_fields__:
             raise UsageError(
                 f"Unknown parameter {name[:60]}. Here there are: {', '.join(kind.__struct_fields__) or 'none'}."
             )
-        if value.strip() and name in found and name not in _LISTS:
+        before = sent.get(name, "")
+        is_second = name in sent if name in _IN_NO_FORM else bool(before.strip() and value.strip())
+        if is_second and name not in _LISTS:
             raise UsageError(f"{name} is given twice.")
-        if value.strip() or name in _IN_NO_FORM:
-            found[name] = f"{found[name]},{value}" if name in found else value.strip()
+        sent[name] = before + "," * is_second + value
+    # The limits hold for what was sent, with its blanks.
+    _converted(kind, sent)
+    return _converted(kind, {name: value.strip() for name, value in sent.items() if value.strip()})
+
+
+def _converted(kind: type[Query], found: dict[str, str]) -> Query:
     try:
         query = msgspec.convert(found, kind, strict=False)
     except msgspec.ValidationError as error:
