@@ -6,6 +6,7 @@ python tests/fuzz/routes.py [SCHEMATHESIS' FLAG...]
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 sys.path += [str(Path(__file__).parent.parent / name) for name in ("", "tools")]
@@ -24,7 +25,7 @@ positive_data_acceptance.expected-statuses = ["2xx", "404", "422"]
 times.values = ["2025-01", "2025-01-08T09:00", "30d", "0001-01-02", "9999-12-30", "2025-01-09T00:00+14:00"]
 names.values = ["user08", "physics,genomics", "gpu", "synthetic"]
 columns.values = ["jobs", "-core_hours", "username", "-intensity", "-job_id"]
-jobs.values = ["100500", "100589", "slurm-100600.out", "100500_1", "100500.1"]
+jobs.values = ["100120", "100420.1", "slurm-100540.out", "100032", "100032_34"]
 
 [parameters]
 since = {dictionary = "times", probability = 0.8}
@@ -36,6 +37,8 @@ account = {dictionary = "names", probability = 0.6}
 queue = {dictionary = "names", probability = 0.6}
 cluster = {dictionary = "names", probability = 0.6}
 """
+# Mixed in one run, few requests are valid and reach an analysis. /metrics has no parameter to spoil.
+MODES = (["--mode=positive"], ["--mode=negative", "--exclude-path=/metrics"])
 
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
@@ -46,6 +49,8 @@ with tempfile.TemporaryDirectory() as name:
     queuewise.ingest_io(queuewise.Source(store=folder / "store"), folder / "io")
     queuewise.train(queuewise.Source(store=folder / "store"))
     with Daemon(folder, "--store", folder / "store", PATH="/nowhere") as daemon:
+        for job in tomllib.loads(SETTINGS)["dictionaries"]["jobs"]["values"]:
+            assert daemon.call(f"/api/v1/jobs/{job}").status == 200, f"The synthetic log has no job {job}."
         command = [
             Path(sys.executable).with_name("schemathesis"),
             "run",
@@ -53,6 +58,6 @@ with tempfile.TemporaryDirectory() as name:
         ]
         flags = ["--checks=all", "--header", f"Authorization: {STAFF['Authorization']}", "--continue-on-failure"]
         flags += sys.argv[1:] or ["--max-examples=500"]
-        status = subprocess.run([*command, *flags], cwd=folder).returncode
+        runs = [subprocess.run([*command, *flags, *mode], cwd=folder) for mode in MODES]
         print(daemon.log)
-        sys.exit(status or "Traceback" in daemon.log)
+        sys.exit(any(run.returncode for run in runs) or "Traceback" in daemon.log)
