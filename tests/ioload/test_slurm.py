@@ -1,12 +1,24 @@
 """A real Slurm profiles two jobs into a listener that stands in for InfluxDB."""
 
 import os
+import shlex
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from support import picked, private_slurm, require, run, run_json, until
+
+# Not dd: Slurm counts what it takes from /dev/zero as read.
+WRITER = """
+import sys, time
+for _ in range(4):
+    with open(sys.argv[1], "wb") as file:
+        file.write(bytes(150 * 2**20))
+    time.sleep(1)
+time.sleep(1)
+"""
 
 
 def test_a_job_that_writes_heavily_ranks_above_an_idle_one(tmp_path, monkeypatch):
@@ -29,7 +41,7 @@ def test_a_job_that_writes_heavily_ranks_above_an_idle_one(tmp_path, monkeypatch
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         with private_slurm(3, files) as folder:
             monkeypatch.setenv("SLURM_CONF", str(folder / "etc/slurm.conf"))
-            writing = f"for _ in 1 2 3 4; do dd if=/dev/zero of={tmp_path}/out bs=1M count=150; sleep 1; done; sleep 1"
+            writing = shlex.join([sys.executable, "-Sc", WRITER, str(tmp_path / "out")])
             idle, heavy = (
                 subprocess.check_output(["sbatch", "--parsable", "-o", os.devnull, "--wrap", script], text=True).strip()
                 for script in ("sleep 5", writing)
