@@ -17,6 +17,7 @@ from queuewise.cli import app
 
 ROOT = Path(__file__).parent.parent
 SANDBOX = ROOT / "tests/data/sandbox"
+CASES = ROOT / "tests/data/cases"
 COMMAND = [sys.executable, "-m", "queuewise"]
 
 

@@ -19,6 +19,8 @@ _SAFE = (
     *("priority", "steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
     *("node_memory_used_bytes", "gpu_utilization", "gpu_memory_used_bytes", "read_bytes", "write_bytes"),
     *("energy_joules", "gpu_model", "category", "cluster_cpus", "cluster_timezone"),
+    *("scheduler_version", "hit_cpu_limit", "gpu_shared", "memory_resource", "parallel_steps", "interactive"),
+    *("memory_is_lower_bound", "gpu_utilization_is_peak", "implausible"),
 )
 _PSEUDONYMS = {
     "username": "user",
