@@ -29,6 +29,13 @@ class Job(NamedTuple):
         return self.start + self.run
 
 
+def changed(record, *pairs):
+    for old, new in pairs:
+        assert old in record
+        record = record.replace(old, new)
+    return record
+
+
 def iso(seconds):
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 

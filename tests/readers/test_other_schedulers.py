@@ -5,15 +5,11 @@ import json
 import pytest
 import writers
 from support import picked, run, run_json
+from writers import changed
+
+from queuewise.readers.lines import CUT_OFF
 
 JOB = writers.Job(7, "user1", "run", 1_700_000_000, 60, 7200, 9000, 8, 7100, 900, False)
-
-
-def changed(record, *pairs):
-    for old, new in pairs:
-        assert old in record
-        record = record.replace(old, new)
-    return record
 
 
 @pytest.mark.parametrize(
@@ -40,7 +36,7 @@ def test_a_record_cut_in_its_last_value_replaces_no_whole_one(write, rejected):
     run("ingest", write(whole))
     assert "no line ending" in run("ingest", write(whole[:-4])).stderr
     assert run_json("sql", "SELECT run_seconds FROM jobs") == [{"run_seconds": 7200}]
-    assert rejected(whole + whole[: whole.index(" end=") + 10]) == [(2, "the job ends before it starts")]
+    assert rejected(whole + whole[: whole.index(" end=") + 10]) == [(2, CUT_OFF)]
 
 
 def test_concatenated_files(read):

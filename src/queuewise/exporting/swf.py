@@ -51,4 +51,7 @@ def to_swf(jobs: pl.DataFrame) -> tuple[str, int]:
         header += f"; MaxProcs: {cpus}\n"
     if len(zones := kept["cluster_timezone"].unique()) == 1 and zones[0]:
         header += f"; TimeZoneString: {zones[0]}\n"
+    queues = kept.group_by(numbered("queue")).agg(col("interactive").fill_null(False).all())
+    for queue in queues.filter("interactive")["queue"].drop_nulls().sort():
+        header += f"; Queue: {queue} interactive\n"
     return header + rows.write_csv(include_header=False, quote_style="never"), jobs.height - kept.height

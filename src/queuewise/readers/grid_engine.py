@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -32,8 +33,10 @@ _POSITIONS = {
     **{"pe_taskid": 41, "maxvmem": 42, "maxrss": 47},
 }
 _STAMPS = ("submission_time", "start_time", "end_time")
-_NUMBERS = ("job_number", "task_number", "failed", "exit_status", "ru_wallclock", "ru_utime", "slots", "cpu")
-_SIZES = ("ru_maxrss", "maxvmem")
+_NUMBERS = ("job_number", "task_number", "failed", "exit_status", "ru_wallclock", "slots")
+_USAGE = ("ru_utime", "cpu", "ru_maxrss", "maxvmem")
+# A figure above this has wrapped around, and is unknown.
+_LARGEST = 10**16
 
 _F, _N = "[^:]*", "-?[0-9][0-9.e+-]*"
 # The job's name and its category may hold colons. The numbers around them show where they end.
@@ -43,7 +46,20 @@ _AFTER_CATEGORY = f":{_N}:(?:NONE|[^: ,=]*[.a-z][^: ,=]*):{_N}(?::.*)? *"
 _PLAIN = f"^{_BEFORE_NAME}{_F}{_BEFORE_CATEGORY}{_F}{_AFTER_CATEGORY}$"
 _WITH_COLONS = f"^({_BEFORE_NAME})(.*?)({_BEFORE_CATEGORY})(.*?)({_AFTER_CATEGORY})$"
 _HIDDEN_COLON = "\x1f"
-_MEMORY_RESOURCES = ("h_rss", "m_mem_free", "mem_req", "mem_free", "h_vmem", "s_vmem", "virtual_free", "h_data", "mem")
+
+# The names that memory is asked for by, the surest first. Each counts for a slot.
+_PHYSICAL = ("h_rss", "m_mem_free", "mem_req", "mem_free", "mem")
+_VIRTUAL = ("s_vmem", "h_vmem", "h_data", "virtual_free")
+# The others only choose a host, and kill no job.
+_ENFORCED = ("h_rss", "m_mem_free", "s_vmem", "h_vmem", "h_data")
+
+# `failed`, by SSTATE_* in Grid Engine's execution_states.h. 37 stands for any of h_rt, h_cpu and h_vmem.
+_RUN_AGAIN, _AT_A_LIMIT, _AFTER_SIGNAL = (24.0, 25.0), 37.0, 100.0
+# Univa's source is closed. Its qacct prints these as "execd enforced h_rt limit", "... h_vmem limit",
+# "... h_rss limit" and "cgroups enforced memory limit".
+_OVER_H_RT, _OVER_H_VMEM, _OVER_PHYSICAL = 44, 46, (47.0, 52.0)
+# The names that qlogin, qrsh and qsh give a session.
+_SESSIONS = ("QLOGIN", "QRLOGIN", "INTERACTIVE")
 
 
 class _Rusage(msgspec.Struct):
@@ -115,11 +131,13 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     checked.rows = classic
     classic = classic.with_columns(
         *checked.numbers(*_NUMBERS),
-        *checked.numbers(*_STAMPS, *_SIZES, largest=10**16),
-        number(classic["maxrss"], 10**16),
-    )
+        *checked.numbers(*_STAMPS, largest=_LARGEST),
+        *checked.numbers(*_USAGE, largest=math.inf),
+        number(classic["maxrss"], _LARGEST),
+    ).with_columns(pl.when(col(_USAGE) < _LARGEST).then(col(_USAGE)))
     rows = pl.concat([classic, _split_json(lines.filter("is_json"), checked)], how="diagonal").sort("line")
-    return checked.sound(_job_columns(rows.with_columns(asked=values.per_distinct(rows["category"], _requests))))
+    rows = rows.with_columns(asked=values.per_distinct(rows["category"], _requests))
+    return checked.sound(_job_columns(_with_limits_reached(rows)))
 
 
 def _split_colons(lines: pl.DataFrame) -> pl.DataFrame:
@@ -147,10 +165,10 @@ def _split_json(lines: pl.DataFrame, checked: CheckedRows) -> pl.DataFrame:
     if causes:
         checked.refuse(col("line").is_in(list(causes)), col("line").replace_strict(causes, return_dtype=pl.String))
     names = ("line", "text", *_Record.__struct_fields__[:-1], *_Rusage.__struct_fields__, *_Extended.__struct_fields__)
-    types = {name: pl.Float64 if name in (*_NUMBERS, *_STAMPS, *_SIZES, "maxrss") else pl.String for name in names}
+    types = {name: pl.Float64 if name in (*_NUMBERS, *_STAMPS, *_USAGE, "maxrss") else pl.String for name in names}
     flat = [(*row[:-2], *row[-2], *row[-1]) for row in rows]
     frame = pl.DataFrame(flat, schema={**types, "line": pl.Int64}, orient="row")
-    return frame.with_columns(pl.when(col(pl.Float64).abs() < 10**16).then(col(pl.Float64)))
+    return frame.with_columns(pl.when(col(pl.Float64).abs() < _LARGEST).then(col(pl.Float64)))
 
 
 def _requests(categories: pl.Series) -> pl.Series:
@@ -163,20 +181,86 @@ def _requests(categories: pl.Series) -> pl.Series:
             texts.str.contains("[kmgt]$").fill_null(False), values.size(texts)
         )
 
-    # Any part of H:M:S may be empty.
-    clock = resource("h_rt").str.extract_groups(r"^([0-9]{0,7}):([0-9]{0,7}):([0-9]{0,7})$").struct.unnest()
-    hours, minutes, seconds = (number(part.replace("", "0")) for part in clock)
-    limit = (hours * 3600 + minutes * 60 + seconds).fill_null(number(resource("h_rt")))
-    memory = pl.select(pl.coalesce(size(resource(name)) for name in _MEMORY_RESOURCES)).to_series()
-    parts = {
-        "limit": limit,
-        "memory": memory,
-        "gpus": values.count(resource("gpu")),
+    def seconds(name: str) -> pl.Series:
+        # Any part of H:M:S may be empty.
+        clock = resource(name).str.extract_groups(r"^([0-9]{0,7}):([0-9]{0,7}):([0-9]{0,7})$").struct.unnest()
+        hours, minutes, rest = (number(part.replace("", "0")) for part in clock)
+        return (hours * 3600 + minutes * 60 + rest).fill_null(number(resource(name)))
+
+    def first_name(names: tuple[str, ...]) -> pl.Expr:
+        return pl.coalesce(pl.when(col(name) > 0).then(pl.lit(name)) for name in names)
+
+    asked = pl.DataFrame(
+        {name: size(resource(name)) for name in (*_PHYSICAL, *_VIRTUAL)}
+        | {name: seconds(name) for name in ("h_rt", "s_rt", "h_cpu", "s_cpu")}
+    )
+    # The soft limit counts only where it comes first.
+    asked = asked.with_columns(pl.when((col("s_vmem") < col("h_vmem")).fill_null(True)).then("s_vmem"))
+    return asked.select(
+        limit=positive("h_rt"),
+        first_limit=pl.min_horizontal(positive("h_rt"), positive("s_rt")),
+        cpu_limit=pl.min_horizontal(positive("h_cpu"), positive("s_cpu")),
+        physical=positive(*_PHYSICAL),
+        physical_name=first_name(_PHYSICAL),
+        virtual=positive(*_VIRTUAL),
+        virtual_name=first_name(_VIRTUAL),
+        gpus=number(resource("gpu").str.extract(r"^([0-9.]+)"), 2**20),
+        gpu_model=resource("gpu_?(?:type|model)"),
+        # A job that must start at once, as every session must by default.
+        immediate=categories.str.contains(r"(?:^| )-I y\b"),
+    ).to_struct()
+
+
+def _with_limits_reached(rows: pl.DataFrame) -> pl.LazyFrame:
+    """Add the limit that ended the job. Only Univa names it, so elsewhere the figures of a killed job must tell."""
+    asked, failed = col("asked").struct, col("failed")
+    killed = failed.is_in([_AT_A_LIMIT, _AFTER_SIGNAL]) | (col("exit_status") > 128)
+
+    def enforced(kind: str) -> pl.Expr:
+        return pl.when(asked[f"{kind}_name"].is_in(_ENFORCED)).then(asked[kind] * positive("slots"))
+
+    limit = first_case(
+        (failed.is_in(_RUN_AGAIN), ""),
+        (failed == _OVER_H_RT, "time"),
+        (failed == _OVER_H_VMEM, "virtual"),
+        (failed.is_in(_OVER_PHYSICAL), "physical"),
+        (killed & (col("ru_wallclock") >= asked["first_limit"]), "time"),
+        (killed & (col("cpu") >= asked["cpu_limit"] * positive("slots")), "cpu"),
+        (killed & (col("maxvmem") >= enforced("virtual")), "virtual"),
+        # A cgroup stops a job just below its limit.
+        (killed & (col("resident") >= 0.98 * enforced("physical")), "physical"),
+        (failed == _AT_A_LIMIT, "time"),
+        otherwise="",
+    )
+    return rows.lazy().with_columns(resident=positive("maxrss", col("ru_maxrss") * 1024)).with_columns(reached=limit)
+
+
+def _memory() -> dict[str, pl.Expr]:
+    """A limit goes with its own kind of use.
+
+    Of two limits, the one that ended the job counts. Otherwise the physical one does, if the log has `maxrss`:
+    `ru_maxrss` is only the largest process, while `maxvmem` is the whole job.
+    """
+    asked, lacks_maxrss = col("asked").struct, positive("maxrss").is_null()
+    is_virtual = asked["virtual"].is_not_null() & (
+        asked["physical"].is_null() | (col("reached") == "virtual") | (lacks_maxrss & (col("reached") != "physical"))
+    )
+
+    def either(virtual: pl.Expr, physical: pl.Expr) -> pl.Expr:
+        return pl.when(is_virtual).then(virtual).otherwise(physical)
+
+    return {
+        "memory_bytes": positive(either(asked["virtual"], asked["physical"]) * col("slots")),
+        "memory_resource": either(asked["virtual_name"], asked["physical_name"]),
+        "memory_used_bytes": positive(either(col("maxvmem"), col("resident"))),
+        "node_memory_used_bytes": positive(
+            either(col("maxvmem"), positive("maxrss", pl.max_horizontal("maxvmem", "resident")))
+        ),
+        "memory_is_lower_bound": pl.when(~is_virtual & lacks_maxrss & (col("maxvmem") > col("resident"))).then(True),
     }
-    return pl.DataFrame(parts).to_struct()
 
 
-def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
+def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
     def time(name: str) -> pl.Expr:
         # Univa writes milliseconds, and Open Cluster Scheduler microseconds.
         stamp = col(name)
@@ -188,9 +272,8 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
     asked, failed, status = col("asked").struct, col("failed"), col("exit_status")
     number_text, task_text = (col(name).cast(pl.Int64).cast(pl.String) for name in ("job_number", "task_number"))
     started, is_task = col("start_time") > 0, named("pe_taskid").is_not_null()
-    memory = positive(asked["memory"] * col("slots"))
-    was_killed = failed.is_in([37.0, 100.0]) | (status > 128)
-    jobs = rows.lazy().select(
+    timed_out, gpus = col("reached").is_in(["time", "cpu"]), asked["gpus"].fill_null(0)
+    jobs = rows.select(
         "line",
         task_text=pl.when(is_task).then("text"),
         job_id=pl.when(col("task_number") > 0).then(number_text + "." + task_text).otherwise(number_text),
@@ -201,31 +284,30 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
         queue=named("qname"),
         name="job_name",
         node_list=pl.when(started).then(named("hostname")),
-        # `failed` is 24 or 25 for a job that is run again, 37 at a limit, and 100 after a signal.
+        interactive=asked["immediate"] | col("job_name").is_in(_SESSIONS),
         state=first_case(
-            (failed.is_in([24.0, 25.0]), "requeued"),
+            (failed.is_in(_RUN_AGAIN), "requeued"),
             ((failed == 0) & (status == 0), "completed"),
-            ((failed == 44) | (was_killed & (col("ru_wallclock") >= asked["limit"])), "timeout"),
-            ((failed == 46) | ((failed == 37) & (col("maxvmem") >= memory)), "out_of_memory"),
-            (failed == 37, "timeout"),
-            ((failed == 100) & status.is_in([128.0 + 9, 128.0 + 15]), "cancelled"),
+            (timed_out, "timeout"),
+            (col("reached").is_in(["virtual", "physical"]), "out_of_memory"),
+            ((failed == _AFTER_SIGNAL) & status.is_in([128.0 + 9, 128.0 + 15]), "cancelled"),
             otherwise="failed",
         ),
+        hit_cpu_limit=pl.when(timed_out).then(col("reached") == "cpu"),
         exit_code=pl.when(started).then(status),
         started=started,
         submit_time=time("submission_time"),
         start_time=time("start_time"),
         end_time=time("end_time"),
         run_seconds=pl.when(started & (col("ru_wallclock") >= 0)).then("ru_wallclock"),
-        limit_seconds=positive(asked["limit"]),
+        limit_seconds=asked["limit"],
         cpus=positive("slots"),
         nodes=pl.when(col("slots") == 1).then(1),
-        gpus=asked["gpus"].fill_null(0),
-        memory_bytes=memory,
+        gpus=pl.when(gpus % 1 == 0).then(gpus),
+        gpu_shared=pl.when(gpus % 1 != 0).then(True),
+        gpu_model=pl.when(gpus > 0).then(asked["gpu_model"]),
         cpu_seconds=pl.when(started).then("cpu"),
-        memory_used_bytes=positive("maxrss", col("ru_maxrss") * 1024),
-        # ru_maxrss is the largest single process, so only the virtual size bounds the whole job.
-        node_memory_used_bytes=positive("maxrss", pl.max_horizontal("maxvmem", col("ru_maxrss") * 1024)),
+        **_memory(),
     )
     return jobs.collect()
 

@@ -30,25 +30,31 @@ _STAMPS = ("QDate", "JobCurrentStartDate", "JobStartDate", "CompletionDate", "En
 # Any of these may be an expression, whose value is then unknown.
 _NUMBERS = (
     *("ExitCode", "ExitSignal", "NumJobStarts", "RemoteWallClockTime", "LastRemoteWallClockTime", "RemoteUserCpu"),
-    *(
-        "RemoteSysCpu",
-        "CommittedSuspensionTime",
-        "RequestCpus",
-        "CpusProvisioned",
-        "RequestMemory",
-        "MemoryProvisioned",
-    ),
-    *("MemoryUsage", "ResidentSetSize", "ResidentSetSize_RAW", "RequestGpus", "GPUsProvisioned", "GPUsAverageUsage"),
-    *("AllowedExecuteDuration", "MaxRuntime", "JobNotification", "JobPrio"),
+    *("RemoteSysCpu", "CommittedSuspensionTime", "RequestCpus", "CpusProvisioned", "RequestMemory"),
+    *("MemoryProvisioned", "MemoryUsage", "ResidentSetSize", "ResidentSetSize_RAW", "RequestGpus", "GPUsProvisioned"),
+    *("GPUsAverageUsage", "GPUsUsage", "GPUsMemoryUsage", "AllowedExecuteDuration", "AllowedJobDuration", "MaxRuntime"),
+    *("JobNotification", "JobPrio", "LastJobStatus", "HoldReasonCode", "HoldReasonSubCode", "LastHoldReasonCode"),
+    "LastHoldReasonSubCode",
 )
-_TEXTS = ("Owner", "AcctGroup", "ProjectName", "JobBatchName", "Cmd", "Iwd", "LastRemoteHost", "RemoteHost")
-_ATTRIBUTES = {name.lower(): name for name in (*_NEEDED, *_STAMPS, *_NUMBERS, *_TEXTS, "ExitBySignal")}
+_GPU_MODELS = ("MachineAttrGPUs_DeviceName0", "MachineAttrCUDADeviceName0")
+_TEXTS = (
+    *("Owner", "AcctGroup", "ProjectName", "JobBatchName", "Cmd", "Iwd", "LastRemoteHost", "RemoteHost"),
+    *("ReleaseReason", *_GPU_MODELS),
+)
+_FLAGS = ("ExitBySignal", "InteractiveJob")
+_ATTRIBUTES = {name.lower(): name for name in (*_NEEDED, *_STAMPS, *_NUMBERS, *_TEXTS, *_FLAGS)}
 _WANTED = f"^(?i-u:{'|'.join(_ATTRIBUTES)}) *="
 _BANNER = "***"
 _JSON_AD = re.compile(r'^ {0,4}\{\s*"', re.MULTILINE)
 _JSON_OPENING = re.compile(rf'\[(?=\s*\{{\s*")|(?={_JSON_AD.pattern})', re.MULTILINE)
 _BATCH_ADS = 10_000
-_IDLE, _RUNNING, _REMOVED, _COMPLETED = (1, 5), (2, 6, 7), 3, 4
+_HELD = 5
+_IDLE, _RUNNING, _REMOVED, _COMPLETED = (1, _HELD), (2, 6, 7), 3, 4
+# HoldReasonCode, by condor_holdcodes.h and "Job ClassAd Attributes" in the manual: StartdHeldJob, JobOutOfResources,
+# and JobDurationExceeded with JobExecuteExceeded. The subcode of the first two may name the resource,
+# as in the manual's WANT_HOLD_IF(MEMORY_EXCEEDED, 102, ...).
+_MACHINE_POLICY, _OUT_OF_RESOURCES, _OUT_OF_TIME = 21, 34, (46.0, 47.0)
+_MEMORY, _DISK = 102, 104
 
 
 def recognizes(head: str, options: ReadOptions) -> bool:
@@ -152,8 +158,31 @@ def _to_jobs(checked: CheckedRows) -> tuple[pl.DataFrame, pl.DataFrame]:
     fields = checked.rows.with_columns(
         *checked.numbers(*_NEEDED, *_STAMPS), *(number(checked.rows[name], 10**12) for name in _NUMBERS)
     )
-    checked.refuse_backward(jobs := _job_columns(fields))
-    return checked.sound(jobs)
+    return checked.sound(_job_columns(fields))
+
+
+def _last_hold(attribute: str) -> pl.Expr:
+    """The attribute of the hold that a job was removed from. A hold that was released did not end the job."""
+    not_released = col("HoldReasonCode").is_not_null() | col("ReleaseReason").is_null()
+    was_held = (col("LastJobStatus") == _HELD).fill_null(not_released)
+    # The schedd may have renamed the attributes as the hold ended.
+    value = pl.when(col("HoldReasonCode").is_not_null()).then(attribute).otherwise(f"Last{attribute}")
+    return pl.when((col("JobStatus") == _REMOVED) & was_held).then(value)
+
+
+def _gpu_columns(usage_is_final: pl.Expr) -> dict[str, pl.Expr]:
+    gpus = pl.coalesce("GPUsProvisioned", "RequestGpus", 0)
+    # The mean number of busy GPUs. Sampling can put it a little above those that the job had, and a fault far above.
+    share = pl.coalesce("GPUsAverageUsage", "GPUsUsage") / positive(gpus)
+    utilization = pl.when(usage_is_final & share.is_between(0, 1.1)).then(share.clip(upper_bound=1))
+    return {
+        "gpus": pl.when(gpus % 1 == 0).then(gpus),
+        "gpu_shared": pl.when(gpus % 1 != 0).then(True),
+        "gpu_model": pl.when(gpus > 0).then(pl.coalesce(_GPU_MODELS)),
+        "gpu_utilization": utilization,
+        "gpu_utilization_is_peak": pl.when(utilization.is_not_null()).then(False),
+        "gpu_memory_used_bytes": pl.when(usage_is_final & (gpus > 0)).then(col("GPUsMemoryUsage") * 2**20),
+    }
 
 
 def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
@@ -168,11 +197,13 @@ def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
     only_run = pl.when(col("NumJobStarts").fill_null(1) <= 1).then("RemoteWallClockTime")
     lasted = pl.coalesce(
         positive("LastRemoteWallClockTime", only_run),
-        pl.min_horizontal(end - start, pl.when(end > start).then(positive("RemoteWallClockTime"))),
+        pl.when(end >= start).then(pl.min_horizontal(end - start, positive("RemoteWallClockTime"))),
     )
     by_signal = col("ExitBySignal").str.to_lowercase() == "true"
-    cluster_id, gpus = col("ClusterId").cast(pl.Int64).cast(pl.String), pl.coalesce("GPUsProvisioned", "RequestGpus", 0)
-    used = pl.when(started & ended.fill_null(True))
+    cluster_id, usage_is_final = col("ClusterId").cast(pl.Int64).cast(pl.String), started & ended.fill_null(True)
+    used = pl.when(usage_is_final)
+    hold, resource = _last_hold("HoldReasonCode"), _last_hold("HoldReasonSubCode")
+    memory = positive("MemoryProvisioned", "RequestMemory") * 2**20
     jobs = fields.lazy().select(
         "line",
         job_id=cluster_id + "." + col("ProcId").cast(pl.Int64).cast(pl.String),
@@ -185,6 +216,9 @@ def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
         state=first_case(
             (status.is_in(_IDLE), "pending"),
             (status.is_in(_RUNNING), "running"),
+            ((hold == _OUT_OF_RESOURCES) & (resource == _DISK), "failed"),
+            ((hold == _OUT_OF_RESOURCES) | ((hold == _MACHINE_POLICY) & (resource == _MEMORY)), "out_of_memory"),
+            (hold.is_in(_OUT_OF_TIME), "timeout"),
             (status == _REMOVED, "cancelled"),
             (by_signal | (col("ExitCode") != 0), "failed"),
             (status == _COMPLETED, "completed"),
@@ -194,21 +228,24 @@ def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
         exit_signal=pl.when(by_signal).then("ExitSignal"),
         # 1 is always, and 2 on completion.
         notify=col("JobNotification").is_in([1.0, 2.0]),
+        interactive=(col("InteractiveJob").str.to_lowercase() == "true").fill_null(False),
         priority="JobPrio",
         started=started,
         submit_time=epoch_time(col("QDate")),
         start_time=pl.when(started).then(epoch_time(start)),
         end_time=epoch_time(end),
         run_seconds=used.then((lasted - col("CommittedSuspensionTime").fill_null(0)).clip(lower_bound=0)),
-        limit_seconds=positive("AllowedExecuteDuration", "MaxRuntime"),
+        limit_seconds=positive(
+            pl.min_horizontal(positive("AllowedExecuteDuration"), positive("AllowedJobDuration")), "MaxRuntime"
+        ),
         nodes=pl.lit(1),
         cpus=positive("CpusProvisioned", "RequestCpus"),
         cpus_requested=positive("RequestCpus"),
-        gpus=gpus,
-        memory_bytes=positive("MemoryProvisioned", "RequestMemory") * 2**20,
+        memory_bytes=memory,
+        memory_resource=pl.when(memory.is_not_null()).then(pl.lit("request_memory")),
         cpu_seconds=used.then(col("RemoteUserCpu") + col("RemoteSysCpu").fill_null(0)),
         user_cpu_seconds=used.then("RemoteUserCpu"),
         memory_used_bytes=positive("ResidentSetSize_RAW", "ResidentSetSize", col("MemoryUsage") * 1024) * 1024,
-        gpu_utilization=used.then(col("GPUsAverageUsage") / positive(gpus)).clip(0, 1),
+        **_gpu_columns(usage_is_final),
     )
     return jobs.collect()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +13,15 @@ from polars import col
 
 from queuewise.config import ClusterSettings
 from queuewise.readers import values
-from queuewise.readers.checked import as_job_table, epoch_time, first_case, positive, read_by_blocks, record_lines
+from queuewise.readers.checked import (
+    as_job_table,
+    epoch_time,
+    first_case,
+    number,
+    positive,
+    read_by_blocks,
+    record_lines,
+)
 from queuewise.readers.lines import Block
 from queuewise.readers.reading import Batch, Log, ReadOptions
 
@@ -21,16 +30,20 @@ log = logging.getLogger(__name__)
 _Q, _N = r'(?:"[^"]*")+', r"-?[0-9.]+"
 _EVENT = r'^"[A-Z][A-Z_0-9]+" "\d[^"]*" \d+ '
 _FINISH = '"JOB_FINISH" '
-_NOTIFY_AT_END = 0x80
+# From lsbatch.h: SUB_NOTIFY_END and SUB_INTERACTIVE, the job's status, and INFINIT_INT for no value.
+_NOTIFY_AT_END, _INTERACTIVE = 0x80, 0x4000000
 _DONE, _EXITED = 0x40, 0x20
-# exitInfo's TERM_ codes.
+_INFINITE = 2**31 - 1
+# exitInfo, by "Termination reasons displayed by bacct, bhist, and bjobs" in IBM's Administering LSF 10.1.
+# Each name there begins with TERM_. Any other reason is a failure.
+_CPULIMIT = 12
 _ENDINGS = {
-    "preempted": (1,),
-    "timeout": (5, 6, 12),
-    "cancelled": (8, 9, 14, 15),
-    "requeued": (10, 11),
-    "out_of_memory": (16, 20),
-    "node_failure": (19,),
+    "timeout": {"RUNLIMIT": 5, "DEADLINE": 6, "CPULIMIT": _CPULIMIT},
+    "out_of_memory": {"MEMLIMIT": 16, "SWAP": 20},
+    "cancelled": {"FORCE_OWNER": 8, "FORCE_ADMIN": 9, "CHKPNT": 13, "OWNER": 14, "ADMIN": 15, "BUCKET_KILL": 23},
+    "requeued": {"OTHER": 4, "REQUEUE_OWNER": 10, "REQUEUE_ADMIN": 11, "MC_RECALL": 30, "REQUEUE_RC": 31},
+    "preempted": {"PREEMPT": 1, "WINDOW": 2, "LOAD": 3, "RC": 34},
+    "node_failure": {"ZOMBIE": 19, "REMOVE_HUNG_JOB": 26},
 }
 
 
@@ -67,7 +80,7 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
     for rows, rejected in read_by_blocks(opened, partial(_parse, opened=opened, site=site)):
         if not told and site.lsf_memory_per is None and rows["memory_bytes"].count():
             log.info(
-                "Reading rusage[mem=] as %s for the whole job. Set lsf_memory_per if it is not.",
+                "Reading rusage[mem=] as %s for each host. Set lsf_memory_per if it is not.",
                 site.lsf_memory_unit or "MB",
             )
             told = True
@@ -90,11 +103,11 @@ def _parse(block: Block, opened: Log, site: ClusterSettings) -> tuple[pl.DataFra
     checked.refuse(
         listed.cast(pl.String) != rows["host_count"], "the record lists another number of hosts than it counts"
     )
-    numbers = "end job options asked_cpus submit begin start status user_cpu system_cpu exit index ending limit run"
+    numbers = "end job options asked_cpus submit begin start status exit index ending limit run"
     requests = rows.select(pl.concat_str("request", "effective", separator=" ", ignore_nulls=True)).to_series()
     fields = rows.with_columns(
         *checked.numbers(*numbers.split()),
-        *checked.numbers("used_kb", largest=2**50),
+        *checked.numbers("user_cpu", "system_cpu", "used_kb", largest=math.inf),
         *_hosts(rows["hosts"]),
         reserved=values.per_distinct(requests, partial(_reserved, unit=site.lsf_memory_unit or "MB")),
     )
@@ -138,7 +151,8 @@ def _reserved(requests: pl.Series, unit: str) -> pl.Series:
     return pl.DataFrame(
         {
             "memory": memory,
-            "gpus": values.count(amount(r"ngpus\w*")),
+            "gpus": number(amount(r"ngpus\w*"), 2**20),
+            "gpu_model": requests.str.extract(r"gmodel *= *([\w.-]+)"),
             "memory_per": counted_for("mem"),
             "gpus_per": counted_for(r"ngpus\w*"),
         }
@@ -155,8 +169,16 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
     def shares(per: pl.Expr) -> pl.Expr:
         return pl.when(per == "slot").then(cpus).when(per == "host").then(nodes).otherwise(1)
 
-    span = (col("end") - col("start")).clip(lower_bound=0)
-    user_cpu, system_cpu = (pl.when(started & (col(name) >= 0)).then(name) for name in ("user_cpu", "system_cpu"))
+    def measured(name: str, most: int) -> pl.Expr:
+        """-1 and the largest integer stand for no value, and a figure above `most` has wrapped around."""
+        return pl.when(col(name).is_between(0, most) & (col(name) != _INFINITE)).then(name)
+
+    span = pl.when(col("end") >= col("start")).then(col("end") - col("start"))
+    user_cpu, system_cpu = (pl.when(started).then(measured(name, 10**12)) for name in ("user_cpu", "system_cpu"))
+    gpus = reserved["gpus"].fill_null(0) * shares(reserved["gpus_per"].fill_null("host"))
+    # IBM's default is for each host: see "Enabling per-task memory reservation".
+    memory = positive(reserved["memory"] * shares(reserved["memory_per"].fill_null(site.lsf_memory_per or "host")))
+    is_done, ending = whole("status") & _DONE > 0, whole("ending")
     jobs = fields.lazy().select(
         *("line", "queue", "name", "reservation", "nodes", "node_list"),
         job_id=pl.when(col("index") > 0)
@@ -168,16 +190,18 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
         work_dir="cwd",
         constraints="request",
         state=first_case(
-            (whole("status") & _DONE > 0, "completed"),
-            *((whole("ending").is_in(codes), state) for state, codes in _ENDINGS.items()),
+            (is_done, "completed"),
+            *((ending.is_in(list(codes.values())), state) for state, codes in _ENDINGS.items()),
             (~started, "cancelled"),
             (whole("status") & _EXITED > 0, "failed"),
             otherwise="unknown",
         ),
+        hit_cpu_limit=pl.when(~is_done & ending.is_in(list(_ENDINGS["timeout"].values()))).then(ending == _CPULIMIT),
         # exitStatus is as wait() gives it.
         exit_code=pl.when(started & (col("exit") >= 0)).then(whole("exit") // 256),
         exit_signal=pl.when(started & (col("exit") >= 0)).then(whole("exit") & 127),
         notify=whole("options") & _NOTIFY_AT_END > 0,
+        interactive=whole("options") & _INTERACTIVE > 0,
         started=started,
         submit_time=epoch_time(col("submit")),
         eligible_time=epoch_time(pl.when(col("begin") > col("submit")).then("begin")),
@@ -185,15 +209,16 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
         end_time=epoch_time(col("end")),
         # runTime leaves out suspension.
         run_seconds=pl.when(started).then(pl.min_horizontal(positive("run"), span)),
-        limit_seconds=positive("limit"),
+        limit_seconds=positive(measured("limit", _INFINITE)),
         cpus=cpus,
         cpus_requested=positive("asked_cpus"),
-        gpus=reserved["gpus"].fill_null(0) * shares(reserved["gpus_per"].fill_null("host")),
-        memory_bytes=positive(
-            reserved["memory"] * shares(reserved["memory_per"].fill_null(site.lsf_memory_per or "job"))
-        ),
+        gpus=pl.when(gpus % 1 == 0).then(gpus),
+        gpu_shared=pl.when(gpus % 1 != 0).then(True),
+        gpu_model=pl.when(gpus > 0).then(reserved["gpu_model"]),
+        memory_bytes=memory,
+        memory_resource=pl.when(reserved["memory"] > 0).then(pl.lit("mem")),
         cpu_seconds=user_cpu + system_cpu.fill_null(0),
         user_cpu_seconds=user_cpu,
-        memory_used_bytes=positive("used_kb") * 1024,
+        memory_used_bytes=positive(measured("used_kb", 2**50)) * 1024,
     )
     return jobs.collect()

@@ -33,7 +33,19 @@ _KEYS = (
     *(f"Resource_List.{name}" for name in _REQUESTS),
     *(f"resources_used.{name}" for name in ("cput", "mem", "walltime")),
 )
+# Most sites set none of these, so they are looked for together first.
+_RARE_LIMITS = tuple(f"Resource_List.{name}" for name in ("vmem", "pvmem", "cput"))
+_GPU_MODEL = r"[.:]gpu_?(?:type|model)=([^ :+]+)"
 _MOST_COUNT = 2**31
+# A counter that has wrapped around below 0.
+_WRAPPED = r"^\d{16}"
+
+# The statuses of a job that was killed at a limit: JOB_EXEC_KILL_* in OpenPBS's src/include/job.h, and
+# JOB_EXEC_OVERLIMIT_* under "Job Exit Status" in Torque's manual. Torque's numbers mean other things in PBS.
+_OVER_VMEM, _OVER_MEM, _OVER_CPUT, _OVER_WALLTIME = -26, -27, -28, -29
+_TORQUE_OVER_MEMORY, _TORQUE_OVER_WALLTIME, _TORQUE_OVER_CPUT = -10, -11, -12
+# The server adds 256 to a signal that ended the job's shell, and the shell adds 128 to one that ended a program.
+_KILLED, _PROGRAM_KILLED = (256.0 + 9, 256.0 + 15), 128 + 9
 
 
 def recognizes(head: str, options: ReadOptions) -> bool:
@@ -52,11 +64,12 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     )
     ends = _attempt_ends(events.unnest("text"))
     pairs = _hide_quoted_spaces(" " + ends["pairs"].fill_null(""))
-    checked.rows = ends.drop("pairs").with_columns(_value(pairs, key) for key in _KEYS)
+    checked.rows = ends.drop("pairs").with_columns(*(_value(pairs, key) for key in _KEYS), *_rare_values(pairs))
     checked.refuse(~col("id").str.contains(r"^\d"), pl.format("'{}' is not a job id", col("id").str.head(60)))
-    # These come after the requests, so a record without either was cut.
-    is_cut = col("end").is_null() & col("Exit_status").is_null() & col("lasted").is_null()
-    checked.refuse(is_cut, pl.lit(CUT_OFF if block.unterminated else "the record has neither end nor Exit_status"))
+    # These come after the requests, so a record without Exit_status was cut if its end is missing or lacks digits.
+    short_end = col("end").is_null() | (col("end").str.len_bytes() < col("start").str.len_bytes())
+    is_cut = short_end & col("Exit_status").is_null() & col("lasted").is_null()
+    checked.refuse(is_cut, pl.lit(CUT_OFF if block.unterminated else "the record has no whole end and no Exit_status"))
     fields = checked.rows.with_columns(
         *checked.numbers("ctime", "etime", "start", "end", "Exit_status"),
         *(checked.parse(f"{part}.walltime", _seconds, "a duration") for part in ("Resource_List", "resources_used")),
@@ -64,6 +77,11 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
         *(
             checked.parse(name, _bytes, "a size")
             for name in ("Resource_List.mem", "Resource_List.pmem", "resources_used.mem")
+        ),
+        _seconds(checked.rows["Resource_List.cput"]).alias("Resource_List.cput"),
+        *(
+            values.per_distinct(checked.rows[name], _bytes).alias(name)
+            for name in ("Resource_List.vmem", "Resource_List.pvmem", "resources_used.vmem")
         ),
         *(
             number(checked.rows[f"Resource_List.{name}"], _MOST_COUNT)
@@ -75,13 +93,15 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
         ),
         is_torque=~pairs.str.contains_any([" Resource_List.select=", " run_count="]),
     )
-    checked.refuse_backward(jobs := _job_columns(fields))
-    return checked.sound(jobs)
+    return checked.sound(_job_columns(_with_limits_reached(_with_sizes(fields))))
 
 
 def _attempt_ends(events: pl.DataFrame) -> pl.DataFrame:
-    """E ends a job and R an attempt. An empty R takes the facts of the S before it. An array's parent is no job."""
-    events = events.filter(~col("id").str.contains("[]", literal=True)).with_columns(col("kind").str.to_uppercase())
+    """E ends a job and R an attempt. An empty R takes the facts of the S before it. An array's parent is no job.
+
+    Case counts: by OpenPBS's src/include/acct.h, r resumes a suspended job, and e ends a phase of one.
+    """
+    events = events.filter(~col("id").str.contains("[]", literal=True))
     is_bare = (col("kind") == "R") & ~col("pairs").fill_null("").str.contains("start=", literal=True)
     ends = events.filter(col("kind").is_in(["E", "R"]) & ~is_bare).with_columns(lasted=pl.lit(None, pl.Int64))
     if (bare := events.filter(is_bare)).is_empty():
@@ -106,7 +126,16 @@ def _value(pairs: pl.Series, key: str) -> pl.Series:
     texts = values.word_after(pairs, f" {key}=").alias(key)
     if key in _TEXTS and texts.str.contains_any(['"', "'"]).any():
         texts = texts.str.replace(r"""^"(.*)"$|^'(.*)'$""", "${1}${2}").str.replace_all(_HIDDEN_SPACE, " ")
+    if key.startswith("resources_used.") and (wrapped := texts.str.contains(_WRAPPED)).any():
+        texts = texts.set(wrapped, None)
     return texts.replace("", None)
+
+
+def _rare_values(pairs: pl.Series) -> list[pl.Series]:
+    nothing, keys = pairs.clear(len(pairs)), (*_RARE_LIMITS, "resources_used.vmem")
+    if not pairs.str.contains_any([*_RARE_LIMITS, "gpu_", "gputype", "gpumodel"]).any():
+        return [nothing.alias(name) for name in (*keys, "gpu_model")]
+    return [*(_value(pairs, key) for key in keys), pairs.str.extract(_GPU_MODEL).alias("gpu_model")]
 
 
 def _seconds(texts: pl.Series) -> pl.Series:
@@ -160,18 +189,79 @@ def _node_requests(requests: pl.Series) -> pl.Series:
     return pl.Series(list(map(totals, requests)), dtype=pl.Struct(dict.fromkeys(("nodes", "cpus", "gpus"), pl.Int64)))
 
 
-def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
-    def request(name: str) -> pl.Expr:
-        return col(f"Resource_List.{name}")
+def _request(name: str) -> pl.Expr:
+    return col(f"Resource_List.{name}")
 
-    asked, status = col("asked").struct, col("Exit_status")
-    started = col("start").fill_null(0) > 0
-    end = pl.coalesce("end", col("start") + col("lasted"))
-    run = pl.when(started).then(pl.coalesce("resources_used.walltime", (end - col("start")).clip(lower_bound=0)))
-    asked_cpus = pl.max_horizontal(request("ncpus"), request("procs"), asked["cpus"])
-    cpus = positive("host_cpus", asked_cpus)
-    jobs = fields.lazy().select(
-        *("line", "queue", "node_list"),
+
+def _with_sizes(fields: pl.DataFrame) -> pl.LazyFrame:
+    """Add what the job held, and for how long. pmem and pvmem count for each process."""
+    asked, used_walltime = col("asked").struct, col("resources_used.walltime")
+    gpus = pl.coalesce(_request("ngpus"), _request("gpus"), _request("gpu"), asked["gpus"], col("cpus") * 0)
+    return (
+        fields.lazy()
+        .with_columns(
+            started=((col("start") > 0) | (used_walltime > 0)).fill_null(False),
+            end=pl.coalesce("end", col("start") + col("lasted")),
+            asked_cpus=pl.max_horizontal(_request("ncpus"), _request("procs"), asked["cpus"]),
+            nodes=positive("host_count", asked["nodes"]),
+        )
+        .with_columns(
+            cpus=positive("host_cpus", "asked_cpus"),
+            run=pl.when("started").then(
+                pl.coalesce(used_walltime, pl.when(col("end") >= col("start")).then(col("end") - col("start")))
+            ),
+        )
+        .with_columns(
+            gpus=gpus,
+            physical=positive(_request("mem"), _request("pmem") * col("cpus")),
+            virtual=positive(_request("vmem"), _request("pvmem") * col("cpus")),
+        )
+    )
+
+
+def _with_limits_reached(fields: pl.LazyFrame) -> pl.LazyFrame:
+    """Add the limit that ended the job. Older servers and cgroups leave only a signal, so the figures must tell."""
+    status, used = col("Exit_status"), col("resources_used.mem")
+    torque_status = pl.when("is_torque").then(status)
+    # Torque does not enforce memory over several nodes.
+    killed, one_node = status.is_in(_KILLED), col("nodes") == 1
+    virtual_is_full = col("resources_used.vmem") >= col("virtual")
+    limit = first_case(
+        ((status == _OVER_WALLTIME) | (torque_status == _TORQUE_OVER_WALLTIME), "walltime"),
+        ((status == _OVER_CPUT) | (torque_status == _TORQUE_OVER_CPUT), "cput"),
+        ((status == _OVER_VMEM) | ((torque_status == _TORQUE_OVER_MEMORY) & virtual_is_full), "vmem"),
+        ((status == _OVER_MEM) | (torque_status == _TORQUE_OVER_MEMORY), "mem"),
+        ((status != 0) & (col("run") >= positive(_request("walltime"))), "walltime"),
+        ((status > 128) & (col("resources_used.cput") >= positive(_request("cput"))), "cput"),
+        (killed & one_node & virtual_is_full, "vmem"),
+        (killed & one_node & (used > positive(_request("mem"))), "mem"),
+        ((status == _PROGRAM_KILLED) & (used / positive(_request("mem"))).is_between(0.98, 1.02), "mem"),
+        otherwise="",
+    )
+    return fields.with_columns(reached=pl.when(col("kind") == "E").then(limit))
+
+
+def _memory() -> dict[str, pl.Expr]:
+    """A limit goes with its own kind of use. Of two limits the physical one counts, unless the other ended the job."""
+    physical_is_unknown = col("physical").is_null() | positive("resources_used.mem").is_null()
+    is_virtual = col("virtual").is_not_null() & (physical_is_unknown | (col("reached") == "vmem"))
+    name = first_case(
+        (is_virtual & (_request("vmem") > 0), "vmem"),
+        (is_virtual, "pvmem"),
+        (_request("mem") > 0, "mem"),
+        otherwise="pmem",
+    )
+    return {
+        "memory_bytes": pl.when(is_virtual).then("virtual").otherwise("physical"),
+        "memory_used_bytes": positive(pl.when(is_virtual).then("resources_used.vmem").otherwise("resources_used.mem")),
+        "memory_resource": pl.when(pl.coalesce("physical", "virtual").is_not_null()).then(name),
+    }
+
+
+def _job_columns(fields: pl.LazyFrame) -> pl.DataFrame:
+    status, timed_out = col("Exit_status"), col("reached").is_in(["walltime", "cput"])
+    jobs = fields.select(
+        *("line", "queue", "node_list", "started", "nodes", "cpus", "gpus"),
         scheduler=first_case((col("is_torque"), "torque"), otherwise="pbs"),
         job_id=col("id").str.splitn(".", 2).struct[0],
         array_id=col("id").str.extract(r"^(\d+)[\[-]\d"),
@@ -180,30 +270,28 @@ def _job_columns(fields: pl.DataFrame) -> pl.DataFrame:
         account=pl.coalesce("account", col("project").replace("_pbs_project_default", None)),
         name="jobname",
         reservation="resvname",
-        # Negative statuses are the server's own, and the two families number them differently. 256 + n is a signal.
+        # No record marks qsub -I: its name, STDIN, is also that of a script from a pipe.
+        interactive=pl.when(col("queue").str.contains("^(?i)interactive")).then(True),
         state=first_case(
             (col("kind") == "R", "requeued"),
             (status == 0, "completed"),
-            ((status == -29) | ((status != 0) & (run >= positive(request("walltime")))), "timeout"),
-            (status.is_in([-26.0, -27.0]) | (col("is_torque") & (status == -10)), "out_of_memory"),
-            (status.is_in([256.0 + 9, 256.0 + 15]), "cancelled"),
+            (timed_out, "timeout"),
+            (col("reached").is_in(["mem", "vmem"]), "out_of_memory"),
+            (status.is_in(_KILLED), "cancelled"),
             (status != 0, "failed"),
             otherwise="unknown",
         ),
+        hit_cpu_limit=pl.when(timed_out).then(col("reached") == "cput"),
         exit_code=status,
-        started=started,
         submit_time=epoch_time(col("ctime")),
         eligible_time=epoch_time(col("etime")),
         start_time=epoch_time(col("start")),
-        end_time=epoch_time(end),
-        run_seconds=run,
-        limit_seconds=positive(request("walltime")),
-        nodes=positive("host_count", asked["nodes"]),
-        cpus=cpus,
-        cpus_requested=positive(asked_cpus),
-        gpus=pl.coalesce(request("ngpus"), request("gpus"), request("gpu"), asked["gpus"], cpus * 0),
-        memory_bytes=positive(request("mem"), request("pmem") * cpus),
+        end_time=epoch_time(col("end")),
+        run_seconds="run",
+        limit_seconds=positive(_request("walltime")),
+        cpus_requested=positive("asked_cpus"),
+        gpu_model=pl.when(col("gpus") > 0).then("gpu_model"),
         cpu_seconds="resources_used.cput",
-        memory_used_bytes=positive("resources_used.mem"),
+        **_memory(),
     )
     return jobs.collect()

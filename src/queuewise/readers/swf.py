@@ -19,6 +19,8 @@ _FIELDS = (
     *("status", "user", "group", "program", "queue", "partition"),
 )
 _HEADER = {"origin": "UnixStartTime", "cluster_cpus": "MaxProcs", "cluster_timezone": "TimeZoneString"}
+# The header's lines such as "; Queue: 0 interactive", for each field that they can describe.
+_INTERACTIVE = {name: rf"(?i)^\s*;\s*{name}\s*:\s*([0-9]{{1,9}})\W+interactive" for name in ("queue", "partition")}
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
 # Some files have further columns.
 _ROW = rf"^[ \t]*{_NUMBER}(?:[ \t]+{_NUMBER}){{17}}(?:[ \t].*)?$"
@@ -36,7 +38,9 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     if batches:
         # Files that were concatenated each have their own header.
         rows = pl.concat(batch.jobs for batch in batches)
-        rows = rows.with_columns(col(*_HEADER).forward_fill()).filter(~col("in_header"))
+        rows = rows.with_columns(col(*_HEADER).forward_fill(), interactive=_is_interactive(rows)).filter(
+            ~col("in_header")
+        )
         jobs = _job_columns(_fold_parts(rows))
         yield Batch(as_job_table(jobs, "swf"), pl.concat(batch.rejected for batch in batches))
 
@@ -51,14 +55,32 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
 
     amounts = [stated(name, "[0-9]{1,10}").cast(pl.Int64) for name in ("origin", "cluster_cpus")]
     zone = stated("cluster_timezone", r"[\w/+-]{1,60}")
-    header = checked.rows.filter(is_comment).select("line", *amounts, zone, in_header=True)
+    described = [col("text").str.extract(line).cast(pl.Float64).alias(name) for name, line in _INTERACTIVE.items()]
+    header = checked.rows.filter(is_comment).select("line", *amounts, zone, *described, in_header=True)
     fields = lines["text"].str.extract_all(r"[^ \t]+")
     checked.rows = lines.select("line", *(fields.list.get(index).alias(name) for index, name in enumerate(_FIELDS)))
     numbers = checked.rows.with_columns(checked.numbers(*_FIELDS, largest=10**10))
+    for name in ("cpus", "asked_cpus"):
+        checked.refuse(numbers[name] % 1 != 0, pl.format("'{}' is not a whole number of processors", name))
     rows, faults = checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS)), in_header=False))
-    header = header.filter(pl.any_horizontal(col(*_HEADER).is_not_null()))
+    header = header.filter(pl.any_horizontal(col(*_HEADER, *_INTERACTIVE).is_not_null()))
     rows = pl.concat([rows, header], how="diagonal")
     return rows.sort("line") if header.height else rows, faults
+
+
+def _is_interactive(rows: pl.DataFrame) -> pl.Series:
+    """Whether the header above a job calls its queue or partition interactive. Null below one that calls none so."""
+    in_header = col("in_header")
+    if rows.filter(in_header).select(pl.coalesce(*_INTERACTIVE).count()).item() == 0:
+        return rows["in_header"].clear(rows.height)
+    described = {name: col(name).filter(in_header).drop_nulls() for name in _INTERACTIVE}
+    is_named = pl.any_horizontal(col(name).is_in(numbers.implode()) for name, numbers in described.items())
+    names_any = (in_header & pl.coalesce(*_INTERACTIVE).is_not_null()).any()
+    files = rows.select("in_header", *_INTERACTIVE, file=(in_header & ~in_header.shift(fill_value=False)).cum_sum())
+    return pl.concat(
+        file.select(pl.when(names_any).then(is_named.fill_null(False))).to_series()
+        for file in files.partition_by("file", maintain_order=True)
+    )
 
 
 def _fold_parts(rows: pl.DataFrame) -> pl.DataFrame:
@@ -107,6 +129,7 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
             (status == _CANCELLED, "cancelled"),
             otherwise="unknown",
         ),
+        interactive="interactive",
         started=started,
         submit_time=time(submit),
         start_time=pl.when(started).then(time(submit, wait)),
