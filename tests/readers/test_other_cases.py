@@ -270,6 +270,7 @@ def test_htcondors_gpu_use_is_a_mean(busy, use, read):
         (writers.lsf(JOB._replace(limit=2**31 - 1)), "limit_seconds"),
         (changed(writers.lsf(JOB), (" 1048576 ", f" {2**31 - 1} ")), "memory_used_bytes"),
         (writers.lsf(JOB._replace(cpu_seconds=2**64)), "cpu_seconds"),
+        (writers.swf(JOB._replace(limit=2**31 - 1)), "limit_seconds"),
         (grid_engine("h_vmem=2G", maxvmem=2**64), "memory_used_bytes"),
         (writers.grid_engine(JOB._replace(cpu_seconds=2**64)), "cpu_seconds"),
     ],

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 import xlsxwriter
-from support import counts, picked, run, run_json
+from support import CASES, counts, picked, run, run_json
 
 CLEAN = """job_id,user,submit_time,wait_time,run_time,cpus,state,cpu_seconds
 1,user1,2025-03-14 09:05:00,30,3600,1024,COMPLETED,1234.5
@@ -180,3 +180,123 @@ def test_miras_outcomes_are_in_new_status(public_data):
         "sql", "SELECT count(*) AS n FROM jobs WHERE state = 'completed'", public_data / "tables/mira-2018.csv"
     )
     assert rows == [{"n": (pl.read_csv(public_data / "tables/mira-2018.csv")["new_status"] == "Pass").sum()}]
+
+
+def case(name):
+    return (CASES / name).read_text()
+
+
+def test_a_queue_that_equals_the_wait_is_no_queue(read):
+    assert picked(read(case("queue-is-a-wait.csv")), "queue", "wait_seconds") == [(None, 40), (None, 15)]
+    assert read(case("duration-against-stamps.csv"))[0]["queue"] is None
+    assert picked(read(case("queue-is-a-wait.csv").replace(",type,", ",partition,")), "queue") == [("Other",)] * 2
+    assert picked(read(case("queue-is-a-wait.csv"), map="queue=queue"), "queue") == [("40",), ("15",)]
+
+
+@pytest.mark.parametrize("waits", [(0, 1, 0), (0, 900, 40)])
+def test_numbered_queues_stay(waits, read):
+    rows = "".join(f"{job},2025-03-01 10:00,{wait},60,{job % 2}\n" for job, wait in enumerate(waits))
+    assert [job["queue"] for job in read("job,submit,wait,run_time,queue\n" + rows)] == ["0", "1", "0"]
+
+
+def test_limits_in_minutes(read):
+    assert [job["limit_seconds"] for job in read(case("limit-in-minutes.csv"))] == [7200, 14400, 86400, 3600]
+    assert read(case("limit-in-minutes.csv"), map="limit_seconds=Timelimit:s")[0]["limit_seconds"] == 120
+    notices = run("usage", CASES / "limit-in-minutes.csv").stderr
+    assert "Timelimit as minutes" in notices and "Timelimit as seconds" not in notices
+
+
+def runs_and_limits(*pairs):
+    return "job,user,run_time,limit,state\n" + "".join(
+        f"{job},u,{seconds},{limit},cancelled\n" for job, (seconds, limit) in enumerate(pairs)
+    )
+
+
+@pytest.mark.parametrize(
+    ("pairs", "limits"),
+    [
+        ([(7000, 2), (50000, 24)], [7200, 86400]),
+        ([(7000, 120), (500, 60), (50, "01:00:00")], [7200, 3600, 3600]),
+        ([(50, 60), (500, 600), (200000, 3600)], [60, 600, 3600]),
+    ],
+    ids=["hours", "minutes beside a clock time", "seconds, and one job far past its limit"],
+)
+def test_a_limits_unit_is_the_one_that_the_runs_fit(pairs, limits, read):
+    jobs = read(runs_and_limits(*pairs))
+    assert [job["limit_seconds"] for job in jobs] == limits
+    assert picked(jobs[:2], "state") == [("cancelled",)] * 2
+
+
+def test_a_limit_whose_unit_the_runs_do_not_show_is_refused(write):
+    message = run("usage", write(runs_and_limits((900, 120), (800, 240))), status=1).stderr
+    assert "--map 'limit_seconds=limit:min'" in message
+
+
+@pytest.mark.parametrize("duration", ["5400", "90", "1.5"])
+def test_a_runs_unit_is_the_one_that_the_stamps_fit(duration, read):
+    assert read(f"user,start,end,duration\nu,2025-01-01 10:00,2025-01-01 11:30,{duration}\n")[0]["run_seconds"] == 5400
+
+
+def test_a_count_is_never_rounded(read, rejected):
+    assert read("user,cpus,run_time\nu,1.536,60\n")[0]["cpus"] == 1536
+    text = "user;cpus;gpus;run_time\nu;1.536;0;60\nu;2.0;1.5;60\nu;2.0;0.5;60\n"
+    assert rejected(text) == [(2, "cpus '1.536' is not a whole number"), (3, "gpus '1.5' is not a whole number")]
+    assert picked(read(text), "cpus", "gpus", "gpu_shared") == [(2, None, True)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cpus", "seconds"),
+    [
+        ("user,cores,submitted,CPUTimeRAW\nu,20,2026-03-02,72000\n", 20, 3600),
+        ("user,duration,submitted,core_hours\nu,3600,2026-03-02,20\n", 20, 3600),
+        ("owner,start,finished,core_seconds\nu,2026-03-02 10:00,2026-03-02 11:00,72000\n", 20, 3600),
+        ("owner,cpus_req,submitted,limit,CPUTimeRAW\nu,1,2026-03-02,02:00:00,72000\n", 10, 7200),
+        ("user,cores,duration,core_hours\nu,4,60,20\n", 4, 60),
+    ],
+)
+def test_allocated_cpu_time_gives_the_cpus_or_the_run(text, cpus, seconds, read):
+    assert picked(read(text, strict=True), "cpus", "run_seconds", "cpu_seconds") == [(cpus, seconds, None)]
+
+
+def test_gpus_from_lists_of_resources(read):
+    lists = [
+        ("", "cpu=4,gres/gpu=2", ""),
+        ("", "cpu=4,gres/gpu=2", "cpu=4,gres/gpu=4,gres/gpu:a100=4"),
+        ("", "cpu=4", ""),
+        ("", "", ""),
+        ("1", "gres/gpu:v100=2", ""),
+    ]
+    rows = "".join(f'{job},u,60,{gpus},"{asked}","{held}"\n' for job, (gpus, asked, held) in enumerate(lists))
+    assert picked(read("job,owner,duration,gpus,req_tres,alloc_tres\n" + rows, strict=True), "gpus", "gpu_model") == [
+        *[(2, None), (4, "a100"), (0, None), (None, None), (1, "v100")]
+    ]
+
+
+@pytest.mark.parametrize(("title", "is_peak"), [("gpu_util", False), ("Max GPU use", True)])
+def test_gpu_use_is_a_mean_unless_its_title_says_otherwise(title, is_peak, read):
+    jobs = read(f"job,cores,{title},interactive\n1,4,0.5,Y\n2,4,,N\n", map=f"gpu_utilization={title}", strict=True)
+    assert picked(jobs, "gpu_utilization_is_peak", "interactive") == [(is_peak, True), (None, False)]
+
+
+def test_a_stamp_from_a_wrong_clock_stays_and_a_cut_one_does_not(read, rejected):
+    text = "job,cores,run_time,start\n1,1,60,1772438400\n2,1,60,3600\n3,1,60,4294967295\n4,1,60,1772438400\n"
+    assert picked(read(text, strict=True), "run_seconds") == [(60,)] * 4
+    assert [line for line, _ in rejected(text[:-2])] == [5]
+
+
+@pytest.mark.parametrize(
+    ("text", "key"),
+    [
+        (case("queue-is-a-wait.csv"), "ab8b85eec11668e6e636-1"),
+        (runs_and_limits((7000, 120), (500, 60)), "18adfe6ae31043ec2a68-1"),
+        (
+            'job,owner,cores,submitted,CPUTimeRAW,req_tres\n1,u,2,2026-03-02,600,"gres/gpu=2"\n',
+            "694e4405aafadcd293b4-1",
+        ),
+    ],
+    ids=["queue", "limit", "extras"],
+)
+def test_rows_keep_the_keys_that_release_1_0_0_stored(text, key, write):
+    assert run_json("sql", "SELECT row_key FROM jobs ORDER BY job_id LIMIT 1", write(text), "--timezone", "UTC") == [
+        {"row_key": key}
+    ]

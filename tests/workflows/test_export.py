@@ -4,9 +4,10 @@ import stat
 
 import polars as pl
 import pytest
-from support import SANDBOX, counts, picked, run, run_json
+from support import CASES, SANDBOX, counts, picked, run, run_json
 
 import queuewise
+from queuewise.jobs.schema import SCHEMA
 
 DUMP = SANDBOX / "sacct-all-duplicates.psv"
 ODD = """JobID|User|Group|Account|Partition|JobName|Submit|State|NodeList|WorkDir|Reservation|Constraints|SubmitLine
@@ -26,6 +27,42 @@ def test_csv_and_parquet_read_back_whole(name, write, demo_log):
     assert load(name).equals(load(*logs))
     added = run_json("ingest", *logs)["added"]
     assert run_json("ingest", name) == counts(unchanged=added)
+
+
+NEWER_THAN_1_0_0 = {
+    **{"scheduler_version": "23.10", "memory_resource": "h_vmem", "parallel_steps": 8, "hit_cpu_limit": True},
+    **{"gpu_shared": True, "interactive": False, "memory_is_lower_bound": True, "gpu_utilization_is_peak": False},
+    "implausible": "cpu_seconds",
+}
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_what_says_how_far_figures_can_be_trusted_reads_back(name):
+    logs = ["lsf-endings.acct", "gridengine-memory-kills.accounting", "torque-vmem.log", "limit-in-minutes.csv"]
+    jobs = load(*(f"c{number}={CASES / log}" for number, log in enumerate(logs)))
+    filled = jobs.with_columns(pl.col(column).fill_null(value) for column, value in NEWER_THAN_1_0_0.items())
+    filled.write_parquet("in.parquet")
+    run("export", "in.parquet", "-o", name)
+    assert load(name).equals(filled)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_an_export_of_release_1_0_0_reads(name):
+    older = [column for column in SCHEMA if column not in NEWER_THAN_1_0_0]
+    jobs = load(DUMP).select(older)
+    if name == "out.csv":
+        jobs.write_csv(name, datetime_format="%Y-%m-%dT%H:%M:%SZ")
+    else:
+        jobs.write_parquet(name)
+    assert load(name).select(older).equals(jobs)
+    added = run_json("ingest", name)["added"]
+    assert run_json("ingest", DUMP)["added"] == 0 < added
+
+
+def test_swf_keeps_its_interactive_queues(write):
+    rows = "".join(f"{job} {job} 5 30 2 -1 -1 2 99 -1 1 1 1 -1 {job % 2} -1 -1 -1\n" for job in (1, 2))
+    run("export", write("; UnixStartTime: 1700000000\n; Queue: 0 interactive\n" + rows), "-o", "out.swf")
+    assert load("out.swf")["interactive"].to_list() == [False, True]
 
 
 def test_swf_reads_back_as_far_as_it_goes(demo_log):

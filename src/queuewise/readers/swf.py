@@ -24,6 +24,8 @@ _INTERACTIVE = {name: rf"(?i)^\s*;\s*{name}\s*:\s*([0-9]{{1,9}})\W+interactive" 
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
 # Some files have further columns.
 _ROW = rf"^[ \t]*{_NUMBER}(?:[ \t]+{_NUMBER}){{17}}(?:[ \t].*)?$"
+# Converters have copied the largest 32-bit integers, by which a scheduler meant no limit.
+_REQUESTS, _UNLIMITED = ("limit", "asked_kb_each"), [2**31 - 1, 2**32 - 1]
 _FAILED, _COMPLETED, _CANCELLED = 0, 1, 5
 _PART, _LAST_PART_COMPLETED, _LAST_PART_FAILED = 2, 3, 4
 
@@ -62,7 +64,8 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     numbers = checked.rows.with_columns(checked.numbers(*_FIELDS, largest=10**10))
     for name in ("cpus", "asked_cpus"):
         checked.refuse(numbers[name] % 1 != 0, pl.format("'{}' is not a whole number of processors", name))
-    rows, faults = checked.sound(numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS)), in_header=False))
+    numbers = numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS)), in_header=False)
+    rows, faults = checked.sound(numbers.with_columns(col(*_REQUESTS).replace(_UNLIMITED, None)))
     header = header.filter(pl.any_horizontal(col(*_HEADER, *_INTERACTIVE).is_not_null()))
     rows = pl.concat([rows, header], how="diagonal")
     return rows.sort("line") if header.height else rows, faults
@@ -75,10 +78,10 @@ def _is_interactive(rows: pl.DataFrame) -> pl.Series:
         return rows["in_header"].clear(rows.height)
     described = {name: col(name).filter(in_header).drop_nulls() for name in _INTERACTIVE}
     is_named = pl.any_horizontal(col(name).is_in(numbers.implode()) for name, numbers in described.items())
-    names_any = (in_header & pl.coalesce(*_INTERACTIVE).is_not_null()).any()
+    can_tell = pl.any_horizontal(col(name).is_not_null() & (numbers.len() > 0) for name, numbers in described.items())
     files = rows.select("in_header", *_INTERACTIVE, file=(in_header & ~in_header.shift(fill_value=False)).cum_sum())
     return pl.concat(
-        file.select(pl.when(names_any).then(is_named.fill_null(False))).to_series()
+        file.select(pl.when(can_tell).then(is_named.fill_null(False))).to_series()
         for file in files.partition_by("file", maintain_order=True)
     )
 

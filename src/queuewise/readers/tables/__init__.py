@@ -9,13 +9,16 @@ from collections.abc import Iterator
 import polars as pl
 
 from queuewise.errors import UnknownFormatError
-from queuewise.readers.checked import CheckedRows, as_job_table
-from queuewise.readers.lines import Block, blocks, convert_blocks, rejected_rows
+from queuewise.readers.checked import CheckedRows, as_job_table, positive
+from queuewise.readers.lines import CUT_OFF, Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.row_keys import RowKeys
 from queuewise.readers.slurm.fields import SHAPES
 from queuewise.readers.stamps import has_dates_in_doubt
 from queuewise.readers.tables.cells import CellReader
+from queuewise.readers.tables.completion import fill_in
 from queuewise.readers.tables.header import Header, find_header, split_line
+from queuewise.readers.tables.meanings import Meanings
 from queuewise.readers.tables.rows import split_rows, starts_row
 
 log = logging.getLogger(__name__)
@@ -77,14 +80,34 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
         jobs = cells.to_jobs(checked)
         if not header.is_export:
             _refuse_what_is_no_job(checked, jobs)
+        if block.unterminated:
+            _refuse_a_cut_stamp(checked, jobs, header, block)
         jobs, faults = checked.sound(jobs)
-        if not header.is_export:
-            # Every row of a plain table is a job, whatever its id.
-            jobs = jobs.with_columns(row_key=pl.lit(""))
-        return Batch(as_job_table(jobs, None), rejected_rows(opened.name, block, faults, jobs["line"]))
+        return Batch(jobs, rejected_rows(opened.name, block, faults, jobs["line"]))
 
     learns = header.delimiter != "," or has_dates_in_doubt(opened.head)
-    return convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)), learns=learns)
+    batches = convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)), learns=learns)
+    if header.is_export:
+        return (Batch(as_job_table(jobs, None), rejected) for jobs, rejected in batches)
+    return _as_meant(batches, Meanings(header, opened.name))
+
+
+def _as_meant(batches: Iterator[Batch], meanings: Meanings) -> Iterator[Batch]:
+    """Every row of a plain table is a job, whatever its id.
+
+    Its key comes from its cells as they stand, so that another reading of them never makes a stored job a new one.
+    """
+    keys = RowKeys()
+    for jobs, rejected in batches:
+        row_key = keys.given_to(as_job_table(fill_in(jobs).with_columns(row_key=pl.lit("")), None))["row_key"]
+        yield Batch(as_job_table(fill_in(meanings.applied_to(jobs)).with_columns(row_key), None), rejected)
+
+
+def _refuse_a_cut_stamp(checked: CheckedRows, jobs: pl.DataFrame, header: Header, block: Block) -> None:
+    """A count of seconds that has lost its last digits lies in the 1970s."""
+    for name, source in header.sources.items():
+        if name.endswith("_time") and source.unit is None and source.position == len(header.titles) - 1:
+            checked.refuse((jobs["line"] == block.last_line) & (jobs[name].dt.year() < 1980), CUT_OFF)
 
 
 def _refuse_what_is_no_job(checked: CheckedRows, jobs: pl.DataFrame) -> None:
@@ -92,10 +115,13 @@ def _refuse_what_is_no_job(checked: CheckedRows, jobs: pl.DataFrame) -> None:
         return jobs.select(condition.fill_null(False)).to_series()
 
     labels = pl.col("job_id", "username", "account", "queue", "name")
-    facts = pl.col("submit_time", "start_time", "end_time", "run_seconds", "cpus", "nodes")
+    times = pl.col("submit_time", "start_time", "end_time")
+    is_blank = pl.all_horizontal(
+        times.is_null(), pl.col("run_seconds").fill_null(-1) < 0, positive("cpus", "cpus_requested", "nodes").is_null()
+    )
     is_sum = pl.any_horizontal(labels.str.contains(r"(?i)^(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|mean):?$"))
     checked.refuse(where(is_sum & (pl.sum_horizontal(labels.is_not_null()) == 1)), "a row of totals, not a job")
-    checked.refuse(where(pl.all_horizontal(facts.is_null(), labels.is_null())), "the row says nothing of a job")
+    checked.refuse(where(is_blank & pl.all_horizontal(labels.is_null())), "the row says nothing of a job")
     is_step = pl.col("job_id").str.contains(r"^[0-9_+]+\.(?:batch|extern)$")
     checked.refuse(
         where(is_step), "a step of a Slurm job. Keep sacct's own header, and steps are folded into their jobs"

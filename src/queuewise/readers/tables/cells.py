@@ -15,7 +15,7 @@ from queuewise.readers import values
 from queuewise.readers.checked import LARGEST_SECONDS, CheckedRows, number
 from queuewise.readers.reading import Log, ReadOptions
 from queuewise.readers.slurm import fields as slurm
-from queuewise.readers.tables.completion import fill_in, wall_time_as_limit
+from queuewise.readers.tables.completion import wall_time_as_limit
 from queuewise.readers.tables.header import Header, Source
 from queuewise.readers.tables.names import READINGS, plain
 from queuewise.readers.tables.numbers import NumberReader
@@ -34,7 +34,13 @@ _STATES = {
     **dict.fromkeys(("queued", "waiting", "held"), "pending"),
     "timed_out": "timeout",
 }
-_FLAGS = {**dict.fromkeys(("true", "yes", "1"), True), **dict.fromkeys(("false", "no", "0"), False)}
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
+}
+_COUNTS = ("nodes", "cpus", "cpus_requested", "gpus", "tasks", "parallel_steps", "cluster_cpus")
+# Without a unit, these are held against the other columns before their numbers are taken for seconds.
+_UNIT_BY_FIT = ("run_seconds", "limit_seconds")
 
 
 _EXCELS_DAY_ZERO = datetime(1899, 12, 31)
@@ -50,6 +56,7 @@ class CellReader:
         self._told: set[str] = set()
 
     def to_jobs(self, checked: CheckedRows) -> pl.DataFrame:
+        """The jobs as their cells stand, with the table's extras. NAME_is_bare marks a duration without a unit."""
         sources = self._header.sources
         typed = [name for name in sources if SCHEMA[name] != TEXT]
         parsed = {name: number(checked.rows[name], 2.0**62) for name in typed if SCHEMA[name].is_numeric()}
@@ -71,9 +78,20 @@ class CellReader:
             if name not in jobs.columns and name != "detail" and name != "resized"
         )
         jobs = jobs.with_columns(*self._times.read(checked, jobs))
+        jobs = jobs.with_columns(
+            *(self._extra(checked.rows[name], source) for name, source in self._header.extras.items()),
+            *(
+                (~checked.rows[name].str.contains(":", literal=True)).alias(f"{name}_is_bare")
+                for name in _UNIT_BY_FIT
+                if name in sources and sources[name].unit is None
+            ),
+        )
         if "run_seconds" in sources and READINGS.get(plain(sources["run_seconds"].title), ("",))[0] == "wall":
             jobs = wall_time_as_limit(jobs)
-        return jobs if self._header.is_export else fill_in(jobs)
+        return jobs
+
+    def _extra(self, texts: pl.Series, source: Source) -> pl.Series:
+        return (self._numbers.read(texts) * source.unit).alias(texts.name) if source.unit else texts
 
     def _column(self, checked: CheckedRows, name: str, source: Source) -> pl.Series:
         texts = checked.rows[name]
@@ -98,6 +116,10 @@ class CellReader:
         if name == "exit_code":
             checked.rows = checked.rows.with_columns(col(name).str.replace(r":\d+$", ""))
         amounts = checked.parse(name, partial(self._amounts, name=name), "a number", source.title) * (source.unit or 1)
+        if name in _COUNTS:
+            # Less than one GPU is a share of one.
+            is_fraction = (amounts % 1 != 0) & (amounts > (1 if name == "gpus" else 0))
+            checked.refuse(is_fraction, pl.format("{} '{}' is not a whole number", pl.lit(source.title), name))
         if name == "gpu_utilization":
             checked.refuse(
                 amounts > 1, f"{source.title} is above 1. If it is in percent, give --map '{name}={source.title}:%'"
@@ -114,7 +136,7 @@ class CellReader:
 
     def _seconds(self, texts: pl.Series, source: Source) -> pl.Series:
         seconds = self._numbers.read(texts) * (source.unit or 1)
-        if source.unit is None and seconds.count():
+        if source.unit is None and seconds.count() and texts.name not in _UNIT_BY_FIT:
             self._tell(f"reading {source.title} as seconds. Give another unit with --map.")
         if seconds.null_count() > texts.null_count():
             texts = self._with_hours(texts, source)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import csv
 import re
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 from queuewise.errors import LogError, UsageError
 from queuewise.jobs.schema import SCHEMA
 from queuewise.readers.reading import ReadOptions
 from queuewise.readers.slurm.fields import KNOWN
-from queuewise.readers.tables.names import DERIVED, READINGS, plain, units_of
+from queuewise.readers.tables.names import DERIVED, EXTRAS, READINGS, plain, units_of
 
 _DELIMITERS = (",", ";", "\t", "|")
 _MOST_HEAD_LINES = 50
@@ -33,6 +35,10 @@ class Header(NamedTuple):
     titles: list[str]
     sources: dict[str, Source]
     """For each column of the job table that this table has."""
+    extras: Mapping[str, Source] = MappingProxyType({})
+    """The table's other columns that can fill gaps, by their names in `EXTRAS`."""
+    mapped: frozenset[str] = frozenset()
+    """The columns of the job table that --map names."""
 
     @property
     def is_export(self) -> bool:
@@ -41,7 +47,8 @@ class Header(NamedTuple):
 
     @property
     def unused(self) -> list[str]:
-        taken = {source.position for source in self.sources.values()}
+        extras = (source for name, source in self.extras.items() if name != "partition")
+        taken = {source.position for source in (*self.sources.values(), *extras)}
         return [
             title
             for position, title in enumerate(self.titles)
@@ -115,7 +122,13 @@ def _header(line: int, delimiter: str, titles: list[str], mapping: dict[str, tup
         if column == "wall":
             column = "limit_seconds" if "run_seconds" in sources else "run_seconds"
         sources.setdefault(column, Source(position, titles[position], unit))
-    return Header(line, delimiter, titles, sources)
+    taken = {source.position for source in sources.values()}
+    extras = {
+        EXTRAS[name][0]: Source(position, titles[position], EXTRAS[name][1])
+        for position, name in enumerate(names)
+        if name in EXTRAS and position not in taken
+    }
+    return Header(line, delimiter, titles, sources, extras, frozenset(mapping))
 
 
 def _parse_mapping(entries: tuple[str, ...]) -> dict[str, tuple[str, float | None]]:

@@ -38,7 +38,15 @@ _SYNONYMS = {
 }
 # These follow from others, or are the store's own.
 DERIVED = ("attempt", "job_number", "queued_seconds", "category", "rule_id", "cluster_assumed")
-_EXPORT_ONLY = ("started", "resized", "detail", "row_key", "raw_id", "scheduler")
+_EXPORT_ONLY = ("started", "resized", "detail", "row_key", "raw_id", "scheduler", "implausible")
+# Columns that the job table lacks, but that can fill its gaps. For each plain name: what it is, and its unit.
+EXTRAS: dict[str, tuple[str, float | None]] = {
+    **dict.fromkeys(("alloctres", "tresalloc"), ("alloc_tres", None)),
+    **dict.fromkeys(("reqtres", "tresreq"), ("req_tres", None)),
+    **dict.fromkeys(("cputimeraw", "coreseconds"), ("core_seconds", 1)),
+    "corehours": ("core_seconds", 3600),
+    "partition": ("partition", None),
+}
 
 SECONDS = {
     **dict.fromkeys(("ms", "milliseconds"), 0.001),

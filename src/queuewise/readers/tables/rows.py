@@ -22,7 +22,7 @@ def starts_row(line: str, header: Header) -> bool:
 
 def split_rows(block: Block, header: Header, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The used cells of each row, named for the job table's columns, with `line`; and the faults."""
-    positions = {column: source.position for column, source in header.sources.items()}
+    positions = {column: source.position for column, source in {**header.sources, **header.extras}.items()}
     rows = (
         split_columns(block, header.delimiter, len(header.titles), positions, quoted=True)
         .filter("regular")

@@ -55,7 +55,9 @@ class TimeReader:
         numbers = self._numbers.read(texts)
         if 2 * numbers.count() <= texts.count() or (source.unit is None and numbers.is_between(30_000, 70_000).all()):
             return None
-        middle = float(numbers.median() or 0)  # type: ignore[arg-type]
+        # A wrong clock may put some in 1970.
+        recent = numbers.filter(numbers >= 1e8)
+        middle = float((recent if 2 * len(recent) >= numbers.count() else numbers).median() or 0)  # type: ignore[arg-type]
         scale = source.unit or next((10.0**-power for power in (0, 3, 6, 9) if 1e8 <= middle / 10**power < 1e10), None)
         if scale is None:
             raise LogError(
@@ -63,16 +65,14 @@ class TimeReader:
                 f"If they count seconds from the start of the log, give --map '{texts.name}={source.title}:s'."
             )
         seconds = numbers * scale
-        return seconds.zip_with(
-            seconds.is_between(0 if source.unit else 1e8, LARGEST_SECONDS), seconds.clear(len(seconds))
-        )
+        return seconds.zip_with(seconds.is_between(0, LARGEST_SECONDS), seconds.clear(len(seconds)))
 
 
 def _as_dates(texts: pl.Series, source: Source) -> pl.Series:
     """Spell out 20250304 and 202503041030, which look like counts of seconds. A time of 0 is one that never came."""
     if source.unit or (texts.count() and texts.str.contains("-", literal=True).all()):
         return texts
-    texts = texts.replace("0", None) if (texts.str.len_bytes() >= 8).any() else texts
+    texts = texts.replace(["0", "0.0"], None) if (texts.str.len_bytes() >= 8).any() else texts
     compact = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:([0-2]\d)([0-5]\d)([0-5]\d)?)?$"
     if texts.count() and texts.str.contains(compact).all():
         return texts.str.pad_end(14, "0").str.replace(compact, "${1}-${2}-${3}T${4}:${5}:${6}")

@@ -1,0 +1,139 @@
+"""Settle what a column means where its title leaves that open, by holding it against the table's other columns."""
+
+from __future__ import annotations
+
+import logging
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import LogError
+from queuewise.readers import values
+from queuewise.readers.checked import positive
+from queuewise.readers.slurm.notation import resources
+from queuewise.readers.tables.completion import fill_in
+from queuewise.readers.tables.header import Header
+
+log = logging.getLogger(__name__)
+
+_UNITS = {1: "seconds", 60: "minutes", 3600: "hours"}
+# Jobs outlast their limits a little while they are being killed.
+_GRACE_SECONDS = 120
+
+
+class Meanings:
+    """For one table, a block at a time. What the first block shows holds for the rest."""
+
+    def __init__(self, header: Header, name: str) -> None:
+        self._header, self._name = header, name
+        self._units: dict[str, int] = {}
+        self._queue_is_wait: bool | None = None
+
+    def applied_to(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Take the jobs as their cells stand, with `Header.extras`, and give them as the table means them."""
+        jobs = self._with_unit(jobs, "run_seconds")
+        jobs = self._with_unit(jobs, "limit_seconds")
+        return self._with_gpus(_with_allocated_time(self._with_queue(jobs)))
+
+    def _with_unit(self, jobs: pl.DataFrame, name: str) -> pl.DataFrame:
+        if f"{name}_is_bare" not in jobs.columns:
+            return jobs
+        is_bare, title = col(f"{name}_is_bare"), self._header.sources[name].title
+        if name not in self._units and not (bare := jobs.filter(is_bare)).is_empty():
+            unit = _unit_of_runs(bare) if name == "run_seconds" else _unit_of_limits(fill_in(bare))
+            if unit is None:
+                raise LogError(
+                    f"{self._name}: many jobs run far longer than {title} if that is in seconds, and the runs do not "
+                    f"show its unit. Give --map '{name}={title}:min', or :h, or :s."
+                )
+            log.info("%s: reading %s as %s. Give another unit with --map.", self._name, title, _UNITS[unit])
+            self._units[name] = unit
+        return jobs.with_columns(col(name) * pl.when(is_bare).then(self._units.get(name, 1)).otherwise(1))
+
+    def _with_queue(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        if "queue" not in self._header.sources or "queue" in self._header.mapped:
+            return jobs
+        if self._queue_is_wait is None and jobs["queue"].count():
+            self._queue_is_wait = _queue_is_wait(jobs)
+            if self._queue_is_wait:
+                title = self._header.sources["queue"].title
+                log.info("%s: %s equals start minus submit, so it is a wait and no queue.", self._name, title)
+        if not self._queue_is_wait:
+            return jobs
+        return jobs.with_columns(queue=col("partition") if "partition" in jobs.columns else pl.lit(None, pl.String))
+
+    def _with_gpus(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        if lists := [name for name in ("alloc_tres", "req_tres") if name in jobs.columns]:
+            texts = jobs.select(pl.coalesce(pl.when(col(name).str.contains("=")).then(name) for name in lists))
+            held = values.per_distinct(texts.to_series(), resources).struct.unnest()
+            jobs = jobs.with_columns(col(name).fill_null(held[name]) for name in ("gpus", "gpu_model"))
+        if (is_part := jobs["gpus"].is_between(0, 1, closed="none")).any():
+            jobs = jobs.with_columns(
+                gpus=pl.when(~is_part).then("gpus"), gpu_shared=pl.when(is_part).then(True).otherwise("gpu_shared")
+            )
+        if source := self._header.sources.get("gpu_utilization"):
+            is_peak = any(word in source.title.lower() for word in ("max", "peak", "gres/"))
+            jobs = jobs.with_columns(
+                col("gpu_utilization_is_peak").fill_null(pl.when(col("gpu_utilization") >= 0).then(is_peak))
+            )
+        return jobs
+
+
+def _share(jobs: pl.DataFrame, condition: pl.Expr) -> float:
+    """The share of the jobs for which the condition holds, among those for which it can be told."""
+    return float(jobs.select(condition.mean()).item() or 0)
+
+
+def _unit_of_runs(jobs: pl.DataFrame) -> int:
+    """The unit in which the runs equal end minus start, and otherwise seconds."""
+    span = (col("end_time") - col("start_time")).dt.total_seconds()
+    long = jobs.filter(span > 2 * 60)
+    if _share(long, (col("run_seconds") - span).abs() <= 60) >= 0.1:
+        return 1
+    fits = (
+        unit for unit in (60, 3600) if _share(long, (col("run_seconds") * unit - span).abs() <= unit / 2 + 60) >= 0.9
+    )
+    return next(fits, 1) if _share(long, col("run_seconds") > 0) >= 0.5 else 1
+
+
+def _unit_of_limits(jobs: pl.DataFrame) -> int | None:
+    """Seconds, unless many runs are far too long for that. A larger unit must hold the runs, and some must near it."""
+    run = pl.coalesce("run_seconds", (col("end_time") - col("start_time")).dt.total_seconds())
+    jobs = jobs.filter(col("state") != "running").select(run=run, limit="limit_seconds").drop_nulls()
+    too_long = jobs.filter(col("run") > 2 * col("limit") + _GRACE_SECONDS).height
+    # One odd job says nothing of the others.
+    if too_long <= max(0.1 * jobs.height, min(1, jobs.height - 1), 0):
+        return 1
+    for unit in (60, 3600):
+        if _share(jobs, col("run") > 1.1 * unit * col("limit") + _GRACE_SECONDS) <= 0.02:
+            return unit if _share(jobs, col("run") >= 0.5 * unit * col("limit")) >= 0.02 else None
+    return 1
+
+
+def _queue_is_wait(jobs: pl.DataFrame) -> bool:
+    """Some tables call the time in the queue `queue`. Waits of a second or none could match a queue's number."""
+    numbers = jobs["queue"].str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    if numbers.count() < 0.9 * jobs["queue"].count():
+        return False
+    waits = fill_in(jobs).select(number=numbers, wait=(col("start_time") - col("submit_time")).dt.total_seconds())
+    telling = waits.filter(pl.max_horizontal("number", "wait") > 2)
+    return _share(telling, (col("number") - col("wait")).abs() <= 1) >= 0.9
+
+
+def _with_allocated_time(jobs: pl.DataFrame) -> pl.DataFrame:
+    """CPUs times run time gives either one from the other, so that the job's core-hours are right."""
+    if "core_seconds" not in jobs.columns:
+        return jobs
+    known = fill_in(jobs)
+    span = (known["end_time"] - known["start_time"]).dt.total_seconds()
+    allocated, run = positive("core_seconds"), pl.lit(known["run_seconds"].fill_null(span))
+    from_run = allocated / positive(run)
+    # A job may get more CPUs than it asked for, and then only its limit shows how many at least.
+    within_limit = (allocated / positive("limit_seconds") - 0.1).ceil()
+    cpus = positive(
+        "cpus",
+        pl.when((from_run - from_run.round()).abs() <= 0.05).then(from_run.round()),
+        pl.when(run.is_null()).then(pl.max_horizontal(positive("cpus_requested"), within_limit)),
+    )
+    jobs = jobs.with_columns(cpus=cpus)
+    return jobs.with_columns(run_seconds=pl.when(run.is_null()).then(allocated / col("cpus")).otherwise("run_seconds"))
