@@ -8,6 +8,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import FINISHED
+from queuewise.jobs.plausibility import has
 from queuewise.jobs.schema import RETRIED_STATES, STATES
 
 IDENTITY_COLUMNS = (
@@ -24,19 +25,21 @@ IDENTITY_COLUMNS = (
     "start_time",
     "end_time",
     "run_seconds",
+    "implausible",
 )
 # Bounds the search when very many rows share one id and have no submit time.
 _MOST_CANDIDATES = 200
 # Without a submit time, these must agree too.
 _OUTCOME = ("end_time", "run_seconds", "retried", "username")
+_HAS_MENDED_TIMES = has("clock") | has("run_time") | has("runaway")
 
 _Row = dict[str, Any]
 
 
 def identify(rows: pl.DataFrame) -> pl.DataFrame:
-    """For each row, in order: `job`, a number that the rows of one job share, and that job's
+    """For each `plausible` row, in order: `job`, a number that the rows of one job share, and that job's
     `job_id`, `job_number`, `attempt` and `submit_time`."""
-    rows = _with_full_ids(rows.select(IDENTITY_COLUMNS).with_row_index("row"))
+    rows = _with_corrected_keys(_with_full_ids(rows.select(IDENTITY_COLUMNS).with_row_index("row")))
     plan = rows.select("job_id", "job_number", "submit_time", job="row", attempt=pl.lit(1, pl.Int64))
     # Texts become 64-bit hashes, since a large log's second ingest sorts and groups two rows for each job.
     repeated = rows.select(
@@ -47,7 +50,8 @@ def identify(rows: pl.DataFrame) -> pl.DataFrame:
         state=col("state").cast(pl.Enum(STATES)),
         finished=FINISHED,
         retried=pl.when(FINISHED & (col("state") != "unknown")).then(col("state").is_in(RETRIED_STATES)),
-        run_seconds=pl.when(FINISHED).then("run_seconds"),
+        run_seconds=pl.when(FINISHED & ~_HAS_MENDED_TIMES).then("run_seconds"),
+        mended=_HAS_MENDED_TIMES,
     ).filter(col("key").is_duplicated())
     if repeated.is_empty():
         return plan
@@ -73,6 +77,24 @@ def _with_full_ids(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(rows[name].clone().scatter(found["row"], found[name]) for name in ("job_id", "job_number"))
 
 
+def _with_corrected_keys(rows: pl.DataFrame) -> pl.DataFrame:
+    """A table's row is known by its figures, so a correction has another key. Give that key to the bad row too.
+
+    The tasks of an array can share an id, so the bad row and its correction must be alone with theirs.
+    """
+    is_bad = _HAS_MENDED_TIMES | has("sentinel")
+    ids = rows.lazy().filter(col("row_key").is_not_null(), is_bad).select("job_id").collect().to_series()
+    if not ids.count():
+        return rows
+    keyed = rows.filter(col("row_key").is_not_null(), col("job_id").is_in(ids.implode()))
+    pairs = keyed.filter(col("row_key").n_unique().over("job_id") == 2)
+    facts = ("cluster", "username", "submit_time", "start_time", "end_time")
+    agree = ((col(name) == col(f"{name}_right")).fill_null(True) for name in facts)
+    found = pairs.filter(is_bad).join(pairs.filter(~is_bad), on="job_id").filter(*agree)
+    found = found.filter(col("row_key") != col("row_key_right")).unique("row").sort("row")
+    return rows.with_columns(rows["row_key"].clone().scatter(found["row"], found["row_key_right"]))
+
+
 def _group(rows: pl.DataFrame) -> pl.DataFrame:
     """Add `job`. Rows of one id and submit time that agree on everything are settled in bulk; the few others singly."""
 
@@ -86,6 +108,7 @@ def _group(rows: pl.DataFrame) -> pl.DataFrame:
         job=col("row").min(),
         disputed=varies(col("cluster"))
         | varies(col("start_time"))
+        | col("mended").any()
         | (undated & pl.any_horizontal(varies(col(name)) for name in ("submit_time", *_OUTCOME))),
     )
     rows = rows.join(groups, on=keys, nulls_equal=True, maintain_order="left")
@@ -93,14 +116,14 @@ def _group(rows: pl.DataFrame) -> pl.DataFrame:
     if disputed.is_empty():
         return rows
     best_known_first = disputed.sort(
-        "job", col("submit_time").is_null(), col("start_time").is_null(), ~col("finished"), "row"
+        "job", col("submit_time").is_null(), col("start_time").is_null(), ~col("finished"), "mended", "row"
     )
     return pl.concat([rows.filter(~col("disputed")), best_known_first.with_columns(job=_settle(best_known_first))])
 
 
 def _settle(rows: pl.DataFrame) -> pl.Series:
     """Let each row join the most likely job that it does not contradict, or found a new one."""
-    facts = ("cluster", "submit_time", "start_time", "state", "finished", *_OUTCOME)
+    facts = ("cluster", "submit_time", "start_time", "state", "finished", "mended", *_OUTCOME)
     settled = []
     group, jobs, by_facts = None, list[_Row](), dict[tuple[Any, ...], _Row]()
     for row in rows.select("row", "job", *(col(name).to_physical() for name in facts)).iter_rows(named=True):
@@ -130,6 +153,12 @@ def _contradict(one: _Row, other: _Row) -> bool:
 
     if differ("cluster") or differ("submit_time"):
         return True
+    if (one["mended"] or other["mended"]) and one["finished"] and other["finished"]:
+        # The start or the end may have been worked out from the other, so one that agrees is enough.
+        alike = [
+            one[name] == other[name] for name in ("start_time", "end_time") if None not in (one[name], other[name])
+        ]
+        return differ("retried") or differ("username") or (bool(alike) and not any(alike))
     if one["submit_time"] is None or other["submit_time"] is None:
         return any(map(differ, ("start_time", *_OUTCOME)))
     # Slurm moves a running job's start while its nodes boot, so only a finished row's start is final.

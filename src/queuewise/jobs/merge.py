@@ -7,15 +7,27 @@ from polars import col
 
 from queuewise.jobs.identity import identify
 from queuewise.jobs.measures import FINISHED
+from queuewise.jobs.plausibility import (
+    ALLOCATED_CPU_SECONDS,
+    FIGURES,
+    KINDS,
+    as_words,
+    exceeds_allocation,
+    has,
+    plausible,
+)
 from queuewise.jobs.schema import SCHEMA
 
 PLAN_COLUMNS = ("job", "job_id", "job_number", "attempt")
 ORDER = ("job_number", "job_id", "submit_time", "attempt")
 
 # True only at the stage of the job's life at which they were logged.
-_MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail", "gpu_utilization")
+_MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail")
 # These only grow while a job runs, so a lower figure comes from a log that lacks some steps.
 _GROWING = ("cpu_seconds", "gpu_memory_used_bytes", "read_bytes", "write_bytes", "energy_joules")
+# Each of these flags is true only of the figure that it came with.
+_QUALIFIERS = {"gpu_utilization_is_peak": "gpu_utilization", "memory_is_lower_bound": "memory_used_bytes"}
+_WHOLE = ~col("steps_missing").fill_null(False)
 # What sacct's rounding of a size can add.
 _ROUNDING = 1.01
 # Fixed-width logs cut these at a "+".
@@ -46,14 +58,20 @@ _STAGE = (
 
 def distinct_jobs(rows: pl.DataFrame) -> pl.DataFrame:
     """One row for each job among rows that were read from logs. `job` is the place of its first row."""
+    rows = plausible(rows)
     return merge(rows.with_columns(identify(rows).select(PLAN_COLUMNS)))
 
 
 def merge(rows: pl.DataFrame) -> pl.DataFrame:
-    """One row for each value of `job`. Of two rows that are otherwise as good, the later one wins."""
+    """One row for each value of `job`. Of two rows that are otherwise as good, the later one wins.
+
+    The rows must be `plausible`, so that no impossible figure can win by being the highest.
+    """
     repeated = rows["job"].is_duplicated()
     if repeated.any():
-        rows = pl.concat([rows.filter(~repeated).select("job", *SCHEMA), _fold(rows.filter(repeated))])
+        # Figures from different logs may contradict each other.
+        folded = plausible(_fold(rows.filter(repeated)))
+        rows = pl.concat([rows.filter(~repeated).select("job", *SCHEMA), folded])
     start = pl.when(col("started").fill_null(True)).then("start_time")
     return rows.select("job", *SCHEMA).with_columns(
         start_time=start,
@@ -64,7 +82,8 @@ def merge(rows: pl.DataFrame) -> pl.DataFrame:
         ),
         # A table may give a wait and no times.
         wait_seconds=pl.coalesce(
-            (start - col("submit_time")).dt.total_seconds(), pl.when(col("submit_time").is_null()).then("wait_seconds")
+            (start - col("submit_time")).dt.total_seconds(),
+            pl.when(col("submit_time").is_null() & ~has("clock")).then("wait_seconds"),
         ),
         queued_seconds=(start - pl.coalesce("eligible_time", "submit_time")).dt.total_seconds().clip(lower_bound=0),
     )
@@ -74,14 +93,25 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     unfinished = col("stage") < 3
     current = col("current")
     measured = ~col("memory_estimated").fill_null(False) & col("memory_used_bytes").is_not_null()
-    whole = ~col("steps_missing").fill_null(False)
-    best_first = (
-        rows.lazy()
-        .with_row_index("order")
+    exact = col("memory_is_lower_bound").eq_missing(False) & col("memory_used_bytes").is_not_null()
+    is_mean = col("gpu_utilization_is_peak").eq_missing(False) & col("gpu_utilization").is_not_null()
+    staged = (
+        rows.with_row_index("order")
         .with_columns(stage=_STAGE)
         # One window at a time: Polars works out a window inside another once for each group.
         .with_columns(current=(col("stage") == col("stage").max().over("job")) | (col("stage") == 0))
-        .with_columns(comparable=measured | ~(measured & current & whole).any().over("job"))
+    )
+    best_first = (
+        _without_outdone_cpu_time(_with_corrections(staged))
+        .lazy()
+        .with_columns(comparable=exact | ~(exact & current & _WHOLE).any().over("job"))
+        .with_columns(
+            comparable=col("comparable")
+            & (measured | ~(measured & col("comparable") & current & _WHOLE).any().over("job")),
+            gpu_utilization=pl.when(current & (is_mean | ~(is_mean & current).any().over("job"))).then(
+                "gpu_utilization"
+            ),
+        )
         .with_columns(
             # A running job's later dump is the newer one, however poor.
             progress=pl.when(unfinished).then("run_seconds"),
@@ -91,16 +121,26 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
             *(pl.when(current).then(name).alias(name) for name in _MOMENTARY),
             *_fullest_usage(current),
             *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
+            # The release that was first recorded is the nearest to the job's run.
+            scheduler_version=col("scheduler_version").first(ignore_nulls=True).over("job"),
+            parallel_steps=col("parallel_steps").max().over("job"),
             known_state=pl.when(col("state") != "unknown").then("state"),
             named_cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
         )
-        .sort("job", "stage", "progress", "richness", "order", descending=True, nulls_last=True)
+        # As a number, so that a flag that is null is not filled in from a row with another figure.
+        .with_columns(
+            pl.when(col(figure).is_not_null()).then(col(flag).cast(pl.Int8).fill_null(-1)).alias(flag)
+            for flag, figure in _QUALIFIERS.items()
+        )
+        .sort("job", "stage", "progress", "stands", "richness", "order", descending=True, nulls_last=True)
     )
     return (
         best_first.group_by("job")
         .agg(pl.all().first(ignore_nulls=True))
         .with_columns(pl.coalesce(f"whole_{name}", name).alias(name) for name in _CUTTABLE)
+        .with_columns(pl.when(col(flag) >= 0).then(col(flag) == 1) for flag in _QUALIFIERS)
         .with_columns(
+            gpus=pl.when(col("gpu_shared").ne_missing(True)).then("gpus"),
             # A log without states may know of an end that the others have not seen yet.
             state=pl.when((col("stage") == 3) & col("known_state").is_in(["running", "pending"]))
             .then("state")
@@ -113,8 +153,54 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _with_corrections(rows: pl.DataFrame) -> pl.DataFrame:
+    """Leave in `implausible` what no sound row of the job makes up for. A row that is made up for no longer `stands`."""
+    if not rows["implausible"].count():
+        return rows.with_columns(stands=True)
+    current = col("current")
+
+    def worth(kind: str) -> pl.Expr:
+        """A sound row makes up for a mended one if it is worth as much: it has as many of the figures at stake."""
+        known = pl.sum_horizontal(col(*FIGURES[kind]).is_not_null()).cast(pl.Int64)
+        if kind == "runaway":
+            # A look at the job before it ran away corrects nothing.
+            return (
+                pl.when(col("stage") < 3).then(col("run_seconds").fill_null(2**40) * known + has(kind)).otherwise(known)
+            )
+        return known * (_WHOLE | has(kind)) if kind == "cpu_time" else known
+
+    def is_open(kind: str) -> pl.Expr:
+        mended, sound = (
+            pl.when(current & which).then(worth(kind)).max().over("job") for which in (has(kind), ~has(kind))
+        )
+        return mended.is_not_null() & (sound.fill_null(0) < mended.clip(1))
+
+    return (
+        rows.with_columns(**{kind: is_open(kind) for kind in KINDS})
+        .with_columns(
+            as_words({kind: col(kind) for kind in KINDS}),
+            stands=~pl.any_horizontal(has(kind) & ~col(kind) for kind in KINDS),
+            cpu_seconds=pl.when(~has("cpu_time") | col("cpu_time")).then("cpu_seconds"),
+        )
+        .drop(*KINDS)
+    )
+
+
+def _without_outdone_cpu_time(rows: pl.DataFrame) -> pl.DataFrame:
+    """A CPU time may be impossible only by what another row knows of the job. A possible one then takes its place."""
+    allocated = pl.when(col("current") & col("stands")).then(ALLOCATED_CPU_SECONDS).max().over("job")
+    rows = rows.with_columns(excessive=exceeds_allocation(allocated) & col("resized").ne_missing(True))
+    if not rows["excessive"].any():
+        return rows
+    is_outdone = col("excessive") & (~col("excessive") & col("current")).any().over("job")
+    return rows.with_columns(cpu_seconds=pl.when(~is_outdone.fill_null(False)).then("cpu_seconds"))
+
+
 def _fullest_usage(current: pl.Expr) -> list[pl.Expr]:
-    """Keep each figure of usage only in the rows that have it at its highest. A measured memory beats an estimate."""
+    """Keep each figure of usage only in the rows that have it at its highest.
+
+    A memory from step times beats a lower bound, and then a measured one beats an estimate.
+    """
 
     def is_highest(figure: pl.Expr) -> pl.Expr:
         # An earlier stage's figure is only a floor, so it cannot stand in for a missing final one.

@@ -8,6 +8,7 @@ from functools import partial
 import polars as pl
 
 from queuewise.errors import UsageError
+from queuewise.jobs.plausibility import without_stray_dates
 from queuewise.readers import grid_engine, htcondor, lsf, pbs, swf, tables
 from queuewise.readers.reading import Batch, Log, Reader, ReadOptions
 from queuewise.readers.row_keys import RowKeys
@@ -51,9 +52,9 @@ def read_logs(
 def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[Batch]:
     opened.cluster, opened.date_order, keys = cluster, options.date_order, RowKeys()
     for jobs, rejected in _reader_of(opened, options).read(opened, options):
-        yield Batch(
-            keys.given_to(jobs.with_columns(pl.col("cluster").fill_null(cluster)) if cluster else jobs), rejected
-        )
+        named = jobs.with_columns(pl.col("cluster").fill_null(cluster)) if cluster else jobs
+        # Keys come from the figures as they were logged.
+        yield Batch(without_stray_dates(keys.given_to(named)), rejected)
 
 
 def _reader_of(opened: Log, options: ReadOptions) -> Reader:

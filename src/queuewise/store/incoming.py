@@ -9,6 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.identity import IDENTITY_COLUMNS
+from queuewise.jobs.plausibility import plausible
 from queuewise.jobs.schema import SCHEMA
 from queuewise.store.spill import Spill
 
@@ -28,7 +29,7 @@ class Incoming(ExitStack):
             self.add(jobs)
 
     def add(self, jobs: pl.DataFrame) -> None:
-        rows = jobs.with_row_index("position", self.identities.height).with_columns(block=_BLOCK)
+        rows = plausible(jobs).with_row_index("position", self.identities.height).with_columns(block=_BLOCK)
         self.identities.vstack(rows.select(self.identities.columns), in_place=True)
         self._blocks.append(rows["block"])
         for (block,), some in rows.partition_by("block", as_dict=True, include_key=False).items():

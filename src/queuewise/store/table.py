@@ -14,7 +14,7 @@ import shutil
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import polars as pl
@@ -63,6 +63,11 @@ class Snapshot:
             rows = self.table.scan_files(self.table.verified(self.files[partition]))
             return (rows if only is None else rows.filter(only)).select(columns).collect()
 
+    def missing_columns(self) -> list[str]:
+        """The columns that have come since the table was last written. They are read as null."""
+        present = {field.name for field in self.delta.schema().fields}
+        return [name for name in self.table.schema if name not in present]
+
     def verify(self) -> None:
         """Check every file against the checksum in its name."""
         for path in self.files.values():
@@ -94,7 +99,6 @@ class Table:
         """Build an empty table aside and move it into place, so that it is there whole or not at all."""
         if self.path.exists():
             return
-        fields = [Field(name, PrimitiveType(_DELTA_TYPES[type(dtype)])) for name, dtype in self.schema.items()]
         retention = f"interval {RETENTION_SECONDS} seconds"
         aside = temporary_name(self.path.parent)
         try:
@@ -102,7 +106,7 @@ class Table:
             _check_room(aside)
             DeltaTable.create(
                 aside,
-                Schema([*fields, Field(self._partition_column, PrimitiveType("string"))]),
+                Schema([*self._fields(self.schema), Field(self._partition_column, PrimitiveType("string"))]),
                 partition_by=self._partition_column,
                 configuration={
                     "delta.deletedFileRetentionDuration": retention,
@@ -151,6 +155,8 @@ class Table:
             snapshot = self.snapshot()
             with writing(self.path.parent):
                 if self._try(snapshot, change):
+                    if snapshot.missing_columns():
+                        self._add_missing_columns()
                     return
             time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
         raise StoreError(f"{self.path.parent}: other writers kept changing the store. Nothing was stored; try again.")
@@ -242,6 +248,21 @@ class Table:
             return False
         self.log.make_durable(version if actions else version - 1, snapshot.files | written)
         return True
+
+    def _add_missing_columns(self) -> None:
+        """Tell other Delta readers of them. The rows are safe by now, so a failure is left to the next write."""
+        snapshot = self.snapshot()
+        with suppress(DeltaError, OSError):
+            if fields := self._fields(snapshot.missing_columns()):
+                _check_room(self.path)
+                version = snapshot.delta.version() + 1
+                snapshot.delta.alter.add_columns(
+                    fields, commit_properties=_ONE_TRY, post_commithook_properties=_NO_HOOKS
+                )
+                self.log.make_durable(version, snapshot.files)
+
+    def _fields(self, names: Iterable[str]) -> list[Field]:
+        return [Field(name, PrimitiveType(_DELTA_TYPES[type(self.schema[name])])) for name in names]
 
     def _write(self, partition: str, rows: pl.DataFrame, version: int) -> Path:
         content = io.BytesIO()

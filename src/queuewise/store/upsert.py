@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 from polars import col
 
 from queuewise.jobs.identity import IDENTITY_COLUMNS, identify
 from queuewise.jobs.merge import ORDER, PLAN_COLUMNS, merge
+from queuewise.jobs.plausibility import CHECKED_COLUMNS, is_implausible, plausible
 from queuewise.jobs.schema import SCHEMA
 from queuewise.store.incoming import Incoming
 from queuewise.store.table import Snapshot, Table
@@ -18,6 +19,7 @@ Rate = Callable[[pl.DataFrame], pl.DataFrame]
 Progress = Callable[[int, int], None]
 
 _UNDATED = "undated"
+_NUMBERS = ("job_number", "raw_id")
 _FACTS = [name for name in SCHEMA if name not in ("category", "rule_id", "detail")]
 
 
@@ -26,6 +28,8 @@ class Changes:
     added: int = 0
     updated: int = 0
     unchanged: int = 0
+    implausible: list[pl.DataFrame] = field(default_factory=list)
+    """The `job_id` and `implausible` of the jobs that were met, and have a mended figure."""
 
 
 def upsert_jobs(table: Table, incoming: Incoming, rate: Rate, progress: Progress = lambda *_: None) -> Changes:
@@ -34,6 +38,7 @@ def upsert_jobs(table: Table, incoming: Incoming, rate: Rate, progress: Progress
 
     def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
         changes.added = changes.updated = changes.unchanged = 0
+        changes.implausible.clear()
         plan = _plan(snapshot, incoming.identities)
         leaving = plan.filter(col("home").is_not_null())
         arriving = plan.partition_by("month", as_dict=True)
@@ -74,20 +79,29 @@ def _related(snapshot: Snapshot, incoming: pl.DataFrame) -> Iterator[pl.DataFram
     """From each month, the stored rows that go by one of the incoming rows' numbers."""
     numbers = pl.concat([incoming["job_number"], incoming["raw_id"]]).drop_nulls().unique().sort()
     numberless = col("job_number").is_null() & pl.lit(incoming["job_number"].has_nulls())
-    names = ("job_number", "raw_id") if len(numbers) else ()
+    names = _NUMBERS if len(numbers) else ()
     # The bounds let Polars skip most of the store unread.
     in_range = pl.any_horizontal(numberless, *(col(name).is_between(numbers[0], numbers[-1]) for name in names))
     for month in snapshot.files:
         with snapshot.reading():
             rows = snapshot.scan(month).with_row_index("position").filter(in_range)
-            found = rows.select(*IDENTITY_COLUMNS, "position", home=pl.lit(month)).collect()
+            found = rows.select(*dict.fromkeys([*IDENTITY_COLUMNS, *CHECKED_COLUMNS, "position"])).collect()
         nearest = {name: numbers.gather(numbers.search_sorted(found[name]).clip(0, len(numbers) - 1)) for name in names}
-        yield found.filter(pl.any_horizontal(numberless, *(col(name) == nearest[name] for name in names)))
+        found = found.filter(pl.any_horizontal(numberless, *(col(name) == nearest[name] for name in names)))
+        yield plausible(found).select(*IDENTITY_COLUMNS, "position", home=pl.lit(month))
+
+
+def _never_checked(snapshot: Snapshot) -> Iterator[pl.DataFrame]:
+    """The numbers of the jobs with impossible figures, in a table from before there was a check for those."""
+    if "implausible" in snapshot.missing_columns():
+        for month in snapshot.files:
+            yield snapshot.read(month, _NUMBERS, only=is_implausible())
 
 
 def _plan(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:
     """For each incoming row, and each stored row with its id: its job, where it lies now, and its job's month."""
-    rows = pl.concat([*_related(snapshot, incoming), incoming.with_columns(home=pl.lit(None, pl.String))])
+    wanted = pl.concat([incoming.select(_NUMBERS), *_never_checked(snapshot)])
+    rows = pl.concat([*_related(snapshot, wanted), incoming.with_columns(home=pl.lit(None, pl.String))])
     plan = identify(rows)
     first_days = plan["submit_time"].dt.truncate("1mo")
     known = first_days.drop_nulls().unique()
@@ -108,7 +122,7 @@ def _merge_month(
     before = pl.concat([SCHEMA.to_frame(), *parts]).with_columns(old["job"])
     rows = pl.concat(
         [
-            before.with_columns(*old.select(PLAN_COLUMNS)),
+            plausible(before).with_columns(*old.select(PLAN_COLUMNS)),
             incoming.at(new["position"]).with_columns(*new.select(PLAN_COLUMNS)),
         ]
     )
@@ -117,6 +131,7 @@ def _merge_month(
     added, again = after.filter(is_added), after.filter(~is_added).sort("job")
     before = before.sort("job", maintain_order=True).unique("job", keep="first", maintain_order=True)
     same = again.select(pl.all_horizontal(col(name).eq_missing(before[name]) for name in _FACTS)).to_series()
+    changes.implausible.append(after.select("job_id", "implausible").drop_nulls("implausible"))
     changes.added += added.height
     changes.updated += int((~same).sum())
     changes.unchanged += int(again["job"].filter(same).is_in(new["job"].implode()).sum())

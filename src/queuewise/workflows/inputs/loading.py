@@ -39,13 +39,14 @@ class Loaded(NamedTuple):
 
 def read_files(site: Site) -> Loaded:
     """Every job of the source's log files. For a command that loads twice, as standard input can be read only once."""
-    from queuewise.workflows.inputs.log_reading import read_source
+    from queuewise.workflows.inputs.log_reading import read_source, report_implausible
 
     # A mistake in a filter should show before a long read.
     conditions(site)
     parts: list[pl.DataFrame] = []
     notes = read_source(site, parts.append)
     site.note_zones(jobs := distinct_jobs(pl.concat(parts, rechunk=False)))
+    report_implausible(jobs)
     return Loaded(jobs, notes.rejected)
 
 

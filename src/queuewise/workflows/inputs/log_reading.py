@@ -11,6 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from queuewise.errors import LogError, UsageError
+from queuewise.jobs.plausibility import KINDS, has
 from queuewise.jobs.schema import REJECTED
 from queuewise.readers import read_logs
 from queuewise.readers.reading import ReadOptions
@@ -21,6 +22,14 @@ from queuewise.workflows.inputs.source import listed
 log = logging.getLogger(__name__)
 
 _MOST_FAULTS_SHOWN = 10
+_MOST_IDS_SHOWN = 3
+_REMEDIES = {
+    "cpu_time": "Up to twice the allocation counts as full use, and more than that as unknown.",
+    "clock": "The stamp is worked out from the run time, or else is unknown.",
+    "run_time": "The time from start to end is used instead, where it is known.",
+    "sentinel": "The amount counts as unknown.",
+    "runaway": "A runaway counts no further than its time limit. In Slurm, `sacctmgr show runawayjobs` closes open ones.",
+}
 
 
 class LogNotes(NamedTuple):
@@ -79,6 +88,19 @@ def read_source(site: Site, take: Callable[[pl.DataFrame], None], unnamed_cluste
         )
         raise LogError(f"{', '.join(source.paths[:3])}: {cause}.")
     return LogNotes(rejected, zones)
+
+
+def report_implausible(jobs: pl.DataFrame) -> None:
+    """Say how many of these jobs had each kind of impossible figure, and name the first few."""
+    mended = jobs.select("job_id", "implausible").drop_nulls("implausible")
+    for kind, phrase in KINDS.items():
+        ids = mended.filter(has(kind))["job_id"]
+        if count := len(ids):
+            shown = ids.drop_nulls().unique(maintain_order=True).head(_MOST_IDS_SHOWN).str.head(60).to_list()
+            such_as = "such as " if count > len(shown) else ""
+            examples = f" ({such_as}{', '.join(shown)})" if shown else ""
+            subject = f"1 job{examples} has" if count == 1 else f"{count:,} jobs{examples} have"
+            log.warning("%s %s. %s", subject, phrase, _REMEDIES[kind])
 
 
 def report_rejected(rejected: pl.DataFrame, strict: bool, count: int = 0) -> None:

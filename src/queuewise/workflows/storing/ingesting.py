@@ -16,7 +16,7 @@ from queuewise.jobs.schema import SCHEMA
 from queuewise.store.incoming import Incoming
 from queuewise.store.upsert import add_rejected, upsert_jobs
 from queuewise.workflows.inputs.loading import taken_together
-from queuewise.workflows.inputs.log_reading import read_source
+from queuewise.workflows.inputs.log_reading import read_source, report_implausible
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source, refuse_filters
 
@@ -96,6 +96,8 @@ def store_jobs(
     first_names = [] if site.clusters else jobs.identities["cluster"].drop_nulls().unique().to_list()
     store.create()
     changes = upsert_jobs(store.jobs, jobs, site.rule.rate, lambda done, of: site.source.progress("Storing", done, of))
+    if changes.implausible:
+        report_implausible(pl.concat(changes.implausible))
     try:
         for cluster, zone in (zones or {}).items():
             # The first zone stays, so that one odd file cannot move the jobs of all the others.

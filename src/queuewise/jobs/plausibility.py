@@ -1,0 +1,278 @@
+"""Find the figures of a job that cannot be true, and correct them from its other figures or make them null.
+
+Each row is judged alone, and a row that has been mended is sound. docs/plausibility.md states the rules.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import SCHEMA, TIME
+
+KINDS = {
+    "cpu_time": "more CPU time than the allocated CPUs can give",
+    "clock": "a time stamp from a wrong clock",
+    "run_time": "a run time that is longer than the time from start to end",
+    "sentinel": "an amount that no machine could have",
+    "runaway": "a runaway record, which stayed open long after the job must have ended",
+}
+"""The words of the column `implausible`, in their order there. Each phrase can follow "This job has"."""
+
+STAMPS = ("submit_time", "eligible_time", "start_time", "end_time")
+
+_HOUR = 3600
+_DAY = 24 * _HOUR
+_YEAR = 366 * _DAY
+# No job waits or runs for so long, and no log is from so far ahead.
+_AGE = 5 * _YEAR
+# A clock that is reset starts in 1970. A log that counts from 0 does too, and may go on for years.
+_YEAR_1980, _YEAR_1985 = 315_532_800, 473_385_600
+# Some tables give their stamps in whole minutes.
+_ROUNDING_SECONDS = 120
+# The days of the year on which some country changes its clocks.
+_CLOCK_CHANGES = ((67, 99), (273, 313))
+
+_TIB = 2**40
+_MOST_NODE_BYTES = 64 * _TIB
+_NODES_AT_MOST = pl.coalesce("nodes", "cpus", 2**20).clip(1).cast(pl.Float64)
+_CEILINGS = {
+    **dict.fromkeys(("nodes", "cpus", "gpus", "cpus_requested", "tasks"), 10**8),
+    **dict.fromkeys(("memory_bytes", "memory_used_bytes", "gpu_memory_used_bytes"), 2**53),
+    "node_memory_used_bytes": 2**53,
+    **dict.fromkeys(("read_bytes", "write_bytes"), 2**60),
+    **dict.fromkeys(("cpu_seconds", "user_cpu_seconds"), 9 * 10**12),
+    **dict.fromkeys(("run_seconds", "limit_seconds", "billing"), 2**32 - 3),
+    "energy_joules": 10**15,
+}
+CHECKED_COLUMNS = (*STAMPS, *_CEILINGS, "scheduler", "state", "resized", "implausible")
+"""All that `plausible` reads or changes."""
+FIGURES = {
+    "cpu_time": ("cpu_seconds",),
+    "clock": ("submit_time", "start_time", "end_time"),
+    "run_time": ("run_seconds",),
+    "sentinel": tuple(_CEILINGS),
+    "runaway": ("run_seconds",),
+}
+"""The columns in which a sound record can make up for each kind."""
+
+_SUBMIT, _ELIGIBLE, _START, _END = (col(name).dt.epoch("s") for name in STAMPS)
+_SPAN = _END - _START
+_RUN = pl.coalesce("run_seconds", pl.when(_SPAN >= 0).then(_SPAN))
+ALLOCATED_CPU_SECONDS = _RUN.cast(pl.Float64) * col("cpus")
+
+
+class _Check(NamedTuple):
+    kind: str
+    fails: pl.Expr
+    mend: Callable[[pl.DataFrame], pl.DataFrame]
+    """Is given only the rows that fail."""
+
+
+def has(kind: str) -> pl.Expr:
+    return col("implausible").str.contains(kind, literal=True).fill_null(False)
+
+
+def as_words(kinds: Mapping[str, pl.Expr]) -> pl.Expr:
+    """The column `implausible`, from a condition for each of KINDS."""
+    words = (pl.when(kinds[kind]).then(pl.lit(kind)) for kind in KINDS)
+    return pl.concat_str(words, separator=",", ignore_nulls=True).replace("", None).alias("implausible")
+
+
+def plausible(jobs: pl.DataFrame) -> pl.DataFrame:
+    """The same rows in the same order, with their impossible figures mended and named in `implausible`."""
+    return _mended(jobs, _checks(_today()))
+
+
+def is_implausible() -> pl.Expr:
+    """True for the rows that `plausible` would change."""
+    return pl.any_horizontal(check.fails for check in _checks(_today()))
+
+
+def without_stray_dates(jobs: pl.DataFrame) -> pl.DataFrame:
+    """For the rows of one table. A row that is wholly in 1970 is wrong only if most of the others are not."""
+    latest = pl.max_horizontal(_SUBMIT, _START, _END)
+    is_stray = (latest < _YEAR_1980) & ((latest >= _YEAR_1985).mean() > 0.5) & col("scheduler").is_null()
+    if not jobs["scheduler"].has_nulls() or not jobs.select(is_stray.any()).item():
+        return jobs
+    undated = jobs.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in STAMPS)
+    places = jobs.select(is_stray.arg_true()).to_series()
+    return _replaced(jobs, places, _marked(undated[places], "clock"))
+
+
+def exceeds_allocation(allocated_cpu_seconds: pl.Expr) -> pl.Expr:
+    """Sound logs show up to a quarter more, and some seconds before the start or after the end."""
+    return col("cpu_seconds") > 1.25 * allocated_cpu_seconds + 10.0 * col("cpus").fill_null(1)
+
+
+def _today() -> int:
+    return int(time.time()) // _DAY * _DAY
+
+
+@cache
+def _checks(today: int) -> tuple[_Check, ...]:
+    """Each check relies on the figures that those before it have mended."""
+    wrong_stamps, sentinels = _wrong_stamps(future=today + 2 * _DAY), _sentinels()
+    return (
+        _Check("clock", _has_wrong_stamp(wrong_stamps), lambda jobs: _mend_stamps(jobs, wrong_stamps)),
+        _Check("sentinel", pl.any_horizontal(sentinels.values()), lambda jobs: _nulled(jobs, sentinels)),
+        _Check(
+            "run_time", _outlasts_stamps(), lambda jobs: jobs.with_columns(run_seconds=pl.when(_SPAN >= 0).then(_SPAN))
+        ),
+        _Check("runaway", _is_runaway(), _stop_at_limit),
+        # The steps of a resized job outlive its row.
+        _Check("cpu_time", exceeds_allocation(ALLOCATED_CPU_SECONDS) & col("resized").ne_missing(True), _mend_cpu_time),
+    )
+
+
+def _mended(jobs: pl.DataFrame, checks: Sequence[_Check]) -> pl.DataFrame:
+    fails = pl.any_horizontal(check.fails for check in checks)
+    places = jobs.lazy().select(fails).collect().to_series().arg_true()
+    if places.is_empty():
+        return jobs
+    rows = jobs[places]
+    # One mended figure can show another to be wrong. Every round takes something away, so this ends.
+    while rows.select(fails.any()).item():
+        for kind, condition, mend in checks:
+            if len(failing := rows.select(condition.arg_true()).to_series()):
+                rows = _replaced(rows, failing, _marked(mend(rows[failing]), kind))
+    return _replaced(jobs, places, rows)
+
+
+def _replaced(jobs: pl.DataFrame, places: pl.Series, rows: pl.DataFrame) -> pl.DataFrame:
+    changed = (name for name in jobs.columns if not rows[name].equals(jobs[name].gather(places)))
+    return jobs.with_columns(jobs[name].clone().scatter(places, rows[name]) for name in changed)
+
+
+def _marked(jobs: pl.DataFrame, kind: str) -> pl.DataFrame:
+    return jobs.with_columns(as_words({word: has(word) | (word == kind) for word in KINDS}))
+
+
+def _nulled(jobs: pl.DataFrame, wrong: Mapping[str, pl.Expr]) -> pl.DataFrame:
+    return jobs.with_columns(pl.when(~is_wrong.fill_null(False)).then(name) for name, is_wrong in wrong.items())
+
+
+def _as_time(seconds: pl.Expr) -> pl.Expr:
+    return (seconds * 1_000_000).cast(TIME)
+
+
+def _wrong_stamps(future: int) -> list[dict[str, pl.Expr]]:
+    """Ways to tell which stamps are wrong, the surest first. Each is for the stamps that the others have left."""
+    is_modern = pl.any_horizontal(stamp.is_between(_YEAR_1985, future + _AGE) for stamp in (_SUBMIT, _START, _END))
+    # Only SWF and tables can count from 0.
+    has_real_dates = (col("scheduler") != "swf").fill_null(is_modern)
+    stamps = dict(zip(STAMPS, (_SUBMIT, _ELIGIBLE, _START, _END), strict=True))
+    out_of_range = {
+        name: (stamp > future + _AGE) | (has_real_dates & (stamp < _YEAR_1980)) for name, stamp in stamps.items()
+    }
+    # Of two stamps that lie an age apart, the later is wrong if it is yet to come, and otherwise the earlier.
+    first, last = pl.min_horizontal(_SUBMIT, _START, _END), pl.max_horizontal(_SUBMIT, _START, _END)
+    far_apart = {
+        name: pl.when(last > future).then(stamps[name] - first > _AGE).otherwise(last - stamps[name] > _AGE)
+        for name in ("submit_time", "start_time", "end_time")
+    }
+    # Hosts in different zones disagree by less than a day.
+    ran_before_submit = (_SUBMIT - _START > _DAY) & (_SUBMIT - _END > _DAY)
+    outvoted = {"submit_time": ran_before_submit & ((_SUBMIT > future) | (_SUBMIT - _END < _YEAR))}
+    before_submit = {
+        "eligible_time": _SUBMIT - _ELIGIBLE > _YEAR,
+        "start_time": _SUBMIT - _START > _DAY,
+        "end_time": _SUBMIT - _END > _DAY,
+    }
+    # HTCondor's end is when a job was removed, which can be long after its last run.
+    idle = pl.when(col("scheduler").ne_missing("htcondor")).then(_SPAN - col("run_seconds"))
+    is_backward = _SPAN < -(_HOUR + _ROUNDING_SECONDS)
+    against_each_other = {
+        "start_time": is_backward & (_START > future),
+        "end_time": (is_backward & (_START <= future)) | (idle > _YEAR) | ((idle > _DAY) & (_END > future)),
+    }
+    return [out_of_range, far_apart, outvoted, before_submit, against_each_other]
+
+
+def _has_wrong_stamp(ways: Sequence[Mapping[str, pl.Expr]]) -> pl.Expr:
+    return pl.any_horizontal(is_wrong for way in ways for is_wrong in way.values())
+
+
+def _mend_stamps(jobs: pl.DataFrame, ways: Sequence[Mapping[str, pl.Expr]]) -> pl.DataFrame:
+    rows = jobs.with_columns(
+        logged_span=_SPAN, logged_run=_RUN, had_start=_START.is_not_null(), had_end=_END.is_not_null()
+    )
+    for way in ways:
+        rows = _nulled(rows, way)
+    lost_start, lost_end = col("had_start") & _START.is_null(), col("had_end") & _END.is_null()
+    span, logged = col("logged_span"), col("logged_run")
+    # Slurm's Elapsed is the end, or the present, minus the start, and 0 where that is negative.
+    follows_stamps = (logged == 0) | ((span > 0) & (logged >= 0.99 * span)) | (col("state") == "running")
+    is_tainted = ((lost_start != lost_end) & follows_stamps) | ((lost_start | lost_end) & (logged > _YEAR))
+    run = pl.when(is_tainted).then(None).when(lost_start & lost_end).then(logged).otherwise("run_seconds")
+    # A stamp that was worked out once, and is wrong again, stays unknown.
+    step = pl.when(~has("clock")).then(run)
+    return rows.with_columns(
+        run_seconds=run,
+        start_time=pl.when(lost_start).then(_as_time(_END - step)).otherwise("start_time"),
+        end_time=pl.when(lost_end).then(_as_time(_START + step)).otherwise("end_time"),
+    )
+
+
+def _sentinels() -> dict[str, pl.Expr]:
+    """For each amount, whether it is a scheduler's code for "no value", or more than any machine has."""
+
+    def is_code(amount: pl.Expr) -> pl.Expr:
+        # A change of unit, or a product with the CPUs, leaves a multiple. 2^32 itself is 4 GiB, and no code.
+        return (amount > 0) & ((amount % (2**32 - 1) == 0) | (amount % (2**32 - 2) == 0))
+
+    found = {name: col(name) > ceiling for name, ceiling in _CEILINGS.items()}
+    for name, ceiling in _CEILINGS.items():
+        if ceiling > 2**32:
+            found[name] |= is_code(col(name))
+    for name in ("cpu_seconds", "user_cpu_seconds"):
+        found[name] |= col(name).is_between((2**32 - 2.5) / 1000, (2**32 - 0.5) / 1000)
+    for name in ("memory_bytes", "memory_used_bytes", "gpu_memory_used_bytes"):
+        found[name] |= col(name) > _MOST_NODE_BYTES * _NODES_AT_MOST
+    # sacct rounds 2^32 - 2 KiB to 4.00T, which a few nodes do have.
+    used = col("memory_used_bytes")
+    found["memory_used_bytes"] |= (used >= 3.99 * _TIB * _NODES_AT_MOST) & (used / 16 > col("memory_bytes"))
+    found["node_memory_used_bytes"] |= col("node_memory_used_bytes").is_not_null() & found["memory_used_bytes"]
+    found["gpu_memory_used_bytes"] |= col("gpu_memory_used_bytes") / col("gpus").clip(1) > 2 * _TIB
+    return found
+
+
+def _outlasts_stamps() -> pl.Expr:
+    excess = col("run_seconds") - _SPAN
+    first_day, last_day = col("start_time").dt.ordinal_day(), col("end_time").dt.ordinal_day()
+    # Stamps that are read in the wrong zone lose the hour by which the clocks were changed.
+    lost_an_hour = ((excess - _HOUR).abs() <= _ROUNDING_SECONDS) & pl.any_horizontal(
+        (first_day <= until) & (last_day >= since) for since, until in _CLOCK_CHANGES
+    )
+    only_dates = (_START % 900 == 0) & (_SPAN % _DAY == 0)
+    # HTCondor's wall clock goes on while a job's files are sent back.
+    room = pl.when(only_dates).then(_DAY).when(col("scheduler") == "htcondor").then(_HOUR).otherwise(_ROUNDING_SECONDS)
+    is_endless = (col("run_seconds") > _AGE) & (col("state") != "running") & (_SPAN < 0).fill_null(True)
+    return ((_SPAN >= 0) & (excess > room + 0.01 * _SPAN) & ~lost_an_hour) | is_endless
+
+
+def _is_runaway() -> pl.Expr:
+    """Real jobs have finished two weeks past their limit, so a finished one has far more room."""
+    limit = col("limit_seconds")
+    return _RUN > pl.when(col("state") == "running").then((limit + _DAY).fill_null(_YEAR)).otherwise(
+        2 * limit + 90 * _DAY
+    )
+
+
+def _stop_at_limit(jobs: pl.DataFrame) -> pl.DataFrame:
+    limit = col("limit_seconds")
+    end = pl.when(_START.is_not_null() & _END.is_not_null()).then(_as_time(_START + limit)).otherwise("end_time")
+    return jobs.with_columns(run_seconds=limit, end_time=pl.when(limit.is_not_null()).then(end))
+
+
+def _mend_cpu_time(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Without cgroups, a job can take both threads of its cores, or the other half of a node. It then wasted nothing."""
+    is_overuse = col("cpu_seconds") <= 2.1 * ALLOCATED_CPU_SECONDS
+    return jobs.with_columns(
+        cpu_seconds=pl.when(is_overuse).then(ALLOCATED_CPU_SECONDS), user_cpu_seconds=pl.lit(None, pl.Float64)
+    )
