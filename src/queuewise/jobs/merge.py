@@ -154,7 +154,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_corrections(rows: pl.DataFrame) -> pl.DataFrame:
-    """Leave in `implausible` what no sound row of the job makes up for. A row that is made up for no longer `stands`."""
+    """Leave in `implausible` only what no sound row makes up for. A row that is corrected no longer `stands`."""
     if not rows["implausible"].count():
         return rows.with_columns(stands=True)
     current = col("current")

@@ -20,7 +20,7 @@ KINDS = {
     "clock": "a time stamp from a wrong clock",
     "run_time": "a run time that is longer than the time from start to end",
     "sentinel": "an amount that no machine could have",
-    "runaway": "a runaway record, which stayed open long after the job must have ended",
+    "runaway": "a runaway record, left open long after the run must have ended",
 }
 """The words of the column `implausible`, in their order there. Each phrase can follow "This job has"."""
 
@@ -61,7 +61,7 @@ FIGURES = {
 }
 """The columns in which a sound record can make up for each kind."""
 
-_SUBMIT, _ELIGIBLE, _START, _END = (col(name).dt.epoch("s") for name in STAMPS)
+_SUBMIT, _ELIGIBLE, _START, _END = (col(name).to_physical() // 1_000_000 for name in STAMPS)
 _SPAN = _END - _START
 _RUN = pl.coalesce("run_seconds", pl.when(_SPAN >= 0).then(_SPAN))
 ALLOCATED_CPU_SECONDS = _RUN.cast(pl.Float64) * col("cpus")
@@ -178,7 +178,7 @@ def _wrong_stamps(future: int) -> list[dict[str, pl.Expr]]:
     }
     # Hosts in different zones disagree by less than a day.
     ran_before_submit = (_SUBMIT - _START > _DAY) & (_SUBMIT - _END > _DAY)
-    outvoted = {"submit_time": ran_before_submit & ((_SUBMIT > future) | (_SUBMIT - _END < _YEAR))}
+    outvoted = {"submit_time": ran_before_submit & ((future < _SUBMIT) | (_SUBMIT - _END < _YEAR))}
     before_submit = {
         "eligible_time": _SUBMIT - _ELIGIBLE > _YEAR,
         "start_time": _SUBMIT - _START > _DAY,
@@ -188,8 +188,8 @@ def _wrong_stamps(future: int) -> list[dict[str, pl.Expr]]:
     idle = pl.when(col("scheduler").ne_missing("htcondor")).then(_SPAN - col("run_seconds"))
     is_backward = _SPAN < -(_HOUR + _ROUNDING_SECONDS)
     against_each_other = {
-        "start_time": is_backward & (_START > future),
-        "end_time": (is_backward & (_START <= future)) | (idle > _YEAR) | ((idle > _DAY) & (_END > future)),
+        "start_time": is_backward & (future < _START),
+        "end_time": (is_backward & (future >= _START)) | (idle > _YEAR) | ((idle > _DAY) & (future < _END)),
     }
     return [out_of_range, far_apart, outvoted, before_submit, against_each_other]
 
@@ -259,8 +259,8 @@ def _outlasts_stamps() -> pl.Expr:
 def _is_runaway() -> pl.Expr:
     """Real jobs have finished two weeks past their limit, so a finished one has far more room."""
     limit = col("limit_seconds")
-    return _RUN > pl.when(col("state") == "running").then((limit + _DAY).fill_null(_YEAR)).otherwise(
-        2 * limit + 90 * _DAY
+    return (
+        pl.when(col("state") == "running").then((limit + _DAY).fill_null(_YEAR)).otherwise(2 * limit + 90 * _DAY) < _RUN
     )
 
 
@@ -271,7 +271,7 @@ def _stop_at_limit(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _mend_cpu_time(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Without cgroups, a job can take both threads of its cores, or the other half of a node. It then wasted nothing."""
+    """Without cgroups, a job can take both threads of its cores, or the other half of a node. None was idle."""
     is_overuse = col("cpu_seconds") <= 2.1 * ALLOCATED_CPU_SECONDS
     return jobs.with_columns(
         cpu_seconds=pl.when(is_overuse).then(ALLOCATED_CPU_SECONDS), user_cpu_seconds=pl.lit(None, pl.Float64)

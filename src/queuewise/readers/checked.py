@@ -25,6 +25,8 @@ Parse = Callable[[pl.Series], pl.Series]
 
 # Up to 2286. Larger numbers are damage, and would overflow in products.
 LARGEST_SECONDS = 10**10
+_WIDE_CODES = [2.0**bits / unit for bits in (63, 64) for unit in (1, 10**3, 10**6, 10**9, 2**10, 2**20)]
+_NARROW_CODE = 2.0**32 - 1
 _PROMPT = r"^\s*$|^(?:\S*[$#%>]|\[[^\]]+\][$#%])(?:\s|$)"
 
 
@@ -49,11 +51,6 @@ class CheckedRows:
     def refuse(self, where: pl.Series | pl.Expr, cause: pl.Expr | str) -> None:
         self._faults.append(as_faults(self.rows.filter(where), cause))
 
-    def refuse_backward(self, jobs: pl.DataFrame) -> None:
-        """A stamp that was cut short lies decades before the start. Clocks that disagree differ by far less."""
-        backward = jobs.filter(col("start_time") - col("end_time") > pl.duration(days=1))
-        self._faults.append(as_faults(backward, "the job ends before it starts"))
-
     def sound(self, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Those of these rows that have no fault, and the faults."""
         faults = pl.concat(self._faults)
@@ -61,9 +58,14 @@ class CheckedRows:
 
 
 def number(texts: pl.Series, largest: float = LARGEST_SECONDS) -> pl.Series:
+    """Null if it is too large. But a 64-bit code for "no value" becomes the 32-bit one, so that its job stays."""
     numbers = texts.cast(pl.Float64, strict=False)
     in_range = numbers.abs() <= largest
-    return numbers if in_range.all() else numbers.zip_with(in_range, numbers.clear(len(numbers)))
+    if in_range.all():
+        return numbers
+    given = pl.lit(numbers)
+    is_code = pl.any_horizontal((given / code - 1).abs() < 1e-9 for code in _WIDE_CODES)
+    return pl.select(pl.when(in_range).then(given).when(is_code).then(_NARROW_CODE).alias(texts.name)).to_series()
 
 
 def epoch_time(seconds: pl.Expr) -> pl.Expr:
@@ -111,7 +113,9 @@ def as_job_table(jobs: pl.DataFrame, scheduler: str | None) -> pl.DataFrame:
         - (col("in_doubt") if "in_doubt" in jobs.columns else 0),
     }
     missing = {name: value for name, value in defaults.items() if name not in given}
-    rounded = jobs.with_columns(*(col(name).round().cast(pl.Int64, strict=False) for name in whole), **missing)
+    # An amount that is too large for its column is left for the plausibility check to find.
+    fitted = (col(name).clip(upper_bound=2.0**62) if name in AMOUNTS else col(name) for name in whole)
+    rounded = jobs.with_columns(*(amount.round().cast(pl.Int64, strict=False) for amount in fitted), **missing)
     # Less than nothing is damage, or a scheduler's word for unknown.
     amounts = [name for name in given if name in AMOUNTS and (rounded[name].cast(pl.Float64) < 0).any()]
     rounded = rounded.with_columns(pl.when(col(name) >= 0).then(name) for name in amounts)

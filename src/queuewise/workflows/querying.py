@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -20,13 +22,25 @@ def run_sql(source: Source, query: str) -> pl.DataFrame:
 
     site = Site(source)
     tables: dict[str, pl.DataFrame | Sequence[Path]] = {}
-    if source.paths or source.rule or conditions(site):
-        tables["jobs"], rejected = load(site)
-    else:
-        # DuckDB reads only the columns that the query needs, where Polars would have to load them all.
-        snapshot, rejected = checked_snapshot(site), None
-        warn_of_stale_ratings(site, snapshot.scan())
-        tables["jobs"] = list(snapshot.files.values()) or SCHEMA.to_frame()
-    if rejected is None:
-        rejected = site.store.rejected.snapshot().read("all") if "rejected" in query.lower() else REJECTED.to_frame()
-    return run_query(query, {**tables, "rejected": rejected})
+    with ExitStack() as cleanup:
+        if source.paths or source.rule or conditions(site):
+            tables["jobs"], rejected = load(site)
+        else:
+            # DuckDB reads only the columns that the query needs, where Polars would have to load them all.
+            snapshot, rejected = checked_snapshot(site), None
+            warn_of_stale_ratings(site, snapshot.scan())
+            with snapshot.reading():
+                tables["jobs"] = _with_all_columns(list(snapshot.files.values()), cleanup) or SCHEMA.to_frame()
+        if rejected is None:
+            wanted = "rejected" in query.lower()
+            rejected = site.store.rejected.snapshot().read("all") if wanted else REJECTED.to_frame()
+        return run_query(query, {**tables, "rejected": rejected})
+
+
+def _with_all_columns(files: list[Path], cleanup: ExitStack) -> list[Path]:
+    """DuckDB takes the columns and their order from the files. If the first lacks some, an empty one leads."""
+    if not files or list(pl.scan_parquet(files[0], glob=False).collect_schema()) == SCHEMA.names():
+        return files
+    empty = Path(cleanup.enter_context(TemporaryDirectory())).resolve() / "columns.parquet"
+    SCHEMA.to_frame().write_parquet(empty)
+    return [empty, *files]

@@ -28,7 +28,7 @@ _REMEDIES = {
     "clock": "The stamp is worked out from the run time, or else is unknown.",
     "run_time": "The time from start to end is used instead, where it is known.",
     "sentinel": "The amount counts as unknown.",
-    "runaway": "A runaway counts no further than its time limit. In Slurm, `sacctmgr show runawayjobs` closes open ones.",
+    "runaway": "A runaway counts no further than its limit. In Slurm, `sacctmgr show runawayjobs` can close it.",
 }
 
 
