@@ -68,7 +68,7 @@ def test_all_the_dumps_in_one_store_give_the_richest_ones_jobs(order):
     assert {job_id for job_id, _ in stored.keys() - reference.keys()} == {"31", "34"}
     assert load(()).height == 168 + 2
     for key, job in reference.items():
-        names = SCHEMA.keys() - {"detail"}
+        names = SCHEMA.keys() - {"detail", "scheduler_version"}
         assert {name: stored[key][name] for name in names} == {name: job[name] for name in names}
     for dump in order:
         again = run_json("ingest", SANDBOX / dump)
@@ -82,10 +82,14 @@ def seff_answers(name):
 
 
 @pytest.mark.parametrize(
-    ("dump", "answers", "count", "estimated"),
-    [(REFERENCE, "seff.txt", 54, {3, 12}), ("two-node-sacct-all.psv", "two-node-seff.txt", 8, {8})],
+    ("dump", "answers", "count", "with_srun"),
+    [
+        (REFERENCE, "seff.txt", 54, {2, 3, 12, 18, 32}),
+        ("two-node-sacct-all.psv", "two-node-seff.txt", 8, {1, 3, 4, 5, 7, 8}),
+    ],
 )
-def test_efficiency_agrees_with_seff(dump, answers, count, estimated):
+def test_efficiency_agrees_with_seff(dump, answers, count, with_srun):
+    """But for memory beside srun: seff takes the largest task times the tasks, and leaves out the script's own."""
     jobs = {job["raw_id"]: job for job in load(SANDBOX / dump).to_dicts()}
     shown = {
         row["job_id"]: row
@@ -103,13 +107,13 @@ def test_efficiency_agrees_with_seff(dump, answers, count, estimated):
         assert 100 * rounded == pytest.approx(cpu_percent, abs=0.005)
         if 100 * (row["memory_efficiency"] or 0) != pytest.approx(memory_percent, abs=0.006):
             differing.add(raw_id)
-    assert (compared, differing) == (count, estimated)
+    assert (compared, differing) == (count, with_srun)
 
 
-def test_without_summed_memory_we_estimate_as_seff_does(write):
-    text = (SANDBOX / REFERENCE).read_text().replace("\x1fTRESUsageInTot\x1f", "\x1fHidden\x1f", 1)
+def test_without_summed_memory_we_estimate_as_seff_does_and_add_the_script(write):
+    text = (SANDBOX / REFERENCE).read_text().replace("\x1fTRESUsageIn", "\x1fHidden")
     shown = {row["job_id"]: row["memory_efficiency"] for row in run_json("efficiency", write(text), "--by", "job")}
-    assert (round(100 * shown["3"], 2), round(100 * shown["12"], 2)) == (5.66, 45.12)
+    assert [100 * shown["3"], 100 * shown["12"]] == pytest.approx([5.66 + 0.52, 45.12 + 0.51], abs=0.01)
 
 
 @pytest.mark.parametrize("dump", ["sacct-all.psv", "sacct-all-trailing-pipe.psv", "sacct.json", "jobcomp.txt"])

@@ -20,7 +20,7 @@ def test_durations(text, seconds, read):
 @pytest.mark.parametrize(
     ("word", "state"),
     [
-        *[("DEADLINE", "timeout"), ("BOOT_FAIL", "node_failure"), ("REVOKED", "cancelled"), ("OOM", "out_of_memory")],
+        *[("DEADLINE", "timeout"), ("BOOT_FAIL", "node_failure"), ("OOM", "out_of_memory")],
         *[
             ("OUT_OF_ME+", "out_of_memory"),
             ("CANCELLED+", "cancelled"),

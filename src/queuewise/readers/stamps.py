@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
 
 import polars as pl
 from polars import col
@@ -21,7 +23,7 @@ _SPELLED = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
     r"(?<a>\d{1,4}|[a-z]{3,9})(?<mark>[-/. ])\.? ?(?<b>\d{1,2}|[a-z]{3,9})[-/., ]+(?<c>\d{1,4})"
     r"(?:(?:[T_-]|,? +)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,]\d+)?)? ?(?<half>[ap]m)?"
-    r" ?(?<zone>Z|UTC|GMT|(?<sign>[-+])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?)?)?$"
+    r" ?(?<zone>Z|UTC|GMT|(?<sign>[-+])(?<zone_hours>\d\d):?(?<zone_minutes>\d\d)?|(?<letters>[a-z]{3,5}))?)?$"
 )
 # A spreadsheet's days since 1899-12-30, from 1982 to 2091.
 _SERIAL = r"^[3-6][0-9]{4}(?:[.,][0-9]+)?$"
@@ -34,7 +36,10 @@ def has_dates_in_doubt(text: str) -> bool:
 
 
 def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataFrame:
-    """For each text column NAME: NAME, a time without a zone (null if unreadable), and NAME_is_utc."""
+    """For each text column NAME: NAME, a time without a zone (null if unreadable), and NAME_is_utc.
+
+    Where stamps end in an abbreviation that several zones use, such as CST, NAME_letters keeps it for `in_utc`.
+    """
     quick = rows.select(expression for name in names for expression in _as_slurm_writes(name))
     spelled = pl.concat([rows[name].filter(quick[name].is_null()).alias("text") for name in names])
     spelled = spelled.drop_nulls().unique()
@@ -43,7 +48,7 @@ def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataF
     )
     if spelled.is_empty() and serials.is_empty():
         return quick
-    known = pl.concat([_parse_spelled(spelled, log), _parse_serials(serials)])
+    known = pl.concat([_parse_spelled(spelled, log), _parse_serials(serials)], how="diagonal")
 
     def look_up(name: str, result: str) -> pl.Series:
         return rows[name].replace_strict(known["text"], known[result], default=None)
@@ -51,12 +56,17 @@ def parse_stamps(rows: pl.DataFrame, names: Sequence[str], log: Log) -> pl.DataF
     return quick.with_columns(
         *(col(name).fill_null(look_up(name, "time")) for name in names),
         *((col(f"{name}_is_utc") | look_up(name, "is_utc").fill_null(False)) for name in names),
+        *(look_up(name, "letters").alias(f"{name}_letters") for name in names if known["letters"].count()),
     )
+
+
+def is_epoch(number: pl.Expr) -> pl.Expr:
+    return number.is_between(*_EPOCH_RANGE)
 
 
 def _as_slurm_writes(name: str) -> list[pl.Expr]:
     seconds = col(name).cast(pl.Int64, strict=False)
-    epoch = (pl.when(seconds.is_between(*_EPOCH_RANGE)).then(seconds) * 1_000_000).cast(_NAIVE)
+    epoch = (pl.when(is_epoch(seconds)).then(seconds) * 1_000_000).cast(_NAIVE)
     # With a blank for the T, or a Z after it, the form is nearly as common.
     is_utc = col(name).str.ends_with("Z")
     iso = pl.when(col(name).str.len_bytes() == len("2025-01-31T23:59:59") + is_utc).then(col(name).str.head(19))
@@ -74,8 +84,9 @@ def _plausible(time: pl.Expr) -> pl.Expr:
 
 
 def _year_before_time(texts: pl.Series) -> pl.Series:
-    """qstat and qacct write Tue Mar  4 10:00:00 2025."""
-    return texts.str.replace(r"([A-Za-z]{3}) +(\d\d?) (\d\d:\d\d:\d\d) (\d{4})$", "${1} ${2} ${4} ${3}")
+    """qstat and qacct write Tue Mar  4 10:00:00 2025, and date puts a zone before the year."""
+    time = r"\d\d:\d\d:\d\d(?: [A-Z]{3,5})?"
+    return texts.str.replace(rf"([A-Za-z]{{3}}) +(\d\d?) ({time}) (\d{{4}})$", "${1} ${2} ${4} ${3}")
 
 
 def _parse_serials(texts: pl.Series) -> pl.DataFrame:
@@ -115,7 +126,45 @@ def _parse_spelled(texts: pl.Series, log: Log) -> pl.DataFrame:
     time = pl.concat_str(fields, separator=" ").str.to_datetime("%Y %m %d %H %M %S", time_unit="us", strict=False)
     offset = number("zone_hours").fill_null(0) * 60 + number("zone_minutes").fill_null(0)
     offset = pl.when(col("sign") == "-").then(-offset).otherwise(offset)
-    return parts.select("text", time=_plausible(time) - pl.duration(minutes=offset), is_utc=col("zone").is_not_null())
+    return _by_abbreviations(
+        parts.select(
+            "text",
+            time=_plausible(time) - pl.duration(minutes=offset),
+            is_utc=col("zone").is_not_null() & col("letters").is_null(),
+            letters=col("letters").str.to_uppercase(),
+        )
+    )
+
+
+def _by_abbreviations(stamps: pl.DataFrame) -> pl.DataFrame:
+    """Put in UTC the times whose abbreviation has one meaning. Letters that no zone uses make a stamp unreadable."""
+    if not stamps["letters"].count():
+        return stamps
+    stamps = stamps.with_columns(year=col("time").dt.year().clip(2000, datetime.now().year))
+    meanings = [
+        (letters, year, len(offsets := _offsets_in(year).get(letters, set())), min(offsets, default=None))
+        for letters, year in stamps.select("letters", "year").drop_nulls().unique().iter_rows()
+    ]
+    schema = pl.Schema(
+        {"letters": pl.String(), "year": pl.Int32(), "meanings": pl.Int64(), "offset": pl.Duration("us")}
+    )
+    count = col("meanings")
+    return stamps.join(pl.DataFrame(meanings, schema, orient="row"), on=["letters", "year"], how="left").select(
+        "text",
+        time=pl.when(count == 1).then(col("time") - col("offset")).when(count.ne_missing(0)).then("time"),
+        is_utc=col("is_utc") | count.eq_missing(1),
+        letters=pl.when(count > 1).then("letters"),
+    )
+
+
+@cache
+def _offsets_in(year: int) -> dict[str | None, set[timedelta]]:
+    """What each abbreviation stood for in that year, by the tz database, from which programs take them."""
+    offsets: dict[str | None, set[timedelta]] = {}
+    for zone in map(ZoneInfo, available_timezones()):
+        for moment in (datetime(year, 1, 15, tzinfo=zone), datetime(year, 7, 15, tzinfo=zone)):
+            offsets.setdefault((moment.tzname() or "").upper(), set()).add(moment.utcoffset() or timedelta())
+    return offsets
 
 
 def _date_order(dates: pl.DataFrame, log: Log) -> str | None:
@@ -151,7 +200,32 @@ def in_utc(
             pl.when(there).then(column).otherwise(col(column.name)).alias(column.name)
             for column in _to_utc(stamps, names, zone)
         )
+    for name in names:
+        if f"{name}_letters" in stamps.columns:
+            zone_of_row = clusters.replace_strict(zones, default=None, return_dtype=pl.String)
+            times = times.with_columns(_as_abbreviated(times, name, stamps[f"{name}_letters"], zone_of_row, log))
     return times
+
+
+def _as_abbreviated(times: pl.DataFrame, name: str, letters: pl.Series, zones: pl.Series, log: Log) -> list[pl.Series]:
+    """Keep the reading at which the cluster's zone goes by the stamp's abbreviation, or refuse the log."""
+    rows = times.select(name, f"{name}_late").with_columns(letters=letters, zone=zones)
+    fitting = [
+        pl.when(col("zone") == zone, col(reading).dt.convert_time_zone(zone).dt.strftime("%Z") == col("letters")).then(
+            reading
+        )
+        for zone in zones.drop_nulls().unique()
+        for reading in (name, f"{name}_late")
+    ]
+    rows = rows.with_columns(chosen=pl.coalesce(*fitting, pl.lit(None, TIME)))
+    for shown, zone in rows.filter(col("chosen").is_null()).select("letters", "zone").drop_nulls().head(1).iter_rows():
+        raise LogError(
+            f"{log.name}: its times are in {shown}, which stands for several zones, and not for {zone} at that date. "
+            "Give the cluster's zone with --timezone, such as America/Chicago."
+        )
+    return rows.select(
+        pl.coalesce("chosen", reading).alias(reading) for reading in (name, f"{name}_late")
+    ).get_columns()
 
 
 def _to_utc(times: pl.DataFrame, names: Sequence[str], zone: str) -> pl.DataFrame:

@@ -12,6 +12,7 @@ import polars as pl
 from polars import col
 
 DURATION = r"(?:[0-9]{1,5}-[0-9]{2}:[0-9]{2}|[0-9]{1,7}:[0-9]{2}|[0-9]{1,2}):[0-9]{2}(?:[.,][0-9]+)?"
+POINTS_FOR_THOUSANDS = r"^[1-9][0-9]{0,2}(?:\.[0-9]{3})+$"
 # Larger numbers are markers for "no value", or damage, and would overflow in products.
 _LARGEST_COUNT = 2**32 - 3
 _LARGEST_SIZE = 2.0**62
@@ -20,6 +21,8 @@ _POWERS = {suffix: power for power, pair in enumerate(("Kk", "Mm", "Gg", "Tt", "
 
 def duration(texts: pl.Series) -> pl.Series:
     """Seconds, from MM:SS, MM:SS.mmm, HH:MM:SS or D-HH:MM:SS."""
+    if texts.null_count() == len(texts):
+        return texts.cast(pl.Float64)
     # Without its marks a duration is the number DDHHMMSS, which is far quicker to take apart than text.
     digits, has_days = texts.str.replace_all(":", "", literal=True), texts.str.contains("-", literal=True)
     if has_days.any():
@@ -42,12 +45,14 @@ def size(texts: pl.Series, *, base: int = 1024, plain: int = 1) -> pl.Series:
     return _up_to(amounts, _LARGEST_SIZE)
 
 
-def count(texts: pl.Series) -> pl.Series:
-    """A whole number. Old dumps write 2048 as 2K."""
+def count(texts: pl.Series, largest: float = _LARGEST_COUNT) -> pl.Series:
+    """A whole number. Old dumps write 2048 as 2K, and round it; without a unit, a fraction is no count."""
     whole = texts.cast(pl.Int64, strict=False)
     if whole.null_count() == texts.null_count():
-        return _up_to(whole, _LARGEST_COUNT)
-    return _up_to(size(texts), _LARGEST_COUNT).round().cast(pl.Int64)
+        return _up_to(whole, largest)
+    plain = texts.cast(pl.Float64, strict=False)
+    doubtful = ((plain != plain.round()) | texts.str.contains(POINTS_FOR_THOUSANDS)).fill_null(False)
+    return _up_to(size(texts.clear(len(texts)).zip_with(doubtful, texts)), largest).round().cast(pl.Int64)
 
 
 def _up_to(amounts: pl.Series, largest: float) -> pl.Series:

@@ -11,6 +11,7 @@ from polars import col
 from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
 from queuewise.readers.reading import Batch, Log, ReadOptions, as_faults
 from queuewise.readers.slurm.layout import is_filler
+from queuewise.readers.slurm.numbering import STEP_RANGE
 from queuewise.readers.slurm.records import RecordReader
 from queuewise.readers.values import word_after
 
@@ -44,7 +45,7 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
 
     def convert(block: Block) -> Batch:
         jobs, faults, accepted = records.to_jobs(*_split(block, log))
-        return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
+        return Batch(jobs.drop(STEP_RANGE), rejected_rows(log.name, block, faults, accepted))
 
     return convert_blocks(convert, blocks(log, lambda line: re.match(_START, line) is not None))
 

@@ -13,7 +13,8 @@ STATES = {
     "DEADLINE": "timeout",
     "OUT_OF_MEMORY": "out_of_memory",
     "CANCELLED": "cancelled",
-    "REVOKED": "cancelled",
+    # A federation's spare copy of a job that another cluster ran. Its row is dropped.
+    "REVOKED": "unknown",
     "NODE_FAIL": "node_failure",
     "BOOT_FAIL": "node_failure",
     "PREEMPTED": "preempted",
@@ -24,8 +25,21 @@ STATES = {
     "SUSPENDED": "running",
     "COMPLETING": "running",
     "CONFIGURING": "running",
+    "POWER_UP_NODE": "running",
+    "SIGNALING": "running",
+    "STAGE_OUT": "running",
+    "STOPPED": "running",
     "PENDING": "pending",
     "RESIZING": "unknown",
+    "RESV_DEL_HOLD": "pending",
+    "EXPEDITING": "pending",
+    "RECONFIG_FAIL": "node_failure",
+    "UPDATE_DB": "unknown",
+}
+# In a log these words end an attempt, or a part of one. squeue shows them beside the job that goes on.
+SQUEUE_WORDS = {
+    **dict.fromkeys(("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT"), "PENDING"),
+    "RESIZING": "RUNNING",
 }
 STATE_CODES = {
     "CD": "COMPLETED",
@@ -43,6 +57,15 @@ STATE_CODES = {
     "S": "SUSPENDED",
     "PD": "PENDING",
     "RS": "RESIZING",
+    "CF": "CONFIGURING",
+    "CG": "COMPLETING",
+    "RD": "RESV_DEL_HOLD",
+    "RF": "REQUEUE_FED",
+    "RH": "REQUEUE_HOLD",
+    "SE": "SPECIAL_EXIT",
+    "SI": "SIGNALING",
+    "SO": "STAGE_OUT",
+    "ST": "STOPPED",
 }
 NO_VALUES = ("unlimited", "partition_limit", "invalid", "none", "unknown", "none assigned", "n/a", "(null)", "null")
 
@@ -62,7 +85,7 @@ COUNTS = (
     "priority",
 )
 SIZES = ("maxrss", "avediskread", "avediskwrite", "consumedenergy", "consumedenergyraw")
-TRES_LISTS = ("alloctres", "reqtres", "tresusageintot", "tresusageouttot")
+TRES_LISTS = ("alloctres", "reqtres", "tresusageintot", "tresusageinave", "tresusageinmax", "tresusageouttot")
 NAMES = ("user", "group", "account", "partition", "qos", "cluster", "reservation", "nodelist", "allocgres")
 # Slurm escapes nothing, so delimiters and line breaks occur in these.
 FREE_TEXT = (
@@ -82,7 +105,7 @@ FREE_TEXT = (
 )
 USED = frozenset(
     {"jobid", "jobidraw", "state", "exitcode", "reqmem", "jobname", "constraints", "admincomment", "workdir"}
-    | {"submitline", *STAMPS, *DURATIONS, *COUNTS, *SIZES, *TRES_LISTS, *NAMES}
+    | {"submitline", "avecpu", *STAMPS, *DURATIONS, *COUNTS, *SIZES, *TRES_LISTS, *NAMES}
 )
 # Each of these only repeats, or stands in for, another field, and is not read beside it.
 STAND_INS = {
@@ -90,17 +113,20 @@ STAND_INS = {
     "cputime": "alloctres",
     "cputimeraw": "alloctres",
     "systemcpu": "totalcpu",
+    "avecpu": "tresusageintot",
+    "tresusageinave": "tresusageintot",
+    "tresusageinmax": "tresusageintot",
     "avediskread": "tresusageintot",
     "avediskwrite": "tresusageouttot",
     "consumedenergy": "consumedenergyraw",
 }
 _UNUSED = """
-    associd avecpu avecpufreq avepages averss avevmsize blockid dbindex derivedexitcode failednode flags gid layout
+    associd avecpufreq avepages averss avevmsize blockid dbindex derivedexitcode failednode flags gid layout
     licenses maxdiskread maxdiskreadnode maxdiskreadtask maxdiskwrite maxdiskwritenode maxdiskwritetask maxpages
     maxpagesnode maxpagestask maxrssnode maxrsstask maxvmsize maxvmsizenode maxvmsizetask mcslabel mincpu mincpunode
     mincputask planned plannedcpu plannedcpuraw qosraw qosreq reason reqcpufreq reqcpufreqgov reqcpufreqmax
     reqcpufreqmin reqgres reqreservation reservationid reserved restarts resvcpu resvcpuraw segmentsize sluid uid
-    tresusageinave tresusageinmax tresusageinmaxnode tresusageinmaxtask tresusageinmin tresusageinminnode
+    tresusageinmaxnode tresusageinmaxtask tresusageinmin tresusageinminnode
     tresusageinmintask tresusageoutave tresusageoutmax tresusageoutmaxnode tresusageoutmaxtask tresusageoutmin
     tresusageoutminnode tresusageoutmintask wckeyid
 """
@@ -117,7 +143,7 @@ SHAPES = {
     "state": rf"(?i:(?:{_STATE})\+?(?: by -?[0-9]+)?)?",
     **dict.fromkeys(("exitcode", "derivedexitcode"), r"(?:-?[0-9]+:[0-9]+)?"),
     "reqmem": rf"(?:{_NUMBER}[nc?]?)?",
-    **dict.fromkeys(STAMPS, rf"(?:[0-9][0-9T:./ +Z-]{{7,}}|(?i:{_NO_VALUE}))?"),
+    **dict.fromkeys(STAMPS, rf"(?:[0-9][0-9T:./ +Z-]{{7,}}(?:[A-Z]{{3,5}})?|(?i:{_NO_VALUE}))?"),
     **dict.fromkeys(DURATIONS, rf"(?:{DURATION}|(?i:{_NO_VALUE}))?"),
     **dict.fromkeys((*COUNTS, *SIZES, "uid", "gid"), rf"(?:{_NUMBER}|(?i:{_NO_VALUE}))?"),
 }

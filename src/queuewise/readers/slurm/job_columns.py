@@ -11,6 +11,7 @@ from queuewise.readers import values
 from queuewise.readers.checked import positive
 from queuewise.readers.slurm import notation
 from queuewise.readers.slurm.fields import STATES
+from queuewise.readers.slurm.numbering import STEP_RANGE
 
 _TEXTS = {
     "cluster": "cluster",
@@ -26,6 +27,14 @@ _TEXTS = {
     "submit_line": "submitline",
 }
 _NO_NODES = ["None assigned", "(null)", "None", "None assi+"]
+_SESSION = r"^(?:\S*/)?(?:salloc(?:\s|$)|srun\s(?:.*\s)?--pty(?:[\s=]|$))"
+# NVIDIA names a slice for its share of the cores and the memory: 3g.20gb, or nvidia_a100_3g.20gb.
+_MIG_SLICE = r"(?i)[0-9]g[._-]?[0-9]+gb|(?:^|[^a-z])mig(?:[^a-z]|$)"
+# Slurm ends a job a little after its limit.
+_GRACE_SECONDS = 120
+_ELAPSED = pl.coalesce("elapsedraw", "elapsed")
+# CPUTime is allocated time, so it tells the CPUs or the run time, and nothing of their use.
+_CPU_TIME = pl.coalesce("cputimeraw", "cputime")
 
 
 def parse_lists(rows: pl.DataFrame) -> pl.DataFrame:
@@ -41,12 +50,13 @@ def parse_lists(rows: pl.DataFrame) -> pl.DataFrame:
             "held": values.per_distinct(held, notation.resources),
             "asked": values.per_distinct(rows["reqtres"], notation.resources),
             "gres_gpus": values.per_distinct(rows["allocgres"], notation.gres_gpus),
+            "gres_shared": values.per_distinct(rows["allocgres"], notation.gres_shares_gpu),
         }
     )
 
 
 def job_columns(rows: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
-    """The job table's columns and `line`. `logged` names the fields that the log has, empty or not."""
+    """The job table's columns, `line` and STEP_RANGE. `logged` names the fields that the log has, empty or not."""
     jobs = (
         rows.lazy()
         .with_columns(
@@ -54,16 +64,18 @@ def job_columns(rows: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
             **{column: col(field) for column, field in _TEXTS.items() if column != field},
         )
         .with_columns(started=_started(logged), array_id=col("job_id").str.extract(r"^(\d+)_"), job_number=JOB_NUMBER)
-        .with_columns(**_times(), **_allocation())
-        .with_columns(**_memory(), **_cpu_time(logged), **_other_usage())
+        .with_columns(**_times())
+        .with_columns(**_allocation())
+        .with_columns(run_seconds=pl.coalesce("run_seconds", _run_from_cpu_time()))
+        .with_columns(**_memory(), **_cpu_time(logged), **_gpu_usage(), **_other_usage())
     )
     columns = [name for name in jobs.collect_schema() if name in SCHEMA]
-    return jobs.select("line", *columns, detail=_detail(columns)).collect(engine="in-memory")
+    return jobs.select("line", *STEP_RANGE, *columns, detail=_detail(columns)).collect(engine="in-memory")
 
 
 def _started(logged: frozenset[str]) -> pl.Expr:
     """A job that was cancelled or rejected while pending has no start, or starts as it ends, on no node."""
-    no_time = pl.coalesce("elapsedraw", "elapsed", (col("end") - col("start")).dt.total_seconds(), 0) == 0
+    no_time = pl.coalesce(_ELAPSED, (col("end") - col("start")).dt.total_seconds(), _CPU_TIME, 0) == 0
     no_nodes = col("nodelist").is_in(_NO_NODES) | (col("allocnodes") == 0)
     if "alloctres" in logged:
         no_nodes |= col("alloctres").is_null() & col("nodelist").is_null() & (col("state") == "cancelled")
@@ -82,7 +94,7 @@ def _times() -> dict[str, pl.Expr]:
         "eligible_time": col("eligible"),
         "start_time": pl.when(ran).then("start"),
         "end_time": end,
-        "run_seconds": pl.when(ran).then(pl.coalesce("elapsedraw", "elapsed", pl.when(between >= 0).then(between))),
+        "run_seconds": pl.when(ran).then(pl.coalesce(_ELAPSED, pl.when(between >= 0).then(between))),
         "limit_seconds": pl.when(limit > 0).then(limit),
         "exit_code": pl.when(finished).then(col("exit").struct["code"]),
         "exit_signal": pl.when(finished).then(col("exit").struct["signal"]),
@@ -93,20 +105,35 @@ def _times() -> dict[str, pl.Expr]:
 
 def _allocation() -> dict[str, pl.Expr]:
     held, asked = col("held").struct, col("asked").struct
-    # CPUTime is allocated time, so it tells the CPUs, and nothing of their use.
-    from_cpu_time = ratio(pl.coalesce("cputimeraw", "cputime"), pl.coalesce("elapsedraw", "elapsed")).round()
+    from_cpu_time = ratio(_CPU_TIME, pl.coalesce(_ELAPSED, "run_seconds")).round()
+    # Whole nodes can make the allocation larger than the request. It was at least large enough to fit the limit.
+    fewest = pl.when(col("run_seconds").is_null()).then((_CPU_TIME / (col("limit_seconds") + _GRACE_SECONDS)).ceil())
+    requested = positive("reqcpus", asked["cpus"])
+    at_least = pl.when(requested.is_not_null()).then(pl.max_horizontal(requested, fewest))
+    gpus = pl.coalesce(positive(held["gpus"], "gres_gpus"), held["gpus"], asked["gpus"])
+    shared = pl.coalesce(pl.when("gres_shared").then(True), held["gpu_shared"], asked["gpu_shared"], "gres_shared")
     mail = col("submitline").str.to_uppercase().str.extract(r"\s--MAIL-TYPE[= ](\S+)")
     return {
-        "cpus": positive("alloccpus", "ncpus", held["cpus"], from_cpu_time, "reqcpus", asked["cpus"]),
+        "cpus": positive("alloccpus", "ncpus", held["cpus"], from_cpu_time, at_least),
         "nodes": positive("allocnodes", held["nodes"], "nnodes", "reqnodes", asked["nodes"]),
-        "gpus": pl.coalesce(positive(held["gpus"], "gres_gpus"), held["gpus"], asked["gpus"]),
+        "gpus": pl.when(~shared.fill_null(False)).then(gpus),
+        "gpu_shared": shared,
         "gpu_model": pl.coalesce(held["gpu_model"], asked["gpu_model"]),
         "billing": pl.coalesce(held["billing"], asked["billing"]),
-        "cpus_requested": positive("reqcpus", asked["cpus"]),
+        "cpus_requested": requested,
         "tasks": pl.coalesce("step_tasks", "ntasks"),
         "node_list": pl.when(~col("nodelist").is_in(_NO_NODES)).then("nodelist"),
         "notify": mail.str.contains("END|ALL"),
+        "interactive": pl.coalesce(
+            pl.when("has_session").then(True),
+            col("submitline").str.contains(_SESSION),
+            pl.when("has_batch").then(False),
+        ),
     }
+
+
+def _run_from_cpu_time() -> pl.Expr:
+    return pl.when("started").then(ratio(_CPU_TIME, col("cpus")).round())
 
 
 def _bytes(amount: pl.Expr) -> pl.Expr:
@@ -123,9 +150,10 @@ def _memory() -> dict[str, pl.Expr]:
         "memory_bytes": _bytes(allocated),
         "memory_used_bytes": _bytes(used),
         "memory_estimated": pl.when(used.is_not_null()).then(pl.coalesce("js_memory", "summed_memory").is_null()),
-        "node_memory_used_bytes": _bytes(
-            positive("js_node_memory", pl.when(col("nodes") == 1).then("summed_memory"), "step_node_memory", used)
+        "memory_is_lower_bound": pl.when(used.is_not_null()).then(
+            col("js_memory").is_null() & col("memory_is_lower_bound").fill_null(False)
         ),
+        "node_memory_used_bytes": _bytes(positive("js_node_memory", "step_node_memory", used)),
     }
 
 
@@ -134,11 +162,13 @@ def _cpu_time(logged: frozenset[str]) -> dict[str, pl.Expr]:
     summed = positive(own, "step_cpu")
     # sacct adds up the finished steps that it lists. With none, or with their node gone, its zero measures nothing.
     zero_is_real = col("step_count").is_not_null() & ~col("state").is_in(["running", "node_failure"])
-    if not logged.isdisjoint(("maxrss", "tresusageintot")):
+    if not logged.isdisjoint(("maxrss", "tresusageintot", "tresusageinave", "tresusageinmax")):
         # A script that shows neither CPU time nor memory was not measured: JobAcctGatherType is off.
         zero_is_real &= ~col("has_script") | col("step_memory").is_not_null()
     zero = pl.when(zero_is_real & pl.coalesce(own, "step_cpu", "sampled_cpu").is_not_null()).then(0.0)
-    cpu = pl.coalesce(summed.fill_null(0) + col("lost_cpu"), summed, zero)
+    # Where the steps' own CPU times are absent, the job's already holds what their samples tell.
+    counted = pl.when(col("step_cpu").is_not_null()).then(summed).fill_null(0)
+    cpu = pl.coalesce(pl.max_horizontal(counted + col("lost_cpu"), summed), zero)
     as_logged = cpu.is_not_null() & col("js_cpu").is_null() & col("lost_cpu").is_null()
     user = pl.coalesce(positive("usercpu", "step_user_cpu"), "usercpu", "step_user_cpu")
     return {
@@ -147,21 +177,28 @@ def _cpu_time(logged: frozenset[str]) -> dict[str, pl.Expr]:
     }
 
 
-def _other_usage() -> dict[str, pl.Expr]:
-    # Steps may run side by side on different GPUs, or in turn on the same; the larger reading never calls them idle.
-    percent = pl.max_horizontal("gpu_percent", ratio(col("gpu_percent_seconds"), col("run_seconds")))
-    sampled = pl.when(col("gpu_percent").is_not_null()).then(ratio(percent / 100, col("gpus")))
+def _gpu_usage() -> dict[str, pl.Expr]:
+    gpus = pl.when("gpu_shared").then(1).otherwise("gpus")
+    # Slurm cannot measure a MIG slice, and writes 0.
+    is_slice = col("gpu_model").str.contains(_MIG_SLICE).fill_null(False)
+    peak = pl.when(~is_slice).then(ratio(col("gpu_percent") / 100, gpus))
+    memory = pl.when((gpus > 0) & ~(is_slice & (col("gpu_memory") == 0))).then("gpu_memory")
+    utilization = pl.coalesce("js_gpu", peak)
     return {
-        "gpu_utilization": pl.coalesce("js_gpu", sampled).clip(0, 1),
-        "gpu_memory_used_bytes": _bytes(pl.coalesce("js_gpu_memory", pl.when(col("gpus") > 0).then("gpu_memory"))),
-        # sacct omits the steps from before the time asked for. The parts of a heterogeneous job share one count.
+        "gpu_utilization": utilization.clip(0, 1),
+        "gpu_utilization_is_peak": pl.when(utilization.is_not_null()).then(col("js_gpu").is_null()),
+        "gpu_memory_used_bytes": _bytes(pl.coalesce("js_gpu_memory", memory)),
+    }
+
+
+def _other_usage() -> dict[str, pl.Expr]:
+    needs_steps = col("js_cpu").is_null()
+    return {
         "steps_missing": pl.when(col("step_count").is_not_null() | col("lost_step")).then(
-            col("js_cpu").is_null()
-            & (
-                col("lost_step")
-                | ((col("first_step") > 0) & ~col("job_id").str.contains("+", literal=True)).fill_null(False)
-            )
+            needs_steps & col("lost_step")
         ),
+        # The parts of a heterogeneous job share one count of steps.
+        "first_step": pl.when(needs_steps & ~col("job_id").str.contains("+", literal=True)).then("first_step"),
         "read_bytes": _bytes(col("read")),
         "write_bytes": _bytes(col("written")),
         "energy_joules": positive("consumedenergyraw", "consumedenergy"),
@@ -171,4 +208,4 @@ def _other_usage() -> dict[str, pl.Expr]:
 def _detail(columns: list[str]) -> pl.Expr:
     """A point for each fact. A run time without suspension, and unrounded sizes, count as several."""
     facts = pl.sum_horizontal(col(name).is_not_null().cast(pl.Int64) for name in columns)
-    return facts + 10 * pl.coalesce("elapsedraw", "elapsed").is_not_null() + 5 * col("exact_sizes").fill_null(False)
+    return facts + 10 * _ELAPSED.is_not_null() + 5 * col("exact_sizes").fill_null(False)

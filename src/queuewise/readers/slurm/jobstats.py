@@ -12,6 +12,7 @@ import polars as pl
 _PREFIX = "JS1:"
 _MOST_RECORD_BYTES = 2**24
 _GZIP = 31
+_NO_PERCENTAGE = 200
 _SCHEMA = pl.Schema(dict.fromkeys(("js_cpu", "js_memory", "js_node_memory", "js_gpu", "js_gpu_memory"), pl.Float64()))
 _UNKNOWN = (None,) * len(_SCHEMA)
 
@@ -48,7 +49,7 @@ def _usage(comment: str | None) -> tuple[float | None, ...]:
     memory = [node.used_memory for node in nodes]
     gpus = [(node, gpu) for node in nodes for gpu in {*node.gpu_total_memory, *node.gpu_utilization}]
     gpus = gpus if len(gpus) >= record.gpus else []
-    percent = _sum([node.gpu_utilization.get(gpu) for node, gpu in gpus])
+    percent = _sum([node.gpu_utilization.get(gpu) for node, gpu in gpus], below=_NO_PERCENTAGE)
     return (
         _sum([node.total_time for node in nodes]),
         _sum(memory),
@@ -58,7 +59,7 @@ def _usage(comment: str | None) -> tuple[float | None, ...]:
     )
 
 
-def _sum(parts: Sequence[float | None]) -> float | None:
+def _sum(parts: Sequence[float | None], below: float = 2**50) -> float | None:
     """A sum with a part missing would understate the usage, so it is unknown."""
-    known = [part for part in parts if part is not None and 0 <= part < 2**50]
+    known = [part for part in parts if part is not None and 0 <= part < below]
     return sum(known) if parts and len(known) == len(parts) else None

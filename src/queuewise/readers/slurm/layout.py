@@ -19,7 +19,7 @@ _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _COMMON_WORDS = {"user", "group", "account", "start", "end", "state", "comment", "priority", "cluster", "reason", "uid"}
 _KNOWN_NAME = re.compile("|".join(sorted(KNOWN, key=len, reverse=True)), re.IGNORECASE)
 _RULER = re.compile(r"-+(?: -+)* *")
-_COMMAND = re.compile(r"\bsacct\s|--format|^\S*[$#%>]\s*$|^\[[^\]]+\][$#%]\s*$")
+_COMMAND = re.compile(r"\bsacct\s|--format|^[^\s|]*[$#%>]\s*$|^\[[^\]]+\][$#%]\s*$")
 _XDMOD_ROW = re.compile(r"\d[^|]*\|\d+\|(?:[^|]*\|){5}\d*\|[^|]*\|\d*\|\d[^|]{7,}\|(?:[^|]*\|){4}[\d:]+\|[A-Za-z]")
 
 
@@ -46,7 +46,10 @@ class Layout(NamedTuple):
     def used(self) -> dict[str, int]:
         """The fields that are read, and their positions."""
         names = (*self.columns, *self.optional)
-        return {name: names.index(name) for name in names if name in USED and STAND_INS.get(name) not in self.columns}
+        repeated = {name for name in names if STAND_INS.get(name) in self.columns}
+        if {"elapsed", "elapsedraw"}.isdisjoint(self.columns):
+            repeated -= {"cputime", "cputimeraw"}
+        return {name: names.index(name) for name in names if name in USED and name not in repeated}
 
     def split(self, line: str) -> list[str]:
         if self.spans:
@@ -115,7 +118,13 @@ def header_layout(line: str, following: str) -> Layout | None:
         for delimiter in sorted(delimiters, key=lambda delimiter: (delimiter != "|", len(delimiter), delimiter))
         if delimiter.strip(" ") or "  " not in line.strip()
     ]
-    best = max(layouts, key=lambda layout: (len(KNOWN.intersection(layout.columns)), -len(layout.columns)))
+
+    def fit(layout: Layout) -> tuple[int, int, int]:
+        # Names are known in spite of a "#" or "%" beside them, but a delimiter that takes those in fits better.
+        marks = sum(name != name.strip("#%") for name in line.split(layout.delimiter))
+        return len(KNOWN.intersection(layout.columns)), -len(layout.columns), -marks
+
+    best = max(layouts, key=fit)
     fits = best.delimiter in following or not following or len(best.columns) == 1 or is_filler(following)
     return best if _is_sacct_header(best) and (fits or best.delimiter == "|") else None
 

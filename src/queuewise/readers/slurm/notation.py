@@ -10,6 +10,7 @@ from queuewise.readers.slurm.fields import STATE_CODES, STATES
 from queuewise.readers.values import count, size
 
 _PER_CPU_FLAG_BYTES = 2**31 * MIB
+_MOST_LISTED_NODES = 5_000_000
 _CUT_STATES = {f"{state[:length]}+": state for state in reversed(STATES) for length in range(3, len(state) + 1)}
 
 
@@ -35,6 +36,7 @@ def resources(lists: pl.Series) -> pl.Series:
             "billing": size(tres(lists, "billing")),
             "gpus": count(tres(lists, "gres/gpu")).fill_null(_sum_of_last_numbers(typed)),
             "gpu_model": typed.list.eval(pl.element().str.extract(":([^=]+)")).list.sort().list.join(","),
+            "gpu_shared": lists.str.contains(r"gres/(?:shard|mps)(?::[^=,]+)?=[1-9]"),
         }
     )
     return parts.with_columns(
@@ -45,6 +47,36 @@ def resources(lists: pl.Series) -> pl.Series:
 def gres_gpus(lists: pl.Series) -> pl.Series:
     """The GPUs in AllocGRES, such as gpu:v100:2, which Slurm had before it counted them as a TRES."""
     return _sum_of_last_numbers(lists.str.extract_all(r"gpu(?::[^:,]+)?:\d{1,9}"))
+
+
+def gres_shares_gpu(lists: pl.Series) -> pl.Series:
+    return lists.str.contains(r"(?:^|,)(?:shard|mps)(?::[^:,]+)?:[1-9]")
+
+
+def listed_nodes(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row of `line` and `node` for each node of each `nodelist`, such as c[01-04,9],gpu1.
+
+    A list that was cut, has several brackets in one name or is too long is left out. For a whole log,
+    `jobs.nodes.nodes_in` would be too slow.
+    """
+    span = r"[0-9]{1,9}(?:-[0-9]{1,9})?"
+    name = rf"[\w.-]+(?:\[{span}(?:,{span})*\][\w.-]*)?"
+    ends = col("spans").str.split("-").list
+    spans = (
+        rows.filter(col("nodelist").str.contains(f"^{name}(?:,{name})*$"))
+        .select("line", name=col("nodelist").str.extract_all(name))
+        .explode("name")
+        .select("line", col("name").str.extract_groups(r"^(?<prefix>[^\[]+)(?:\[(?<spans>.*)\](?<suffix>.*))?$"))
+        .unnest("name")
+        .with_columns(col("spans").str.split(","))
+        .explode("spans")
+        .with_columns(width=ends.first().str.len_bytes(), first=ends.first().cast(int), last=ends.last().cast(int))
+        .with_columns(size=(col("last") - col("first") + 1).fill_null(1))
+    )
+    left_out = spans.filter((col("size") < 1) | (col("size").clip(lower_bound=0).cum_sum() > _MOST_LISTED_NODES))
+    numbered = spans.join(left_out, on="line", how="anti").with_columns(number=pl.int_ranges("first", col("last") + 1))
+    digits = col("number").cast(pl.String).str.zfill(col("width"))
+    return numbered.explode("number").select("line", node=pl.concat_str("prefix", digits, "suffix", ignore_nulls=True))
 
 
 def _sum_of_last_numbers(entries: pl.Series) -> pl.Series:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
 
 import polars as pl
 from polars import col
@@ -14,27 +15,26 @@ from queuewise.readers.slurm.arrays import ArrayExpander
 from queuewise.readers.slurm.fields import COUNTS, DURATIONS, JOB_ID, SIZES, STAMPS, USED
 from queuewise.readers.slurm.job_columns import job_columns, parse_lists
 from queuewise.readers.slurm.jobstats import read_jobstats
-from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, fold_steps
+from queuewise.readers.slurm.numbering import STEP_RANGE
+from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, STEP_TEXTS, fold_steps
 from queuewise.readers.slurm.typed_fields import parse_fields, unreadable
-from queuewise.readers.stamps import in_utc, parse_stamps, settle_repeated_hour
+from queuewise.readers.stamps import in_utc, is_epoch, parse_stamps, settle_repeated_hour
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
 _STEP_FIELDS = (
-    "line",
-    "job_id",
-    "by_srun",
-    "step_number",
-    "tresusageintot",
-    "tresusageouttot",
-    *STEP_NUMBERS,
-    *STEP_SIZES,
+    *("line", "job_id", "by_srun", "is_batch", "is_session", "step_number"),
+    *(*STEP_TEXTS, *STEP_NUMBERS, *STEP_SIZES),
 )
+# Outside these, a step's stamp comes from a clock that was not set, or is a marker.
+_STEP_YEARS = (datetime(1990, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC))
 
 
 class RecordReader:
     """Converts one log, a batch at a time. A job and its steps must come in the same batch."""
 
-    def __init__(self, log: Log, options: ReadOptions) -> None:
+    def __init__(self, log: Log, options: ReadOptions, state_words: Mapping[str, str] | None = None) -> None:
+        """`state_words` gives the words for states that mean another in this log."""
+        self._state_words = state_words
         self._log = log
         self._options = options
         self._arrays = ArrayExpander()
@@ -46,6 +46,7 @@ class RecordReader:
         """The jobs, all the faults, and the lines of the rows that were used.
 
         `rows` is sorted by `line`. `broken_steps` names the jobs that have a step among the faults.
+        The jobs have the columns of STEP_RANGE too, for `mark_missing_steps`.
         """
         logged = frozenset(rows.columns)
         rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in sorted(USED - logged))
@@ -55,20 +56,25 @@ class RecordReader:
         faults = pl.concat([faults, id_faults, job_faults])
         jobs = _without(jobs, faults)
         steps, orphans = _attach(rows.select(_STEP_FIELDS).filter(rows["is_step"]), jobs, faults)
-        usage, step_faults = _fold(steps, jobs)
+        usage, step_faults = self._fold(steps, jobs)
         jobs = jobs.join(usage, left_on="line", right_on="parent", how="left", maintain_order="left")
         bereft = steps.join(step_faults, on="line")["parent"].implode()
         lost_step = col("line").is_in(bereft) | col("job_id").is_in(list(broken_steps)).fill_null(False)
+        revoked = jobs["line"].filter(jobs["state_word"] == "REVOKED")
+        if not revoked.is_empty():
+            jobs = jobs.filter(col("state_word").ne_missing("REVOKED"))
         jobs = job_columns(jobs.with_columns(lost_step=lost_step), logged)
         with self._counting:
             jobs, array_faults = self._arrays.expand(jobs)
         faults = pl.concat([faults, orphans, step_faults, array_faults])
-        return conform(jobs), faults, pl.concat([jobs["line"], steps["line"]])
+        return conform(jobs).hstack(jobs.select(STEP_RANGE)), faults, pl.concat([jobs["line"], steps["line"], revoked])
 
     def _parse_jobs(self, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         numbers, faults = parse_fields(rows, (*DURATIONS, *COUNTS, *SIZES))
         lists = parse_lists(rows)
-        stamps = parse_stamps(rows, STAMPS, self._log)
+        if self._state_words:
+            lists = lists.with_columns(col("state_word").replace(self._state_words))
+        stamps = parse_stamps(_spell_out_1970(rows.select(STAMPS)), STAMPS, self._log)
         checks = [
             ("state", lists["state_word"], "a state"),
             ("exitcode", lists["exit"].struct["code"], "an exit code"),
@@ -91,6 +97,44 @@ class RecordReader:
         )
         return jobs, faults
 
+    def _fold(self, steps: pl.DataFrame, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        numbers, faults = parse_fields(steps, (*STEP_NUMBERS, *STEP_SIZES))
+        steps = _without(steps.with_columns(*numbers, rss="maxrss"), faults)
+        held = col("held").struct
+        parents = jobs.select(
+            "cluster",
+            parent="line",
+            job_cpus=pl.coalesce("alloccpus", "ncpus", held["cpus"], "reqcpus"),
+            job_gpus=pl.max_horizontal(held["gpus"], "gres_gpus"),
+            job_nodes=pl.coalesce("allocnodes", held["nodes"], "nnodes"),
+            job_nodelist="nodelist",
+            job_seconds=pl.coalesce("elapsedraw", "elapsed", (col("end") - col("start")).dt.total_seconds()),
+        )
+        return fold_steps(steps.join(parents, on="parent"), self._step_times), faults
+
+    def _step_times(self, steps: pl.DataFrame) -> pl.DataFrame:
+        """Any two of a step's start, end and elapsed time tell when it ran."""
+        texts = steps.select("start", "end", submit=pl.lit(None, pl.String), eligible=pl.lit(None, pl.String))
+        stamps = parse_stamps(_spell_out_1970(texts), STAMPS, self._log)
+        times = settle_repeated_hour(
+            in_utc(stamps, STAMPS, steps["cluster"], self._log, self._options), steps["seconds"]
+        )
+        start, end = (pl.when(col(name).is_between(*_STEP_YEARS)).then(name).dt.epoch("s") for name in ("start", "end"))
+        seconds = pl.lit(steps["seconds"]).cast(pl.Int64)
+        return times.select(begins=pl.coalesce(start, end - seconds), ends=pl.coalesce(end, start + seconds))
+
+
+def _spell_out_1970(texts: pl.DataFrame) -> pl.DataFrame:
+    """Among seconds since 1970, a small number is a time too: it comes from a clock that was not set."""
+    numbers = texts.select(pl.all().cast(pl.Int64, strict=False))
+    if not numbers.select(pl.any_horizontal(is_epoch(pl.all()).any())).item():
+        return texts
+    for column in numbers:
+        if (small := column.is_between(1, 10**8, closed="left").fill_null(False)).any():
+            spelled = pl.from_epoch(column.filter(small)).dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+            texts = texts.with_columns(texts[column.name].clone().scatter(small.arg_true(), spelled))
+    return texts
+
 
 def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Add `job_id` (for a step, its job's), `is_step` and `by_srun`; and give the faults of ids that are none."""
@@ -103,6 +147,8 @@ def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame,
             job_id=pl.lit(None, pl.String),
             is_step=is_step.fill_null(False),
             by_srun=~own_step,
+            is_batch=col("jobname") == "batch",
+            is_session=col("jobname") == "interactive",
             step_number=pl.lit(None, pl.Int64),
         )
         return rows, as_faults(rows.clear(), "")
@@ -111,6 +157,8 @@ def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame,
         job_id=parts[0],
         is_step=parts[1].is_not_null(),
         by_srun=parts[1].str.contains(r"^[0-9+]"),
+        is_batch=parts[1] == "batch",
+        is_session=parts[1].str.starts_with("in"),
         step_number=parts[1].cast(pl.Int64, strict=False),
         sound=col(name).str.contains(f"^{JOB_ID}$").fill_null(False),
     )
@@ -149,13 +197,6 @@ def _attach(steps: pl.DataFrame, jobs: pl.DataFrame, faults: pl.DataFrame) -> tu
     return attached, as_faults(
         orphans, "a step without its job's row. Export jobs and steps together, in sacct's order"
     )
-
-
-def _fold(steps: pl.DataFrame, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    numbers, faults = parse_fields(steps, (*STEP_NUMBERS, *STEP_SIZES))
-    job_cpus = pl.coalesce("alloccpus", "ncpus", col("held").struct["cpus"], "reqcpus")
-    steps = _without(steps.with_columns(*numbers, rss="maxrss"), faults)
-    return fold_steps(steps.join(jobs.select(parent="line", job_cpus=job_cpus), on="parent")), faults
 
 
 def _without(rows: pl.DataFrame, faults: pl.DataFrame) -> pl.DataFrame:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import groupby, islice
 from typing import Any
 
@@ -14,12 +16,16 @@ from queuewise.jobs.schema import REJECTED
 from queuewise.readers.json_stream import Element, array_elements
 from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm.fields import STATES
+from queuewise.readers.slurm.numbering import mark_missing_steps
 from queuewise.readers.slurm.records import RecordReader
+from queuewise.readers.slurm.releases import RELEASE, since_its_month, with_releases
 
 _BATCH_JOBS = 5_000
+_MOST_HELD_BATCHES = 40
 # Every version writes a job's account first, and no object inside a job begins with these two keys.
 _JOB_START = re.compile(r'\{\s*"account"\s*:\s*(?:"[^"\n]*"|null)\s*,\s*"(?:comment|allocation_nodes)"')
 _OPENING = re.compile(rf'"jobs"\s*:\s*\[|(?={_JOB_START.pattern})')
+_RELEASE = re.compile(rf'"release"\s*:\s*"({RELEASE})\D')
 _NO_VALUE = 2**32 - 2
 
 _Object = dict[str, Any]
@@ -32,6 +38,31 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
+    """Newer releases name themselves after the jobs, so batches wait for the end, unless they are very many."""
+    names: set[str] = set()
+    log.chunks = _noting_releases(log.chunks, names)
+
+    def stamped(batch: Batch) -> Batch:
+        releases = [since_its_month(name) for name in names if len(names) == 1]
+        return Batch(with_releases(batch.jobs, releases), batch.rejected)
+
+    held: deque[Batch] = deque()
+    for batch in mark_missing_steps(_batches(log, options)):
+        held.append(batch)
+        if len(held) > _MOST_HELD_BATCHES:
+            yield stamped(held.popleft())
+    yield from map(stamped, held)
+
+
+def _noting_releases(chunks: Iterator[str], names: set[str]) -> Iterator[str]:
+    tail = ""
+    for chunk in chunks:
+        names.update(_RELEASE.findall(tail + chunk[:100]), _RELEASE.findall(chunk))
+        tail = chunk[-100:]
+        yield chunk
+
+
+def _batches(log: Log, options: ReadOptions) -> Iterator[Batch]:
     records = RecordReader(log, options)
     elements = array_elements(log, _OPENING, _JOB_START)
     while True:
@@ -81,7 +112,6 @@ def _rows_of(element: Element) -> tuple[list[_Row], str | None]:
 
 def _job_row(job: _Object) -> _Row:
     time, resources, association = job["time"], job.get("tres") or {}, job.get("association") or {}
-    started = _number(time.get("start"))
     return {
         "jobid": _job_id(job),
         "jobidraw": _text(int(job["job_id"])),
@@ -92,10 +122,10 @@ def _job_row(job: _Object) -> _Row:
         **{name: _text(job.get(name)) for name in ("group", "partition", "qos", "constraints")},
         "state": _state(job["state"]),
         "exitcode": _exit_code(job.get("exit_code") or {}),
-        "submit": _text(_number(time.get("submission")) or None),
-        "eligible": _text(_number(time.get("eligible")) or None),
-        "start": _text(started or "None"),
-        "end": _text(_number(time.get("end")) or None),
+        "submit": _stamp(time.get("submission")),
+        "eligible": _stamp(time.get("eligible")),
+        "start": _stamp(time.get("start")) or "None",
+        "end": _stamp(time.get("end")),
         "timelimitraw": _text(_number(time.get("limit"))),
         "nodelist": _text(job.get("nodes")),
         "reqcpus": _text(_number((job.get("required") or {}).get("CPUs"))),
@@ -112,7 +142,7 @@ def _job_row(job: _Object) -> _Row:
 
 
 def _step_row(step: _Object, job_id: str) -> _Row:
-    resources = step.get("tres") or {}
+    resources, time, nodes = step.get("tres") or {}, step.get("time") or {}, step.get("nodes") or {}
     # Slurm calls the usage that flows in "requested", and what flows out "consumed".
     usage_in, usage_out = resources.get("requested") or {}, resources.get("consumed") or {}
     name = (step.get("step") or {}).get("id")
@@ -120,11 +150,14 @@ def _step_row(step: _Object, job_id: str) -> _Row:
     return {
         "jobid": f"{job_id}.{re.sub(r'[^A-Za-z0-9]', '', str(name).rpartition('.')[2]) or 0}",
         "ntasks": _text(_number((step.get("tasks") or {}).get("count"))),
-        "nnodes": _text(_number((step.get("nodes") or {}).get("count"))),
+        "nnodes": _text(_number(nodes.get("count"))),
+        "nodelist": _text(nodes.get("range")),
+        "start": _stamp(time.get("start")),
+        "end": _stamp(time.get("end")),
         "maxrss": _text(_counts(usage_in.get("max")).get("mem")),
         "tresusageintot": _resource_list(usage_in.get("total"), cpu_is_time=True),
         "tresusageouttot": _resource_list(usage_out.get("total")),
-        **_run_times(step.get("time") or {}),
+        **_run_times(time),
     }
 
 
@@ -162,7 +195,7 @@ def _state(state: Any) -> str | None:
     """A string up to 23.02; later a list of the base state and its flags."""
     current = state["current"] if isinstance(state, dict) else state
     words = [current] if isinstance(current, str) else list(current)
-    flags = [word for word in words if word in ("REQUEUED", "RESIZING", "REVOKED")]
+    flags = [word for word in ("REVOKED", "REQUEUED", "RESIZING") if word in words]
     return _text(next(iter(flags or [word for word in words if word in STATES] or words), None))
 
 
@@ -192,10 +225,12 @@ def _duration(milliseconds: int) -> str:
 
 
 def _counts(resources: list[_Object] | None) -> dict[str, int]:
+    """Markers for "no value" are left out, but for a GPU's, which make the whole job's figure unknown."""
     return {
         f"{entry['type']}/{entry['name']}" if entry.get("name") else entry["type"]: int(entry["count"])
         for entry in resources or ()
-        if entry["count"] is not None and 0 <= int(entry["count"]) < 2**62
+        if entry["count"] is not None
+        and (0 <= int(entry["count"]) < 2**62 or entry.get("name") in ("gpuutil", "gpumem"))
     }
 
 
@@ -213,6 +248,12 @@ def _number(value: Any) -> int | None:
     if isinstance(value, dict):
         value = value["number"] if value.get("set") and not value.get("infinite") else None
     return None if value is None or not 0 <= int(value) < _NO_VALUE else int(value)
+
+
+def _stamp(value: Any) -> str | None:
+    """A time in 1970 is spelled out, since so small a number could be taken for a spreadsheet's days."""
+    seconds = _number(value) or None
+    return f"{datetime.fromtimestamp(seconds, UTC):%FT%TZ}" if seconds and seconds < 10**8 else _text(seconds)
 
 
 def _text(value: object) -> str | None:

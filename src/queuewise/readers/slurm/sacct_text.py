@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import datetime
 
 import polars as pl
 from polars import col
@@ -22,6 +23,7 @@ from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm import delimited, fixed_width, ragged
 from queuewise.readers.slurm.fields import FREE_TEXT
 from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
+from queuewise.readers.slurm.numbering import mark_missing_steps
 from queuewise.readers.slurm.records import RecordReader
 from queuewise.readers.stamps import has_dates_in_doubt
 
@@ -33,8 +35,11 @@ def recognizes(head: str, options: ReadOptions) -> bool:
     return find_layout(head, options.columns) is not None
 
 
-def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
-    records = RecordReader(log, options)
+def read(
+    log: Log, options: ReadOptions, whole_since: datetime | None = None, state_words: Mapping[str, str] | None = None
+) -> Iterator[Batch]:
+    """`whole_since` is the time from which sacct was asked for jobs, if that is known."""
+    records = RecordReader(log, options, state_words)
 
     def convert(part: _Part) -> Batch:
         block, layout, rows, faults = part
@@ -45,7 +50,8 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
             jobs = jobs.with_columns(col("detail") - (pl.int_range(pl.len()) == pl.len() - 1))
         return Batch(jobs, rejected_rows(log.name, block, faults, accepted))
 
-    return convert_blocks(convert, _split_log(log, options), learns=has_dates_in_doubt(log.head))
+    batches = convert_blocks(convert, _split_log(log, options), learns=has_dates_in_doubt(log.head))
+    return mark_missing_steps(batches, whole_since)
 
 
 def _broken_steps(block: Block, layout: Layout, faults: pl.DataFrame) -> set[str]:

@@ -2,75 +2,132 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import total
 from queuewise.readers import values
-from queuewise.readers.slurm import notation
+from queuewise.readers.slurm.notation import tres
+from queuewise.readers.slurm.overlap import ReadTimes, peaks
 
 STEP_NUMBERS = ("totalcpu", "usercpu", "systemcpu", "maxrss", "ntasks", "avediskread", "avediskwrite")
 STEP_SIZES = ("alloccpus", "ncpus", "nnodes", "allocnodes", "elapsed", "elapsedraw")
+STEP_TEXTS = (
+    *("tresusageintot", "tresusageinave", "tresusageinmax", "tresusageouttot"),
+    *("avecpu", "start", "end", "nodelist"),
+)
+# Above these, one task's figure for one GPU is a marker for "no value". Processes that share a GPU can pass 100%.
+_MOST_FOR_A_GPU = {"gpu_percent": 1000.0, "gpu_memory": 2.0**40}
+_32_BIT_MARKERS = (2.0**32 - 2, 2.0**32 - 1)
+_FOR_PEAKS = (
+    *("parent", "line", "by_srun", "start", "end", "seconds", "nodelist", "job_nodelist", "job_seconds", "cluster"),
+    *("memory", "node_memory", "gpu_percent", "gpu_memory"),
+)
 
 
-def fold_steps(steps: pl.DataFrame) -> pl.DataFrame:
+def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
     """One row for each `parent`, from steps whose STEP_NUMBERS and STEP_SIZES are parsed."""
+    steps = _measured(_with_samples(steps))
+    sums = steps.group_by("parent").agg(
+        step_count=pl.len(),
+        # As with --noconvert. Otherwise sacct rounds to two decimals of a unit.
+        exact_sizes=col("exact_size").any(),
+        first_step=col("step_number").min(),
+        last_step=col("step_number").max(),
+        has_script=~col("by_srun").all(),
+        has_batch=col("is_batch").any(),
+        has_session=col("is_session").any(),
+        step_cpu=total(col("cpu")),
+        step_user_cpu=total(col("usercpu")),
+        sampled_cpu=col("sampled_cpu").max(),
+        lost_cpu=pl.when(~col("cpu_is_unknown").any()).then(total(col("lost_cpu"))),
+        summed_memory=col("summed_memory").max(),
+        step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
+        gpu_percent_is_marker=col("gpu_percent_is_marker").any(),
+        gpu_memory_is_marker=col("gpu_memory_is_marker").any(),
+        read=total(col("read")),
+        written=total(col("written")),
+    )
+    most = peaks(steps.select(_FOR_PEAKS), read_times).rename(
+        {"memory": "step_memory", "node_memory": "step_node_memory"}
+    )
+    # Without one step's figure, the others' would make the GPUs look idle.
+    return sums.join(most, on="parent").with_columns(
+        pl.when(~col(f"{name}_is_marker")).then(name) for name in _MOST_FOR_A_GPU
+    )
 
-    usage = partial(notation.tres, steps["tresusageintot"])
-    tasks = col("ntasks").fill_null(1)
-    own_cpu = pl.coalesce("totalcpu", col("usercpu") + col("systemcpu"))
-    # Without NTasks, a step that srun started may have had a task on each CPU.
-    most_tasks = pl.coalesce("ntasks", pl.when("by_srun").then(pl.coalesce("alloccpus", "ncpus", "job_cpus")), 1)
-    tasks_per_node = (most_tasks / pl.coalesce("nnodes", "allocnodes", 1).clip(lower_bound=1)).ceil()
-    measured = (
-        steps.with_columns(
-            sampled_cpu=values.duration(usage("cpu")),
-            summed_memory=values.size(usage("mem")),
-            gpu_percent=values.size(usage("gres/gpuutil")),
-            gpu_memory=values.size(usage("gres/gpumem")),
-            read=values.size(usage("fs/disk")),
-            written=values.size(notation.tres(steps["tresusageouttot"], "fs/disk")),
+
+def _with_samples(steps: pl.DataFrame) -> pl.DataFrame:
+    """Add what Slurm sampled, summed over each step's tasks: its own total, or else a task's figure times the tasks."""
+    summed, mean, largest = (steps[f"tresusagein{kind}"] for kind in ("tot", "ave", "max"))
+    tasks = pl.coalesce("ntasks", pl.when(~col("by_srun")).then(1))
+    steps = steps.with_columns(
+        # Without NTasks, a step that srun started may have had a task on each CPU.
+        most_tasks=pl.coalesce(tasks, "alloccpus", "ncpus", "job_cpus", 1).clip(lower_bound=1),
+        sampled_cpu=values.duration(tres(summed, "cpu")),
+        task_cpu=values.duration(tres(mean, "cpu").fill_null(steps["avecpu"])),
+        summed_memory=values.size(tres(summed, "mem")),
+        task_memory=values.size(tres(mean, "mem")),
+        maxrss=steps["maxrss"].fill_null(values.size(tres(largest, "mem"))),
+        read=values.size(tres(summed, "fs/disk")),
+        written=values.size(tres(steps["tresusageouttot"], "fs/disk")),
+    )
+    for name, key in (("gpu_percent", "gres/gpuutil"), ("gpu_memory", "gres/gpumem")):
+        steps = steps.with_columns(
+            _gpu_figure(steps, name, tres(summed, key), tres(mean, key).fill_null(tres(largest, key)))
         )
-        .lazy()
+    return steps.with_columns(
+        sampled_cpu=pl.coalesce("sampled_cpu", col("task_cpu") * tasks),
+        summed_memory=pl.coalesce("summed_memory", col("task_memory") * tasks),
+    )
+
+
+def _gpu_figure(steps: pl.DataFrame, name: str, summed: pl.Series, of_a_task: pl.Series) -> pl.DataFrame:
+    """The column `name`, and NAME_is_marker for a step whose figure is no measurement."""
+    texts = summed.fill_null(of_a_task)
+    rows = steps.select("most_tasks", "job_gpus").with_columns(
+        text=texts, logged=values.size(texts), is_sum=summed.is_not_null()
+    )
+    figure = col("logged") * pl.when("is_sum").then(1).otherwise("most_tasks")
+    most = _MOST_FOR_A_GPU[name] * col("most_tasks") * col("job_gpus").fill_null(16).clip(lower_bound=1)
+    sound = (figure <= most) & ~col("logged").is_in(_32_BIT_MARKERS)
+    if name == "gpu_percent":
+        # Before 23.11.7, sacct --units=G turned every percentage into 0.00G.
+        sound &= ~col("text").str.contains_any(["M", "G", "T", "P"])
+    return rows.select(
+        pl.when(sound).then(figure).alias(name),
+        (col("text").is_not_null() & ~sound.fill_null(False)).alias(f"{name}_is_marker"),
+    )
+
+
+def _measured(steps: pl.DataFrame) -> pl.DataFrame:
+    tasks = col("ntasks").fill_null(1)
+    tasks_per_node = (col("most_tasks") / pl.coalesce("nnodes", "allocnodes", 1).clip(lower_bound=1)).ceil()
+    on_one_node = pl.when(col("job_nodes") == 1).then("summed_memory")
+    return (
+        steps.lazy()
         .with_columns(
-            cpu=own_cpu,
+            cpu=pl.coalesce("totalcpu", col("usercpu") + col("systemcpu")),
+            seconds=pl.coalesce("elapsedraw", "elapsed"),
             read=pl.coalesce("read", col("avediskread") * tasks),
             written=pl.coalesce("written", col("avediskwrite") * tasks),
             exact_size=col("rss").str.contains("^[0-9]{2,}$"),
+            memory=pl.coalesce("summed_memory", col("maxrss") * tasks),
+            node_memory=pl.coalesce(on_one_node, pl.min_horizontal("summed_memory", col("maxrss") * tasks_per_node)),
         )
         .with_columns(
-            # Slurm 25.05.0 to 25.05.6 lost the CPU time of steps, but still sampled it.
-            lost_cpu=pl.when((col("sampled_cpu") >= 1) & (col("cpu").fill_null(0) < col("sampled_cpu") / 100)).then(
-                col("sampled_cpu") - col("cpu").fill_null(0)
-            ),
-            memory=pl.coalesce("summed_memory", col("maxrss") * tasks),
-            node_memory=pl.min_horizontal("summed_memory", col("maxrss") * tasks_per_node),
-            gpu_percent_seconds=pl.when("by_srun").then(col("gpu_percent") * pl.coalesce("elapsedraw", "elapsed")),
-        )
-    )
-    return (
-        measured.group_by("parent")
-        .agg(
-            step_count=pl.len(),
-            # As with --noconvert. Otherwise sacct rounds to two decimals of a unit.
-            exact_sizes=col("exact_size").any(),
-            first_step=col("step_number").min(),
-            has_script=~col("by_srun").all(),
-            step_cpu=total(col("cpu")),
-            step_user_cpu=total(col("usercpu")),
-            sampled_cpu=col("sampled_cpu").max(),
-            lost_cpu=total(col("lost_cpu")),
-            step_memory=col("memory").max(),
-            step_node_memory=col("node_memory").max(),
-            summed_memory=col("summed_memory").max(),
-            step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
-            gpu_percent=col("gpu_percent").max(),
-            gpu_percent_seconds=col("gpu_percent_seconds").sum(),
-            gpu_memory=col("gpu_memory").max(),
-            read=total(col("read")),
-            written=total(col("written")),
+            lost_cpu=_lost_cpu(),
+            cpu_is_unknown=col("task_cpu").is_not_null() & pl.coalesce("cpu", "sampled_cpu").is_null(),
         )
         .collect(engine="in-memory")
     )
+
+
+def _lost_cpu() -> pl.Expr:
+    """A killed step loses its children's CPU time, and Slurm 25.05.0 to 25.05.6 lost all. The samples still have it."""
+    own, sampled = col("cpu").fill_null(0), col("sampled_cpu")
+    possible = (sampled <= 1.1 * col("job_cpus") * pl.coalesce("seconds", "job_seconds")).fill_null(True)
+    lost_all = (sampled >= 1) & (own < sampled / 100) & (possible | (own < 1))
+    # Samples are rounded to a second for each task, and are a little off.
+    lost_some = possible & (own + col("most_tasks") < 0.95 * sampled)
+    return pl.when(lost_all | lost_some).then(sampled - own)

@@ -21,7 +21,7 @@ _PARSERS: dict[str, tuple[Callable[[pl.Series], pl.Series], str]] = {
     **dict.fromkeys(DURATIONS, (values.duration, "a duration")),
     **dict.fromkeys(COUNTS, (values.count, "a count")),
     **dict.fromkeys(SIZES, (values.size, "a size")),
-    "cputimeraw": (values.size, "a count"),
+    **dict.fromkeys(("cputimeraw", "consumedenergyraw"), (partial(values.count, largest=2**62), "a count")),
     "consumedenergy": (partial(values.size, base=1000), "a number"),
 }
 # Slurm prints its 32- and 64-bit markers for "no value" as they are, or scaled to a unit.
@@ -50,8 +50,10 @@ def parse_fields(rows: pl.DataFrame, names: tuple[str, ...]) -> tuple[pl.DataFra
 
 
 def _as_sacct_writes(text: pl.Expr, name: str) -> pl.Expr:
-    """Undo what a spreadsheet does to a number: 1,024 for a count, 62,5G for a size."""
-    grouped = text.str.contains(_GROUPED_DIGITS) & pl.lit(name not in DURATIONS)
+    """Undo what a spreadsheet does to a number: 1,024 or 1.024 for a count, 62,5G for a size."""
+    # Where every value ends in .000, those may as well be decimals.
+    by_points = text.str.contains(values.POINTS_FOR_THOUSANDS) & ~text.str.ends_with(".000").all()
+    grouped = (text.str.contains(_GROUPED_DIGITS) | by_points) & pl.lit(name not in DURATIONS)
     return pl.when(grouped).then(text.str.replace_all(r"\D", "")).otherwise(text.str.replace(",", ".", literal=True))
 
 

@@ -1,0 +1,105 @@
+"""Add up the steps of a job that ran at the same time. Slurm keeps only each step's own peak."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.measures import ratio, total
+from queuewise.jobs.units import MIB
+from queuewise.readers.slurm.notation import listed_nodes
+
+ReadTimes = Callable[[pl.DataFrame], pl.DataFrame]
+"""Gives each of some steps its `begins` and `ends`, in seconds since 1970."""
+
+_FIGURES = ("memory", "node_memory", "gpu_percent", "gpu_memory")
+# A script that only calls srun, or an extern step that has adopted nothing, stays below this.
+_SHELL_BYTES = 64 * MIB
+_FOREVER = 2**40
+
+
+def peaks(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
+    """For each `parent`: the most of each figure at one time, `parallel_steps` and `memory_is_lower_bound`."""
+    steps = steps.with_columns(parallel_steps=col("by_srun").cast(pl.Int64))
+    timed, untimed = _with_times(steps, read_times)
+    return pl.concat([_by_stamps(timed), _by_durations(untimed)], how="diagonal")
+
+
+def _among(jobs: pl.DataFrame) -> pl.Expr:
+    return col("parent").is_in(jobs["parent"].implode())
+
+
+def _with_times(steps: pl.DataFrame, read_times: ReadTimes) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The steps of the jobs whose steps can be put in order, with `begins` and `ends`; and the other steps.
+
+    The batch, extern and interactive steps last as long as the job, so only several from srun need their stamps read.
+    """
+    has_sibling = col("by_srun") & pl.when("by_srun").then("parent").is_duplicated()
+    facts = pl.sum_horizontal(col("start", "end", "seconds").is_not_null())
+    steps = steps.with_columns(has_sibling=has_sibling, stamped=facts >= 2, begins=-_FOREVER, ends=_FOREVER)
+    if not (siblings := steps.filter("has_sibling", "stamped")).is_empty():
+        siblings = siblings.with_columns(read_times(siblings)).with_columns(stamped=col("begins") <= col("ends"))
+        steps = pl.concat([steps.filter(~(col("has_sibling") & col("stamped"))), siblings])
+    unstamped = steps.filter(~col("stamped").fill_null(False))
+    if unstamped.is_empty():
+        return steps, unstamped
+    return steps.filter(~_among(unstamped)), steps.filter(_among(unstamped))
+
+
+def _by_stamps(steps: pl.DataFrame) -> pl.DataFrame:
+    names = (*_FIGURES, "parallel_steps")
+    parts = steps.select("parent", *names).filter(~steps["has_sibling"])
+    if steps["has_sibling"].any():
+        parts = pl.concat([parts, _most_at_once(steps.filter("has_sibling"), ("parent",), names)])
+    jobs = parts.group_by("parent").agg(*(total(col(name)).alias(name) for name in names), memory_is_lower_bound=False)
+    spread = steps.filter("by_srun", col("nodelist") != col("job_nodelist"))
+    if spread.is_empty():
+        return jobs
+    fullest = _fullest_nodes(steps.filter(_among(spread), col("node_memory") > 0))
+    return jobs.join(fullest, on="parent", how="left").select(
+        pl.exclude("node_memory", "fullest"), node_memory=pl.min_horizontal("node_memory", "fullest")
+    )
+
+
+def _most_at_once(steps: pl.DataFrame, keys: tuple[str, ...], names: tuple[str, ...]) -> pl.DataFrame:
+    """Within one second, steps end first, then each that lasts no time comes and goes, and then steps begin."""
+    turn = (col("begins") < col("ends")).cast(pl.Int64)
+    arrivals = steps.select(*keys, *names, "line", moment=3 * col("begins") + turn, leaves=False)
+    departures = steps.select(*keys, -col(names), "line", moment=3 * col("ends") - turn, leaves=True)
+    events = pl.concat([arrivals, departures]).sort("moment", "line", "leaves")
+    return events.group_by(keys).agg(col(names).cum_sum().max())
+
+
+def _fullest_nodes(steps: pl.DataFrame) -> pl.DataFrame:
+    """The peak on the fullest node, for each job whose steps all name their nodes."""
+    places = listed_nodes(steps.select("line", "nodelist"))
+    unplaced = steps.select("parent", "line").join(places, on="line", how="anti")
+    placed = steps.select("parent", "line", "begins", "ends", "node_memory").filter(~_among(unplaced))
+    nodes = _most_at_once(placed.join(places, on="line"), ("parent", "node"), ("node_memory",))
+    return nodes.group_by("parent").agg(fullest=col("node_memory").max())
+
+
+def _by_durations(steps: pl.DataFrame) -> pl.DataFrame:
+    """A step that lasts the whole run meets every other, and those that last over half of it meet in its middle."""
+    lasts = col("seconds").fill_null(0)
+    steps = steps.with_columns(
+        is_whole=((lasts > 0) & (lasts >= col("job_seconds"))).fill_null(False),
+        is_long=(2 * lasts > col("job_seconds")).fill_null(False),
+        matters=(col("memory") > pl.when("by_srun").then(0).otherwise(_SHELL_BYTES)).fill_null(False),
+        # A GPU figure is a ceiling, so a step of unknown length counts for the whole run.
+        gpu_share=col("gpu_percent") * ratio(col("seconds"), col("job_seconds")).fill_null(1).clip(upper_bound=1),
+    )
+
+    def proven(name: str) -> pl.Expr:
+        throughout = pl.when("is_whole").then(name).sum() + pl.when(~col("is_whole")).then(name).max().fill_null(0)
+        return pl.when(col(name).count() > 0).then(pl.max_horizontal(throughout, pl.when("is_long").then(name).sum()))
+
+    may_meet = ((col("matters") & ~col("is_whole")).sum() > 1) & (col("matters") & ~col("is_long")).any()
+    jobs = steps.group_by("parent").agg(
+        *(proven(name).alias(name) for name in _FIGURES), total(col("gpu_share")).alias("mean"), may_meet.alias("doubt")
+    )
+    return jobs.with_columns(gpu_percent=pl.max_horizontal("gpu_percent", "mean")).select(
+        "parent", *_FIGURES, memory_is_lower_bound="doubt"
+    )

@@ -1,0 +1,48 @@
+"""Which release of Slurm ran each job, and what that release is known to record wrongly."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import polars as pl
+from polars import col
+
+RELEASE = r"\d\d\.(?:0[1-9]|1[0-2])\.\d{1,3}"
+# Slurm's changelog for 24.05.1: "Fix gpuutil/gpumem only tracking last GPU in step".
+_LAST_GPU_ONLY = r"^(?:23\.11\.|24\.05\.0$)"
+
+
+class Release(NamedTuple):
+    """A release, and the seconds since 1970 between which it is known to have started jobs."""
+
+    name: str
+    first: int
+    last: int
+
+
+def since_its_month(name: str) -> Release:
+    """A release is named for the month in which its series came out, so it ran no job before that."""
+    year, month, _ = map(int, name.split("."))
+    return Release(name, int(datetime(2000 + year, month, 1, tzinfo=UTC).timestamp()), 2**40)
+
+
+def extended(known: Sequence[Release], running: Release | None) -> tuple[Release, ...]:
+    """Add the release that runs now. If it is the one that was seen last, it has also run in between."""
+    if running is None:
+        return tuple(known)
+    if known and known[-1].name == running.name:
+        return (*known[:-1], running._replace(first=min(known[-1].first, running.first)))
+    return (*known, running)
+
+
+def with_releases(jobs: pl.DataFrame, releases: Sequence[Release]) -> pl.DataFrame:
+    """Set `scheduler_version`, and drop the GPU figures that are of only one of a job's GPUs."""
+    if not releases:
+        return jobs
+    start = col("start_time").dt.epoch("s")
+    version = pl.coalesce(pl.when(start.is_between(first, last)).then(pl.lit(name)) for name, first, last in releases)
+    partial = col("scheduler_version").str.contains(_LAST_GPU_ONLY) & col("gpu_utilization_is_peak") & (col("gpus") > 1)
+    figures = col("gpu_utilization", "gpu_utilization_is_peak", "gpu_memory_used_bytes")
+    return jobs.with_columns(scheduler_version=version).with_columns(pl.when(~partial.fill_null(False)).then(figures))
