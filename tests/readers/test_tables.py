@@ -159,6 +159,11 @@ def test_totals_and_steps_are_no_jobs(rejected):
     assert [line for line, _ in rejected("job,user,runtime,cores\n1,u,5,1\n1.batch,,5,1\nTotal,,5,1\n")] == [3, 4]
 
 
+def test_a_row_of_units_and_a_total_with_a_summed_label_are_no_jobs(rejected):
+    text = "job,user,runtime,cores,queue\n-,-,-,-,-\n1,mean,5,1,40\nTotal,,5,1,40\n"
+    assert [line for line, _ in rejected(text)] == [2, 4]
+
+
 def test_hours_and_minutes_and_a_wall_time_that_is_the_limit(read):
     assert read("user,cpus,d\nu,1,1:30\n", map="run_seconds=d:h")[0]["run_seconds"] == 5400
     jobs = read("user,started,finished,walltime\nu,2025-01-01 10:00,2025-01-01 11:30,24:00:00\n")
@@ -248,6 +253,7 @@ def test_a_count_is_never_rounded(read, rejected):
     ("text", "cpus", "seconds"),
     [
         ("user,cores,submitted,CPUTimeRAW\nu,20,2026-03-02,72000\n", 20, 3600),
+        ("owner;cores;submitted;CPUTimeRAW\nu;20;2026-03-02;72.000\n", 20, 3600),
         ("user,duration,submitted,core_hours\nu,3600,2026-03-02,20\n", 20, 3600),
         ("owner,start,finished,core_seconds\nu,2026-03-02 10:00,2026-03-02 11:00,72000\n", 20, 3600),
         ("owner,cpus_req,submitted,limit,CPUTimeRAW\nu,1,2026-03-02,02:00:00,72000\n", 10, 7200),
@@ -276,6 +282,12 @@ def test_gpus_from_lists_of_resources(read):
 def test_gpu_use_is_a_mean_unless_its_title_says_otherwise(title, is_peak, read):
     jobs = read(f"job,cores,{title},interactive\n1,4,0.5,Y\n2,4,,N\n", map=f"gpu_utilization={title}", strict=True)
     assert picked(jobs, "gpu_utilization_is_peak", "interactive") == [(is_peak, True), (None, False)]
+
+
+def test_a_flag_that_says_neither_yes_nor_no_is_unknown(read, rejected):
+    text = "job,cores,duration,interactive\n1,4,60,jupyter\n"
+    assert picked(read(text, strict=True), "cpus", "interactive") == [(4, None)]
+    assert rejected(text, map="interactive=interactive") == [(2, "interactive 'jupyter' is not yes or no")]
 
 
 def test_a_stamp_from_a_wrong_clock_stays_and_a_cut_one_does_not(read, rejected):

@@ -99,8 +99,10 @@ def _as_meant(batches: Iterator[Batch], meanings: Meanings) -> Iterator[Batch]:
     """
     keys = RowKeys()
     for jobs, rejected in batches:
-        row_key = keys.given_to(as_job_table(fill_in(jobs).with_columns(row_key=pl.lit("")), None))["row_key"]
-        yield Batch(as_job_table(fill_in(meanings.applied_to(jobs)).with_columns(row_key), None), rejected)
+        table = keys.given_to(as_job_table(fill_in(jobs).with_columns(row_key=pl.lit("")), None))
+        if (meant := meanings.applied_to(jobs)) is not jobs:
+            table = as_job_table(fill_in(meant).with_columns(table["row_key"]), None)
+        yield Batch(table, rejected)
 
 
 def _refuse_a_cut_stamp(checked: CheckedRows, jobs: pl.DataFrame, header: Header, block: Block) -> None:
@@ -120,8 +122,11 @@ def _refuse_what_is_no_job(checked: CheckedRows, jobs: pl.DataFrame) -> None:
         times.is_null(), pl.col("run_seconds").fill_null(-1) < 0, positive("cpus", "cpus_requested", "nodes").is_null()
     )
     is_sum = pl.any_horizontal(labels.str.contains(r"(?i)^(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|mean):?$"))
-    checked.refuse(where(is_sum & (pl.sum_horizontal(labels.is_not_null()) == 1)), "a row of totals, not a job")
-    checked.refuse(where(is_blank & pl.all_horizontal(labels.is_null())), "the row says nothing of a job")
+    # A spreadsheet also sums a queue that is a number.
+    summed_queue = pl.col("queue").str.contains(r"^[\d.,]+$").fill_null(False)
+    is_alone = pl.sum_horizontal(labels.is_not_null()) == 1 + summed_queue
+    checked.refuse(where(is_sum & is_alone), "a row of totals, not a job")
+    checked.refuse(where(is_blank & pl.all_horizontal(labels.fill_null("-") == "-")), "the row says nothing of a job")
     is_step = pl.col("job_id").str.contains(r"^[0-9_+]+\.(?:batch|extern)$")
     checked.refuse(
         where(is_step), "a step of a Slurm job. Keep sacct's own header, and steps are folded into their jobs"

@@ -91,7 +91,9 @@ class CellReader:
         return jobs
 
     def _extra(self, texts: pl.Series, source: Source) -> pl.Series:
-        return (self._numbers.read(texts) * source.unit).alias(texts.name) if source.unit else texts
+        if source.unit is None:
+            return texts
+        return (self._numbers.read(texts, whole=source.unit == 1) * source.unit).alias(texts.name)
 
     def _column(self, checked: CheckedRows, name: str, source: Source) -> pl.Series:
         texts = checked.rows[name]
@@ -103,12 +105,7 @@ class CellReader:
             # A column of whole numbers that has been through floats.
             return texts.str.replace(r"^(\d+)[.,]0$", "${1}") if texts.str.contains(r"^\d+[.,]0$").all() else texts
         if SCHEMA[name] == FLAG:
-            return checked.parse(
-                name,
-                lambda cells: cells.str.to_lowercase().replace_strict(_FLAGS, default=None),
-                "yes or no",
-                source.title,
-            )
+            return self._flags(checked, name, source)
         if name.endswith("_seconds"):
             return checked.parse(name, partial(self._seconds, source=source), "a duration", source.title)
         if name.endswith("_bytes"):
@@ -125,6 +122,15 @@ class CellReader:
                 amounts > 1, f"{source.title} is above 1. If it is in percent, give --map '{name}={source.title}:%'"
             )
         return amounts
+
+    def _flags(self, checked: CheckedRows, name: str, source: Source) -> pl.Series:
+        def parse(cells: pl.Series) -> pl.Series:
+            return cells.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=FLAG)
+
+        # Another table may mean something else by a title such as `interactive`, which must not cost it its rows.
+        if self._header.is_export or name in self._header.mapped:
+            return checked.parse(name, parse, "yes or no", source.title)
+        return parse(checked.rows[name])
 
     def _amounts(self, texts: pl.Series, name: str) -> pl.Series:
         if name == "gpu_utilization" and (marked := texts.str.ends_with("%")).any():

@@ -30,7 +30,10 @@ class Meanings:
         self._queue_is_wait: bool | None = None
 
     def applied_to(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        """Take the jobs as their cells stand, with `Header.extras`, and give them as the table means them."""
+        """Take the jobs as their cells stand, with `Header.extras`, and give them as the table means them.
+
+        Where that changes nothing, the result is the same frame.
+        """
         jobs = self._with_unit(jobs, "run_seconds")
         jobs = self._with_unit(jobs, "limit_seconds")
         return self._with_gpus(_with_allocated_time(self._with_queue(jobs)))
@@ -48,7 +51,9 @@ class Meanings:
                 )
             log.info("%s: reading %s as %s. Give another unit with --map.", self._name, title, _UNITS[unit])
             self._units[name] = unit
-        return jobs.with_columns(col(name) * pl.when(is_bare).then(self._units.get(name, 1)).otherwise(1))
+        if self._units.get(name, 1) == 1:
+            return jobs
+        return jobs.with_columns(pl.when(is_bare).then(col(name) * self._units[name]).otherwise(name))
 
     def _with_queue(self, jobs: pl.DataFrame) -> pl.DataFrame:
         if "queue" not in self._header.sources or "queue" in self._header.mapped:
