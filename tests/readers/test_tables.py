@@ -271,11 +271,12 @@ def test_gpus_from_lists_of_resources(read):
         ("", "cpu=4", ""),
         ("", "", ""),
         ("1", "gres/gpu:v100=2", ""),
+        ("", "cpu=4,gres/shard=2", ""),
     ]
     rows = "".join(f'{job},u,60,{gpus},"{asked}","{held}"\n' for job, (gpus, asked, held) in enumerate(lists))
-    assert picked(read("job,owner,duration,gpus,req_tres,alloc_tres\n" + rows, strict=True), "gpus", "gpu_model") == [
-        *[(2, None), (4, "a100"), (0, None), (None, None), (1, "v100")]
-    ]
+    jobs = read("job,owner,duration,gpus,req_tres,alloc_tres\n" + rows, strict=True)
+    assert picked(jobs[:5], "gpus", "gpu_model") == [(2, None), (4, "a100"), (0, None), (None, None), (1, "v100")]
+    assert picked(jobs[4:], "gpus", "gpu_shared") == [(1, None), (None, True)]
 
 
 @pytest.mark.parametrize(("title", "is_peak"), [("gpu_util", False), ("Max GPU use", True)])
@@ -285,8 +286,8 @@ def test_gpu_use_is_a_mean_unless_its_title_says_otherwise(title, is_peak, read)
 
 
 def test_a_flag_that_says_neither_yes_nor_no_is_unknown(read, rejected):
-    text = "job,cores,duration,interactive\n1,4,60,jupyter\n"
-    assert picked(read(text, strict=True), "cpus", "interactive") == [(4, None)]
+    text = "job,cores,duration,interactive\n1,4,60,jupyter\n2,4,60,no\n"
+    assert picked(read(text, strict=True), "cpus", "interactive") == [(4, None), (4, False)]
     assert rejected(text, map="interactive=interactive") == [(2, "interactive 'jupyter' is not yes or no")]
 
 

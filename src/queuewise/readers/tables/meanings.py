@@ -71,7 +71,12 @@ class Meanings:
         if lists := [name for name in ("alloc_tres", "req_tres") if name in jobs.columns]:
             texts = jobs.select(pl.coalesce(pl.when(col(name).str.contains("=")).then(name) for name in lists))
             held = values.per_distinct(texts.to_series(), resources).struct.unnest()
-            jobs = jobs.with_columns(col(name).fill_null(held[name]) for name in ("gpus", "gpu_model"))
+            is_shared = held["gpu_shared"] & (held["gpus"] == 0)
+            jobs = jobs.with_columns(
+                col("gpus").fill_null(pl.when(~is_shared).then(held["gpus"])),
+                col("gpu_shared").fill_null(pl.when(is_shared).then(True)),
+                col("gpu_model").fill_null(held["gpu_model"]),
+            )
         if (is_part := jobs["gpus"].is_between(0, 1, closed="none")).any():
             jobs = jobs.with_columns(
                 gpus=pl.when(~is_part).then("gpus"), gpu_shared=pl.when(is_part).then(True).otherwise("gpu_shared")
