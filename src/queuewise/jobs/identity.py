@@ -167,6 +167,8 @@ def _contradict(one: _Row, other: _Row) -> bool:
 
 def _number_attempts(rows: pl.DataFrame) -> pl.DataFrame:
     """Ids wrap around, so a repeated id is a further attempt only after a row that could be retried."""
+    # Where a stamp is unknown, the next one stands in for it.
+    in_time = (pl.coalesce("submit_time", "start_time", "end_time"), pl.coalesce("start_time", "end_time"), "end_time")
     jobs = (
         rows.group_by("job")
         .agg(
@@ -174,7 +176,7 @@ def _number_attempts(rows: pl.DataFrame) -> pl.DataFrame:
             col("retried", "resized").any(),
         )
         .with_columns(col("cluster").fill_null(col("cluster").first(ignore_nulls=True).over("key")))
-        .sort("key", "cluster", "submit_time", "start_time", "end_time", ~col("retried"), "job", nulls_last=True)
+        .sort("key", "cluster", *in_time, ~col("retried"), "job", nulls_last=True)
     )
 
     def as_before(name: str) -> pl.Expr:

@@ -123,6 +123,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
             *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
             # The release that was first recorded is the nearest to the job's run.
             scheduler_version=col("scheduler_version").first(ignore_nulls=True).over("job"),
+            last_seen=col("last_seen").max().over("job"),
             parallel_steps=col("parallel_steps").max().over("job"),
             known_state=pl.when(col("state") != "unknown").then("state"),
             named_cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
@@ -140,6 +141,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(pl.coalesce(f"whole_{name}", name).alias(name) for name in _CUTTABLE)
         .with_columns(pl.when(col(flag) >= 0).then(col(flag) == 1) for flag in _QUALIFIERS)
         .with_columns(
+            last_seen=pl.when(col("stage") < 3).then("last_seen"),
             gpus=pl.when(col("gpu_shared").ne_missing(True)).then("gpus"),
             # A log without states may know of an end that the others have not seen yet.
             state=pl.when((col("stage") == 3) & col("known_state").is_in(["running", "pending"]))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
-from queuewise.jobs.schema import SCHEMA, TIME
+from queuewise.jobs.schema import TIME
 
 KINDS = {
     "cpu_time": "more CPU time than the allocated CPUs can give",
@@ -100,7 +100,7 @@ def without_stray_dates(jobs: pl.DataFrame) -> pl.DataFrame:
     is_stray = (latest < _YEAR_1980) & ((latest >= _YEAR_1985).mean() > 0.5) & col("scheduler").is_null()
     if not jobs["scheduler"].has_nulls() or not jobs.select(is_stray.any()).item():
         return jobs
-    undated = jobs.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in STAMPS)
+    undated = jobs.with_columns(*(pl.lit(None, TIME).alias(name) for name in STAMPS), run_seconds=_RUN)
     places = jobs.select(is_stray.arg_true()).to_series()
     return _replaced(jobs, places, _marked(undated[places], "clock"))
 

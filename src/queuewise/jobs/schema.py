@@ -110,10 +110,11 @@ COLUMNS = {
     "rule_id": Column(TEXT, "A fingerprint of the rule that gave the category"),
     "cluster_assumed": Column(FLAG, "True if the log named no cluster and the store's only one was taken"),
     "detail": Column(INTEGER, "How much the richest log said about the job; a poorer log never overwrites it"),
+    "last_seen": Column(TIME, "For a pending or running job, the day of the newest event in the last log that had it"),
     "row_key": Column(TEXT, "Stands in for job_id in a plain table or a log without ids, so that it loads once"),
 }
 SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
-BOOKKEEPING = ("rule_id", "cluster_assumed", "detail", "row_key")
+BOOKKEEPING = ("rule_id", "cluster_assumed", "detail", "last_seen", "row_key")
 """The store's own columns, on which programs may not rely."""
 AMOUNTS = frozenset(
     name

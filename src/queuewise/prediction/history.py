@@ -8,19 +8,24 @@ from polars import col
 from queuewise.errors import PredictionError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.measures import BUSY_CPUS, ENDED, USAGE_IS_FINAL
+from queuewise.jobs.sightings import IS_OPEN, given_up_at
 from queuewise.jobs.sorting import sort_in_place
 
 COLUMNS = (
     *("cluster", "job_id", "username", "group_name", "queue", "name", "state"),
     *("submit_time", "eligible_time", "start_time", "end_time", "queued_seconds", "run_seconds", "limit_seconds"),
     *("cpus", "cpus_requested", "gpus", "memory_bytes", "cpu_seconds", "memory_used_bytes", "resized", "steps_missing"),
+    *("implausible", "last_seen"),
 )
 # The jobs that models learn from, and are tested on.
 USABLE = (col("ended").is_not_null() & (col("run_seconds") > 0) & col("limit_seconds").is_not_null()).fill_null(False)
 
 
-def as_history(jobs: pl.DataFrame, tells_eligibility: bool = False) -> pl.DataFrame:
-    """In the order of submission, with times in epoch seconds. Columns beyond COLUMNS are kept."""
+def as_history(jobs: pl.DataFrame, is_live: bool = False) -> pl.DataFrame:
+    """In the order of submission, with times in epoch seconds. Columns beyond COLUMNS are kept.
+
+    `is_live` says that the scheduler has just listed these jobs, so that all the unfinished ones are really there.
+    """
     one_cluster(jobs, PredictionError)
 
     def second(time: pl.Expr) -> pl.Expr:
@@ -34,13 +39,15 @@ def as_history(jobs: pl.DataFrame, tells_eligibility: bool = False) -> pl.DataFr
     eligible = pl.max_horizontal(submitted, second(col("eligible_time")))
     start = pl.coalesce(second(col("start_time")), pl.when(ran).then(second(ENDED) - col("run_seconds")))
     started = pl.when(start.is_not_null()).then(pl.max_horizontal(submitted, start))
-    is_open = col("state").is_in(["pending", "running"])
-    ended = pl.when(~is_open).then(pl.max_horizontal(submitted, started, second(ENDED)))
+    # A job that is given up leaves the queue, but has no outcome to learn from.
+    given_up = pl.lit(None, pl.Int64) if is_live else second(given_up_at())
+    is_over = ~IS_OPEN | col("given_up").is_not_null()
+    ended = pl.when(is_over).then(pl.max_horizontal(submitted, started, second(ENDED), "given_up"))
     # It waits for a release or for another job, not for the machine.
-    is_held = (
-        col("eligible_time").is_null() & started.is_null() & (tells_eligibility or col("eligible_time").count() > 0)
-    )
-    timed = jobs.filter(col("submit_time").is_not_null()).with_columns(
+    is_held = col("eligible_time").is_null() & started.is_null() & (is_live or col("eligible_time").count() > 0)
+    timed = jobs.filter(col("submit_time").is_not_null()).with_columns(given_up=given_up)
+    timed = timed.with_columns(
+        run_seconds=pl.when(col("given_up").is_null()).then("run_seconds"),
         submitted=submitted,
         eligible=pl.when(~is_held).then(pl.min_horizontal(eligible, started, ended)),
         started=started,
@@ -55,7 +62,7 @@ def as_history(jobs: pl.DataFrame, tells_eligibility: bool = False) -> pl.DataFr
         memory_used_bytes=pl.when(USAGE_IS_FINAL, col("memory_used_bytes") > 0).then("memory_used_bytes"),
     )
     spent = ("submit_time", "eligible_time", "start_time", "end_time", "cpus_requested", "cpu_seconds")
-    for name in (*spent, "resized", "steps_missing"):
+    for name in (*spent, "resized", "steps_missing", "implausible", "last_seen", "given_up"):
         timed.drop_in_place(name)
     return sort_in_place(timed, "submitted")
 

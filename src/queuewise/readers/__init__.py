@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from functools import partial
 
 import polars as pl
 
 from queuewise.errors import UsageError
 from queuewise.jobs.plausibility import without_stray_dates
+from queuewise.jobs.schema import REJECTED
+from queuewise.jobs.sightings import IS_OPEN, newest_event, seen_at
 from queuewise.readers import grid_engine, htcondor, lsf, pbs, swf, tables
 from queuewise.readers.reading import Batch, Log, Reader, ReadOptions
 from queuewise.readers.row_keys import RowKeys
@@ -51,10 +54,21 @@ def read_logs(
 
 def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[Batch]:
     opened.cluster, opened.date_order, keys = cluster, options.date_order, RowKeys()
+    newest: datetime | None = None
+    unfinished: list[pl.DataFrame] = []
     for jobs, rejected in _reader_of(opened, options).read(opened, options):
         named = jobs.with_columns(pl.col("cluster").fill_null(cluster)) if cluster else jobs
         # Keys come from the figures as they were logged.
-        yield Batch(without_stray_dates(keys.given_to(named)), rejected)
+        rows = without_stray_dates(keys.given_to(named))
+        newest = max(filter(None, (newest, rows.select(newest_event()).item())), default=None)
+        yield Batch(rows := seen_at(rows, newest), rejected)
+        unfinished.append(rows.filter(IS_OPEN))
+    if len(unfinished) > 1 and newest:
+        # Only the end of a file tells when it was written. These rows come again with that day, and are merged.
+        again = pl.concat(unfinished)
+        again = seen_at(again.filter(pl.col("last_seen").ne_missing(seen_at(again, newest)["last_seen"])), newest)
+        if again.height:
+            yield Batch(again, REJECTED.to_frame())
 
 
 def _reader_of(opened: Log, options: ReadOptions) -> Reader:

@@ -11,6 +11,7 @@ from polars import col
 from queuewise.jobs.identity import IDENTITY_COLUMNS
 from queuewise.jobs.plausibility import plausible
 from queuewise.jobs.schema import SCHEMA
+from queuewise.jobs.sightings import newest_event, seen_at
 from queuewise.store.spill import Spill
 
 # About 275,000 jobs, which is more than `collect` commits at once.
@@ -21,12 +22,13 @@ _BLOCK = (col("submit_time").dt.year() * 12 + col("submit_time").dt.month()).fil
 
 class Incoming(ExitStack):
     def __init__(self, jobs: pl.DataFrame | None = None) -> None:
+        """`jobs` are all the rows of one look at the scheduler."""
         super().__init__()
         self._spill = self.enter_context(Spill(_MOST_BYTES_HELD))
         self.identities = SCHEMA.to_frame().with_row_index("position").select(*IDENTITY_COLUMNS, "position")
         self._blocks = pl.Series(dtype=pl.Int32)
         if jobs is not None:
-            self.add(jobs)
+            self.add(seen_at(jobs, jobs.select(newest_event()).item()))
 
     def add(self, jobs: pl.DataFrame) -> None:
         rows = plausible(jobs).with_row_index("position", self.identities.height).with_columns(block=_BLOCK)

@@ -20,7 +20,7 @@ Progress = Callable[[int, int], None]
 
 _UNDATED = "undated"
 _NUMBERS = ("job_number", "raw_id")
-_FACTS = [name for name in SCHEMA if name not in ("category", "rule_id", "detail")]
+_FACTS = [name for name in SCHEMA if name not in ("category", "rule_id", "detail", "last_seen")]
 
 
 @dataclass
@@ -46,9 +46,10 @@ def upsert_jobs(table: Table, incoming: Incoming, rate: Rate, progress: Progress
         for done, month in enumerate(months):
             progress(done, len(months))
             stored = snapshot.read(month)
-            merged, changed = _merge_month(arriving.get((month,), plan.clear()), stored, snapshot, incoming, changes)
+            planned = arriving.get((month,), plan.clear())
+            merged, changed, seen_again = _merge_month(planned, stored, snapshot, incoming, changes)
             gone = leaving.filter(col("home") == month)
-            if changed.is_empty() and gone.height == merged.height:
+            if changed.is_empty() and gone.height == merged.height and not seen_again:
                 continue
             untouched = stored.filter(~pl.int_range(pl.len(), dtype=pl.UInt32).is_in(gone["position"].implode()))
             yield month, pl.concat([untouched, merged, rate(changed)]).sort(ORDER, maintain_order=True)
@@ -59,7 +60,8 @@ def upsert_jobs(table: Table, incoming: Incoming, rate: Rate, progress: Progress
 
 def restore_jobs(table: Table, jobs: pl.DataFrame) -> None:
     """With the ratings that they have."""
-    with Incoming(jobs) as incoming:
+    with Incoming() as incoming:
+        incoming.add(jobs)
         upsert_jobs(table, incoming, rate=lambda rated: rated)
 
 
@@ -111,8 +113,8 @@ def _plan(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:
 
 def _merge_month(
     plan: pl.DataFrame, stored: pl.DataFrame, snapshot: Snapshot, incoming: Incoming, changes: Changes
-) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The planned jobs of one month that stay as they are, and those that are new or changed."""
+) -> tuple[pl.DataFrame, pl.DataFrame, bool]:
+    """The planned jobs of one month that stay as they are, the new or changed ones, and whether a `last_seen` moved."""
     new = plan.filter(col("home").is_null())
     old = plan.filter(col("home").is_not_null()).sort("home", "position")
     parts = [
@@ -131,8 +133,11 @@ def _merge_month(
     added, again = after.filter(is_added), after.filter(~is_added).sort("job")
     before = before.sort("job", maintain_order=True).unique("job", keep="first", maintain_order=True)
     same = again.select(pl.all_horizontal(col(name).eq_missing(before[name]) for name in _FACTS)).to_series()
+    seen_again = again["last_seen"].ne_missing(before["last_seen"])
     changes.implausible.append(after.select("job_id", "implausible").drop_nulls("implausible"))
     changes.added += added.height
     changes.updated += int((~same).sum())
     changes.unchanged += int(again["job"].filter(same).is_in(new["job"].implode()).sum())
-    return before.filter(same).drop("job"), pl.concat([added, again.filter(~same)]).drop("job")
+    # A job that was only seen again counts as unchanged, and keeps its rating.
+    kept = before.with_columns(again["last_seen"]).filter(same).drop("job")
+    return kept, pl.concat([added, again.filter(~same)]).drop("job"), bool(seen_again.any())

@@ -142,7 +142,7 @@ class Service:
             self._say_once("Slurm", logging.WARNING, f"{going_on}. {error}")
             return outlook
         self._say_once("Slurm", logging.INFO, f"Asking Slurm for its queue every {self._settings.poll_seconds:g} s.")
-        return outlook.with_queue(as_history(jobs.select(COLUMNS), tells_eligibility=True), partitions, seen_at)
+        return outlook.with_queue(as_history(jobs.select(COLUMNS), is_live=True), partitions, seen_at)
 
     def _train_if_due(self) -> None:
         """By the newest model's age, so that a restart changes nothing. A failure is tried again within the hour."""
