@@ -29,7 +29,7 @@ ANY_JOB = st.builds(
     cpu_seconds=st.integers(1, 10**8),
     used_mib=st.integers(1, 10**6),
     failed=st.booleans(),
-)
+).map(lambda job: job._replace(cpu_seconds=min(job.cpu_seconds, job.cpus * job.run)))
 
 
 @pytest.fixture(params=FORMATS)

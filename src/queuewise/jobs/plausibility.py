@@ -33,6 +33,8 @@ _YEAR = 366 * _DAY
 _AGE = 5 * _YEAR
 # A clock that is reset starts in 1970. A log that counts from 0 does too, and may go on for years.
 _YEAR_1980, _YEAR_1985 = 315_532_800, 473_385_600
+# A count of 32 bits runs out in 2038, or without a sign in 2106.
+_YEAR_2037 = 2_114_380_800
 # Some tables give their stamps in whole minutes.
 _ROUNDING_SECONDS = 120
 # The days of the year on which some country changes its clocks.
@@ -163,13 +165,12 @@ def _as_time(seconds: pl.Expr) -> pl.Expr:
 
 def _wrong_stamps(future: int) -> list[dict[str, pl.Expr]]:
     """Ways to tell which stamps are wrong, the surest first. Each is for the stamps that the others have left."""
-    is_modern = pl.any_horizontal(stamp.is_between(_YEAR_1985, future + _AGE) for stamp in (_SUBMIT, _START, _END))
+    latest = max(future + _AGE, _YEAR_2037)
+    is_modern = pl.any_horizontal(stamp.is_between(_YEAR_1985, latest) for stamp in (_SUBMIT, _START, _END))
     # Only SWF and tables can count from 0.
     has_real_dates = (col("scheduler") != "swf").fill_null(is_modern)
     stamps = dict(zip(STAMPS, (_SUBMIT, _ELIGIBLE, _START, _END), strict=True))
-    out_of_range = {
-        name: (stamp > future + _AGE) | (has_real_dates & (stamp < _YEAR_1980)) for name, stamp in stamps.items()
-    }
+    out_of_range = {name: (stamp > latest) | (has_real_dates & (stamp < _YEAR_1980)) for name, stamp in stamps.items()}
     # Of two stamps that lie an age apart, the later is wrong if it is yet to come, and otherwise the earlier.
     first, last = pl.min_horizontal(_SUBMIT, _START, _END), pl.max_horizontal(_SUBMIT, _START, _END)
     far_apart = {
