@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from io_samples import T0, dump, job_log, matrix, random_samples, table, tacc
-from support import COMMAND, ROOT, picked, run, run_json
+from support import CASES, COMMAND, ROOT, picked, run, run_json
 
 import queuewise
 
@@ -244,3 +244,20 @@ def test_every_public_series_loads(public_data):
     stampede = jobs("tacc_stats")
     assert (stampede["1835740"]["nodes"], stampede["1830387"]["nodes"], "0" in stampede) == (13, 11, False)
     assert stampede["1830387"]["start_time"] == f"{datetime.fromtimestamp(1380603601, UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+@pytest.mark.parametrize(("name", "filesystem"), [("25.11", "lustre"), ("26.05", "lustre"), ("26.05-grouped", "all")])
+def test_each_form_of_slurms_profile_gives_the_steady_rate(name, filesystem, values):
+    assert {row[2:] for row in values(CASES / f"influx-{name}.txt", "--strict")} == {(filesystem, "write_bytes", 100)}
+
+
+def test_a_grouped_line_gives_each_of_its_figures(values, write):
+    lines = (
+        f"filesystem,cluster=c,host=n1,job=7,step=batch Reads={60 * n}i,ReadMB={3e3 * n:.1e},Writes=0i,WriteMB=0 "
+        f"{1790000000 + 30 * n}\nenergy,host=n1,job=7,step=batch Power=9i {1790000000 + 30 * n}\n"
+        for n in range(9)
+    )
+    assert {row[2:] for row in values(write("".join(lines)), "--strict")} == {
+        ("lustre", "read_calls", 2),
+        ("lustre", "read_bytes", 100),
+    }

@@ -8,7 +8,9 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from support import COMMAND, picked, run, run_json
+from support import COMMAND, picked, run, run_json, until
+
+from queuewise.readers.slurm.commands import Slurm
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +40,15 @@ def stored(job_id, *names):
     return picked(run_json("sql", f"FROM jobs WHERE job_number = {job_id} ORDER BY job_id, attempt"), *names)
 
 
+def in_database(sandbox, statement):
+    """For what would take Slurm years, a federation or another release."""
+    shell("mariadb", "--no-defaults", f"--socket={sandbox}/run/mariadb.sock", "slurm_acct_db", "-e", statement)
+
+
+def change_record(sandbox, job_id, settings):
+    in_database(sandbox, f"UPDATE sandbox_job_table SET {settings} WHERE id_job={job_id}")
+
+
 def test_usage_equals_sreport_also_across_the_periods_edges(sandbox):
     """sreport counts whole hours of the past, so real jobs are moved there in Slurm's database."""
     midnight, hour = int(datetime(2025, 2, 1, tzinfo=UTC).timestamp()), 3600
@@ -49,30 +60,28 @@ def test_usage_equals_sreport_also_across_the_periods_edges(sandbox):
         (23 * hour + 7, 25 * hour),
         (25 * hour, 26 * hour),
     ]
-    database = "mariadb", "--no-defaults", f"--socket={sandbox}/run/mariadb.sock", "slurm_acct_db", "-e"
     ids = [submit(f"-c{cpus}") for cpus in range(1, 7)]
     for job_id, (start, end) in zip(ids, spans, strict=True):
         wait_for(job_id, "COMPLETED")
         times = f"time_submit={midnight + start}, time_eligible=time_submit, time_start=time_submit"
-        update = f"UPDATE sandbox_job_table SET {times}, time_end={midnight + end} WHERE id_job={job_id}"
-        shell(*database, update)
+        change_record(sandbox, job_id, f"{times}, time_end={midnight + end}")
     # sreport shows nothing from before the cluster was registered.
-    shell(*database, f"UPDATE sandbox_event_table SET time_start={midnight - 99 * hour} WHERE node_name=''")
+    in_database(sandbox, f"UPDATE sandbox_event_table SET time_start={midnight - 99 * hour} WHERE node_name=''")
     shell("sacctmgr", "-i", "rollup", "2025-01-31", "2025-02-03")
     run("collect", "--since=2025-01-31", "--until=2025-02-03")
-    for since, until in (("2025-02-01", "2025-02-02"), ("2025-01-31T22:00", "2025-02-01T01:00")):
+    for since, end in (("2025-02-01", "2025-02-02"), ("2025-01-31T22:00", "2025-02-01T01:00")):
         report = (
             "cluster",
             "AccountUtilizationByUser",
             "accounts=root",
             f"start={since}",
-            f"end={until}",
+            f"end={end}",
             "format=Used",
         )
         theirs = [
             int(shell("sreport", "-nP", "-tSeconds", f"-T{kind}", *report).split()[0]) for kind in ("cpu", "billing")
         ]
-        (ours,) = run_json("usage", "--by=account", f"--since={since}", f"--until={until}")
+        (ours,) = run_json("usage", "--by=account", f"--since={since}", f"--until={end}")
         assert [ours["core_hours"] * hour, ours["billing_hours"] * hour] == pytest.approx(theirs, abs=0.01)
         assert theirs[0] > 0
 
@@ -114,6 +123,109 @@ def test_collect_keeps_each_attempt_of_a_requeued_job():
     run("collect")
     shell("scancel", job_id)
     assert stored(job_id, "attempt", "state") == [(1, "requeued"), (2, "pending")]
+
+
+def test_a_job_that_squeue_calls_requeued_is_waiting():
+    job_id = submit("--requeue", script="sleep 600")
+    wait_for(job_id, "RUNNING")
+    time.sleep(1)
+    shell("scontrol", "requeuehold", "State=SpecialExit", job_id)
+    until(lambda: shell("squeue", "-h", "-o%T", "-j", job_id) == "SPECIAL_EXIT")
+    wait_for(job_id, "PENDING")
+    states = dict(Slurm().queue().jobs.select("job_id", "state").rows())
+    run("collect")
+    shell("scancel", job_id)
+    assert states[job_id] == "pending"
+    assert stored(job_id, "attempt", "state") == [(1, "requeued"), (2, "pending")]
+
+
+def test_a_later_attempt_is_whole_without_the_earlier_one_in_sight(sandbox):
+    job_id = submit("--requeue", script='srun true; [ "$SLURM_RESTART_COUNT" ] || sleep 600')
+    until(lambda: "COMPLETED" in shell("sacct", "-n", "-o", "State", "-j", f"{job_id}.0"))
+    time.sleep(1)
+    shell("scontrol", "requeuehold", job_id)
+    wait_for(job_id, "PENDING")
+    time.sleep(5)
+    since = datetime.now(UTC).isoformat()
+    shell("scontrol", "update", f"JobId={job_id}", "StartTime=now")
+    shell("scontrol", "release", job_id)
+    wait_for(job_id, "COMPLETED")
+    # Slurm 22.05 numbers each attempt's steps from 0.
+    attempt = f"SELECT max(job_db_inx) FROM sandbox_job_table WHERE id_job={job_id}"
+    in_database(sandbox, f"UPDATE sandbox_step_table SET id_step=1 WHERE id_step=0 AND job_db_inx=({attempt})")
+    assert f"{job_id}.1" in shell("sacct", "-nP", "-o", "JobID", "-j", job_id).split()
+    run("collect", "--since", since)
+    assert stored(job_id, "state", "steps_missing") == [("completed", False)]
+
+
+def test_steps_side_by_side_add_up_and_steps_in_turn_do_not():
+    step = f"srun -n1 --exact {sys.executable} -Sc 'import time; held = b\"x\" * 2**27; time.sleep(4)'"
+    together = submit("-n3", script=f"for _ in 1 2 3; do {step} & done; wait")
+    in_turn = submit("-n1", script=f"{step}; {step}")
+    session = shell("salloc", "--quiet", "printenv", "SLURM_JOB_ID")
+    for job_id in (together, in_turn, session):
+        wait_for(job_id, "COMPLETED")
+    run("collect")
+    for job_id, steps in ((together, 3), (in_turn, 1)):
+        ((memory, at_once, interactive),) = stored(job_id, "memory_used_bytes", "parallel_steps", "interactive")
+        assert (memory // 2**27, at_once, interactive) == (steps, steps, False)
+    assert stored(session, "interactive") == [(True,)]
+
+
+def test_collect_records_a_release_only_on_the_jobs_that_it_ran(sandbox, store):
+    old, older, new = submit(), submit(), submit()
+    now = int(time.time())
+    for job_id, start in ((old, now - 86400), (older, now - 3 * 86400)):
+        wait_for(job_id, "COMPLETED")
+        times = f"time_submit={start}, time_eligible={start}, time_start={start}, time_end={start + 60}"
+        change_record(sandbox, job_id, times)
+    wait_for(new, "COMPLETED")
+    run("collect", "--since=1h")
+    fact = store / "clusters/cluster=sandbox.slurm_releases"
+    fact.write_text(f"21.08.8 {now - 2 * 86400} {now - 7200}\n{fact.read_text()}")
+    for _ in range(2):
+        run("collect", "--since=5d")
+        releases = [stored(job_id, "scheduler_version")[0][0] for job_id in (older, old, new)]
+        assert releases == [None, "21.08.8", shell("sacct", "--version").split()[1]]
+
+
+def test_collect_leaves_an_older_job_of_the_same_id_alone(sandbox):
+    older = submit("-J", "older")
+    wait_for(older, "COMPLETED")
+    job_id = submit("--hold")
+    wait_for(job_id, "PENDING")
+    times = "time_submit=1500000000, time_eligible=1500000000, time_start=1500000000, time_end=1500000060"
+    change_record(sandbox, older, f"id_job={job_id}, {times}")
+    run("collect")
+    shell("scancel", job_id)
+    wait_for(job_id, "CANCELLED")
+    run("collect")
+    assert "older" in shell("sacct", "-DnX", "-o", "JobName", "-j", job_id)
+    assert stored(job_id, "name", "state") == [("wrap", "cancelled")]
+
+
+def test_a_waiting_job_that_a_federation_revokes_leaves_the_store(sandbox):
+    job_id, other = submit("--hold"), submit("--hold")
+    wait_for(other, "PENDING")
+    run("collect")
+    assert stored(job_id, "state") == [("pending",)]
+    shell("scancel", job_id, other)
+    for one in (job_id, other):
+        wait_for(one, "CANCELLED")
+    change_record(sandbox, job_id, f"state=state | {2**19}")
+    wait_for(job_id, "REVOKED")
+    assert run_json("collect")["rejected"] == 0
+    assert (stored(job_id, "state"), stored(other, "state")) == ([], [("cancelled",)])
+
+
+def test_collect_ignores_the_cluster_that_the_environment_names(store, monkeypatch):
+    job_id = submit("--hold")
+    with monkeypatch.context() as patch:
+        patch.setenv("SLURM_CLUSTERS", "elsewhere")
+        run("collect")
+    shell("scancel", job_id)
+    assert stored(job_id, "cluster", "state") == [("sandbox", "pending")]
+    assert [path.name for path in store.glob("clusters/*.collected_until")] == ["cluster=sandbox.collected_until"]
 
 
 def test_a_job_across_windows_keeps_its_early_steps(write, store):

@@ -25,8 +25,13 @@ _UNSAFE_IN_PATH = "%\\[]|*?#^"
 
 
 # What the store remembers of a cluster beside its jobs, and what that looks like.
-Fact = Literal["timezone", "collected_until", "io_limits"]
-_FACTS = {"timezone": r"[A-Za-z][\w/+-]*", "collected_until": r"[0-9]{1,11}", "io_limits": r"\[.*\]"}
+Fact = Literal["timezone", "collected_until", "io_limits", "slurm_releases"]
+_FACTS = {
+    "timezone": r"[A-Za-z][\w/+-]*",
+    "collected_until": r"[0-9]{1,11}",
+    "io_limits": r"\[.*\]",
+    "slurm_releases": r"(?:[0-9.]+ [0-9]{1,11} [0-9]{1,11}(?:\n|$))+",
+}
 
 
 class _Format(msgspec.Struct):

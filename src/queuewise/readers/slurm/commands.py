@@ -9,9 +9,10 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import IO, NamedTuple
 
@@ -20,6 +21,8 @@ import polars as pl
 from queuewise.errors import SchedulerError
 from queuewise.readers.reading import Batch, ReadOptions
 from queuewise.readers.slurm import sacct_text, sbatch
+from queuewise.readers.slurm.fields import SQUEUE_WORDS
+from queuewise.readers.slurm.releases import RELEASE, Release, with_releases
 from queuewise.readers.sources import logs_in
 
 DELIMITER = "^|^"
@@ -49,6 +52,7 @@ _SQUEUE_FIELDS = {
     "Priority": "PriorityLong",
 }
 _SQUEUE_TIMES = {"Eligible": "EligibleTime", "Start": "StartTime", "End": "EndTime", "Elapsed": "TimeUsed"}
+_SACCT_OPTIONS = ("--allusers", "--duplicates", "--noconvert", "--parsable2", f"--delimiter={DELIMITER}")
 _IDS_IN_ONE_CALL = 1000
 _OPTIONS = ReadOptions(zone_of=lambda _: "UTC")
 
@@ -72,6 +76,8 @@ class Slurm:
     cluster: str | None = None
     """Another cluster than this machine's own."""
     timeout_seconds: float = 1800
+    releases: tuple[Release, ...] = ()
+    """The releases that the cluster is known to have run, for `scheduler_version`."""
 
     def cluster_name(self) -> str | None:
         if self.cluster:
@@ -80,6 +86,12 @@ class Slurm:
             if known and self.cluster not in known:
                 raise SchedulerError(f"Slurm knows no cluster {self.cluster!r}. It has: {', '.join(known)}.")
         return self.cluster or self._controller_settings.get("ClusterName")
+
+    def running_release(self) -> Release | None:
+        """The controller's release, which has certainly started the jobs since the controller's own start."""
+        name = re.match(RELEASE, self._controller_settings.get("SLURM_VERSION", ""))
+        booted = self._controller_settings.get("BOOT_TIME", "")
+        return Release(name[0], int(booted), int(time.time()) + 1) if name and booted.isdecimal() else None
 
     def hides_other_users(self) -> bool:
         """Under PrivateData=jobs, sacct --allusers gives an ordinary user's own jobs alone, and says nothing."""
@@ -94,21 +106,29 @@ class Slurm:
 
     def jobs_between(self, start: int, end: int) -> Batch:
         """The jobs that were eligible or running then. Slurm leaves out their steps from outside that time."""
-        stamps = [time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) for moment in (start, end)]
-        return self._sacct([f"--starttime={stamps[0]}", f"--endtime={stamps[1]}"])
+        return self._sacct([f"--endtime={_stamp(end)}"], start)
 
-    def jobs_with_ids(self, ids: Sequence[str]) -> Iterator[Batch]:
-        """These jobs, with all their steps. An array's id stands for all its tasks."""
-        for first in range(0, len(ids), _IDS_IN_ONE_CALL):
-            yield self._sacct([f"--jobs={','.join(ids[first : first + _IDS_IN_ONE_CALL])}"])
+    def jobs_with_ids(self, ids: Sequence[str], since: int = 0) -> Iterator[Batch]:
+        """The jobs that have had these ids since then, with their steps. An array's id stands for all its tasks."""
+        for selection in _selections(ids):
+            yield self._sacct([selection], since)
+
+    def revoked(self, ids: Sequence[str], since: int) -> list[tuple[str, int]]:
+        """The id and submit second of those that are a federation's spare copies, and so no jobs."""
+        command = ["sacct", *_SACCT_OPTIONS, "--allocations", "--format=JobID,Submit,State", *self._cluster_option]
+        text = "".join(self._answer([*command, selection, *_since(since)]) for selection in _selections(ids))
+        found = re.findall(re.escape(DELIMITER).join((r"^(\S+)", r"(\d+)", "REVOKED")), text, re.MULTILINE)
+        return [(job_id, int(submitted)) for job_id, submitted in found]
 
     def pending_jobs(self) -> Batch:
         """sacct's windows omit jobs that are held, or wait for a dependency or a begin time. squeue has them."""
-        return self._squeue("PENDING", _SQUEUE_FIELDS)
+        # --states=PENDING would leave out those that wait as SPECIAL_EXIT.
+        jobs, rejected = self._squeue(_SQUEUE_FIELDS)
+        return Batch(jobs.filter(pl.col("state") == "pending"), rejected)
 
     def queue(self) -> Batch:
         """The jobs that wait or run, and those that ended within MinJobAge."""
-        return self._squeue("all", _SQUEUE_FIELDS | _SQUEUE_TIMES)
+        return self._squeue(_SQUEUE_FIELDS | _SQUEUE_TIMES)
 
     def start_estimates(self) -> list[tuple[int, int, int]]:
         """The number, submit second and expected start of each pending job that the backfill scheduler has planned."""
@@ -134,11 +154,11 @@ class Slurm:
             for name, star, state, most, default, idle, cpus in found
         }
 
-    def _squeue(self, states: str, fields: dict[str, str]) -> Batch:
+    def _squeue(self, fields: dict[str, str]) -> Batch:
         layout = f":{DELIMITER},".join(fields.values()) + ":"
-        command = ["squeue", "--all", "--noheader", f"--states={states}", f"--Format={layout}", *self._cluster_option]
+        command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}", *self._cluster_option]
         with self._output(command, header=DELIMITER.join(fields) + "\n") as output:
-            jobs, rejected = _read("squeue", output)
+            jobs, rejected = _read("squeue", output, state_words=SQUEUE_WORDS)
         texts = pl.col("account", "qos")
         return Batch(
             jobs.with_columns(pl.when(texts != "(null)").then(texts).name.keep()),
@@ -147,7 +167,8 @@ class Slurm:
 
     @property
     def _cluster_option(self) -> list[str]:
-        return [f"--clusters={self.cluster}"] if self.cluster else []
+        """Without --local, a member of a federation may answer for all the members."""
+        return [f"--clusters={self.cluster}" if self.cluster else "--local"]
 
     @cached_property
     def _fields(self) -> str:
@@ -173,15 +194,17 @@ class Slurm:
         with self._output(command) as output:
             return output.read().decode(errors="replace")
 
-    def _sacct(self, selection: list[str]) -> Batch:
-        options = ["--allusers", "--duplicates", "--noconvert", "--parsable2", f"--delimiter={DELIMITER}"]
-        with self._output(["sacct", *options, f"--format={self._fields}", *self._cluster_option, *selection]) as output:
-            return _read("sacct", output)
+    def _sacct(self, selection: list[str], since: int) -> Batch:
+        command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self._cluster_option]
+        with self._output([*command, *_since(since), *selection]) as output:
+            jobs, rejected = _read("sacct", output, datetime.fromtimestamp(since, UTC))
+        return Batch(with_releases(jobs, self.releases), rejected)
 
     @contextmanager
     def _output(self, command: list[str], header: str = "") -> Iterator[IO[bytes]]:
         # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
-        defaults = ("SACCT_", "SQUEUE_", "SINFO_")
+        # SLURM_CLUSTERS sends scontrol and squeue to another cluster, while sacct stays with this one.
+        defaults = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
         environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"}
         name = command[0]
@@ -215,5 +238,21 @@ class Slurm:
             yield output
 
 
-def _read(name: str, output: IO[bytes]) -> Batch:
-    return Batch.joined(batch for log in logs_in(name, output) for batch in sacct_text.read(log, _OPTIONS))
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
+def _since(second: int) -> list[str]:
+    return [f"--starttime={_stamp(second)}"] if second > 0 else []
+
+
+def _selections(ids: Sequence[str]) -> Iterator[str]:
+    for first in range(0, len(ids), _IDS_IN_ONE_CALL):
+        yield f"--jobs={','.join(ids[first : first + _IDS_IN_ONE_CALL])}"
+
+
+def _read(
+    name: str, output: IO[bytes], whole_since: datetime | None = None, state_words: Mapping[str, str] | None = None
+) -> Batch:
+    logs = logs_in(name, output)
+    return Batch.joined(batch for log in logs for batch in sacct_text.read(log, _OPTIONS, whole_since, state_words))

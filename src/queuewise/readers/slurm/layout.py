@@ -19,7 +19,7 @@ _SPREADSHEET_DELIMITERS = (",", ";", "\t")
 _COMMON_WORDS = {"user", "group", "account", "start", "end", "state", "comment", "priority", "cluster", "reason", "uid"}
 _KNOWN_NAME = re.compile("|".join(sorted(KNOWN, key=len, reverse=True)), re.IGNORECASE)
 _RULER = re.compile(r"-+(?: -+)* *")
-_COMMAND = re.compile(r"\bsacct\s|--format|^[^\s|]*[$#%>]\s*$|^\[[^\]]+\][$#%]\s*$")
+_COMMAND = re.compile(r"\bsacct\s|--format|^[^\s|#]*[$#%>]\s*$|^\[[^\]]+\][$#%]\s*$")
 _XDMOD_ROW = re.compile(r"\d[^|]*\|\d+\|(?:[^|]*\|){5}\d*\|[^|]*\|\d*\|\d[^|]{7,}\|(?:[^|]*\|){4}[\d:]+\|[A-Za-z]")
 
 

@@ -20,8 +20,8 @@ def tres(lists: pl.Series, key: str) -> pl.Series:
         return lists
     text = pl.first()
     start = pl.when(text.str.starts_with(f"{key}=")).then(0).otherwise(text.str.find(f",{key}=", literal=True) + 1)
-    value = text.str.slice(start + len(key) + 1).str.splitn(",", 2).struct[0]
-    return lists.to_frame().select(value.alias(key)).to_series()
+    rest = lists.to_frame().select(text.str.slice(start + len(key) + 1))
+    return rest.select(text.str.slice(0, text.str.find(",", literal=True).fill_null(text.str.len_bytes()))).to_series()
 
 
 def resources(lists: pl.Series) -> pl.Series:

@@ -18,7 +18,7 @@ def mark_missing_steps(batches: Iterable[Batch], whole_since: datetime | None = 
     """Set `steps_missing` from the columns of STEP_RANGE, and drop those. The batches are one log's, in order.
 
     sacct omits the steps from before the time asked for, which is `whole_since` where the caller knows it.
-    But the numbers also go on across a requeue, so an attempt may begin where an earlier one stopped.
+    But the numbers may also go on across a requeue, so an attempt may begin where an earlier one stopped.
     """
     ended: list[pl.DataFrame] = []
     for jobs, rejected in batches:

@@ -28,6 +28,14 @@ def since_its_month(name: str) -> Release:
     return Release(name, int(datetime(2000 + year, month, 1, tzinfo=UTC).timestamp()), 2**40)
 
 
+def releases_as_text(releases: Sequence[Release]) -> str:
+    return "\n".join(f"{name} {first} {last}" for name, first, last in releases)
+
+
+def releases_from_text(text: str) -> list[Release]:
+    return [Release(name, int(first), int(last)) for name, first, last in map(str.split, text.splitlines())]
+
+
 def extended(known: Sequence[Release], running: Release | None) -> tuple[Release, ...]:
     """Add the release that runs now. If it is the one that was seen last, it has also run in between."""
     if running is None:

@@ -40,7 +40,8 @@ def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
         step_cpu=total(col("cpu")),
         step_user_cpu=total(col("usercpu")),
         sampled_cpu=col("sampled_cpu").max(),
-        lost_cpu=pl.when(~col("cpu_is_unknown").any()).then(total(col("lost_cpu"))),
+        lost_cpu=total(col("lost_cpu")),
+        cpu_is_unknown=col("cpu_is_unknown").any(),
         summed_memory=col("summed_memory").max(),
         step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
         gpu_percent_is_marker=col("gpu_percent_is_marker").any(),
@@ -51,9 +52,10 @@ def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
     most = peaks(steps.select(_FOR_PEAKS), read_times).rename(
         {"memory": "step_memory", "node_memory": "step_node_memory"}
     )
-    # Without one step's figure, the others' would make the GPUs look idle.
+    # Without one step's figure, the others' would make the job look idle.
     return sums.join(most, on="parent").with_columns(
-        pl.when(~col(f"{name}_is_marker")).then(name) for name in _MOST_FOR_A_GPU
+        pl.when(~col("cpu_is_unknown")).then(col("sampled_cpu", "lost_cpu")),
+        *(pl.when(~col(f"{name}_is_marker")).then(name) for name in _MOST_FOR_A_GPU),
     )
 
 

@@ -6,7 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from datetime import UTC, datetime
 
 import polars as pl
@@ -16,7 +16,10 @@ from queuewise.errors import SchedulerError
 from queuewise.jobs.measures import FINISHED
 from queuewise.readers.reading import Batch
 from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.releases import extended, releases_as_text, releases_from_text
+from queuewise.store import Fact
 from queuewise.store.incoming import Incoming
+from queuewise.store.table import Snapshot
 from queuewise.workflows.inputs.filters import moment
 from queuewise.workflows.inputs.log_reading import report_rejected
 from queuewise.workflows.inputs.site import Site
@@ -27,6 +30,10 @@ log = logging.getLogger(__name__)
 
 # A long first run commits this often, so that an interrupted one goes on from there.
 _COMMIT_ROWS = 250_000
+# A stored submit time may come from a log that was read in the wrong zone.
+_SUBMIT_SLACK_SECONDS = 86400
+_SUBMITTED = col("submit_time").dt.epoch("s")
+_NUMBER = pl.coalesce("raw_id", "job_number")
 
 
 def collect(source: Source) -> Ingested:
@@ -36,8 +43,10 @@ def collect(source: Source) -> Ingested:
     site.rule.check()
     slurm = Slurm(source.cluster, site.settings.collect.timeout_seconds)
     cluster = slurm.cluster_name() or site.only_cluster
-    reached = int(site.store.recall(cluster, "collected_until") or 0) if site.store.exists() else 0
+    reached = int(_recall(site, cluster, "collected_until") or 0)
     start, end = _period(site, reached)
+    known = releases_from_text(_recall(site, cluster, "slurm_releases"))
+    slurm = replace(slurm, releases=extended(known, slurm.running_release()))
     partial = slurm.hides_other_users()
     if partial:
         log.warning(
@@ -52,10 +61,19 @@ def collect(source: Source) -> Ingested:
         with Incoming(batch.jobs) as incoming:
             stored = store_jobs(site, incoming, batch.rejected)
         totals = Ingested(*map(sum, zip(astuple(totals), astuple(stored), strict=True)))
+        # While the controller is down the name is a guess, and sacct's rows may show that it was wrong.
+        advances &= cluster is None or (batch.jobs["cluster"] == cluster).all()
         if advances:
             site.store.remember(cluster, "collected_until", str(max(until, reached)))
+        if slurm.releases:
+            site.store.remember(cluster, "slurm_releases", releases_as_text(slurm.releases))
+    _forget_revoked(site, slurm, cluster, batch.jobs)
     site.warn_of_inverted_rule(batch.jobs)
     return totals
+
+
+def _recall(site: Site, cluster: str | None, fact: Fact) -> str:
+    return site.store.recall(cluster, fact) or "" if site.store.exists() else ""
 
 
 def _period(site: Site, reached: int) -> tuple[int, int]:
@@ -84,7 +102,7 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
         site.source.progress("Collecting", first - start, end - start)
         last = min(first + step, end)
         held.append(window := slurm.jobs_between(first, last))
-        held.extend(slurm.jobs_with_ids(_reaching_out(window.jobs, first, last, last == end)))
+        held.extend(_fetch_again(slurm, _reaching_out(window.jobs, first, last, last == end)))
         if last < end and sum(batch.jobs.height for batch in held) >= _COMMIT_ROWS:
             yield Batch.joined(held), last
             held = []
@@ -94,29 +112,64 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
             held.insert(0, slurm.pending_jobs())
         except SchedulerError as error:
             log.warning("Jobs that are held, or wait for others, were left out. %s", error)
-    held.extend(slurm.jobs_with_ids(_lost_from_sight(site, cluster, Batch.joined(held).jobs)))
+    held.extend(_fetch_again(slurm, _lost_from_sight(site, cluster, Batch.joined(held).jobs)))
     yield Batch.joined(held), end
 
 
-def _reaching_out(jobs: pl.DataFrame, first: int, last: int, is_final: bool) -> list[str]:
+def _reaching_out(jobs: pl.DataFrame, first: int, last: int, is_final: bool) -> pl.DataFrame:
     """The finished jobs that ran outside this window too, whose other steps sacct has left out. Each is named once."""
     began_before = col("start_time") < datetime.fromtimestamp(first, UTC)
     ended_after = col("end_time") > datetime.fromtimestamp(last, UTC)
-    return _ids(jobs.filter(pl.when(ended_after).then(is_final).otherwise(began_before & FINISHED)))
+    return jobs.filter(pl.when(ended_after).then(is_final).otherwise(began_before & FINISHED))
 
 
-def _lost_from_sight(site: Site, cluster: str | None, seen: pl.DataFrame) -> list[str]:
+def _lost_from_sight(site: Site, cluster: str | None, seen: pl.DataFrame) -> pl.DataFrame:
     """Stored jobs that were unfinished and are in no window, such as a held job that was cancelled."""
     if not site.store.exists():
-        return []
+        return seen.clear()
     snapshot = site.store.jobs.snapshot()
-    is_open = ~FINISHED & (col("state") != "unknown") & col("cluster").eq_missing(cluster)
+    names = ("job_id", "job_number", "raw_id", "started", "submit_time")
     with snapshot.reading():
-        unfinished = snapshot.scan().filter(is_open).select("job_id", "job_number", "raw_id", "started").collect()
+        unfinished = snapshot.scan().filter(_is_open(cluster)).select(names).collect()
     lost = unfinished.join(seen.select("job_id"), on="job_id", how="anti")
-    return _ids(lost.with_columns(raw_id=pl.when("started").then("raw_id")))
+    return lost.with_columns(raw_id=pl.when("started").then("raw_id"))
 
 
-def _ids(jobs: pl.DataFrame) -> list[str]:
-    numbers = jobs.select(pl.coalesce("raw_id", "job_number")).to_series()
-    return numbers.drop_nulls().unique().sort().cast(pl.String).to_list()
+def _is_open(cluster: str | None) -> pl.Expr:
+    return ~FINISHED & (col("state") != "unknown") & col("cluster").eq_missing(cluster)
+
+
+def _numbers(jobs: pl.DataFrame) -> dict[int, int]:
+    """The numbers by which sacct knows these jobs, each with the second before which it was some other job's."""
+    since = (_SUBMITTED - _SUBMIT_SLACK_SECONDS).fill_null(0).clip(lower_bound=0)
+    numbers = jobs.group_by(number=_NUMBER).agg(since.min()).drop_nulls("number").sort("number")
+    return dict(numbers.iter_rows())
+
+
+def _fetch_again(slurm: Slurm, jobs: pl.DataFrame) -> Iterator[Batch]:
+    """These jobs with all their steps, and without the older jobs that had their ids before the ids wrapped around."""
+    numbers = _numbers(jobs)
+    since = pl.coalesce(
+        col(name).replace_strict(numbers, default=None, return_dtype=pl.Int64) for name in ("raw_id", "job_number")
+    )
+    for found, rejected in slurm.jobs_with_ids(list(map(str, numbers)), min(numbers.values(), default=0)):
+        yield Batch(found.filter((since <= _SUBMITTED).fill_null(True)), rejected)
+
+
+def _forget_revoked(site: Site, slurm: Slurm, cluster: str | None, seen: pl.DataFrame) -> None:
+    """In a federation a job waits on several clusters. Once one starts it, the others' copies are no jobs."""
+    numbers = _numbers(_lost_from_sight(site, cluster, seen))
+    revoked = slurm.revoked(list(map(str, numbers)), min(numbers.values(), default=0))
+    if not revoked:
+        return
+    keys = [f"{job_id} {submitted}" for job_id, submitted in revoked]
+    is_copy = (_is_open(cluster) & pl.format("{} {}", "job_id", _SUBMITTED).is_in(keys)).fill_null(False)
+
+    def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
+        for month in snapshot.files:
+            with snapshot.reading():
+                has_copies = snapshot.scan(month).select(is_copy.any()).collect().item()
+            if has_copies:
+                yield month, snapshot.read(month).filter(~is_copy)
+
+    site.store.jobs.update(change)
