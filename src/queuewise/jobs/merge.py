@@ -25,6 +25,7 @@ ORDER = ("job_number", "job_id", "submit_time", "attempt")
 _MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail")
 # These only grow while a job runs, so a lower figure comes from a log that lacks some steps.
 _GROWING = ("cpu_seconds", "gpu_memory_used_bytes", "read_bytes", "write_bytes", "energy_joules")
+_HIGHEST = ("parallel_steps", "last_seen")
 # Each of these flags is true only of the figure that it came with.
 _QUALIFIERS = {"gpu_utilization_is_peak": "gpu_utilization", "memory_is_lower_bound": "memory_used_bytes"}
 _WHOLE = ~col("steps_missing").fill_null(False)
@@ -123,8 +124,6 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
             *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
             # The release that was first recorded is the nearest to the job's run.
             scheduler_version=col("scheduler_version").first(ignore_nulls=True).over("job"),
-            last_seen=col("last_seen").max().over("job"),
-            parallel_steps=col("parallel_steps").max().over("job"),
             known_state=pl.when(col("state") != "unknown").then("state"),
             named_cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
         )
@@ -137,7 +136,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     )
     return (
         best_first.group_by("job")
-        .agg(pl.all().first(ignore_nulls=True))
+        .agg(pl.exclude(*_HIGHEST).first(ignore_nulls=True), col(*_HIGHEST).max())
         .with_columns(pl.coalesce(f"whole_{name}", name).alias(name) for name in _CUTTABLE)
         .with_columns(pl.when(col(flag) >= 0).then(col(flag) == 1) for flag in _QUALIFIERS)
         .with_columns(
