@@ -83,7 +83,8 @@ def _fullest_nodes(steps: pl.DataFrame) -> pl.DataFrame:
 
 def _by_durations(steps: pl.DataFrame) -> pl.DataFrame:
     """A step that lasts the whole run meets every other, and those that last over half of it meet in its middle."""
-    lasts = col("seconds").fill_null(0)
+    # One second may be no more than a tick of the clock, and proves nothing.
+    lasts = pl.when(col("seconds") > 1).then("seconds").otherwise(0)
     steps = steps.with_columns(
         is_whole=((lasts > 0) & (lasts >= col("job_seconds"))).fill_null(False),
         is_long=(2 * lasts > col("job_seconds")).fill_null(False),
