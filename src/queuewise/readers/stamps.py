@@ -229,23 +229,24 @@ def _as_abbreviated(times: pl.DataFrame, name: str, letters: pl.Series, zones: p
 
 
 def _to_utc(times: pl.DataFrame, names: Sequence[str], zone: str) -> pl.DataFrame:
-    def convert(name: str, ambiguous: str) -> pl.Expr:
-        plain = col(name).dt.replace_time_zone("UTC")
-        if zone == "UTC":
-            return plain
-        local = col(name).dt.replace_time_zone(zone, ambiguous=pl.lit(ambiguous), non_existent="null")
-        return pl.when(f"{name}_is_utc").then(plain).otherwise(local.cast(TIME))
+    def convert(time: pl.Expr, ambiguous: str) -> pl.Expr:
+        return time.dt.replace_time_zone(zone, ambiguous=pl.lit(ambiguous), non_existent="null").cast(TIME)
 
-    converted = times.select(
-        *(convert(name, "earliest").alias(name) for name in names),
-        *(convert(name, "latest").alias(f"{name}_late") for name in names),
-    )
+    columns = []
     for name in names:
-        if converted[name].null_count() > times[name].null_count():
-            # The clocks skipped this hour, so the zone is probably wrong. Keep the job all the same.
-            shifted = _to_utc(times.with_columns(col(name) + pl.duration(hours=1)), [name], zone)
-            converted = converted.with_columns(col(column.name).fill_null(column) for column in shifted)
-    return converted
+        plain = col(name).dt.replace_time_zone("UTC")
+        local = plain if zone == "UTC" else convert(col(name), "null")
+        certain = times.select(pl.when(f"{name}_is_utc").then(plain).otherwise(local).alias(name)).to_series()
+        # The few times in an hour that the clocks repeated or skipped.
+        odd = (certain.is_null() & times[name].is_not_null()).arg_true()
+        for title, ambiguous in ((name, "earliest"), (f"{name}_late", "latest")):
+            column = certain.alias(title)
+            if len(odd):
+                # A skipped hour means that the zone is probably wrong. Keep the job all the same.
+                readings = (convert(col(name) + pl.duration(hours=hours), ambiguous) for hours in (0, 1, 24))
+                column = column.clone().scatter(odd, times.select(name)[odd].select(pl.coalesce(readings)).to_series())
+            columns.append(column)
+    return pl.DataFrame(columns)
 
 
 def settle_repeated_hour(times: pl.DataFrame, span_seconds: pl.Series) -> pl.DataFrame:

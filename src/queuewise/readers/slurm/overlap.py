@@ -9,7 +9,7 @@ from polars import col
 
 from queuewise.jobs.measures import ratio, total
 from queuewise.jobs.units import MIB
-from queuewise.readers.slurm.notation import listed_nodes
+from queuewise.readers.slurm.notation import MOST_LISTED_NODES, listed_nodes
 
 ReadTimes = Callable[[pl.DataFrame], pl.DataFrame]
 """Gives each of some steps its `begins` and `ends`, in seconds since 1970."""
@@ -52,7 +52,7 @@ def _by_stamps(steps: pl.DataFrame) -> pl.DataFrame:
     names = (*_FIGURES, "parallel_steps")
     parts = steps.select("parent", *names).filter(~steps["has_sibling"])
     if steps["has_sibling"].any():
-        parts = pl.concat([parts, _most_at_once(steps.filter("has_sibling"), ("parent",), names)])
+        parts = pl.concat([parts, _most_at_once(steps.filter("has_sibling"), ("parent",), names)], how="diagonal")
     jobs = parts.group_by("parent").agg(*(total(col(name)).alias(name) for name in names), memory_is_lower_bound=False)
     spread = steps.filter("by_srun", col("nodelist") != col("job_nodelist"))
     if spread.is_empty():
@@ -65,19 +65,27 @@ def _by_stamps(steps: pl.DataFrame) -> pl.DataFrame:
 
 def _most_at_once(steps: pl.DataFrame, keys: tuple[str, ...], names: tuple[str, ...]) -> pl.DataFrame:
     """Within one second, steps end first, then each that lasts no time comes and goes, and then steps begin."""
+    known = [name for name in names if steps[name].count()]
     turn = (col("begins") < col("ends")).cast(pl.Int64)
-    arrivals = steps.select(*keys, *names, "line", moment=3 * col("begins") + turn, leaves=False)
-    departures = steps.select(*keys, -col(names), "line", moment=3 * col("ends") - turn, leaves=True)
-    events = pl.concat([arrivals, departures]).sort("moment", "line", "leaves")
-    return events.group_by(keys).agg(col(names).cum_sum().max())
+    arrivals = steps.select(*keys, *known, moment=3 * col("begins") + turn, order=2 * col("line"))
+    departures = steps.select(
+        *keys, *(-col(name) for name in known), moment=3 * col("ends") - turn, order=2 * col("line") + 1
+    )
+    events = pl.concat([arrivals, departures]).sort("moment", "order")
+    return events.group_by(keys).agg(col(name).cum_sum().max() for name in known)
 
 
 def _fullest_nodes(steps: pl.DataFrame) -> pl.DataFrame:
     """The peak on the fullest node, for each job whose steps all name their nodes."""
-    places = listed_nodes(steps.select("line", "nodelist"))
-    unplaced = steps.select("parent", "line").join(places, on="line", how="anti")
-    placed = steps.select("parent", "line", "begins", "ends", "node_memory").filter(~_among(unplaced))
-    nodes = _most_at_once(placed.join(places, on="line"), ("parent", "node"), ("node_memory",))
+    places = listed_nodes(steps["nodelist"].drop_nulls().unique()).with_columns(col("node").hash())
+    unplaced = steps.select("parent", "nodelist").join(places, on="nodelist", how="anti")
+    placed = steps.select("parent", "line", "begins", "ends", "node_memory", "nodelist").filter(~_among(unplaced))
+    sizes = placed.select("parent", "nodelist").join(places.group_by("nodelist").len(), on="nodelist")
+    too_many = sizes.filter(col("len").cast(pl.Int64).cum_sum() > MOST_LISTED_NODES)
+    placed = placed.filter(~_among(too_many)).join(places, on="nodelist")
+    if placed.is_empty():
+        return placed.select("parent", fullest="node_memory")
+    nodes = _most_at_once(placed, ("parent", "node"), ("node_memory",))
     return nodes.group_by("parent").agg(fullest=col("node_memory").max())
 
 

@@ -87,19 +87,16 @@ def _with_samples(steps: pl.DataFrame) -> pl.DataFrame:
 def _gpu_figure(steps: pl.DataFrame, name: str, summed: pl.Series, of_a_task: pl.Series) -> pl.DataFrame:
     """The column `name`, and NAME_is_marker for a step whose figure is no measurement."""
     texts = summed.fill_null(of_a_task)
-    rows = steps.select("most_tasks", "job_gpus").with_columns(
-        text=texts, logged=values.size(texts), is_sum=summed.is_not_null()
-    )
+    rows = steps.select("most_tasks", "job_gpus").with_columns(text=texts, is_sum=summed.is_not_null())
+    rows = rows.filter(has_figure := texts.is_not_null()).with_columns(logged=values.size(texts.drop_nulls()))
     figure = col("logged") * pl.when("is_sum").then(1).otherwise("most_tasks")
     most = _MOST_FOR_A_GPU[name] * col("most_tasks") * col("job_gpus").fill_null(16).clip(lower_bound=1)
     sound = (figure <= most) & ~col("logged").is_in(_32_BIT_MARKERS)
     if name == "gpu_percent":
         # Before 23.11.7, sacct --units=G turned every percentage into 0.00G.
         sound &= ~col("text").str.contains_any(["M", "G", "T", "P"])
-    return rows.select(
-        pl.when(sound).then(figure).alias(name),
-        (col("text").is_not_null() & ~sound.fill_null(False)).alias(f"{name}_is_marker"),
-    )
+    found = rows.select(pl.when(sound).then(figure).alias(name), (~sound).fill_null(True).alias(f"{name}_is_marker"))
+    return found.select(pl.all().gather(pl.when(has_figure).then(has_figure.cum_sum().cast(pl.Int64) - 1)))
 
 
 def _measured(steps: pl.DataFrame) -> pl.DataFrame:
