@@ -3,6 +3,7 @@ from .jobs.schema import describe_columns as describe_columns
 from .simulation.policies.own_order import WaitingJobs as WaitingJobs
 from .workflows.behavior import study_behavior as study_behavior
 from .workflows.digest.letters import digest as digest
+from .workflows.efficiency.dismissing import dismiss as dismiss
 from .workflows.efficiency.job_lookup import look_up_job as look_up_job
 from .workflows.efficiency.waste import list_findings as list_findings
 from .workflows.efficiency.waste import summarize_efficiency as summarize_efficiency

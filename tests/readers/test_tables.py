@@ -313,3 +313,8 @@ def test_rows_keep_the_keys_that_release_1_0_0_stored(text, key, write):
     assert run_json("sql", "SELECT row_key FROM jobs ORDER BY job_id LIMIT 1", write(text), "--timezone", "UTC") == [
         {"row_key": key}
     ]
+
+
+def test_a_federations_revoked_copy_is_no_job(read, rejected):
+    text = "job_id,user,state,run_seconds,cpus\n1,ann,COMPLETED,60,1\n1,ann,Revoked,0,1\n"
+    assert [job["state"] for job in read(text)] == ["completed"] and rejected(text) == []

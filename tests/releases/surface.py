@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from types import UnionType
 from typing import get_args
 
 sys.path += [str(Path(__file__).parent.parent / name) for name in ("", "tools")]
@@ -123,8 +124,9 @@ def python():
                 where = f" at {place}" * (parameter.kind is parameter.POSITIONAL_OR_KEYWORD)
                 yield f"python {name}({parameter.name}{default}){where}"
         result = inspect.get_annotations(found, eval_str=True).get("return")
-        if getattr(result, "__module__", "").startswith("queuewise"):
-            yield from (f"python {name}().{attribute}" for attribute in attributes(result))
+        for kind in get_args(result) if isinstance(result, UnionType) else [result]:
+            if getattr(kind, "__module__", "").startswith("queuewise"):
+                yield from (f"python {name}().{attribute}" for attribute in attributes(kind))
     yield f"python study_behavior().models[].draw({', '.join(inspect.signature(ThinkTimeModel.draw).parameters)})"
 
 

@@ -39,11 +39,24 @@ def test_it_gives_the_same_answers(answers, store):
 
 
 def test_it_knows_its_own_logs_again_and_can_be_added_to(write):
-    again = run_json("ingest", "sandbox.txt", "steady=steady.txt", "table=table.csv")
+    logs = "sandbox.txt", "steady=steady.txt", "table=table.csv"
+    # The first time fills in the columns that the release did not have.
+    assert run_json("ingest", *logs)["added"] == 0
+    again = run_json("ingest", *logs)
     assert picked([again, run_json("io", "ingest", "io.txt", "--cluster=sandbox")], "added", "updated") == [(0, 0)] * 2
     assert run_json("reprocess", "--dry-run")["changed"] == 0
     assert run_json("ingest", write("JobID|State\n9999|PENDING\n"), "--cluster=steady")["added"] == 1
     assert run_json("train", "--cluster=sandbox")["model_version"] == 2
+
+
+def test_its_memory_is_only_a_lower_bound_where_steps_may_have_overlapped(write):
+    def is_lower_bound():
+        jobs = run_json("efficiency", "--by=job", "--cluster=sandbox")
+        return {job["memory_is_lower_bound"] for job in jobs if job["cpus"] > 4 and job["memory_efficiency"]}
+
+    assert True in is_lower_bound()
+    run("ingest", "sandbox.txt")
+    assert is_lower_bound() == {False}
 
 
 def test_its_mail_templates_are_filled_in_under_settings_without_a_version(store, demo_log):

@@ -33,7 +33,10 @@ class FindingSettings(Section, frozen=True):
     excess_time_limit_seconds: Count = 3600
     short_job_seconds: Count = 60
     short_jobs_per_day: Count = 1000
-    lost_work_jobs: Count = 2
+    lost_work_jobs: Count = 1
+    advice_runs: Size = 10
+    time_factor: Annotated[float, Meta(ge=1, le=100)] = 4
+    memory_factor: Annotated[float, Meta(ge=1, le=100)] = 2
     cores_per_gpu: Positive = 16
     gib_per_core: Positive = 4
 

@@ -13,8 +13,9 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import RuleError
-from queuewise.jobs.measures import CPU_EFFICIENCY, GPU_UTILIZATION, MEMORY_EFFICIENCY, USAGE_IS_FINAL, ratio
+from queuewise.jobs.measures import CPU_EFFICIENCY, GPU_UTILIZATION, MEMORY_EFFICIENCY, ratio
 from queuewise.jobs.schema import BOOKKEEPING, EFFICIENT, INEFFICIENT, SCHEMA, UNRATED, conform
+from queuewise.jobs.trust import USAGE_IS_TRUSTED
 
 if TYPE_CHECKING:
     from queuewise.efficiency.mysql import Translation
@@ -23,14 +24,14 @@ MOST_RULE_BYTES = 64 * 1024
 RATINGS = (UNRATED, EFFICIENT, INEFFICIENT)
 
 _CORE_SECONDS = col("run_seconds") * col("cpus")
-_CPU_USER = pl.when(USAGE_IS_FINAL).then(ratio(pl.coalesce("user_cpu_seconds", "cpu_seconds"), _CORE_SECONDS))
+_CPU_USER = pl.when(USAGE_IS_TRUSTED).then(ratio(pl.coalesce("user_cpu_seconds", "cpu_seconds"), _CORE_SECONDS))
 # What a rule sees: the job table, and the names of XDMoD's job table.
 VARIABLES = {
     **{name: col(name) for name in SCHEMA if name not in ("category", *BOOKKEEPING)},
     "cpu_efficiency": CPU_EFFICIENCY,
     "memory_efficiency": MEMORY_EFFICIENCY,
     "cpu_user": _CPU_USER,
-    "cpu_system": pl.when(USAGE_IS_FINAL).then(ratio(col("cpu_seconds") - col("user_cpu_seconds"), _CORE_SECONDS)),
+    "cpu_system": pl.when(USAGE_IS_TRUSTED).then(ratio(col("cpu_seconds") - col("user_cpu_seconds"), _CORE_SECONDS)),
     "max_memory": MEMORY_EFFICIENCY,
     "gpu0_nv_utilization": GPU_UTILIZATION,
     "gpu_usage": GPU_UTILIZATION,

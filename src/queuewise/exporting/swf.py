@@ -47,8 +47,9 @@ def to_swf(jobs: pl.DataFrame) -> tuple[str, int]:
     ]
     rows = kept.select(pl.concat_str((field.cast(pl.String).fill_null("-1") for field in fields), separator=" "))
     header = f"; Version: 2.2\n; Conversion: queuewise\n; MaxJobs: {kept.height}\n; UnixStartTime: {first}\n"
-    if cpus := kept.select(col("cluster_cpus").max()).item():
-        header += f"; MaxProcs: {cpus}\n"
+    for title, name in (("MaxNodes", "cluster_nodes"), ("MaxProcs", "cluster_cpus")):
+        if size := kept.select(col(name).max()).item():
+            header += f"; {title}: {size}\n"
     if len(zones := kept["cluster_timezone"].unique()) == 1 and zones[0]:
         header += f"; TimeZoneString: {zones[0]}\n"
     queues = kept.group_by(numbered("queue")).agg(col("interactive").fill_null(False).all())

@@ -24,7 +24,15 @@ ORDER = ("job_number", "job_id", "submit_time", "attempt")
 # True only at the stage of the job's life at which they were logged.
 _MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail")
 # These only grow while a job runs, so a lower figure comes from a log that lacks some steps.
-_GROWING = ("cpu_seconds", "gpu_memory_used_bytes", "read_bytes", "write_bytes", "energy_joules")
+_GROWING = (
+    "cpu_seconds",
+    "step_memory_per_cpu_bytes",
+    "gpu_memory_used_bytes",
+    "gpus_in_use",
+    "read_bytes",
+    "write_bytes",
+    "energy_joules",
+)
 _HIGHEST = ("parallel_steps", "last_seen")
 # Each of these flags is true only of the figure that it came with.
 _QUALIFIERS = {"gpu_utilization_is_peak": "gpu_utilization", "memory_is_lower_bound": "memory_used_bytes"}

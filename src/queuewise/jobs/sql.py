@@ -28,9 +28,16 @@ class _Stream:
 
 
 def run_query(
-    sql: str, tables: Mapping[str, pl.DataFrame | Sequence[Path]], *, like_mysql: bool = False
+    sql: str,
+    tables: Mapping[str, pl.DataFrame | Sequence[Path]],
+    *,
+    views: Mapping[str, str] | None = None,
+    like_mysql: bool = False,
 ) -> pl.DataFrame:
-    """Run one SELECT over frames or Parquet files. `like_mysql` compares text without regard to case and accents."""
+    """Run one SELECT over frames, Parquet files and `views` of those.
+
+    `like_mysql` compares text without regard to case and accents.
+    """
     settings: dict[str, str | bool | int | float | list[str]] = {
         "threads": pl.thread_pool_size(),
         "async_threads": 0,
@@ -42,6 +49,8 @@ def run_query(
     try:
         with duckdb.connect(config=settings) as connection:
             _set_up(connection, tables, like_mysql)
+            for name, definition in (views or {}).items():
+                connection.sql(definition).create_view(name)
             statements = connection.extract_statements(sql)
             if len(statements) != 1 or statements[0].type not in _READING:
                 raise QueryError("Give one SELECT statement. A query cannot change the jobs or write files.")

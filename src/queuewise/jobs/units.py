@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 MIB, GIB = 2**20, 2**30
 UNKNOWN = "\N{EN DASH}"
 
@@ -48,6 +50,10 @@ def span(seconds: float) -> str:
         if seconds < most * length:
             return f"{seconds / length:.{int(unit == 'h')}f}".removesuffix(".0") + f" {unit}"
     return f"{seconds / 86400:,.1f}".removesuffix(".0") + " days"
+
+
+def listed(names: Sequence[str], word: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def counted(count: float, noun: str) -> str:

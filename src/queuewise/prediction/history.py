@@ -6,15 +6,17 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import PredictionError
+from queuewise.jobs import trust
 from queuewise.jobs.clusters import one_cluster
-from queuewise.jobs.measures import BUSY_CPUS, ENDED, USAGE_IS_FINAL
+from queuewise.jobs.measures import BUSY_CPUS, ENDED
 from queuewise.jobs.sightings import IS_OPEN, given_up_at
 from queuewise.jobs.sorting import sort_in_place
 
+_ONLY_FOR_TRUST = ("resized", "steps_missing", "nodes", "tasks", "parallel_steps", "cluster_cpus", "cluster_nodes")
 COLUMNS = (
     *("cluster", "job_id", "username", "group_name", "queue", "name", "state"),
     *("submit_time", "eligible_time", "start_time", "end_time", "queued_seconds", "run_seconds", "limit_seconds"),
-    *("cpus", "cpus_requested", "gpus", "memory_bytes", "cpu_seconds", "memory_used_bytes", "resized", "steps_missing"),
+    *("cpus", "cpus_requested", "gpus", "memory_bytes", "cpu_seconds", "memory_used_bytes", *_ONLY_FOR_TRUST),
     *("implausible", "last_seen"),
 )
 # The jobs that models learn from, and are tested on.
@@ -59,10 +61,10 @@ def as_history(jobs: pl.DataFrame, is_live: bool = False) -> pl.DataFrame:
         timed_out=is_state("timeout"),
         out_of_memory=is_state("out_of_memory"),
         busy_cpus=BUSY_CPUS,
-        memory_used_bytes=pl.when(USAGE_IS_FINAL, col("memory_used_bytes") > 0).then("memory_used_bytes"),
+        memory_used_bytes=pl.when(trust.USAGE_IS_TRUSTED, col("memory_used_bytes") > 0).then("memory_used_bytes"),
     )
     spent = ("submit_time", "eligible_time", "start_time", "end_time", "cpus_requested", "cpu_seconds")
-    for name in (*spent, "resized", "steps_missing", "implausible", "last_seen", "given_up"):
+    for name in (*spent, *_ONLY_FOR_TRUST, "implausible", "last_seen", "given_up"):
         timed.drop_in_place(name)
     return sort_in_place(timed, "submitted")
 

@@ -18,7 +18,12 @@ _FIELDS = (
     *("job", "submit", "wait", "run", "cpus", "cpu_each", "used_kb_each", "asked_cpus", "limit", "asked_kb_each"),
     *("status", "user", "group", "program", "queue", "partition"),
 )
-_HEADER = {"origin": "UnixStartTime", "cluster_cpus": "MaxProcs", "cluster_timezone": "TimeZoneString"}
+_HEADER = {
+    "origin": "UnixStartTime",
+    "cluster_cpus": "MaxProcs",
+    "cluster_nodes": "MaxNodes",
+    "cluster_timezone": "TimeZoneString",
+}
 # The header's lines such as "; Queue: 0 interactive", for each field that they can describe.
 _INTERACTIVE = {name: rf"(?i)^\s*;\s*{name}\s*:\s*([0-9]{{1,9}})\W+interactive" for name in ("queue", "partition")}
 _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
@@ -55,7 +60,7 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     def stated(name: str, value: str) -> pl.Expr:
         return col("text").str.extract(rf"(?i)^\s*;\s*{_HEADER[name]}\s*:\s*({value})\b").alias(name)
 
-    amounts = [stated(name, "[0-9]{1,10}").cast(pl.Int64) for name in ("origin", "cluster_cpus")]
+    amounts = [stated(name, "[0-9]{1,10}").cast(pl.Int64) for name in ("origin", "cluster_cpus", "cluster_nodes")]
     zone = stated("cluster_timezone", r"[\w/+-]{1,60}")
     described = [col("text").str.extract(line).cast(pl.Float64).alias(name) for name, line in _INTERACTIVE.items()]
     header = checked.rows.filter(is_comment).select("line", *amounts, zone, *described, in_header=True)
@@ -120,6 +125,7 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
     started, cpus = col("run").is_not_null(), positive("cpus", "asked_cpus")
     jobs = rows.lazy().select(
         cluster_cpus=positive("cluster_cpus"),
+        cluster_nodes=positive("cluster_nodes"),
         cluster_timezone="cluster_timezone",
         job_id=label("job"),
         username=label("user"),

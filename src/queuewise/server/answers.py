@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import fields
 
-from queuewise.errors import ServiceError
+from queuewise.errors import ServiceError, StoreError
 from queuewise.workflows import dashboard
 from queuewise.workflows.daemon.worker import Worker
 from queuewise.workflows.dashboard.asks import Answer, Ask, Query
@@ -73,13 +73,14 @@ class Answers:
         return self._cached[key]
 
     def _state(self) -> object:
-        store, saved = self._site.store, {}
-        with suppress(OSError):
-            saved = store.what_ifs.listed()
+        store, saved, dismissed = self._site.store, {}, frozenset[str]()
+        with suppress(OSError, StoreError):
+            saved, dismissed = store.what_ifs.listed(), store.dismissals.ids()
         return (
             store.jobs.log.last_flushed(),
             store.io.log.last_flushed(),
             tuple(saved.items()),
+            dismissed,
             time.time() // _FRESH_SECONDS,
         )
 

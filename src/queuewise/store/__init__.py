@@ -12,6 +12,7 @@ import msgspec
 
 from queuewise.errors import DamagedStoreError, StoreError
 from queuewise.jobs.schema import REJECTED, SCHEMA
+from queuewise.store.dismissals import Dismissals
 from queuewise.store.durable import make_folder, remove_stale, replace_file, writing
 from queuewise.store.journal import JOURNAL
 from queuewise.store.models import Models
@@ -25,11 +26,12 @@ _UNSAFE_IN_PATH = "%\\[]|*?#^"
 
 
 # What the store remembers of a cluster beside its jobs, and what that looks like.
-Fact = Literal["timezone", "collected_until", "io_limits", "slurm_releases"]
+Fact = Literal["timezone", "collected_until", "io_limits", "slurm_releases", "caution"]
 _FACTS = {
     "timezone": r"[A-Za-z][\w/+-]*",
     "collected_until": r"[0-9]{1,11}",
     "io_limits": r"\[.*\]",
+    "caution": r"\{.*\}",
     "slurm_releases": r"(?:[0-9.]+ [0-9]{1,11} [0-9]{1,11}(?:\n|$))+",
 }
 
@@ -51,6 +53,7 @@ class Store:
         self.io = Table(self.path / "io", IO, "block")
         self.what_ifs = Documents(self.path, self.path / "whatif")
         self.sent_mail = SentMail(self.path, self.path / "sent-mail.jsonl")
+        self.dismissals = Dismissals(self.path)
         self._format_file = self.path / "format.json"
 
     def exists(self) -> bool:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from queuewise.config import FindingSettings
 from queuewise.jobs import units
 from queuewise.jobs.schema import EFFICIENT, INEFFICIENT, UNRATED
 
@@ -20,6 +21,14 @@ FINDING_TITLES = {
     "excess_time": "Time limit too long",
     "short_jobs": "Many short jobs",
     "lost_work": "Killed at a limit",
+    "hung": "Hung until the time limit",
+}
+_AT_MOST, _AT_LEAST = "\N{LESS-THAN OR EQUAL TO}", "\N{GREATER-THAN OR EQUAL TO}"
+_BOUNDS = {
+    "gpu_utilization": ("gpu_utilization_is_peak", _AT_MOST),
+    "used_gpu_hours": ("gpu_utilization_is_peak", _AT_MOST),
+    "unused_gpu_hours": ("gpu_utilization_is_peak", _AT_LEAST),
+    "memory_efficiency": ("memory_is_lower_bound", _AT_LEAST),
 }
 
 
@@ -54,7 +63,7 @@ DISPLAYS = {
     "queue": Display("Queue"),
     "name": Display("Name"),
     "state": Display("State", _words),
-    "category": Display("Rating", lambda category: CATEGORIES.get(category, units.UNKNOWN)),
+    "category": Display("Site rule's rating", lambda category: CATEGORIES.get(category, units.UNKNOWN)),
     "jobs": _number("Jobs"),
     "cpus": _number("CPUs"),
     "gpus": _number("GPUs"),
@@ -63,13 +72,16 @@ DISPLAYS = {
     "queued_seconds": _number("Wait", units.duration),
     "core_hours": _number("Core-hours"),
     "gpu_hours": _number("GPU-hours"),
-    "inefficient_jobs": _number("Inefficient jobs"),
-    "inefficient_core_hours": _number("Inefficient core-hours"),
-    "unrated_jobs": _number("Unrated jobs"),
-    "wasted_core_hours": _number("Wasted core-hours"),
-    "idle_core_hours": _number("Idle core-hours"),
-    "idle_gpu_hours": _number("Idle GPU-hours"),
-    "failed_core_hours": _number("Failed core-hours"),
+    "inefficient_jobs": _number("Jobs rated inefficient"),
+    "cost_core_hours": _number("Cost of waste"),
+    "used_core_hours": _number("Used"),
+    "unused_core_hours": _number("Idle"),
+    "failed_core_hours": _number("Lost to failure"),
+    "unknown_core_hours": _number("Use unknown"),
+    "used_gpu_hours": _number("Used GPU-hours"),
+    "unused_gpu_hours": _number("Idle GPU-hours"),
+    "failed_gpu_hours": _number("Lost GPU-hours"),
+    "unknown_gpu_hours": _number("GPU-hours of unknown use"),
     "cpu_efficiency": _number("CPU use", units.percent),
     "memory_efficiency": _number("Memory use", units.percent),
     "gpu_utilization": _number("GPU use", units.percent),
@@ -98,6 +110,10 @@ DISPLAYS = {
     "rounds": _number("Rounds"),
     "solve_seconds": _number("Solved in", lambda seconds: f"{units.number(seconds)} s"),
 }
+TOTAL_COLUMNS = (
+    *("jobs", "cost_core_hours", "core_hours", "used_core_hours", "unused_core_hours", "failed_core_hours"),
+    *("unknown_core_hours", "memory_efficiency", "gpu_hours", "unused_gpu_hours", "inefficient_jobs"),
+)
 POLICY_COLUMNS = (
     *("policy", "mean_wait_seconds", "p95_wait_seconds", "max_wait_seconds", "mean_bounded_slowdown"),
     *("expansion_factor_quartiles", "aggregate_utility", "utility_share", "utilization", "rounds", "solve_seconds"),
@@ -117,8 +133,27 @@ def policy_columns(summary: pl.DataFrame) -> list[str]:
     ]
 
 
+def written(row: Mapping[str, Any], name: str, display: Display) -> str:
+    """A value of a row in words, with a mark if it is only a bound."""
+    flag, mark = _BOUNDS.get(name, ("", ""))
+    return (mark if row.get(flag) and row[name] else "") + display.write(row[name])
+
+
+def describe_advice(finding: dict[str, Any]) -> str:
+    """Without the line to paste, which is shown apart."""
+    return str(finding["advice"]).removesuffix(finding["directive"] or "").strip()
+
+
 def describe_waste(finding: dict[str, Any]) -> str:
     return f"{units.number(finding['wasted_hours'])} {RESOURCE_UNITS[finding['resource']]}"
+
+
+def describe_cost(settings: FindingSettings) -> str:
+    return (
+        f"The cost of waste is in core-hours, with a GPU as {settings.cores_per_gpu:g} cores and "
+        f"{settings.gib_per_core:g} GiB as one. It counts jobs that were killed at a limit, cores and GPUs that were "
+        "mostly idle, and memory that was mostly unused."
+    )
 
 
 def describe_name(finding: dict[str, Any]) -> str:

@@ -12,8 +12,9 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from queuewise.efficiency.hours import HAS_GPUS
 from queuewise.efficiency.summary import TOTALS
-from queuewise.jobs import units
+from queuewise.jobs import plausibility, units
 from queuewise.jobs.schema import UNRATED
 from queuewise.views.columns import CATEGORIES
 from queuewise.views.terminal import findings_list, fitted_table, plain
@@ -23,8 +24,6 @@ _LOW_SHARE = 0.25
 _MOST_CARDS = 4
 _MOST_TASKS = 20
 _TASK_COLUMNS = ("job_id", "state", "run_seconds", "category", "cpu_efficiency", "memory_efficiency", "gpu_utilization")
-
-ALONE = "This advice is sized by this job alone. The user's findings are sized by all similar jobs, which is safer."
 
 _Bar = tuple[str, float | None, str]
 
@@ -38,10 +37,13 @@ def job_card(
     else:
         for job in jobs.iter_rows(named=True):
             yield from _one(job, zone)
+    if notes := list(caveats(jobs)):
+        yield from map(plain, [*notes, ""])
     if has_io:
         yield from map(plain, [*io_in_words(jobs), ""])
     yield from findings_list(findings, with_owner=False)
-    yield Text(why_no_advice(jobs, too_short) if findings.is_empty() else ALONE)
+    if findings.is_empty():
+        yield Text(why_no_advice(jobs, too_short))
 
 
 def with_advice(jobs: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
@@ -83,12 +85,14 @@ def bars_of(job: dict[str, Any]) -> list[_Bar]:
     used_time = (
         job["run_seconds"] / job["limit_seconds"] if job["run_seconds"] is not None and job["limit_seconds"] else None
     )
+    at_least = "at least " if job["memory_is_lower_bound"] else ""
+    virtual = ", virtual" if (job["memory_resource"] or "").endswith("vmem") else ""
     bars = [
         ("CPU", job["cpu_efficiency"], f"{units.number(busy)} of {cores} busy"),
         (
             "Memory",
             job["memory_efficiency"],
-            f"{units.size(job['memory_used_bytes'])} of {units.size(job['memory_bytes'])}",
+            f"{at_least}{units.size(job['memory_used_bytes'])} of {units.size(job['memory_bytes'])}{virtual}",
         ),
         (
             "Time",
@@ -97,11 +101,33 @@ def bars_of(job: dict[str, Any]) -> list[_Bar]:
             + (f" of {units.duration(job['limit_seconds'])}" if job["limit_seconds"] else ""),
         ),
     ]
-    if job["gpus"]:
-        bars.insert(
-            2, ("GPU", job["gpu_utilization"], f"of {units.counted(job['gpus'], 'GPU')} {job['gpu_model'] or ''}")
-        )
+    if job["gpus"] or job["gpu_shared"]:
+        held = units.counted(job["gpus"], "GPU") if job["gpus"] else "a shared GPU"
+        model = f" ({job['gpu_model']})" if job["gpu_model"] else ""
+        bars.insert(2, ("GPU", job["gpu_utilization"], _gpu_use(job, f"{held}{model}")))
     return bars
+
+
+def _gpu_use(figures: dict[str, Any], held: str) -> str:
+    if figures["gpu_utilization_is_peak"]:
+        return f"at most {units.percent(figures['gpu_utilization'])} of {held}: Slurm records only the peak"
+    return f"of {held}"
+
+
+def caveats(jobs: pl.DataFrame) -> Iterator[str]:
+    """What is in doubt about these jobs' figures, and what was corrected."""
+
+    def subject(count: int) -> str:
+        return "it" if jobs.height == 1 else f"{count:,} of these"
+
+    doubts = jobs.filter(col("started").fill_null(True), col("state") != "running")["usage_doubt"].drop_nulls()
+    for reason, count in sorted(doubts.value_counts().rows()):
+        yield f"We cannot tell what {subject(count)} used: {reason}."
+    for kind, phrase in plausibility.KINDS.items():
+        if count := jobs.select(plausibility.has(kind).sum()).item():
+            yield f"In the log, {subject(count)} had {phrase}, which was corrected or left out."
+    if jobs["memory_is_lower_bound"].any():
+        yield "The memory is that of the largest step or process. The log does not tell whether others ran beside it."
 
 
 def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
@@ -125,11 +151,13 @@ def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
         ("Time", whole["time"], f"at most {units.duration(longest)} of {units.duration(first['limit_seconds'])}"),
     ]
     if whole["gpu_hours"]:
-        bars.insert(2, ("GPU", whole["gpu_utilization"], f"of {units.number(whole['gpu_hours'])} GPU-hours"))
+        bars.insert(
+            2, ("GPU", whole["gpu_utilization"], _gpu_use(whole, f"{units.number(whole['gpu_hours'])} GPU-hours"))
+        )
     yield from _bars(bars)
     if jobs.height > _MOST_TASKS:
-        yield Text(f"The {_MOST_TASKS} of {jobs.height:,} that left the most idle (--format csv lists all):")
-        jobs = jobs.sort("idle_core_hours", descending=True, nulls_last=True, maintain_order=True).head(_MOST_TASKS)
+        yield Text(f"The {_MOST_TASKS} of {jobs.height:,} that wasted the most (--format csv lists all):")
+        jobs = jobs.sort("cost_core_hours", descending=True, nulls_last=True, maintain_order=True).head(_MOST_TASKS)
     yield fitted_table(jobs, _TASK_COLUMNS, width)
     yield Text()
 
@@ -178,13 +206,15 @@ def why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
         return "No advice yet: what a job used is known when it ends."
     if not jobs["started"].fill_null(True).any():
         return "No advice: it never ran."
-    if jobs["steps_missing"].any():
-        return "No advice: the log lacks some of its steps."
+    if jobs["usage_doubt"].null_count() == 0:
+        return "No advice, since its use is unknown."
+    if jobs["state"].is_in(["failed", "node_failure"]).all():
+        return "No advice: a run that failed does not show what the job needs."
     if too_short:
         return "No advice: the run was too short to size the next request by."
     if jobs["cpu_efficiency"].null_count() == jobs.height:
         return "No advice: the log does not say what it used."
-    is_idle = (col("cpus") > 1) & (col("cpu_efficiency") < _LOW_SHARE) & (col("gpus").fill_null(0) == 0)
+    is_idle = (col("cpus") > 1) & (col("cpu_efficiency") < _LOW_SHARE) & ~HAS_GPUS
     if jobs.select(is_idle.all()).item():
         if jobs["memory_efficiency"].has_nulls():
             return "No advice: its cores were mostly idle, but the log does not say whether it needed their memory."

@@ -13,22 +13,28 @@ from rich.table import Table
 from rich.text import Text
 
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, FINDING_TITLES, Display, describe_name, describe_waste, policy_columns
+from queuewise.views.columns import (
+    DISPLAYS,
+    FINDING_TITLES,
+    TOTAL_COLUMNS,
+    Display,
+    describe_advice,
+    describe_name,
+    describe_waste,
+    policy_columns,
+    written,
+)
 from queuewise.views.escapes import printable
 from queuewise.views.scores import score_tables
 
 _MOST_NAME_CHARACTERS = 40
-_EFFICIENCY_COLUMNS = (
-    *("jobs", "core_hours", "wasted_core_hours", "inefficient_core_hours", "cpu_efficiency", "memory_efficiency"),
-    *("gpu_hours", "idle_gpu_hours", "inefficient_jobs", "unrated_jobs"),
-)
 _JOB_COLUMNS = (
-    *("job_id", "username", "name", "state", "category", "core_hours"),
+    *("job_id", "username", "name", "state", "category", "cost_core_hours", "core_hours"),
     *("cpu_efficiency", "memory_efficiency", "gpu_utilization"),
 )
 # What a narrow terminal does without, the first to go first.
 _DISPENSABLE = (
-    *("inefficient_jobs", "state", "memory_efficiency", "gpu_hours", "unrated_jobs", "name"),
+    *("inefficient_jobs", "category", "state", "memory_efficiency", "gpu_hours", "jobs", "name"),
     *("rounds", "p95_wait_seconds", "utility_share", "max_wait_seconds", "expansion_factor_quartiles"),
 )
 
@@ -44,7 +50,7 @@ def query_table(rows: pl.DataFrame) -> Table:
 
 def efficiency_table(rows: pl.DataFrame, width: int) -> Table:
     keys = [name for name in ("array_id", "username", "account", "queue") if name in rows.columns]
-    return fitted_table(rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *_EFFICIENCY_COLUMNS], width)
+    return fitted_table(rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *TOTAL_COLUMNS], width)
 
 
 def policy_table(rows: pl.DataFrame, width: int) -> Table:
@@ -104,7 +110,7 @@ def _table(rows: pl.DataFrame, displays: dict[str, Display]) -> Table:
         header = Text("\n".join(map(printable, display.label.split("\n"))))
         table.add_column(header, justify="right" if display.numeric else "left", overflow="fold")
     for row in rows.iter_rows(named=True):
-        table.add_row(*(plain(display.write(row[name])) for name, display in displays.items()))
+        table.add_row(*(plain(written(row, name, display)) for name, display in displays.items()))
     return table
 
 
@@ -119,16 +125,30 @@ def findings_list(findings: pl.DataFrame, *, with_owner: bool = True) -> Iterato
         title = Text.assemble((FINDING_TITLES[finding["finding"]], "bold"), f": {describe_waste(finding)}")
         if with_owner:
             owner = f"{finding['username'] or 'unknown user'}, {describe_name(finding)}"
+            example = f"such as job {finding['example_job_id']}; " if finding["example_job_id"] else ""
             title = Text.assemble(
-                title, "  ", plain(owner, "bold"), plain(f"  (such as job {finding['example_job_id']})", "dim")
+                title, "  ", plain(owner, "bold"), plain(f"  ({example}finding {finding['finding_id']})", "dim")
             )
-        advice = finding["advice"].removesuffix(finding["directive"]).strip()
         body = Group(
             plain(finding["evidence"]),
-            plain(advice),
-            *(plain(line, "cyan") for line in finding["directive"].split("\n")),
+            plain(describe_advice(finding)),
+            *(plain(line, "cyan") for line in (finding["directive"] or "").splitlines()),
         )
         yield Group(title, Padding(body, (0, 0, 1, 2), expand=False))
+
+
+def dismissal_list(rows: pl.DataFrame, done: str | None) -> Iterator[RenderableType]:
+    """All that are dismissed, or else what was `done` to one."""
+    if done:
+        row = rows.row(0, named=True)
+        owner = f"{row['username'] or 'unknown user'}, {describe_name(row)}"
+        yield plain(f"{done} finding {row['finding_id']}: {FINDING_TITLES[row['finding']]} ({owner}).")
+    elif rows.is_empty():
+        yield Text("No finding is dismissed.")
+    else:
+        about = {name: DISPLAYS[name] for name in ("finding", "username", "name")}
+        record = {"time": Display("On", lambda time: f"{time:%Y-%m-%d}"), "dismissed_by": Display("By")}
+        yield _table(rows, {"finding_id": Display("Id"), **about, **record, "reason": Display("Reason")})
 
 
 def letters(rows: pl.DataFrame, were_sent: bool) -> Iterator[RenderableType]:

@@ -22,6 +22,7 @@ def run_sql(source: Source, query: str) -> pl.DataFrame:
 
     site = Site(source)
     tables: dict[str, pl.DataFrame | Sequence[Path]] = {}
+    views = {}
     with ExitStack() as cleanup:
         if source.paths or source.rule or conditions(site):
             tables["jobs"], rejected = load(site)
@@ -31,10 +32,13 @@ def run_sql(source: Source, query: str) -> pl.DataFrame:
             warn_of_stale_ratings(site, snapshot.scan())
             with snapshot.reading():
                 tables["jobs"] = _with_all_columns(list(snapshot.files.values()), cleanup) or SCHEMA.to_frame()
+            if (unmeasured := site.gpu_peaks.filter(gpu_utilization=0)).height:
+                tables = {"logged_jobs": tables["jobs"], "unmeasured_gpus": unmeasured}
+                views["jobs"] = Path(__file__).with_name("trusted_jobs.sql").read_text()
         if rejected is None:
             wanted = "rejected" in query.lower()
             rejected = site.store.rejected.snapshot().read("all") if wanted else REJECTED.to_frame()
-        return run_query(query, {**tables, "rejected": rejected})
+        return run_query(query, {**tables, "rejected": rejected}, views=views)
 
 
 def _with_all_columns(files: list[Path], cleanup: ExitStack) -> list[Path]:

@@ -29,12 +29,32 @@ def efficiency(source: Source, by: str, chosen: str, limit: int | None) -> Outpu
 
 @command(FORMAT, LIMIT, *ANALYSIS, example="queuewise findings jobs.txt --limit 10")
 def findings(source: Source, chosen: str, limit: int | None) -> Output:
-    """List what each user should change, with a line to paste."""
+    """List what each user should change, with a line to paste where that is safe."""
     from queuewise.views.terminal import findings_list
     from queuewise.workflows.efficiency.waste import list_findings
 
     found = list_findings(source)
     return rows_as(chosen, found, lambda rows: findings_list(rows) if rows.height else ["No findings."], limit)
+
+
+@command(
+    click.Argument(["finding_id"], required=False),
+    click.Option(["--reason"], metavar="TEXT", help="Why the finding is wrong, or not worth acting on."),
+    click.Option(["--undo"], is_flag=True, help="Show the finding again."),
+    FORMAT,
+    *ANALYSIS,
+    example='queuewise dismiss 3f9c0a71be --reason "It resumes from checkpoints"',
+)
+def dismiss(source: Source, finding_id: str | None, reason: str | None, undo: bool, chosen: str) -> Output:
+    """Take one finding out of every list, page and mail.
+
+    FINDING_ID is the id that `findings` shows. Without it, the dismissed findings are listed."""
+    from queuewise.views.terminal import dismissal_list
+    from queuewise.workflows.efficiency import dismissing
+
+    rows = dismissing.dismiss(source, finding_id, reason=reason, undo=undo)
+    done = "Restored" if undo else "Dismissed" if finding_id else None
+    return rows_as(chosen, rows, lambda rows: dismissal_list(rows, done), limit=0)
 
 
 @command(

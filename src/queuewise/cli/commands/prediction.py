@@ -56,6 +56,7 @@ predict.context_settings.update(ignore_unknown_options=True, help_option_names=[
 
 @command(
     click.Option(["--live"], is_flag=True, help="Score what the daemon has predicted, and Slurm's start estimates."),
+    click.Option(["--advice"], is_flag=True, help="Test the lines of `findings` on the jobs that came after them."),
     click.Option(
         ["--compare"], is_flag=True, help="Also run the published study's nine regressors and three classifiers."
     ),
@@ -75,8 +76,20 @@ predict.context_settings.update(ignore_unknown_options=True, help_option_names=[
 def evaluate(source: Source, chosen: str, **options: Any) -> Output:
     """Measure how well the last fifth of the jobs could have been predicted.
 
-    All jobs of the cluster are history. The other filters choose the test jobs that count, by their submit time."""
+    All jobs of the cluster are history. The other filters choose the test jobs that count, by their submit time.
+    With --advice, it tests whether the lines to paste are safe on this cluster, and shows what came of the mails."""
+    from queuewise.views.advice_trial import advice_trial
+    from queuewise.views.json_csv import to_json
     from queuewise.views.terminal import score_list
+    from queuewise.workflows.efficiency.advice_trial import AdviceTrial
     from queuewise.workflows.prediction import evaluating
 
-    return rows_as(chosen, evaluating.evaluate(source, **options).scores, score_list, limit=0)
+    found = evaluating.evaluate(source, **options)
+    if not isinstance(found, AdviceTrial):
+        return rows_as(chosen, found.scores, score_list, limit=0)
+    if chosen == "json":
+        whole, *parts = json.loads(to_json(found.scores))
+        totals = {name: value for name, value in whole.items() if name not in ("part", "widening")}
+        rest = {"parts": parts, "mailed": json.loads(to_json(found.mailed)), "verdict": found.verdict}
+        return [json.dumps(totals | rest) + "\n"]
+    return rows_as(chosen, found.scores, lambda scores: advice_trial(scores, found.mailed, found.verdict), limit=0)

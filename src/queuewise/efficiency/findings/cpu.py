@@ -2,106 +2,86 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-
 import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, of_counted, subject
-from queuewise.efficiency.findings.requests import Request, round_limit, whole_gib
+from queuewise.efficiency.findings.groups import Finding, Group, Kind, is_enough, subject
 from queuewise.jobs import units
-from queuewise.jobs.measures import BUSY_CPUS
 
-# With two threads a core, one CPU asked for is two allocated. That is not the user's doing.
-_ASKED = pl.coalesce("cpus_requested", pl.when(col("cpus") == 2).then(1))
-_OWN_CPUS = pl.when((col("cpus") == 2 * _ASKED) | (col("cpus") == _ASKED + 1)).then(_ASKED).otherwise("cpus")
-
-
-def serial(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[Group, Finding]]:
-    # A task for each GPU is parallel work, however little CPU time it takes.
-    feeds_gpus = (col("gpus") > 0) & ((col("tasks") > 1) | (col("nodes") > 1))
-    groups = _cpu_groups(similar).filter(_is_serial(settings), ~feeds_gpus.fill_null(False))
-    for group in groups.iter_rows(named=True):
-        if _fewest_nodes(group, 1, settings) == 1:
-            evidence = f"{subject(group)} held {group['cpus']} cores and kept {group['busy']:.2f} busy."
-            advice = "Ask for one core, or make the program run in parallel."
-            yield group, _fewer_cores(group, 1, evidence, advice, settings)
-
-
-def idle_cpu(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[Group, Finding]]:
-    groups = _cpu_groups(similar).filter(
-        col("gpus").fill_null(0) == 0,
-        col("busy") / col("own_cpus") < settings.idle_cpu_below,
-        ~_is_serial(settings),
-        col("peak_memory") / col("memory_bytes") < settings.idle_cpu_memory_below,
-    )
-    for group in groups.iter_rows(named=True):
-        cores = max(1, math.ceil(group["peak_busy"] * (1 + settings.margin)))
-        cores = max(cores, _fewest_nodes(group, cores, settings))
-        if cores < group["own_cpus"]:
-            evidence = (
-                f"{subject(group)} held {group['cpus']} cores at {units.percent(group['busy'] / group['cpus'])} CPU "
-                f"efficiency; the busiest averaged {group['peak_busy']:.1f} cores."
-            )
-            yield group, _fewer_cores(group, cores, evidence, f"Ask for {units.counted(cores, 'core')}.", settings)
-
-
-def _cpu_groups(similar: SimilarJobs) -> pl.DataFrame:
-    groups = similar.groups(
-        col("judged") & col("cpu_seconds").is_not_null() & (_OWN_CPUS > 1),
-        own_cpus=of_counted(_OWN_CPUS).max(),
-        asked=of_counted(col("cpus_requested")).max(),
-        tasks=col("tasks").max(),
-        cpu_hours=of_counted(col("cpu_seconds")).sum() / 3600,
-        # CPU time is too coarse to tell how many cores a run of seconds kept busy.
-        peak_busy=pl.when(col("counted") | (col("run_seconds") >= 60)).then(BUSY_CPUS).max(),
-        peak_cpu_seconds=col("cpu_seconds").max(),
-        peak_memory=col("memory_used_bytes").max(),
-        peak_node_memory=col("node_memory_used_bytes").max(),
-        ran_out_of_memory=(col("state") == "out_of_memory").any(),
-    )
-    return groups.with_columns(busy=col("cpu_hours") / col("hours"))
+_CAN_TELL = col("is_trusted") & (col("cpu_jobs") > 0) & (col("own_cpus") > 1) & ~col("serves_gpus")
 
 
 def _is_serial(settings: FindingSettings) -> pl.Expr:
     return (col("busy") >= 1 - settings.serial_tolerance) & (col("peak_busy") <= 1 + settings.serial_tolerance)
 
 
-def _memory_needed(group: Group, settings: FindingSettings) -> float | None:
-    """Where the use is unknown, or was too much, all that was held."""
-    if group["peak_memory"] and not group["ran_out_of_memory"]:
-        return float(
-            min(
-                group["peak_memory"] * (1 + settings.margin),
-                max(group["memory_bytes"] or math.inf, group["peak_memory"]),
-            )
-        )
-    return group["memory_bytes"] and float(group["memory_bytes"])
+def _serial(settings: FindingSettings) -> pl.Expr:
+    # A task for each GPU is parallel work, however little CPU time it takes.
+    feeds_gpus = (col("gpus") > 0) & ((col("tasks") > 1) | (col("nodes") > 1))
+    needs_nodes = (col("nodes") > 1) & (col("peak_memory") * col("nodes") > col("memory_bytes"))
+    return _CAN_TELL & _is_serial(settings) & ~feeds_gpus.fill_null(False) & ~needs_nodes.fill_null(False)
 
 
-def _fewest_nodes(group: Group, cores: int, settings: FindingSettings) -> int:
-    """No node may be asked for more cores or memory than one has given."""
-    nodes = int(group["nodes"] or 1)
-    memory_share = (_memory_needed(group, settings) or 0) / group["memory_bytes"] if group["memory_bytes"] else 0
-    return min(nodes, math.ceil(nodes * max(cores / int(group["cpus"]), float(memory_share))))
-
-
-def _fewer_cores(group: Group, cores: int, evidence: str, advice: str, settings: FindingSettings) -> Finding:
-    nodes = _fewest_nodes(group, cores, settings)
-    as_tasks = (group["tasks"] or 1) > 1 or nodes > 1
-    # Memory often comes per core, and the same work takes longer on fewer, so cores alone could get the job killed.
-    memory, seconds = _memory_needed(group, settings), group["peak_cpu_seconds"] / cores * (1 + settings.margin)
-    request = Request(
-        nodes=nodes if (group["nodes"] or 1) > 1 else None,
-        tasks=cores if as_tasks else 1,
-        cores_per_task=1 if as_tasks else cores,
-        node_gib=whole_gib(max(memory / nodes, min(memory, group["peak_node_memory"] or 0))) if memory else None,
-        limit_seconds=round_limit(seconds) if seconds > (group["limit_seconds"] or math.inf) else None,
+def _idle(settings: FindingSettings) -> pl.Expr:
+    usual_memory = col("cpus") * settings.gib_per_core * units.GIB
+    return (
+        _CAN_TELL
+        & ~_serial(settings)
+        & (col("gpus").fill_null(0) == 0)
+        & (col("busy") < settings.idle_cpu_below * col("own_cpus"))
+        & (col("peak_busy") * (1 + settings.margin) <= col("own_cpus") - 1)
+        # Cores may be held for the memory that comes with them.
+        & (col("peak_memory") < settings.idle_cpu_memory_below * pl.coalesce("memory_bytes", usual_memory))
     )
-    if group["asked"] and group["asked"] <= cores:
-        evidence += f" They asked for {group['asked']} and were given whole nodes."
+
+
+def fewer_cpus(settings: FindingSettings, widening: int) -> pl.Expr:
+    """The CPUs that are enough for a group, or null if it should keep its own."""
+    with_margin = (col("peak_busy") * (1 + settings.margin)).ceil().clip(lower_bound=1)
+    # A little over one busy core is still serial, but that work then takes longer, and must fit the limit.
+    fits_one = (col("peak_busy") <= 1.02) | (col("peak_cpu_seconds") * (1 + settings.margin) <= col("limit_seconds"))
+    enough = widening * pl.when(_is_serial(settings) & fits_one).then(1).otherwise(with_margin)
+    return pl.when(
+        _serial(settings) | _idle(settings),
+        is_enough("cpu_runs", settings),
+        enough <= col("own_cpus") / 2,
+        ~col("overran_cpus"),
+        ~(col("asked_cpus") <= enough).fill_null(False),
+        # On fewer cores, steps that ran side by side would wait for each other.
+        col("parallel_steps").fill_null(1) <= 1,
+        # Memory often comes with the cores, so the line must be able to state it.
+        col("memory_bytes").is_not_null() | (is_enough("memory_runs", settings) & ~col("memory_is_lower_bound")),
+    ).then(enough.cast(pl.Int64))
+
+
+def _tell_serial(group: Group, history: Group, settings: FindingSettings) -> Finding:
+    evidence = f"{subject(group['cpu_jobs'], group)} held {group['cpus']} cores and kept {group['busy']:.2f} busy."
+    advice = "If the program is meant to run in parallel, check how it is started. If not, ask for fewer cores."
+    return _finding(group, history, evidence, advice, settings)
+
+
+def _tell_idle(group: Group, history: Group, settings: FindingSettings) -> Finding:
+    use = units.percent(group["busy"] / group["cpus"])
+    evidence = f"{subject(group['cpu_jobs'], group)} held {group['cpus']} cores at {use} CPU efficiency"
+    if group["cpu_jobs"] > 1:
+        evidence += f"; the busiest averaged {units.number(group['peak_busy'])} cores"
+    advice = "Check how many threads or tasks the program starts, and whether it waits for files or the network."
+    return _finding(group, history, f"{evidence}.", "Ask for fewer cores." if history["new_cpus"] else advice, settings)
+
+
+def _finding(group: Group, history: Group, evidence: str, advice: str, settings: FindingSettings) -> Finding:
+    needed = max(1.0, group["peak_busy"] * (1 + settings.margin))
+    if group["is_session"]:
+        advice = "End a session when you are done with it, and start it with no more cores than you will use."
+    elif group["asked_cpus"] and group["asked_cpus"] <= max(needed, group["cpus"] / 4):
+        evidence += f" The request was for {units.counted(group['asked_cpus'], 'core')}, and whole nodes were given."
         advice = "Do not ask for nodes exclusively (--exclusive), or use a queue that shares them."
-    wasted = max(0.0, group["hours"] * group["own_cpus"] - group["cpu_hours"])
-    return Finding(group["jobs"], wasted, "cpu", evidence, advice, request)
+    elif history["peak_busy"] > 2 * needed:
+        advice = f"Other runs kept up to {history['peak_busy']:.1f} cores busy. Look at what is different in these."
+    wasted = max(0.0, group["cpu_run_hours"] * group["own_cpus"] - group["cpu_hours"])
+    return Finding(group["cpu_jobs"], wasted, group["cpu_cost"], evidence, advice)
+
+
+SERIAL = Kind("serial", "cpu", "shows_cpu", "cpu", _serial, _tell_serial)
+IDLE_CPU = Kind("idle_cpu", "cpu", "shows_cpu", "cpu", _idle, _tell_idle)

@@ -1,13 +1,24 @@
-"""A request in each scheduler's own words, as a line for the job script, and a caveat that goes with it."""
+"""A group's request in its scheduler's own words: a line for the job script, and what that line replaces."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 from queuewise.efficiency.findings.groups import Group
-from queuewise.efficiency.findings.requests import Request
 from queuewise.jobs import units
+from queuewise.jobs.units import GIB, MIB
+
+_SHORT_OPTIONS = {"--nodes": "-N", "--ntasks": "-n", "--cpus-per-task": "-c", "--time": "-t", "--gpus": "-G"}
+_GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket", "--ntasks-per-gpu")
+
+
+class Directive(NamedTuple):
+    line: str
+    replaces: str
+    """Whole sentences."""
 
 
 def _joined(separator: str, pattern: str, options: dict[str, object]) -> str:
@@ -15,98 +26,135 @@ def _joined(separator: str, pattern: str, options: dict[str, object]) -> str:
 
 
 def _clock(seconds: int | None) -> str | None:
-    return None if seconds is None else f"{seconds // 3600:02}:{seconds // 60 % 60:02}:00"
+    return None if seconds is None else f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
 
-def _size(request: Request, group: Group) -> tuple[int, int]:
+def _amount(total_bytes: int | None, shares: int, suffixes: str = "M G") -> str | None:
+    """One of so many equal shares, rounded up to MiB."""
+    if total_bytes is None:
+        return None
+    mib, (in_mib, in_gib) = math.ceil(total_bytes / shares / MIB), suffixes.split()
+    return f"{mib}{in_mib}" if mib * MIB % GIB else f"{mib * MIB // GIB}{in_gib}"
+
+
+def _size(group: Group) -> tuple[int, int]:
     """The nodes and cores that the job will have."""
-    cores = request.tasks and request.cores_per_task and request.tasks * request.cores_per_task
-    return request.nodes or group["nodes"] or 1, cores or group["cpus"] or 1
+    return group["new_nodes"] or group["nodes"] or 1, group["new_cpus"] or group["cpus"] or 1
 
 
-def _slurm(request: Request, group: Group) -> tuple[str, str]:
-    gpus = request.node_gpus
-    options: dict[str, object] = {
-        "nodes": request.nodes,
-        "ntasks": request.tasks,
-        "cpus-per-task": request.cores_per_task,
-        "mem": request.node_gib and f"{request.node_gib}G",
-        "gres": None if gpus is None else f"gpu:{gpus}" if gpus else "none",
-        "time": request.limit_seconds and units.duration(request.limit_seconds),
-    }
-    # sbatch refuses --mem beside --mem-per-cpu, and --gres does not undo --gpus.
-    replaced = ["--mem-per-cpu"] * bool(request.node_gib) + ["--gpus"] * (gpus is not None)
-    return f"#SBATCH {_joined(' ', '--{}={}', options)}", f" Remove any {' or '.join(replaced)}." if replaced else ""
+def _node_gpus(group: Group) -> int:
+    gpus = group["gpus"] if group["new_gpus"] is None else group["new_gpus"]
+    return math.ceil((gpus or 0) / _size(group)[0])
 
 
-def _pbs(request: Request, group: Group) -> tuple[str, str]:
+def _on_command_line(option: str, group: Group) -> bool:
+    short = f"|{_SHORT_OPTIONS[option]}" if option in _SHORT_OPTIONS else ""
+    return re.search(rf"\s(?:{option}[= ]{short})", (group["submit_line"] or "").partition(" --wrap")[0]) is not None
+
+
+def _slurm(group: Group) -> Directive:
+    options: dict[str, object] = {}
+    others: list[str] = []
+    nodes, cores = _size(group)
+    # Cores may come with the GPUs, so a line with fewer GPUs states them too.
+    if group["new_cpus"] or group["new_gpus"] is not None:
+        had_tasks = (group["tasks"] or 1) > 1 or re.search(
+            r"\s(?:--ntasks[= ]|-n ?)(?!1\b)\d", group["submit_line"] or ""
+        )
+        as_tasks = had_tasks or nodes > 1
+        options["--nodes"] = group["new_nodes"]
+        options |= {"--ntasks": cores if as_tasks else 1, "--cpus-per-task": 1 if as_tasks else cores}
+        others += ["--nodes"] if group["nodes"] is None else []
+        others += ["--ntasks-per-node", "--exclusive", *(["--cpus-per-gpu"] if group["gpus"] else [])]
+    if group["new_memory_bytes"]:
+        chosen, other = ("--mem-per-cpu", "--mem") if group["memory_is_per_cpu"] else ("--mem", "--mem-per-cpu")
+        options[chosen] = _amount(group["new_memory_bytes"], group["memory_shares"])
+        others += [other, *(["--mem-per-gpu"] if group["gpus"] else [])]
+    if group["new_gpus"] is not None:
+        model = f"{group['gpu_model']}:" if re.fullmatch(r"[\w.-]+", group["gpu_model"] or "", re.ASCII) else ""
+        options["--gres"] = f"gpu:{model}{group['new_gpus']}" if group["new_gpus"] else "none"
+        others += _GPU_OPTIONS
+    options["--time"] = group["new_limit_seconds"] and units.duration(group["new_limit_seconds"])
+    own = [name for name, value in options.items() if value is not None]
+    replaces = f"It replaces your {units.listed(own)}" + (f", and any {units.listed(others, 'or')}." if others else ".")
+    if given := [option for option in (*own, *others) if _on_command_line(option, group)]:
+        replaces += f" Take {units.listed(given)} off your sbatch command too, which overrides the script."
+    return Directive(f"#SBATCH {_joined(' ', '{}={}', options)}", replaces)
+
+
+def _replacing(line: str, options: dict[str, object], more: str = "") -> Directive:
+    names = [name for name, value in options.items() if value is not None]
+    return Directive(line, f"It replaces your {units.listed(names)}.{more}")
+
+
+def _pbs(group: Group) -> Directive:
     """A new select replaces the whole of the old one, so it repeats what does not change."""
-    nodes, cores = _size(request, group)
-    held_gib = group["memory_bytes"] and math.ceil(group["memory_bytes"] / (group["nodes"] or 1) / 2**30)
-    gpus = math.ceil((group["gpus"] or 0) / nodes) if request.node_gpus is None else request.node_gpus
-    gib = request.node_gib or held_gib
+    nodes, cores = _size(group)
     chunk: dict[str, object] = {
         "ncpus": math.ceil(cores / nodes),
-        "mem": gib and f"{gib}gb",
-        "ngpus": gpus or None,
+        group["memory_resource"] or "mem": _amount(group["new_memory_bytes"], nodes, "mb gb"),
+        "ngpus": _node_gpus(group) or None,
     }
-    resized = request._replace(limit_seconds=None) != Request()
+    select = f"{nodes}:{_joined(':', '{}={}', chunk)}" if group["new_memory_bytes"] else None
+    options: dict[str, object] = {"select": select, "walltime": _clock(group["new_limit_seconds"])}
+    rest = " Keep the rest of your select, such as a GPU type, or mpiprocs, which cannot be above ncpus."
+    return _replacing(f"#PBS {_joined(' ', '-l {}={}', options)}", options, rest if select else "")
+
+
+def _torque(group: Group) -> Directive:
+    nodes, cores = _size(group)
+    gpus, resource = _node_gpus(group), group["memory_resource"] or "mem"
+    is_resized = group["new_cpus"] or group["new_gpus"] is not None
+    spec = f"{nodes}:ppn={math.ceil(cores / nodes)}" + (f":gpus={gpus}" if gpus else "")
     options: dict[str, object] = {
-        "select": f"{nodes}:{_joined(':', '{}={}', chunk)}" if resized else None,
-        "walltime": _clock(request.limit_seconds),
+        "nodes": spec if is_resized else None,
+        # pmem and pvmem are for each process.
+        resource: _amount(group["new_memory_bytes"], cores if resource.startswith("p") else 1, "mb gb"),
+        "walltime": _clock(group["new_limit_seconds"]),
     }
-    caveat = " Keep the rest of your select, such as mpiprocs, which cannot be above ncpus."
-    return f"#PBS {_joined(' ', '-l {}={}', options)}", caveat if resized else ""
+    rest = " Keep any node properties that you ask for." if is_resized else ""
+    return _replacing(f"#PBS -l {_joined(',', '{}={}', options)}", options, rest)
 
 
-def _torque(request: Request, group: Group) -> tuple[str, str]:
-    nodes, cores = _size(request, group)
-    gpus = math.ceil((group["gpus"] or 0) / nodes) if request.node_gpus is None else request.node_gpus
-    spec = f"{nodes}:ppn={math.ceil(cores / nodes)}" + f":gpus={gpus}" * bool(gpus)
+def _lsf(group: Group) -> Directive:
+    memory, clock = _amount(group["new_memory_bytes"], 1, "MB GB"), _clock(group["new_limit_seconds"])
+    model = f":gmodel={group['gpu_model']}" if re.fullmatch(r"[\w.-]+", group["gpu_model"] or "", re.ASCII) else ""
     options: dict[str, object] = {
-        "nodes": spec if request.tasks or request.node_gpus is not None else None,
-        "mem": request.node_gib and f"{request.node_gib * nodes}gb",
-        "walltime": _clock(request.limit_seconds),
+        "-n": group["new_cpus"],
+        "-R": memory and f'"rusage[mem={memory}/job]"',
+        # rusage reserves memory, and -M is the limit at which a job is killed.
+        "-M": memory if group["more_memory"] else None,
+        "-gpu": f'"num={group["new_gpus"]}{model}"' if group["new_gpus"] else None,
+        "-W": clock and clock.rpartition(":")[0],
     }
-    return f"#PBS -l {_joined(',', '{}={}', options)}", ""
+    rest = " Keep the rest of your -R, such as span." if memory else ""
+    rest += " Remove your -gpu." if group["new_gpus"] == 0 else ""
+    return _replacing(f"#BSUB {_joined(' ', '{} {}', options)}", options, rest)
 
 
-def _lsf(request: Request, group: Group) -> tuple[str, str]:
-    nodes, cores = _size(request, group)
-    clock = _clock(request.limit_seconds)
-    options: dict[str, object] = {
-        "n": request.tasks and cores,
-        "R": request.node_gib and f'"rusage[mem={request.node_gib * nodes}GB/job]"',
-        "gpu": f'"num={request.node_gpus}"' if request.node_gpus else None,
-        "W": clock and clock.removesuffix(":00"),
-    }
-    return (f"#BSUB {line}" if (line := _joined(" ", "-{} {}", options)) else "# Remove #BSUB -gpu"), ""
-
-
-def _grid_engine(request: Request, group: Group) -> tuple[str, str]:
-    nodes, cores = _size(request, group)
+def _grid_engine(group: Group) -> Directive:
     resources: dict[str, object] = {
-        "mem_free": request.node_gib and f"{math.ceil(request.node_gib * nodes * 1024 / cores)}M",
-        "gpu": request.node_gpus,
-        "h_rt": _clock(request.limit_seconds),
+        # Memory is asked for by the slot.
+        group["memory_resource"] or "mem_free": _amount(group["new_memory_bytes"], _size(group)[1]),
+        "gpu": group["new_gpus"],
+        "h_rt": _clock(group["new_limit_seconds"]),
     }
-    options: dict[str, object] = {"pe smp": request.tasks and cores, "l": _joined(",", "{}={}", resources) or None}
-    names = ["smp"] * bool(request.tasks) + ["mem_free (such as h_vmem), which is per slot"] * bool(request.node_gib)
-    caveat = f" Use your script's own name for {', and for '.join(names)}." if names else ""
-    return f"#$ {_joined(' ', '-{} {}', options)}", caveat
+    options: dict[str, object] = {"-pe smp": group["new_cpus"], "-l": _joined(",", "{}={}", resources) or None}
+    rest = " In place of smp, name your own parallel environment." if group["new_cpus"] else ""
+    return _replacing(f"#$ {_joined(' ', '{} {}', options)}", {"-pe": group["new_cpus"], **resources}, rest)
 
 
-def _htcondor(request: Request, group: Group) -> tuple[str, str]:
+def _htcondor(group: Group) -> Directive:
     options: dict[str, object] = {
-        "request_cpus": request.tasks and _size(request, group)[1],
-        "request_memory": request.node_gib and f"{request.node_gib}GB",
-        "request_gpus": request.node_gpus,
-        "allowed_execute_duration": request.limit_seconds,
+        "request_cpus": group["new_cpus"],
+        "request_memory": _amount(group["new_memory_bytes"], 1, "MB GB"),
+        "request_gpus": group["new_gpus"],
+        "allowed_execute_duration": group["new_limit_seconds"],
     }
-    return _joined("\n", "{} = {}", options), ""
+    return _replacing(_joined("\n", "{} = {}", options), options)
 
 
-_DIRECTIVES: dict[str | None, Callable[[Request, Group], tuple[str, str]]] = {
+_DIRECTIVES: dict[str | None, Callable[[Group], Directive]] = {
     "pbs": _pbs,
     "torque": _torque,
     "lsf": _lsf,
@@ -115,6 +163,6 @@ _DIRECTIVES: dict[str | None, Callable[[Request, Group], tuple[str, str]]] = {
 }
 
 
-def directive_for(request: Request, group: Group) -> tuple[str, str]:
-    """The line and its caveat. A log that does not tell its scheduler gets Slurm's."""
-    return _DIRECTIVES.get(group["scheduler"], _slurm)(request, group)
+def directive_for(group: Group) -> Directive:
+    """For a group that has a line. A log that does not tell its scheduler gets Slurm's words."""
+    return _DIRECTIVES.get(group["scheduler"], _slurm)(group)

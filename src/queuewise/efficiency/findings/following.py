@@ -2,39 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings import FINDINGS
-from queuewise.efficiency.findings.groups import SimilarJobs
-from queuewise.efficiency.findings.requests import Request
-from queuewise.jobs.measures import GPU_UTILIZATION
-from queuewise.jobs.units import GIB
+from queuewise.efficiency.findings import KINDS
+from queuewise.efficiency.findings.backtest import NEW_RUN_SECONDS, caution_of
+from queuewise.efficiency.findings.groups import figures, with_groups
+from queuewise.efficiency.findings.requests import LOWERS, PARTS, with_requests
 
 
-def following_advice(jobs: pl.DataFrame, settings: FindingSettings, kinds: Iterable[str]) -> pl.DataFrame:
+def following_advice(jobs: pl.DataFrame, settings: FindingSettings, names: Collection[str]) -> pl.DataFrame:
     """The `row` of each job that changes, with its new request. On fewer CPUs or GPUs, its work may take longer."""
-    similar = SimilarJobs(jobs, settings)
-    rows = [(group["group"], *found.request) for kind in kinds for group, found in FINDINGS[kind](similar, settings)]
-    names = [f"new_{name}" for name in Request._fields]
-    requests = pl.DataFrame(rows, {"group": pl.UInt32} | dict.fromkeys(names, pl.Int64), orient="row")
-    # Where two findings name one amount, the larger is enough for both.
-    advised = similar.jobs.join(requests.group_by("group").max(), on="group")
-    nodes, cpus = pl.coalesce("new_nodes", "nodes"), pl.coalesce(col("new_tasks") * col("new_cores_per_task"), "cpus")
-    gpus = pl.coalesce(col("new_node_gpus") * nodes.fill_null(1), "gpus")
-    on_cpus = pl.when(cpus < col("cpus")).then(col("cpu_seconds") / cpus)
-    on_gpus = pl.when(gpus > 0, gpus < col("gpus")).then(GPU_UTILIZATION * col("run_seconds") * col("gpus") / gpus)
-    run = pl.min_horizontal("run_seconds", "limit_seconds")
-    run = pl.max_horizontal(run, on_cpus, on_gpus).ceil().cast(pl.Int64)
+    similar = with_groups(jobs, settings)
+
+    def is_followed(part: str) -> pl.Expr:
+        kinds = (kind.holds(settings) for kind in KINDS if kind.lowers == part and kind.name in names)
+        return pl.any_horizontal(False, *kinds).fill_null(False)
+
+    groups = figures(similar, settings).with_columns((~is_followed(part)).alias(f"keeps_{part}") for part in PARTS)
+    requests = with_requests(groups, settings, caution_of(similar, settings)).filter(LOWERS)
+    advised = similar.join(requests.select("group", pl.selectors.starts_with("new_")), on="group")
+    advised = advised.with_columns(run_seconds=pl.min_horizontal("run_seconds", "limit_seconds"))
+    run = NEW_RUN_SECONDS.ceil().cast(pl.Int64)
     return advised.select(
         "row",
-        nodes=nodes,
-        cpus=cpus,
-        gpus=gpus,
-        memory_bytes=pl.coalesce(col("new_node_gib") * GIB * nodes.fill_null(1), "memory_bytes"),
+        *(pl.coalesce(f"new_{name}", name).alias(name) for name in ("nodes", "cpus", "gpus", "memory_bytes")),
         limit_seconds=pl.when(col("limit_seconds") > 0).then(
             pl.max_horizontal(pl.coalesce("new_limit_seconds", "limit_seconds"), run)
         ),

@@ -2,42 +2,92 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-
+import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, of_counted, subject
-from queuewise.efficiency.findings.requests import Request
+from queuewise.efficiency.findings.groups import Finding, Group, Kind, is_enough, subject
+from queuewise.efficiency.hours import MOSTLY_IDLE
 from queuewise.jobs import units
-from queuewise.jobs.measures import GPU_UTILIZATION, RUN_HOURS
+from queuewise.jobs.units import GIB, MIB
 
 _NEVER_TOUCHED = 0.005
+_STARVED_BELOW, _SATURATED = 0.25, 0.9
+# Slurm adds up the GPUs' memory. Above this, which any one card in a cluster holds, the others may be needed.
+_ONE_CARD_BYTES = 16 * GIB
+_NO_MEMORY_BYTES = 64 * MIB
+
+_USE = col("gpu_busy_hours") / col("gpu_run_hours")
+_MAY_SHOW_ONE = col("may_show_one_gpu") & (col("peak_gpu") * col("gpus") <= 1)
+_IS_STARVED = (_USE < _STARVED_BELOW) & (col("gpu_cpu_hours") >= _SATURATED * col("cpus") * col("gpu_run_hours"))
 
 
-def idle_gpu(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[Group, Finding]]:
-    groups = similar.groups(
-        col("judged") & (col("gpus") > 0) & GPU_UTILIZATION.is_not_null(),
-        busy_hours=of_counted(GPU_UTILIZATION * RUN_HOURS).sum(),
-        peak=GPU_UTILIZATION.max(),
-    )
-    for group in groups.filter(col("busy_hours") / col("hours") < settings.idle_gpu_below).iter_rows(named=True):
-        held, nodes = group["gpus"], group["nodes"] or 1
-        node_gpus = max(1, math.ceil(group["peak"] * held * (1 + settings.margin) / nodes))
-        if group["peak"] < _NEVER_TOUCHED:
-            advice, node_gpus = "The GPUs were not used. Check that the code finds them, or ask for none.", 0
-        elif node_gpus * nodes < held:
-            advice = f"Ask for {units.counted(node_gpus, 'GPU')}{' on each node' * (nodes > 1)}."
-        elif group["peak"] < settings.idle_gpu_below:
-            advice = "Find what the GPU waits for, often its data. If the code also runs on CPUs, ask for none."
-            node_gpus = 0
-        else:
-            continue
-        evidence = (
-            f"{subject(group)} held {units.counted(held, 'GPU')} at "
-            f"{units.percent(group['busy_hours'] / group['hours'])} utilization; "
-            f"the busiest reached {units.percent(group['peak'])}."
+def _idle(settings: FindingSettings) -> pl.Expr:
+    has_spare = (col("gpus") > 1) & (col("peak_gpu") <= MOSTLY_IDLE) & (col("peak_gpu") * col("gpus") <= 1)
+    return col("is_trusted") & (col("gpu_jobs") > 0) & ((settings.idle_gpu_below > _USE) | has_spare | _IS_STARVED)
+
+
+def fewer_gpus(settings: FindingSettings, widening: int) -> pl.Expr:
+    """The GPUs that are enough for a group, or null if it should keep its own."""
+    # Where the log may show one GPU for all, each is taken to be as busy as that one.
+    busy = col("peak_gpu") * col("gpus") * pl.when(_MAY_SHOW_ONE).then("gpus").otherwise(1)
+    for_work = widening * (busy * (1 + settings.margin)).ceil().clip(lower_bound=1)
+    for_memory = pl.coalesce("gpus_in_use", pl.when(col("peak_gpu_memory") > _ONE_CARD_BYTES).then("gpus"), 1)
+    has_no_memory = pl.coalesce(col("gpus_in_use") == 0, col("peak_gpu_memory") < _NO_MEMORY_BYTES)
+    is_untouched = (col("peak_gpu") < _NEVER_TOUCHED) & has_no_memory & ~col("may_show_one_gpu")
+    enough = pl.when(is_untouched).then(0).otherwise(pl.max_horizontal(for_work, for_memory))
+    return pl.when(
+        _idle(settings),
+        is_enough("gpu_runs", settings),
+        enough < col("gpus"),
+        # A program with several tasks expects a GPU for each, and fails without.
+        col("tasks").fill_null(1) == 1,
+        col("parallel_steps").fill_null(1) <= 1,
+        col("nodes").fill_null(1) == 1,
+        col("memory_bytes").is_not_null(),
+    ).then(enough.cast(pl.Int64))
+
+
+def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding:
+    held, use = group["gpus"], group["gpu_busy_hours"] / group["gpu_run_hours"]
+    evidence = f"{subject(group['gpu_jobs'], group)} held {units.counted(held, 'GPU')}"
+    at_most = "at most " if group["gpu_use_is_peak"] and use else ""
+    if held > 1 and _NEVER_TOUCHED <= group["peak_gpu"] <= 1 / held:
+        evidence += f", and the log shows one GPU's worth of work: {at_most}{units.percent(use * held)} of one"
+    else:
+        evidence += f" with a utilization of {at_most}{units.percent(use)}"
+    if group["peak_gpu_memory"]:
+        evidence += f". Up to {units.size(group['peak_gpu_memory'])} of GPU memory was in use"
+    wasted = (group["gpu_run_hours"] - group["gpu_busy_hours"]) * held
+    may_be_busy = group["may_show_one_gpu"] and use * held >= MOSTLY_IDLE and group["peak_gpu"] <= 1 / held
+    advice = _advice(group, history, use)
+    return Finding(group["gpu_jobs"], wasted, group["gpu_cost"], f"{evidence}.", advice, certain=not may_be_busy)
+
+
+def _advice(group: Group, history: Group, use: float) -> str:
+    held = group["gpus"]
+    is_starved = use < _STARVED_BELOW and group["gpu_cpu_hours"] >= _SATURATED * group["cpus"] * group["gpu_run_hours"]
+    if group["is_session"]:
+        return "End a session when you are done with it, and start it without GPUs unless you will use them."
+    if history["new_gpus"] == 0:
+        return "The GPUs were never used. Check that the program finds them, or run it without, in a queue for CPUs."
+    if history["new_gpus"]:
+        return "Make the program use all of its GPUs, or ask for fewer."
+    if group["may_show_one_gpu"] and _NEVER_TOUCHED <= group["peak_gpu"] <= 1 / held:
+        return (
+            f"Check with nvidia-smi whether the program uses all {held} GPUs. We cannot tell for certain, because "
+            "Slurm 23.11 records only one of them, and the log does not name its release."
         )
-        wasted = (group["hours"] - group["busy_hours"]) * held
-        yield group, Finding(group["jobs"], wasted, "gpu", evidence, advice, Request(node_gpus=node_gpus))
+    if group["peak_gpu"] < _NEVER_TOUCHED and (group["peak_gpu_memory"] or 0) < _NO_MEMORY_BYTES:
+        return "Check that the program finds its GPUs."
+    if group["peak_gpu"] < _NEVER_TOUCHED:
+        return "A program held GPU memory and computed nothing. Check whether it was waiting, or was left running."
+    if held > 1 and group["peak_gpu"] <= 1 / held:
+        return f"Check with nvidia-smi whether the program uses all {held} GPUs, and whether it needs their memory."
+    if is_starved:
+        cores = "Its only core was" if group["cpus"] == 1 else f"Its {group['cpus']} cores were"
+        return f"{cores} fully busy, so the GPU may be starved of CPUs. Try more cores, and more workers to load data."
+    return "Find out what the GPU waits for, which is often its data."
+
+
+IDLE_GPU = Kind("idle_gpu", "gpu", "shows_gpu", "gpu", _idle, _tell)

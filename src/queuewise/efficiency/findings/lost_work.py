@@ -1,43 +1,89 @@
-"""Jobs that were killed, again and again, at a limit that their owner set."""
+"""Jobs that were killed at a limit: because they needed more, or because they hung."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
+import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, subject
-from queuewise.efficiency.findings.requests import Request, round_limit, whole_gib
+from queuewise.efficiency.findings.groups import Finding, Group, Kind, subject
 from queuewise.jobs import units
 
-# A killed job's need is unknown, so its margin is wider than for one that finished.
-_GROWTH = 1.5
+# Someone who goes on submitting after so many timeouts knows of them. At a queue's longest limit it takes fewer.
+_DELIBERATE_TIMEOUTS, _DELIBERATE_AT_THE_MAXIMUM = 20, 3
 
 
-def lost_work(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[Group, Finding]]:
-    def killed(state: str) -> Iterator[Group]:
-        groups = similar.groups(
-            (col("run_seconds") >= settings.min_run_seconds) & (col("state") == state),
-            runs=col("run_seconds").count(),
-            peak_seconds=col("run_seconds").max(),
-            peak_bytes=col("node_memory_used_bytes").max(),
+def _finding(group: Group, kill: str, cause: str, advice: str, *, certain: bool = True) -> Finding:
+    count = group[f"{kill}_jobs"]
+    among = f" of {group['runs']:,}" if group["runs"] > count else ""
+    wasted = group[f"{kill}_hours"] * (group["cpus"] or 0)
+    evidence = f"{subject(count, group)}{among} {cause}."
+    if group["gpus"]:
+        evidence += f" That also took {units.number(group[f'{kill}_hours'] * group['gpus'])} GPU-hours."
+    return Finding(count, wasted, group[f"{kill}_cost"], evidence, advice, certain)
+
+
+def _time_limit(group: Group) -> str:
+    return f"the time limit of {units.duration(group['limit_seconds'])}" if group["limit_seconds"] else "a time limit"
+
+
+def _seems_deliberate(history: Group) -> bool:
+    enough = _DELIBERATE_AT_THE_MAXIMUM if history["has_most_time"] else _DELIBERATE_TIMEOUTS
+    went_on = history["last_submit"] and history["first_kill"] and history["last_submit"] > history["first_kill"]
+    return bool(went_on and history["timed_out_jobs"] >= enough)
+
+
+def _tell_timeout(group: Group, history: Group, settings: FindingSettings) -> Finding | None:
+    if history["moved_to_more_time"]:
+        return None
+    if group["hit_cpu_limit"]:
+        option = " (-c)" if history["scheduler"] == "lsf" else ""
+        advice = f"Raise the limit on CPU time{option}. A longer run time would not help."
+        return _finding(group, "timed_out", "hit a limit on CPU time", advice)
+    if not history["may_hang"] and _seems_deliberate(history):
+        advice = (
+            "The same request was submitted again after timeouts, so the work probably resumes from checkpoints. "
+            "We cannot tell from the log. If it does not, it needs more time, or checkpoints."
         )
-        return groups.filter(col("jobs") >= settings.lost_work_jobs, col("cpus") > 0).iter_rows(named=True)
-
-    def finding(group: Group, cause: str, advice: str, request: Request) -> Finding:
-        evidence = f"{subject(group)} of {group['runs']:,} {cause}."
-        return Finding(group["jobs"], group["hours"] * group["cpus"], "cpu", evidence, advice, request)
-
-    for group in killed("timeout"):
-        limit = group["limit_seconds"] or group["peak_seconds"]
-        seconds = round_limit(max(limit * _GROWTH, group["peak_seconds"] * (1 + settings.margin)))
-        advice = "Unless they resume from checkpoints, that work is lost. Ask for more time, if the queue allows it."
-        yield (
-            group,
-            finding(group, f"hit the time limit of {units.duration(limit)}", advice, Request(limit_seconds=seconds)),
+        return _finding(group, "timed_out", f"hit {_time_limit(group)}", advice, certain=False)
+    if history["may_hang"]:
+        advice = "The log shows almost no CPU time. Check in the output that the work went on, before you ask for more."
+    elif history["has_most_time"]:
+        advice = (
+            "If the work is saved in checkpoints, nothing is lost. If not, save it or split it, or move to a queue "
+            "with longer limits: this queue seems to allow no more."
         )
-    for group in killed("out_of_memory"):
-        if per_node := max((group["memory_bytes"] or 0) / (group["nodes"] or 1), group["peak_bytes"] or 0):
-            cause = f"ran out of memory at {units.size(group['memory_bytes'] or per_node)}"
-            yield group, finding(group, cause, "Ask for more memory.", Request(node_gib=whole_gib(per_node * _GROWTH)))
+    else:
+        advice = "If the work is saved in checkpoints, nothing is lost. If not, ask for more time."
+    return _finding(group, "timed_out", f"hit {_time_limit(group)}", advice)
+
+
+def _tell_out_of_memory(group: Group, history: Group, settings: FindingSettings) -> Finding | None:
+    if history["moved_to_more_memory"]:
+        return None
+    advice = "Ask for more memory."
+    if history["has_most_memory"]:
+        advice = "This queue seems to have no more memory on a node. Use more nodes, or a queue with larger ones."
+    held = f" at {units.size(group['memory_bytes'])}" if group["memory_bytes"] else ""
+    return _finding(group, "ran_out", f"ran out of memory{held}", advice)
+
+
+def _tell_hung(group: Group, history: Group, settings: FindingSettings) -> Finding:
+    used = units.span(3600 * group["hung_cpu_hours"] / group["hung_jobs"])
+    each = " each, on average" if group["hung_jobs"] > 1 else ""
+    advice = (
+        "The program seems to hang, so a longer limit would not help. Look at the end of its output for what it waits "
+        "on, such as input, a lock, a licence or a process that has died."
+    )
+    return _finding(group, "hung", f"ran to {_time_limit(group)} with only {used} of CPU time{each}", advice)
+
+
+def _often_enough(kill: str) -> Callable[[FindingSettings], pl.Expr]:
+    return lambda settings: col(f"{kill}_jobs") >= max(settings.lost_work_jobs, 1)
+
+
+TIMED_OUT = Kind("lost_work", "cpu", "timed_out", None, _often_enough("timed_out"), _tell_timeout)
+RAN_OUT = Kind("lost_work", "cpu", "ran_out", None, _often_enough("ran_out"), _tell_out_of_memory)
+HUNG = Kind("hung", "cpu", "hung", None, lambda _: col("hung_jobs") > 0, _tell_hung)

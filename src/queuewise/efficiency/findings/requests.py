@@ -1,30 +1,203 @@
-"""What a job should ask for."""
+"""The one request that a group of similar jobs should make, sized on its whole history."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from queuewise.jobs.units import GIB
+import polars as pl
+from polars import col
+
+from queuewise.config import FindingSettings
+from queuewise.efficiency.findings import cpu, gpu, memory, time_limit
+from queuewise.efficiency.findings.groups import FAMILY
+from queuewise.jobs.schema import INTEGER, TEXT
+from queuewise.jobs.units import GIB, MIB
+
+# The parts of a request that a line can lower.
+PARTS = ("time", "memory", "cpu", "gpu")
+LOWERS = pl.any_horizontal(f"lowers_{part}" for part in PARTS)
+WITHHELD = 0
+MAXIMA = pl.Schema({"cluster": TEXT, "queue": TEXT, "most_seconds": INTEGER, "most_node_bytes": INTEGER})
+# A killed job's need is unknown, and a second kill costs more than a generous request.
+_GROWTH = 2
+# A request is taken for a queue's maximum if so many users stop there, and so many different ones are smaller.
+_USERS_AT_A_MAXIMUM, _REQUESTS_BELOW_A_MAXIMUM, _EXCEPTED_SHARE = 3, 2, 0.002
+# Many queues stop at two days, so a line goes beyond that only as far as some job has.
+_LONG_LIMIT_SECONDS = 2 * 86400
+_PER_CPU_STEP_BYTES = 100 * MIB
 
 
-class Request(NamedTuple):
-    """The part of a request that should change. The rest is None."""
+class Caution(NamedTuple):
+    """What the whole site's history says about any request."""
 
-    nodes: int | None = None
-    tasks: int | None = None
-    cores_per_task: int | None = None
-    node_gib: int | None = None
-    node_gpus: int | None = None
-    limit_seconds: int | None = None
+    widenings: Mapping[str, int]
+    """For each of PARTS, the factor on its usual margins, or WITHHELD."""
+    maxima: pl.DataFrame
+    """For each cluster and queue, `most_seconds` and `most_node_bytes`, where they show."""
 
-
-def whole_gib(amount_bytes: float) -> int:
-    """At least 1: sampling can miss a short peak, and there is little to win below that."""
-    return max(1, math.ceil(amount_bytes / GIB))
+    def bears_on(self, groups: pl.DataFrame) -> bool:
+        """Whether any of these groups could get another request than under `usual_caution`."""
+        return set(self.widenings.values()) != {1} or (groups["timed_out_jobs"] + groups["ran_out_jobs"]).sum() > 0
 
 
-def round_limit(seconds: float) -> int:
-    """Up to the next 5 minutes, quarter of an hour or hour."""
-    step = 300 if seconds <= 3600 else 900 if seconds <= 6 * 3600 else 3600
-    return max(1, math.ceil(seconds / step)) * step
+def usual_caution() -> Caution:
+    """For a site of which nothing is known."""
+    return Caution(dict.fromkeys(PARTS, 1), MAXIMA.to_frame())
+
+
+def queue_maxima(jobs: pl.DataFrame) -> pl.DataFrame:
+    """The longest limit and the most memory on a node that each queue seems to allow."""
+    queue = ("cluster", "queue")
+
+    def maximum(amount: pl.Expr, name: str, never_passed: pl.Expr) -> pl.LazyFrame:
+        asked = jobs.lazy().group_by(*queue, amount.alias(name)).agg(users=col("username").n_unique(), jobs=pl.len())
+        common = col(name).filter(col("users") >= _USERS_AT_A_MAXIMUM).max()
+        # Staff raise a limit now and then.
+        is_rarely_passed = (col("jobs") * (col(name) > common)).sum() <= _EXCEPTED_SHARE * col("jobs").sum()
+        shows = common.is_not_null() & is_rarely_passed & ((col(name) < common).sum() >= _REQUESTS_BELOW_A_MAXIMUM)
+        most = pl.when(shows).then(common).when(never_passed).then(col(name).max())
+        return asked.drop_nulls(name).group_by(queue).agg(most.alias(name))
+
+    times = maximum(col("limit_seconds"), "most_seconds", col("most_seconds").max() >= _LONG_LIMIT_SECONDS)
+    sizes = maximum(col("memory_bytes") // col("nodes"), "most_node_bytes", pl.lit(False))
+    return times.join(sizes, on=queue, how="full", coalesce=True, nulls_equal=True).collect()
+
+
+def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caution) -> pl.DataFrame:
+    """Add to the `figures` of groups what each should ask for. A part that should stay as it is, is null.
+
+    Where the columns `keeps_PART` or `keeps_all` are given, they mark the groups whose request must stay.
+    """
+    groups = groups.with_columns(
+        pl.lit(False).alias(name) for part in (*PARTS, "all") if (name := f"keeps_{part}") not in groups.columns
+    )
+
+    def allowed(part: str, amount: pl.Expr) -> pl.Expr:
+        return pl.when("can_be_sized", ~col(f"keeps_{part}"), pl.lit(caution.widenings[part] != WITHHELD)).then(amount)
+
+    widening = {part: max(1, factor) for part, factor in caution.widenings.items()}
+    longest = pl.max_horizontal(
+        "longest",
+        col("peak_cpu_seconds") / col("new_cpus"),
+        pl.when(col("new_gpus") > 0).then(col("longest") * col("gpus") * col("peak_gpu") / col("new_gpus")),
+    )
+    sized = (
+        _with_raises(_with_families(groups.lazy()), caution.maxima)
+        .with_columns(
+            new_cpus=allowed("cpu", cpu.fewer_cpus(settings, widening["cpu"])),
+            new_gpus=allowed("gpu", gpu.fewer_gpus(settings, widening["gpu"])),
+            less_memory=allowed("memory", memory.less_memory(settings, widening["memory"])),
+        )
+        .with_columns(
+            new_cpus=pl.when(pl.coalesce("less_memory", "memory_bytes").is_not_null()).then("new_cpus"),
+            less_memory=pl.when(pl.coalesce("memory_bytes", "new_cpus").is_not_null()).then("less_memory"),
+        )
+    )
+    less_time = allowed("time", time_limit.less_time(settings, widening["time"], longest))
+    return (
+        _with_memory(_with_nodes(sized), memory.headroom(settings, widening["memory"]))
+        .with_columns(lowers_time=less_time.is_not_null(), new_limit_seconds=pl.coalesce("more_time", less_time))
+        .with_columns(
+            lowers_cpu=col("new_cpus").is_not_null(),
+            lowers_gpu=col("new_gpus").is_not_null(),
+            has_line=pl.any_horizontal(col("new_limit_seconds", "new_memory_bytes", "new_cpus").is_not_null()),
+        )
+        # Planning so many small steps takes longer than running them.
+        .collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+    )
+
+
+def _with_families(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """What the user's other requests for the same job tell: where it was killed, and whether the user has moved on."""
+    for amount, kill, word in (("limit_seconds", "timed_out", "time"), ("memory_bytes", "ran_out", "memory")):
+        killed_at = pl.when(col(f"{kill}_jobs") > 0).then(amount).forward_fill()
+        later = pl.when(col(amount).is_not_null()).then("last_submit").cum_max().forward_fill().shift()
+        groups = (
+            groups.sort(amount, "group", nulls_last=True)
+            .with_columns(killed_at.over(FAMILY).alias(f"family_{kill}_at"))
+            .sort(amount, "last_submit", descending=[True, False], nulls_last=True)
+            .with_columns(later.over(FAMILY).alias("larger_submit"))
+            .with_columns(
+                (col(amount).is_not_null() & (col("larger_submit") > pl.max_horizontal("last_submit", "last_kill")))
+                .fill_null(False)
+                .alias(f"moved_to_more_{word}")
+            )
+        )
+    return groups
+
+
+def _with_raises(groups: pl.LazyFrame, maxima: pl.DataFrame) -> pl.LazyFrame:
+    """A group with a killed job gets more of what that job ran out of, or else no line at all."""
+    timed_out, ran_out = col("timed_out_jobs") > 0, col("ran_out_jobs") > 0
+    seconds = col("limit_seconds")
+    more_time = pl.min_horizontal(time_limit.round_limit(_GROWTH * seconds), "most_seconds")
+    held = pl.max_horizontal("memory_bytes", "peak_memory")
+    more_memory = pl.min_horizontal(_GROWTH * held, col("most_node_bytes") * col("nodes"))
+    lacks_time = timed_out & (col("has_most_time") | col("hit_cpu_limit") | col("may_hang") | seconds.is_null())
+    lacks_memory = ran_out & (col("has_most_memory") | held.is_null())
+    return (
+        groups.join(maxima.lazy(), on=["cluster", "queue"], how="left", nulls_equal=True)
+        .with_columns(
+            has_most_time=(more_time < 1.1 * seconds).fill_null(False),
+            has_most_memory=(more_memory < 1.1 * held).fill_null(False),
+        )
+        .with_columns(
+            can_be_sized=~(col("keeps_all") | col("is_session") | (col("hung_jobs") > 0) | lacks_time | lacks_memory)
+        )
+        .with_columns(
+            more_time=pl.when("can_be_sized", timed_out).then(more_time),
+            more_memory=pl.when("can_be_sized", ran_out).then(more_memory),
+        )
+    )
+
+
+def _with_nodes(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """Fewer cores need fewer nodes, but no node may be asked for more cores or memory than one has given."""
+    memory_share = (pl.coalesce("less_memory", "memory_bytes") / col("memory_bytes")).fill_null(1)
+    share = pl.max_horizontal(col("new_cpus") / col("cpus"), memory_share)
+    nodes = pl.when(col("new_cpus").is_not_null(), col("nodes") > 1).then((col("nodes") * share).ceil().cast(pl.Int64))
+    return groups.with_columns(new_nodes=nodes).with_columns(
+        new_cpus=pl.coalesce((col("new_cpus") / col("new_nodes")).ceil().cast(pl.Int64) * col("new_nodes"), "new_cpus")
+    )
+
+
+def _with_memory(groups: pl.LazyFrame, headroom: float) -> pl.LazyFrame:
+    """State the memory wherever it changes, and wherever cores or GPUs do, since it often comes with them."""
+    # Steps that each took the whole of a node's memory would run one after another.
+    shares_steps, per_process = col("parallel_steps") > 1, col("memory_resource").is_in(["pmem", "pvmem"])
+    is_per_cpu = shares_steps | per_process | (col("nodes").is_null() & (pl.coalesce("new_cpus", "cpus") > 1))
+    per_cpu = col("memory_is_per_cpu")
+    shares, step = col("memory_shares"), pl.when(per_cpu).then(_PER_CPU_STEP_BYTES).otherwise(GIB)
+    # One node, step or process may need more than an even share.
+    fullest = (
+        pl.when(shares_steps)
+        .then(pl.coalesce("peak_step_memory_per_cpu", "peak_node_memory"))
+        .when(per_process | ~per_cpu)
+        .then("peak_node_memory")
+    )
+    held = col("memory_bytes") / pl.when(per_cpu).then(shares).otherwise(col("nodes").fill_null(1))
+    less = (pl.max_horizontal(col("less_memory") / shares, headroom * fullest) / step).ceil() * step
+    more = pl.min_horizontal(
+        (col("more_memory") / shares / step).ceil() * step, pl.when(~per_cpu).then("most_node_bytes")
+    )
+    is_resized = pl.coalesce("new_cpus", "new_gpus").is_not_null()
+    return (
+        groups.with_columns(memory_is_per_cpu=is_per_cpu.fill_null(False))
+        .with_columns(
+            memory_shares=pl.when(per_cpu)
+            .then(pl.coalesce("new_cpus", "cpus"))
+            .otherwise(pl.coalesce("new_nodes", "nodes", 1))
+        )
+        .with_columns(is_less=col("less_memory").is_not_null() & (less < held).fill_null(True))
+        .with_columns(
+            memory_each=pl.when(col("more_memory").is_not_null())
+            .then(more)
+            .when("is_less")
+            .then(less)
+            .when(is_resized)
+            .then(held)
+        )
+        .with_columns(new_memory_bytes=(col("memory_each") / MIB).ceil().cast(pl.Int64) * MIB * shares)
+        .with_columns(lowers_memory=(col("is_less") | (col("new_nodes") < col("nodes"))).fill_null(False))
+    )

@@ -2,30 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, SimilarJobs, subject
-from queuewise.efficiency.findings.requests import Request, round_limit
+from queuewise.efficiency.findings.groups import Finding, Group, Kind, is_enough, subject
 from queuewise.jobs import units
 
+# A later run that outgrows its group does so by far, so the user's own limit says more than the peak. Cutting it to a
+# quarter gives back three quarters of the most that any cut could.
+_LEAST_SHARE = 1 / 4
+# With fewer than this many times the runs that any line needs, the limit is only halved.
+_RUNS_FOR_A_DEEP_CUT = 3
+# Each line is a risk, which a smaller saving does not repay.
+_LEAST_SAVED_SECONDS = 2 * 3600
 
-def excess_time(similar: SimilarJobs, settings: FindingSettings) -> Iterator[tuple[Group, Finding]]:
-    groups = similar.groups(
-        col("judged") & (col("state") == "completed") & (col("limit_seconds") > settings.excess_time_limit_seconds),
-        peak=col("run_seconds").max(),
-        timed_out=(col("state") == "timeout").any(),
-    ).filter(~col("timed_out"), col("peak") / col("limit_seconds") < settings.excess_time_below)
-    for group in groups.iter_rows(named=True):
-        limit = group["limit_seconds"]
-        seconds = round_limit(group["peak"] * (1 + settings.margin))
-        if seconds < limit:
-            evidence = (
-                f"{subject(group)} asked for {units.duration(limit)} and ran at most {units.duration(group['peak'])} "
-                f"({units.percent(group['peak'] / limit)})."
-            )
-            unused = group["jobs"] * limit / 3600 - group["hours"]
-            advice = "Ask for less time, and start sooner."
-            yield group, Finding(group["jobs"], unused, "time", evidence, advice, Request(limit_seconds=seconds))
+
+def round_limit(seconds: pl.Expr) -> pl.Expr:
+    """Up to the next 5 minutes, quarter of an hour or hour."""
+    step = pl.when(seconds <= 3600).then(300).when(seconds <= 6 * 3600).then(900).otherwise(3600)
+    return ((seconds / step).ceil() * step).cast(pl.Int64)
+
+
+def _excess(settings: FindingSettings) -> pl.Expr:
+    return (
+        ((col("long_completed") > 0) | is_enough("completed", settings))
+        & (col("limit_seconds") > settings.excess_time_limit_seconds)
+        & (col("longest") < settings.excess_time_below * col("limit_seconds"))
+        & (col("timed_out_jobs") + col("hung_jobs") == 0)
+        & ~col("is_session")
+    )
+
+
+def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.Expr:
+    """The limit that is enough for a group whose runs take up to `longest`, or null if it should keep its own."""
+    limit, factor = col("limit_seconds"), max(settings.time_factor, 1 + settings.margin)
+    is_well_known = col("completed") >= _RUNS_FOR_A_DEEP_CUT * settings.advice_runs
+    # The user may give this size the work that ran longer at another.
+    at_other_sizes = col("longest").cast(pl.Float64).max().over("cluster", "username", "stem", "limit_seconds")
+    least = pl.when(is_well_known).then(at_other_sizes.clip(_LEAST_SHARE * limit, limit / 2)).otherwise(limit / 2)
+    enough = pl.max_horizontal(widening * factor * longest, widening * least, 2 * col("family_timed_out_at"))
+    return pl.when(
+        _excess(settings), is_enough("completed", settings), enough <= limit / 2, limit - enough >= _LEAST_SAVED_SECONDS
+    ).then(round_limit(enough))
+
+
+def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | None:
+    limit = group["limit_seconds"]
+    if history["timed_out_jobs"] or history["hung_jobs"] or history["longest"] >= settings.excess_time_below * limit:
+        return None
+    if history["has_line"] and not history["lowers_time"]:
+        return None
+    evidence = (
+        f"{subject(group['completed'], group)} asked for {units.duration(limit)} and ran at most "
+        f"{units.duration(group['longest'])} ({units.percent(group['longest'] / limit)})."
+    )
+    if history["new_limit_seconds"]:
+        advice = "Ask for less time, and start sooner."
+    else:
+        advice = "If you know how long your longest case takes, a limit closer to that would start sooner."
+    # An unused limit holds nothing, so it has no cost.
+    return Finding(
+        group["completed"], group["completed"] * limit / 3600 - group["completed_hours"], 0, evidence, advice
+    )
+
+
+EXCESS_TIME = Kind("excess_time", "time", "completed", "time", _excess, _tell)

@@ -149,6 +149,7 @@ def _memory() -> dict[str, pl.Expr]:
     return {
         "memory_bytes": _bytes(allocated),
         "memory_used_bytes": _bytes(used),
+        "step_memory_per_cpu_bytes": _bytes(positive("step_memory_per_cpu")),
         "memory_estimated": pl.when(used.is_not_null()).then(pl.coalesce("js_memory", "summed_memory").is_null()),
         "memory_is_lower_bound": pl.when(used.is_not_null()).then(
             col("js_memory").is_null() & col("memory_is_lower_bound").fill_null(False)
@@ -188,6 +189,7 @@ def _gpu_usage() -> dict[str, pl.Expr]:
         "gpu_utilization": utilization.clip(0, 1),
         "gpu_utilization_is_peak": pl.when(utilization.is_not_null()).then(col("js_gpu").is_null()),
         "gpu_memory_used_bytes": _bytes(pl.coalesce("js_gpu_memory", memory)),
+        "gpus_in_use": col("js_gpus_in_use").cast(pl.Int64),
     }
 
 

@@ -13,7 +13,11 @@ _PREFIX = "JS1:"
 _MOST_RECORD_BYTES = 2**24
 _GZIP = 31
 _NO_PERCENTAGE = 200
-_SCHEMA = pl.Schema(dict.fromkeys(("js_cpu", "js_memory", "js_node_memory", "js_gpu", "js_gpu_memory"), pl.Float64()))
+# A GPU that no process has opened still shows some memory in use.
+_DRIVERS_OWN_BYTES = 2**30
+_SCHEMA = pl.Schema(
+    dict.fromkeys(("js_cpu", "js_memory", "js_node_memory", "js_gpu", "js_gpu_memory", "js_gpus_in_use"), pl.Float64())
+)
 _UNKNOWN = (None,) * len(_SCHEMA)
 
 
@@ -56,7 +60,13 @@ def _usage(comment: str | None) -> tuple[float | None, ...]:
         _sum(memory) and max(filter(None, memory)),
         percent and percent / 100 / len(gpus),
         _sum([node.gpu_used_memory.get(gpu) for node, gpu in gpus]),
+        _sum([_is_in_use(node, gpu) for node, gpu in gpus]),
     )
+
+
+def _is_in_use(node: _Node, gpu: str) -> bool | None:
+    percent, memory = node.gpu_utilization.get(gpu), node.gpu_used_memory.get(gpu)
+    return None if percent is None or memory is None else percent > 0 or memory > _DRIVERS_OWN_BYTES
 
 
 def _sum(parts: Sequence[float | None], below: float = 2**50) -> float | None:

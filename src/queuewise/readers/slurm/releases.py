@@ -9,9 +9,9 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
+from queuewise.jobs.trust import SHOWS_ONE_GPU
+
 RELEASE = r"\d\d\.(?:0[1-9]|1[0-2])\.\d{1,3}"
-# Slurm's changelog for 24.05.1: "Fix gpuutil/gpumem only tracking last GPU in step".
-_LAST_GPU_ONLY = r"^(?:23\.11\.|24\.05\.0$)"
 
 
 class Release(NamedTuple):
@@ -51,6 +51,5 @@ def with_releases(jobs: pl.DataFrame, releases: Sequence[Release]) -> pl.DataFra
         return jobs
     start = col("start_time").dt.epoch("s")
     version = pl.coalesce(pl.when(start.is_between(first, last)).then(pl.lit(name)) for name, first, last in releases)
-    partial = col("scheduler_version").str.contains(_LAST_GPU_ONLY) & col("gpu_utilization_is_peak") & (col("gpus") > 1)
     figures = col("gpu_utilization", "gpu_utilization_is_peak", "gpu_memory_used_bytes")
-    return jobs.with_columns(scheduler_version=version).with_columns(pl.when(~partial.fill_null(False)).then(figures))
+    return jobs.with_columns(scheduler_version=version).with_columns(pl.when(~SHOWS_ONE_GPU).then(figures))

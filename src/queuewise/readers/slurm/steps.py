@@ -43,6 +43,7 @@ def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
         lost_cpu=total(col("lost_cpu")),
         cpu_is_unknown=col("cpu_is_unknown").any(),
         summed_memory=col("summed_memory").max(),
+        step_memory_per_cpu=col("memory_per_cpu").max(),
         step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
         gpu_percent_is_marker=col("gpu_percent_is_marker").any(),
         gpu_memory_is_marker=col("gpu_memory_is_marker").any(),
@@ -101,7 +102,9 @@ def _gpu_figure(steps: pl.DataFrame, name: str, summed: pl.Series, of_a_task: pl
 
 def _measured(steps: pl.DataFrame) -> pl.DataFrame:
     tasks = col("ntasks").fill_null(1)
-    tasks_per_node = (col("most_tasks") / pl.coalesce("nnodes", "allocnodes", 1).clip(lower_bound=1)).ceil()
+    nodes = pl.coalesce("nnodes", "allocnodes", 1).clip(lower_bound=1)
+    tasks_per_node = (col("most_tasks") / nodes).ceil()
+    cpus_per_node = (pl.coalesce("alloccpus", "ncpus", tasks) // nodes).clip(lower_bound=1)
     on_one_node = pl.when(col("job_nodes") == 1).then("summed_memory")
     return (
         steps.lazy()
@@ -115,6 +118,7 @@ def _measured(steps: pl.DataFrame) -> pl.DataFrame:
             node_memory=pl.coalesce(on_one_node, pl.min_horizontal("summed_memory", col("maxrss") * tasks_per_node)),
         )
         .with_columns(
+            memory_per_cpu=pl.when("by_srun").then(col("node_memory") / cpus_per_node),
             lost_cpu=_lost_cpu(),
             cpu_is_unknown=col("task_cpu").is_not_null() & pl.coalesce("cpu", "sampled_cpu").is_null(),
         )

@@ -83,13 +83,21 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
         if block.unterminated:
             _refuse_a_cut_stamp(checked, jobs, header, block)
         jobs, faults = checked.sound(jobs)
-        return Batch(jobs, rejected_rows(opened.name, block, faults, jobs["line"]))
+        return Batch(_without_revoked(jobs, rows), rejected_rows(opened.name, block, faults, jobs["line"]))
 
     learns = header.delimiter != "," or has_dates_in_doubt(opened.head)
     batches = convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)), learns=learns)
     if header.is_export:
         return (Batch(as_job_table(jobs, None), rejected) for jobs, rejected in batches)
     return _as_meant(batches, Meanings(header, opened.name))
+
+
+def _without_revoked(jobs: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    """A Slurm federation's spare copy of a job is no job."""
+    if "state" not in cells.columns or not (jobs["state"] == "unknown").any():
+        return jobs
+    revoked = cells.filter(pl.col("state").str.strip_chars().str.to_uppercase() == "REVOKED")["line"]
+    return jobs.filter(~pl.col("line").is_in(revoked.implode()))
 
 
 def _as_meant(batches: Iterator[Batch], meanings: Meanings) -> Iterator[Batch]:

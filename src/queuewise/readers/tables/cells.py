@@ -38,7 +38,17 @@ _FLAGS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
 }
-_COUNTS = ("nodes", "cpus", "cpus_requested", "gpus", "tasks", "parallel_steps", "cluster_cpus")
+_COUNTS = (
+    "nodes",
+    "cpus",
+    "cpus_requested",
+    "gpus",
+    "tasks",
+    "parallel_steps",
+    "gpus_in_use",
+    "cluster_cpus",
+    "cluster_nodes",
+)
 # Without a unit, these are held against the other columns before their numbers are taken for seconds.
 _UNIT_BY_FIT = ("run_seconds", "limit_seconds")
 

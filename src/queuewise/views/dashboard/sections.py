@@ -9,10 +9,11 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import NEEDS
 from queuewise.efficiency.summary import GROUPINGS
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, Display
+from queuewise.views.columns import DISPLAYS, TOTAL_COLUMNS, Display, describe_cost
 from queuewise.views.dashboard.listing import (
     Field,
     Form,
@@ -31,11 +32,10 @@ from queuewise.views.report import findings as findings_view
 from queuewise.views.report import usage as usage_view
 from queuewise.views.report.blocks import Block, Cell, Prose, Row, Section, Table, table_of
 from queuewise.views.report.facts import Waste
-from queuewise.views.report.rankings import TOTAL_COLUMNS, WASTED
 from queuewise.views.usage import METHOD, usage_columns
 
 JOB_COLUMNS = (
-    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "wasted_core_hours"),
+    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "cost_core_hours"),
     *("cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
 )
 _RATINGS = {
@@ -57,10 +57,10 @@ def most_wasteful(page: Page, by: str, parameters: Parameters) -> Section:
     return Section(f"The {by}s that waste the most", blocks=[table, more])
 
 
-def efficiency(page: Page, by: str, parameters: Parameters) -> Section:
+def efficiency(page: Page, by: str, settings: FindingSettings, parameters: Parameters) -> Section:
     groupings = choices("By", "by", ("account", "user", "queue", "array", "job"), by, parameters)
     table = listing(page, _efficiency_columns(page.rows, by), parameters)
-    return Section("", f"Core-hours {WASTED}. Select a name to go further down.", [groupings, table])
+    return Section("", f"{describe_cost(settings)} Select a name to go further down.", [groupings, table])
 
 
 def findings(page: Page, waste: Waste, parameters: Parameters) -> Section:
@@ -117,7 +117,7 @@ def rule_changes(page: Page, moves: pl.DataFrame, is_inverted: bool, most: int, 
     warning = "This rule rates idle jobs as efficient and busy ones as inefficient. Check whether 1 and 2 are swapped."
     blocks: list[Block] = [Prose([warning] * is_inverted, "gap")]
     if count:
-        names = (name for name in JOB_COLUMNS if name not in ("category", "wasted_core_hours"))
+        names = (name for name in JOB_COLUMNS if name not in ("category", "cost_core_hours"))
         displays = {"job_id": DISPLAYS["job_id"]} | _RATINGS | {name: DISPLAYS[name] for name in names}
         totals = table_of(moved, _RATINGS | {name: DISPLAYS[name] for name in ("jobs", "core_hours")}, "")
         blocks += [totals, listing(page, displays, parameters)]

@@ -11,7 +11,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from queuewise.errors import MailError
-from queuewise.views.columns import FINDING_TITLES, describe_name, describe_waste
+from queuewise.views.columns import FINDING_TITLES, describe_advice, describe_name, describe_waste
 from queuewise.views.escapes import printable
 from queuewise.views.report.blocks import shortened
 
@@ -29,8 +29,8 @@ def in_words(finding: dict[str, Any]) -> dict[str, Any]:
         "name": shortened(describe_name(finding)),
         "example_job_id": finding["example_job_id"],
         "evidence": finding["evidence"],
-        "advice": finding["advice"].removesuffix(finding["directive"]).strip(),
-        "directive_lines": finding["directive"].splitlines(),
+        "advice": describe_advice(finding),
+        "directive_lines": (finding["directive"] or "").splitlines(),
     }
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from queuewise.views.columns import DISPLAYS, Display
+from queuewise.views.columns import DISPLAYS, Display, written
 
 MOST_LISTED = 500
 _MOST_CELL_CHARACTERS = 64
@@ -109,7 +109,7 @@ def shortened(text: str, most: int = _MOST_CELL_CHARACTERS) -> str:
 def cells(row: dict[str, Any], names: Iterable[str], displays: Mapping[str, Display] = DISPLAYS) -> list[Cell]:
     return [
         Cell(
-            shortened(displays[name].write(row[name])),
+            shortened(written(row, name, displays[name])),
             round(row[name], 4) if displays[name].numeric and isinstance(row[name], int | float) else None,
         )
         for name in names

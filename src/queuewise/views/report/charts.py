@@ -11,8 +11,8 @@ from queuewise.jobs import units
 from queuewise.views.report.blocks import shortened
 
 # From Okabe and Ito's palette, which stays distinct in the common kinds of colour blindness.
-BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#B4BBC3"
-PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#7F7F7F", "#8C6D00")
+BLUE, VERMILION, ORANGE, GREY = "#0072B2", "#D55E00", "#E69F00", "#B4BBC3"
+PALETTE = (BLUE, VERMILION, "#009E73", "#CC79A7", ORANGE, "#56B4E9", "#000000", "#7F7F7F", "#8C6D00")
 # One hue, from light to dark, which reads by lightness alone.
 BLUES = [[0, "#DEEBF7"], [0.5, "#5BA3D0"], [1, "#08306B"]]
 

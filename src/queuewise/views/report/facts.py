@@ -11,7 +11,6 @@ import polars as pl
 from queuewise.behavior.study import Behavior
 from queuewise.config import FindingSettings
 from queuewise.efficiency import summary
-from queuewise.efficiency.findings import COLUMNS as FINDING_COLUMNS
 from queuewise.efficiency.rule import Rule
 from queuewise.efficiency.summary import TOTALS
 from queuewise.ioload.assessment import Assessment
@@ -25,7 +24,7 @@ from queuewise.simulation.timeline import Window
 class Waste:
     """Enough for the sections on efficiency. They only aggregate, so the jobs need not fit in memory."""
 
-    COLUMNS: ClassVar = (*summary.COLUMNS, *FINDING_COLUMNS, "submit_time", "end_time", "queued_seconds")
+    COLUMNS: ClassVar = (*summary.COLUMNS, "submit_time", "start_time", "implausible", "end_time", "queued_seconds")
 
     jobs: pl.LazyFrame
     """With their measures, and their times in `zone`."""

@@ -7,7 +7,7 @@ from typing import Any
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import NEEDS
 from queuewise.jobs.units import counted, number
-from queuewise.views.columns import DISPLAYS, RESOURCE_UNITS, Display, describe_name
+from queuewise.views.columns import DISPLAYS, RESOURCE_UNITS, Display, describe_advice, describe_cost, describe_name
 from queuewise.views.gaps import describe_gap
 from queuewise.views.report.blocks import MOST_LISTED, Cell, Prose, Row, Section, Table, cells, shortened
 from queuewise.views.report.facts import Waste
@@ -35,16 +35,16 @@ def lead(count: int, settings: FindingSettings) -> str:
     if not count:
         return f"None. Findings judge runs of {counted(settings.min_run_seconds // 60, 'minute')} or more."
     return (
-        f"{counted(count, 'finding')}, the costliest first; for that ranking a GPU counts as "
-        f"{settings.cores_per_gpu:g} cores, and {settings.gib_per_core:g} GiB as one. Each line to paste leaves "
-        f"{settings.margin:.0%} above the most that any of those jobs used."
+        f"{counted(count, 'finding')}, the costliest first. {describe_cost(settings)} A finding has a line to paste "
+        "only where enough runs show that it is safe."
     )
 
 
 def finding_cells(finding: dict[str, Any], rank: int = 0) -> list[Cell]:
     return [
-        *cells(finding, ["finding", "username"]),
+        cells(finding, ["finding"])[0]._replace(note=finding["finding_id"]),
+        *cells(finding, ["username"]),
         Cell(shortened(describe_name(finding), 24), note=f"such as {finding['example_job_id'] or 'one without id'}"),
         Cell(number(finding["wasted_hours"]), -rank, note=RESOURCE_UNITS[finding["resource"]]),
-        Cell(finding["evidence"], note=finding["advice"].removesuffix(finding["directive"]), code=finding["directive"]),
+        Cell(finding["evidence"], note=describe_advice(finding), code=finding["directive"] or ""),
     ]

@@ -7,15 +7,16 @@ from collections.abc import Iterator
 
 from polars import col
 
-from queuewise.efficiency.summary import ENDED_BADLY
+from queuewise.efficiency.hours import ENDED_BADLY
+from queuewise.efficiency.summary import CORE_PARTS
 from queuewise.jobs.measures import ENDED
-from queuewise.jobs.schema import EFFICIENT
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.columns import FINDING_TITLES, describe_waste
 from queuewise.views.gaps import describe_gap
 from queuewise.views.report.blocks import Figure, Figures, Prose, Section, shortened
 from queuewise.views.report.facts import Waste
 
+_PART_LABELS = ("used", "left idle", "lost in jobs that failed or hit a limit", "of unknown use")
 _TOP_USERS = 5
 _TOP_FINDINGS = 3
 _NOTABLE_SHARE = 0.1
@@ -47,44 +48,23 @@ def summary(facts: Waste) -> Section:
     return Section("Summary", blocks=blocks)
 
 
-def _measured(facts: Waste, hours: str, use: str) -> float:
-    return float(facts.figure((col(hours) * col(use).is_not_null()).sum()))
-
-
-def _share(hours: float, base: float, kind: str, facts: Waste) -> str:
-    whole = "all core-hours" if base >= 0.995 * facts.totals["core_hours"] else f"the {number(base)} {kind}"
-    return f"{percent(hours / base)} of {whole}"
-
-
 def _figures(facts: Waste) -> Iterator[Figure]:
-    totals, jobs = facts.totals, facts.jobs
+    """The allocated hours, and their parts, which add up."""
+    totals = facts.totals
     if not totals["core_hours"]:
         yield Figure(number(totals["jobs"]), "jobs", "in the log")
         return
     yield Figure(number(totals["core_hours"]), "core-hours allocated", f"to {counted(totals['jobs'], 'job')}")
-    if measured := _measured(facts, "core_hours", "cpu_efficiency"):
-        note = _share(totals["idle_core_hours"], measured, "measured", facts)
-        yield Figure(number(totals["idle_core_hours"]), "core-hours left idle", note, is_waste=True)
-    if totals["unrated_core_hours"] < totals["core_hours"]:
-        hours = totals["inefficient_core_hours"]
-        note = _share(hours, totals["core_hours"] - totals["unrated_core_hours"], "rated", facts)
-        yield Figure(number(hours), "core-hours in inefficient jobs", note, hours > 0)
-    if measured := _measured(facts, "gpu_hours", "gpu_utilization"):
-        note = f"{percent(totals['idle_gpu_hours'] / measured)} of the {number(measured)} measured"
-        yield Figure(number(totals["idle_gpu_hours"]), "GPU-hours left idle", note, is_waste=True)
-    elif totals["gpu_hours"]:
+    for name, label in zip(CORE_PARTS, _PART_LABELS, strict=True):
+        if hours := totals[name]:
+            note = f"{percent(facts.share_of_core_hours(hours))} of the core-hours"
+            yield Figure(number(hours), label, note, is_waste=name in ("unused_core_hours", "failed_core_hours"))
+    if totals["gpu_hours"] and totals["gpu_utilization"] is None:
         yield Figure(number(totals["gpu_hours"]), "GPU-hours allocated", "their use was not measured")
-    if not describe_gap(jobs, ["state"]):
-        hours = totals["failed_core_hours"]
-        yield Figure(
-            number(hours),
-            "core-hours in jobs that failed or hit a limit",
-            _share(hours, totals["core_hours"], "", facts),
-            hours > 0,
-        )
-    rated = facts.share_of_core_hours(totals["core_hours"] - totals["unrated_core_hours"])
-    note = f"{number(totals['jobs'] - totals['unrated_jobs'])} of {counted(totals['jobs'], 'job')}"
-    yield Figure(percent(rated), "of core-hours could be rated", note)
+    elif totals["gpu_hours"]:
+        idle, at_least = totals["unused_gpu_hours"], "at least " if totals["gpu_utilization_is_peak"] else ""
+        note = f"{at_least}{percent(idle / totals['gpu_hours'])} of the {number(totals['gpu_hours'])} allocated"
+        yield Figure(number(idle), "GPU-hours left idle", note, is_waste=idle > 0)
 
 
 def _points(facts: Waste) -> Iterator[str]:
@@ -99,15 +79,11 @@ def _points(facts: Waste) -> Iterator[str]:
         if (lost := facts.share_of_core_hours(job["core_hours"]) or 0) >= _NOTABLE_SHARE:
             state = job["state"].replace("_", " ")
             yield f"One job ({job['job_id'] or 'without an id'}, {state}) took {percent(lost)} of all core-hours."
-    spared = jobs.filter(col("category") == EFFICIENT, col("cpu_efficiency") < 0.1, col("memory_efficiency").is_null())
-    share = facts.share_of_core_hours(spared.select(col("core_hours").sum()).collect().item()) or 0
-    if facts.rule.origin is None and share >= _NOTABLE_SHARE:
-        yield (
-            f"{percent(share)} of the core-hours ran at under 10% CPU use, and are rated efficient "
-            "only because their memory use is unknown."
-        )
+    if inefficient := facts.share_of_core_hours(facts.totals["inefficient_core_hours"]):
+        count = counted(facts.totals["inefficient_jobs"], "job")
+        yield f"The site's rule rates {count} as inefficient, with {percent(inefficient)} of the core-hours."
     hours, noun = (
-        ("idle_core_hours", "idle core-hours") if facts.totals["idle_core_hours"] else ("core_hours", "core-hours")
+        ("cost_core_hours", "cost of the waste") if facts.totals["cost_core_hours"] else ("core_hours", "core-hours")
     )
     users = jobs.filter(col("username").is_not_null()).group_by("username").agg(col(hours).sum()).collect()
     if (users[hours] > 0).sum() > 2 * _TOP_USERS and facts.totals[hours]:

@@ -10,7 +10,7 @@ from queuewise.views.report.facts import Facts
 
 
 def highlights(facts: Facts) -> Iterator[tuple[str, str]]:
-    idle = facts.totals["idle_core_hours"]
+    idle = facts.totals["unused_core_hours"]
     share, findings = units.percent(facts.share_of_core_hours(idle)), units.counted(facts.findings.height, "finding")
     yield "Waste", f"{units.number(idle)} core-hours were left idle, {share} of all. {findings} say what to change."
     yield "File system", facts.io if isinstance(facts.io, str) else file_system.subtitle(facts.io)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 import polars as pl
 from polars import col
 
-from queuewise.efficiency.summary import ENDED_BADLY, IS_INEFFICIENT, IS_UNRATED, TOTALS
+from queuewise.efficiency.hours import ENDED_BADLY
+from queuewise.efficiency.summary import CORE_PARTS, GPU_PARTS, TOTALS
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.gaps import describe_gap
 from queuewise.views.report.blocks import Chart, Prose, Section, lacking, table
-from queuewise.views.report.charts import BLUE, GREY, VERMILION, ranked_bars, stacked_bars
+from queuewise.views.report.charts import BLUE, GREY, ORANGE, VERMILION, ranked_bars, stacked_bars
 from queuewise.views.report.facts import Waste
 
 # The longest history for each width of bar.
@@ -23,23 +25,18 @@ _PERIODS = (
     (timedelta(days=800), "1w", "Week"),
     (timedelta.max, "1mo", "Month"),
 )
+_PARTS = {"Used": BLUE, "Idle": ORANGE, "Lost to failure": VERMILION, "Use unknown": GREY}
 _TOP_GPU_USERS = 5
 
 
 def core_hours(facts: Waste) -> Section:
     title = "Core-hours over time"
-    hours = col("core_hours")
-    parts = {
-        "Inefficient": (hours * IS_INEFFICIENT, VERMILION),
-        "Efficient": (hours * ~(IS_INEFFICIENT | IS_UNRATED), BLUE),
-        "Unrated": (hours * IS_UNRATED, GREY),
-    }
-    chart = _over_time(facts, parts, "Core-hours")
+    chart = _over_time(facts, CORE_PARTS, "Core-hours")
     if chart is None:
         return lacking(
             title, describe_gap(facts.jobs, ["end_time", "run_seconds", "cpus"]) or "No job has run to its end."
         )
-    lead = "Allocated core-hours by the job's rating. All of a job's hours count where it ended."
+    lead = "What became of the allocated core-hours. All of a job's hours count where it ended."
     if facts.running["core_hours"]:
         lead += f" Running jobs, with {number(facts.running['core_hours'])} core-hours so far, are left out."
     return Section(title, lead, [chart])
@@ -49,25 +46,25 @@ def gpu_hours(facts: Waste) -> Section | None:
     if not facts.totals["gpu_hours"]:
         return None
     users = facts.jobs.filter(col("gpu_hours") > 0).group_by("username").agg(**TOTALS).sort("username").collect()
-    users = users.sort("idle_gpu_hours", "gpu_hours", descending=True, nulls_last=True, maintain_order=True)
+    users = users.sort("unused_gpu_hours", "gpu_hours", descending=True, nulls_last=True, maintain_order=True)
     users, names = users.head(_TOP_GPU_USERS), ["username", "jobs", "gpu_hours"]
     if (use := facts.totals["gpu_utilization"]) is None:
-        gap = "The log has no GPU utilization."
+        gap = "The log has no GPU utilization, or only zeros, which is what a GPU shows that is not measured."
         if facts.figure((col("scheduler") == "slurm").any()):
             gap += " Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
         return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), Prose([gap], "gap")])
-    parts = {
-        "Idle": (col("idle_gpu_hours"), VERMILION),
-        "Busy": (col("gpu_hours") - col("idle_gpu_hours"), BLUE),
-        "Not measured": (col("gpu_hours") * col("gpu_utilization").is_null(), GREY),
-    }
-    chart = _over_time(facts, parts, "GPU-hours")
-    worst = table(users, [*names, "idle_gpu_hours", "gpu_utilization"], "Who left the most idle")
-    lead = f"GPUs were busy {percent(use)} of the time that jobs held them, where that was measured."
+    chart = _over_time(facts, GPU_PARTS, "GPU-hours")
+    worst = table(users, [*names, *GPU_PARTS], "Who left the most idle")
+    is_peak = facts.totals["gpu_utilization_is_peak"]
+    share = f"at most {percent(use)}" if is_peak else percent(use)
+    lead = f"GPUs were busy {share} of the time that jobs held them, where that was measured."
+    if is_peak:
+        lead += " Slurm records only a job's peak, so fewer hours may have been used than are shown, and more idle."
     return Section("GPU-hours", lead, [chart, worst] if chart else [worst])
 
 
-def _over_time(facts: Waste, parts: dict[str, tuple[pl.Expr, str]], unit: str) -> Chart | None:
+def _over_time(facts: Waste, columns: Sequence[str], unit: str) -> Chart | None:
+    parts = {label: (col(name), colour) for name, (label, colour) in zip(columns, _PARTS.items(), strict=True)}
     dated = facts.jobs.filter(col("core_hours") > 0).with_columns(seen=ENDED.dt.replace_time_zone(None))
     dated = dated.drop_nulls("seen")
     # Bars much narrower than the jobs are long would show only spikes.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 
 from queuewise.efficiency.summary import TOTALS, WORST_FIRST
-from queuewise.views.columns import DISPLAYS
+from queuewise.views.columns import DISPLAYS, TOTAL_COLUMNS, describe_cost
 from queuewise.views.gaps import describe_gap
 from queuewise.views.report.blocks import MOST_LISTED, Row, Section, Table, cells, lacking, table
 from queuewise.views.report.facts import Facts
@@ -14,14 +14,8 @@ from queuewise.views.report.facts import Facts
 _MOST_JOBS_IN_A_ROW = 20
 _MOST_JOBS_IN_ALL = 4000
 
-WASTED = "wasted: those of inefficient jobs, and the idle ones of others that used under half of their CPU time"
-TOTAL_COLUMNS = (
-    *("jobs", "core_hours", "wasted_core_hours", "inefficient_core_hours"),
-    *("idle_core_hours", "failed_core_hours", "cpu_efficiency"),
-    *("memory_efficiency", "gpu_hours", "idle_gpu_hours", "unrated_jobs"),
-)
 _JOB_COLUMNS = (
-    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "idle_core_hours"),
+    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "cost_core_hours"),
     *("cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
 )
 
@@ -39,10 +33,11 @@ def _ranking(facts: Facts, key: str, title: str) -> Section:
         return lacking(title, gap)
     everyone = facts.jobs.group_by(key).agg(**TOTALS).sort(key).collect()
     is_rated = facts.totals["unrated_jobs"] < facts.totals["jobs"]
-    order = WORST_FIRST if is_rated else ("failed_core_hours", "core_hours", "jobs")
-    ranked = everyone.sort(order, descending=True, nulls_last=True, maintain_order=True).head(MOST_LISTED)
-    hidden = set() if is_rated else {"wasted_core_hours", "inefficient_core_hours", "unrated_jobs", "category"}
-    hidden |= set() if facts.totals["gpu_hours"] else {"gpu_hours", "idle_gpu_hours"}
+    ranked = everyone.sort(WORST_FIRST, descending=True, nulls_last=True, maintain_order=True).head(MOST_LISTED)
+    hidden = set() if is_rated else {"used_core_hours", "unused_core_hours", "inefficient_jobs", "category"}
+    hidden |= set() if facts.totals["gpu_hours"] else {"gpu_hours"}
+    hidden |= set() if facts.totals["gpu_utilization"] is not None else {"unused_gpu_hours"}
+    hidden |= set() if facts.totals["cost_core_hours"] else {"cost_core_hours"}
     names = [key, *_known(ranked.lazy(), TOTAL_COLUMNS, hidden)]
     job_names = _known(facts.jobs, _JOB_COLUMNS, hidden | {key})
     worst = _worst_jobs(facts.jobs, ranked.select(key), job_names)
@@ -51,9 +46,13 @@ def _ranking(facts: Facts, key: str, title: str) -> Section:
         jobs = worst[row[key],]
         caption = f"The {jobs.height} costliest of {row['jobs']:,} jobs" if jobs.height < row["jobs"] else ""
         rows.append(Row(cells(row, names), table(jobs, job_names, caption)))
-    measure = WASTED if is_rated else "in jobs that failed or hit a limit"
+    measure = (
+        f"Ranked by the cost of their waste. {describe_cost(facts.settings)}"
+        if facts.totals["cost_core_hours"]
+        else "The log shows no waste, so these are ranked by the core-hours that were lost to failure."
+    )
     shown = f" The first {ranked.height} of {everyone.height:,} are listed." * (ranked.height < everyone.height)
-    lead = f"Ranked by core-hours {measure}. Select a name to see its jobs, or a heading to sort.{shown}"
+    lead = f"{measure} Select a name to see its jobs, or a heading to sort.{shown}"
     return Section(title, lead, [Table([DISPLAYS[name] for name in names], rows)])
 
 
@@ -68,4 +67,8 @@ def _worst_jobs(jobs: pl.LazyFrame, owners: pl.DataFrame, names: list[str]) -> d
     picked = numbered.group_by(key).agg(pl.col("index").top_k_by(order, each)).collect()
     rows = picked.join(owners, on=key, how="semi", nulls_equal=True)["index"].explode()
     worst = numbered.filter(pl.col("index").is_in(rows.implode())).sort(order, descending=True)
-    return worst.select(key, *names).collect().partition_by(key, as_dict=True)
+    return (
+        worst.select(key, *names, "gpu_utilization_is_peak", "memory_is_lower_bound")
+        .collect()
+        .partition_by(key, as_dict=True)
+    )

@@ -53,7 +53,8 @@ def efficiency(found: Results, query: asks.Efficiency) -> Content:
         maps = usage_maps.cpu_against_memory(waste), usage_maps.requested_against_used_time(waste)
         return _content("Efficiency", waste, cpu_memory=maps[0], time_limits=maps[1])
 
-    ranking = sections.efficiency(page_of(found.efficiency(by), query, _ROWS), by, asks.given(query))
+    page = page_of(found.efficiency(by), query, _ROWS)
+    ranking = sections.efficiency(page, by, found.site.settings.findings, asks.given(query))
     rest = found.keep("maps", the_rest)
     return rest._replace(sections={"ranking": ranking, **rest.sections})
 

@@ -11,7 +11,7 @@ import polars as pl
 from polars import col
 
 from queuewise.behavior.study import Behavior
-from queuewise.efficiency import summary
+from queuewise.efficiency import findings, summary
 from queuewise.efficiency.rule import Rule
 from queuewise.errors import NotFoundError, UsageError
 from queuewise.ioload.assessment import Assessment, ranking
@@ -23,10 +23,10 @@ from queuewise.workflows.behavior import behavior_for_report
 from queuewise.workflows.dashboard import asks
 from queuewise.workflows.dashboard.paging import Rows
 from queuewise.workflows.efficiency.job_lookup import JobDetails, look_up_job
-from queuewise.workflows.efficiency.waste import findings_of, in_local_time
+from queuewise.workflows.efficiency.waste import findings_of
 from queuewise.workflows.inputs.access import Restricted
 from queuewise.workflows.inputs.filters import conditions, in_words
-from queuewise.workflows.inputs.loading import to_go_over
+from queuewise.workflows.inputs.loading import in_local_time, to_go_over, whole_history
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.ioload.assessing import io_for_report
 from queuewise.workflows.storing.reprocessing import Preview, preview
@@ -68,12 +68,12 @@ class Results:
         return self.keep("zone", lambda: self.site.zone_of(None)[0])
 
     def waste(self, with_findings: bool = False) -> Waste:
-        jobs = summary.with_measures(in_local_time(self.jobs, self.zone))
-        found = self.findings() if with_findings else findings_of(self.site, self.jobs.clear())
+        jobs = summary.with_measures(in_local_time(self.jobs, self.zone), self.site.settings.findings)
+        found = self.findings() if with_findings else findings.RESULT.to_frame()
         return Waste(jobs, found, self.site.settings.findings, self.site.rule, self.zone, 0, in_words(self.source))
 
     def efficiency(self, by: str) -> Rows:
-        rows = summary.unordered(self.jobs, by)
+        rows = summary.unordered(self.jobs, by, self.site.settings.findings)
         return Rows(rows if by in ("job", "array") else self.keep(by, rows.collect).lazy(), summary.WORST_FIRST)
 
     def first_grouping(self) -> str:
@@ -84,7 +84,11 @@ class Results:
         return "job" if users <= 1 else "user" if accounts <= 1 else "account"
 
     def findings(self) -> pl.DataFrame:
-        return self.keep("findings", lambda: findings_of(self.site, self.jobs))
+        def find() -> pl.DataFrame:
+            with whole_history(self.site) as history:
+                return findings_of(self.site, history)
+
+        return self.keep("findings", find)
 
     def usage(self, by: str) -> pl.DataFrame:
         return self.keep(("usage", by), lambda: usage_by(self.site, [by])[0])
@@ -114,7 +118,7 @@ class Results:
         return self.keep(("rule", text), lambda: preview(self.site, Rule(text, "rule")))
 
     def metrics(self) -> bytes:
-        return b"" if self.is_empty_store else as_metrics(summary.with_measures(self.jobs))
+        return b"" if self.is_empty_store else as_metrics(summary.with_measures(self.jobs, self.site.settings.findings))
 
     def listing(self, query: Any, is_page: bool) -> Rows:
         """A page's or a route's main table."""

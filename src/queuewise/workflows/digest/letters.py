@@ -14,18 +14,17 @@ import polars as pl
 from polars import col
 
 from queuewise.config.files import MOST_FILE_BYTES, read_text
-from queuewise.efficiency import findings
-from queuewise.efficiency.findings.trusted import without_doubtful
 from queuewise.errors import MailError, SettingsError, UsageError
 from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED, FINISHED
 from queuewise.jobs.schema import NUMBER, TEXT, TIME
+from queuewise.jobs.trust import USAGE_IS_TRUSTED
 from queuewise.store.records import Sent
 from queuewise.views import mail
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, sending
-from queuewise.workflows.efficiency.waste import in_local_time
+from queuewise.workflows.efficiency.waste import findings_of
 from queuewise.workflows.inputs.filters import in_words, moment
-from queuewise.workflows.inputs.loading import scanning
+from queuewise.workflows.inputs.loading import whole_history
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import write_text
@@ -106,19 +105,23 @@ class _Digest:
             for one in site.store.sent_mail.entries()
             if one.username or one.cluster == site.source.cluster
         }
-        jobs, since, until = self._jobs(will_send)
+        with whole_history(site) as history:
+            history, since, until = self._choose(history, will_send)
+            chosen = history.filter("chosen")
+            is_spared = col("username").is_null() | ~USAGE_IS_TRUSTED
+            self._doubtful = chosen.select((is_spared & col("run_seconds").is_not_null()).sum()).collect().item()
+            clusters = chosen.select(col("cluster").drop_nulls().unique().sort()).collect().to_series()
+            found = findings_of(site, history).filter("certain").drop_nulls("username")
         zone = site.zone_of(None)[0]
-        trusted = without_doubtful(in_local_time(jobs.lazy(), zone).collect(), site.settings.findings)
-        self._doubtful = jobs["run_seconds"].count() - trusted.height
         self._shared = {
             **{
                 name: f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d}"
                 for name, time in (("since", since), ("until", until))
             },
-            "cluster": ", ".join(jobs["cluster"].drop_nulls().unique().sort()),
+            "cluster": ", ".join(clusters),
             "dashboard_url": self._settings.dashboard_url,
         }
-        costs = list(self._users_in(findings.find_waste(trusted, site.settings.findings)))
+        costs = list(self._users_in(found))
         self._users = [user for user, _ in costs]
         self.to_users = [
             self._letter("user.txt", user["username"], address_of(user["username"], self._settings), cost, user)
@@ -127,33 +130,38 @@ class _Digest:
         # So that a fault in this template shows before any mail is sent.
         list(self.to_staff())
 
-    def _jobs(self, will_send: bool) -> tuple[pl.DataFrame, datetime, datetime]:
-        """Without --since, those of the last days up to the newest job."""
+    def _choose(self, history: pl.LazyFrame, will_send: bool) -> tuple[pl.LazyFrame, datetime, datetime]:
+        """Narrow the chosen jobs to those that are not exempt and, without --since, ended in the last days."""
         site, exempt, length = self._site, self._settings.exempt, timedelta(days=self._settings.days)
         names = {"username": exempt.users, "account": exempt.accounts, "qos": exempt.qos, "queue": exempt.queues}
         names = {name: listed for name, listed in names.items() if listed}
         is_exempt = pl.any_horizontal(
             False, *(col(name).is_in(listed).fill_null(True) for name, listed in names.items())
         )
-        with scanning(site) as jobs:
-            for name in names:
-                if jobs.select((col(name).count() == 0) & (pl.len() > 0)).collect().item():
-                    raise MailError(f"Some are exempt by {name}, and no job has one. Export it, or drop the exemption.")
-            now = datetime.now(UTC)
-            newest = jobs.filter(ENDED.le(now)).select(ENDED.max()).collect().item() or now
-            if will_send and not site.source.since and newest < now - length:
-                raise MailError(
-                    f"The newest job ended on {newest:%Y-%m-%d}, so the store is stale. "
-                    "Run `queuewise collect`, or give --since."
-                )
-            since = moment(site.source.since, "--since", site) or newest - length
-            chosen = jobs.filter(FINISHED, ENDED.is_between(since, newest), ~is_exempt).select(findings.COLUMNS)
-            return chosen.collect(), since, newest
+        jobs = history.filter("chosen")
+        for name in names:
+            if jobs.select((col(name).count() == 0) & (pl.len() > 0)).collect().item():
+                raise MailError(f"Some are exempt by {name}, and no job has one. Export it, or drop the exemption.")
+        now = datetime.now(UTC)
+        newest = jobs.filter(ENDED.le(now)).select(ENDED.max()).collect().item() or now
+        if will_send and not site.source.since and newest < now - length:
+            raise MailError(
+                f"The newest job ended on {newest:%Y-%m-%d}, so the store is stale. "
+                "Run `queuewise collect`, or give --since."
+            )
+        since = moment(site.source.since, "--since", site) or newest - length
+        chosen = col("chosen") & FINISHED & ENDED.is_between(since, newest) & ~is_exempt
+        return history.with_columns(chosen=chosen.fill_null(False)), since, newest
 
     def _users_in(self, found: pl.DataFrame) -> Iterator[tuple[dict[str, Any], float]]:
         costs = found.group_by("username").agg(cost=col("cost_core_hours").sum()).sort(-col("cost"), "username")
-        worst = found.partition_by("username", as_dict=True)
+        # A finding that costs nothing and has no line is not worth a reader's time.
+        worst = found.filter((col("cost_core_hours") > 0) | col("directive").is_not_null()).partition_by(
+            "username", as_dict=True
+        )
         for username, cost in costs.filter(col("cost") >= self._settings.min_core_hours).iter_rows():
+            if (username,) not in worst:
+                continue
             own = map(mail.in_words, worst[username,].head(self._settings.max_findings).to_dicts())
             yield {"username": username, "core_hours": units.number(cost), "findings": list(own)}, cost
 

@@ -8,17 +8,18 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import msgspec
 import polars as pl
 from polars import col
 
-from queuewise.efficiency.findings import find_waste
+from queuewise.efficiency.findings import COLUMNS, RESULT, may_have_findings
 from queuewise.efficiency.summary import with_measures
 from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError
 from queuewise.jobs.schema import BOOKKEEPING, SCHEMA
+from queuewise.jobs.trust import DOUBT
+from queuewise.workflows.efficiency.waste import findings_of
 from queuewise.workflows.inputs.access import Restricted
 from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import load, refuse_unknown_cluster
+from queuewise.workflows.inputs.loading import Loaded, load, read_files, refuse_unknown_cluster, whole_history
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source
 
@@ -51,15 +52,16 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
     job_id = str(job_id)
     found = _TYPED_ID.fullmatch(job_id.strip()) or _OUTPUT_FILE.fullmatch(job_id) or _PBS_OUTPUT_FILE.fullmatch(job_id)
+    site = Site(source)
+    files = read_files(site) if source.paths else None
     if not found:
-        return _by_any_id(Site(source), job_id)
+        return _by_any_id(site, files, job_id)
     plain_id, number = found["id"], int(found["number"])
     is_it = (col("job_number") == number) | (col("raw_id") == number)
     if plain_id != found["number"]:
         is_it = (col("job_number") == number) & (col("job_id") == plain_id)
-    site = Site(source)
     has_store = not source.paths and site.store.exists()
-    jobs = load(site, only=is_it).jobs if source.paths or has_store else SCHEMA.to_frame()
+    jobs = load(site, only=is_it, files=files).jobs if source.paths or has_store else SCHEMA.to_frame()
     if jobs.is_empty() and (source.paths or has_store):
         _refuse_if_filtered_out(site, plain_id, is_it)
     if isinstance(source, Restricted):
@@ -84,7 +86,7 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
         jobs = jobs.filter(col("job_id") == job_id.strip())
     elif re.fullmatch(r"[0-9]+\.[0-9]+", job_id.strip()) and jobs["job_id"].str.contains(".", literal=True).all():
         raise NotFoundError(f"There is no task {job_id} among the {jobs.height:,} of job {number}.")
-    return _details(site, jobs)
+    return _details(site, files, jobs)
 
 
 def _refuse_if_filtered_out(site: Site, job_id: str, is_it: pl.Expr) -> None:
@@ -96,27 +98,43 @@ def _refuse_if_filtered_out(site: Site, job_id: str, is_it: pl.Expr) -> None:
         raise NotFoundError(f"No job {job_id} matches {flags}.")
 
 
-def _by_any_id(site: Site, job: str) -> JobDetails:
+def _by_any_id(site: Site, files: Loaded | None, job: str) -> JobDetails:
     """A table's ids can be any text."""
     has_jobs = site.source.paths or site.store.exists()
-    if has_jobs and (jobs := load(site, only=col("job_id") == job).jobs).height:
-        return _details(site, jobs)
+    if has_jobs and (jobs := load(site, only=col("job_id") == job, files=files).jobs).height:
+        return _details(site, files, jobs)
     raise NotFoundError(f"{job!r} is not a job id. Give one such as 123, 123_4 or slurm-123.out.")
 
 
-def _details(site: Site, jobs: pl.DataFrame) -> JobDetails:
+def _details(site: Site, files: Loaded | None, jobs: pl.DataFrame) -> JobDetails:
     task = col("job_id").str.extract(r"[_+.\[-](\d+)\]?$").cast(pl.Int64, strict=False)
     jobs = jobs.sort("cluster", task, "submit_time", "attempt")
-    # Asked about one job, a user wants to hear of its one timeout.
-    settings = msgspec.structs.replace(site.settings.findings, lost_work_jobs=1)
+    settings = site.settings.findings
     longest = jobs.select(col("run_seconds").max()).item()
     too_short = longest is not None and longest < settings.min_run_seconds
-    clusters = with_measures(jobs.lazy()).collect().partition_by("cluster")
+    clusters = with_measures(jobs.lazy().with_columns(usage_doubt=DOUBT), settings).collect().partition_by("cluster")
     measured, have_io = zip(*(_with_io(site, part) for part in clusters), strict=True)
     # Finding the zones of the store's other jobs would take longer than all the rest.
     site.note_zones(jobs)
     zone, _ = site.zone_of(jobs["cluster"][0])
-    return JobDetails(pl.concat(measured).drop(BOOKKEEPING), find_waste(jobs, settings), too_short, any(have_io), zone)
+    found = _findings(site, files, jobs)
+    return JobDetails(pl.concat(measured).drop(BOOKKEEPING), found, too_short and found.is_empty(), any(have_io), zone)
+
+
+def _findings(site: Site, files: Loaded | None, jobs: pl.DataFrame) -> pl.DataFrame:
+    """The findings on these jobs, with the line that `findings` gives to their group."""
+    if not may_have_findings(jobs, site.settings.findings):
+        return RESULT.to_frame()
+    # They may have come from sacct, and be newer than the store's rows or not among them.
+    own = jobs.lazy().select(*COLUMNS, chosen=True, visible=True)
+    if files is None and not site.store.exists():
+        return findings_of(site, own, outdated=True)
+    is_own = pl.all_horizontal(
+        col(name).is_in(jobs[name].implode(), nulls_equal=True) for name in ("cluster", "job_id", "submit_time")
+    )
+    with whole_history(site, files, checked=False) as history:
+        others = history.select(*COLUMNS, chosen=False, visible="visible").filter(~is_own)
+        return findings_of(site, pl.concat([others, own]), outdated=True)
 
 
 def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
@@ -153,4 +171,4 @@ def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: 
     jobs = distinct_jobs(batch.jobs).drop("job").filter(is_it)
     if jobs.is_empty():
         raise SchedulerError(f"sacct knows no job {job_id} that you may see." + f" {missing} either." * has_store)
-    return site.rule.rate(jobs)
+    return site.rule.rate(site.as_trusted(jobs))

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Collection, Iterator
+from functools import cache, partial
 
 import polars as pl
+from polars import col
 
 from queuewise.efficiency import findings, summary
+from queuewise.jobs import units
 from queuewise.store.spill import Spill
 from queuewise.views.gaps import describe_gap
+from queuewise.workflows.caution import site_caution
 from queuewise.workflows.inputs.choices import EfficiencyBy, check_choice
-from queuewise.workflows.inputs.loading import load, to_go_over
+from queuewise.workflows.inputs.loading import load, of_cluster, warn_of_no_match, whole_history
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source
 
@@ -22,36 +27,63 @@ _JOBS_AT_ONCE, _MOST_BYTES_HELD = 400_000, 2**27
 def summarize_efficiency(source: Source, by: str = "user") -> pl.DataFrame:
     """Hours and efficiency by "user", "account", "queue", "array" or "job", the most wasteful first."""
     check_choice("--by", by, EfficiencyBy)
-    jobs = load(Site(source), summary.COLUMNS).jobs
+    site = Site(source)
+    jobs = load(site, summary.COLUMNS).jobs
     keys = [] if by in ("job", "array") else summary.GROUPINGS[by]
     if gap := describe_gap(jobs, [*keys, "run_seconds", "cpus", "cpu_seconds", "memory_used_bytes"]):
         log.warning("%s", gap)
-    return summary.summarize(jobs, by)
+    return summary.summarize(jobs, by, site.settings.findings)
 
 
 def list_findings(source: Source) -> pl.DataFrame:
     """What each user should change: a row for each finding, the costliest first."""
     site = Site(source)
-    jobs = to_go_over(site, findings.COLUMNS, rated=False)
-    if gap := describe_gap(jobs, findings.NEEDS):
-        log.warning("Some findings cannot be made. %s", gap)
-    return findings_of(site, jobs)
+    with whole_history(site) as history:
+        chosen = history.filter("chosen")
+        if chosen.select("job_id").head(1).collect().is_empty():
+            warn_of_no_match(site)
+        if gap := describe_gap(chosen, findings.NEEDS):
+            log.warning("Some findings cannot be made. %s", gap)
+        if dismissed := site.store.dismissals.ids():
+            log.info(
+                "Staff have dismissed %s. `queuewise dismiss` lists them.", units.counted(len(dismissed), "finding")
+            )
+        return findings_of(site, history, dismissed)
 
 
-def findings_of(site: Site, jobs: pl.LazyFrame) -> pl.DataFrame:
-    """A few users at a time, to bound the memory. No finding spans two."""
-    parts = 1 + jobs.select(pl.len()).collect().item() // _JOBS_AT_ONCE
-    jobs = in_local_time(jobs.select(findings.COLUMNS), site.zone_of(None)[0])
-    if parts == 1:
-        return findings.find_waste(jobs.collect(), site.settings.findings)
-    with Spill(_MOST_BYTES_HELD) as spill:
-        for batch in jobs.with_columns(part=pl.col("username").hash() % parts).collect_batches():
-            for (part,), some in batch.partition_by("part", as_dict=True, include_key=False).items():
-                spill.add(part, some)
-        found = [findings.find_waste(spill.take(part), site.settings.findings) for part in spill.blocks]
+def findings_of(
+    site: Site, history: pl.LazyFrame, dismissed: Collection[str] | None = None, *, outdated: bool = False
+) -> pl.DataFrame:
+    """The findings on the chosen jobs of a `whole_history`, but for those that the store has as dismissed."""
+    dismissed = site.store.dismissals.ids() if dismissed is None else dismissed
+    owners = history.filter("chosen").select("cluster", "username").unique().collect()
+    found = [findings.RESULT.to_frame()]
+    for (cluster,), users in owners.partition_by("cluster", as_dict=True).items():
+        there = of_cluster(site, history, cluster)
+        caution = cache(partial(site_caution, site, cluster, there))
+        theirs = there.filter(_is_one_of(users["username"]))
+        found += (
+            findings.find_waste(jobs, site.settings.findings, caution, dismissed, outdated=outdated)
+            for jobs in _by_users(theirs.select(*findings.COLUMNS, "chosen", "visible"), users.height)
+        )
     return findings.costliest_first(pl.concat(found))
 
 
-def in_local_time(jobs: pl.LazyFrame, zone: str) -> pl.LazyFrame:
-    """So that a day is the cluster's day."""
-    return jobs.with_columns(pl.selectors.datetime().dt.convert_time_zone(zone))
+def _is_one_of(users: pl.Series) -> pl.Expr:
+    # A plain comparison is the quickest to look for in the store's files.
+    if len(users) == 1 and users[0] is not None:
+        return col("username").eq(users[0])
+    return col("username").is_in(users.implode(), nulls_equal=True)
+
+
+def _by_users(jobs: pl.LazyFrame, users: int) -> Iterator[pl.DataFrame]:
+    """A few users at a time, to bound the memory. No finding spans two."""
+    parts = 1 if users == 1 else 1 + jobs.select(pl.len()).collect().item() // _JOBS_AT_ONCE
+    if parts == 1:
+        yield jobs.collect()
+        return
+    with Spill(_MOST_BYTES_HELD) as spill:
+        for batch in jobs.with_columns(part=col("username").hash() % parts).collect_batches():
+            for (part,), some in batch.partition_by("part", as_dict=True, include_key=False).items():
+                spill.add(part, some)
+        yield from map(spill.take, spill.blocks)

@@ -15,6 +15,7 @@ from queuewise.errors import NotFoundError
 from queuewise.jobs.merge import ORDER, distinct_jobs
 from queuewise.jobs.schema import SCHEMA
 from queuewise.jobs.sorting import sort_in_place
+from queuewise.jobs.trust import gpu_peaks, without_unmeasured_gpus
 from queuewise.store.table import Snapshot
 from queuewise.workflows.inputs.access import restricted_to, scope
 from queuewise.workflows.inputs.filters import conditions
@@ -47,7 +48,7 @@ def read_files(site: Site) -> Loaded:
     notes = read_source(site, parts.append)
     site.note_zones(jobs := distinct_jobs(pl.concat(parts, rechunk=False)))
     report_implausible(jobs)
-    return Loaded(jobs, notes.rejected)
+    return Loaded(without_unmeasured_gpus(jobs.lazy(), gpu_peaks(jobs.lazy())).collect(), notes.rejected)
 
 
 def _files_of(site: Site, files: Loaded | None) -> Loaded | None:
@@ -85,15 +86,15 @@ def load(
     else:
         snapshot, rejected = checked_snapshot(site) if only is None else site.existing_store().jobs.snapshot(), None
         # A rule may read any column, and all of them fit in memory only a month at a time.
-        scans = [snapshot.scan(month) for month in snapshot.files] if rates_now and only is None else []
+        months: list[str | None] = [*snapshot.files] if rates_now and only is None else []
         with snapshot.reading():
-            jobs = pl.concat([taken(scan) for scan in scans or [snapshot.scan()]], rechunk=False)
+            jobs = pl.concat([taken(stored_jobs(site, snapshot, month)) for month in months or [None]], rechunk=False)
     if rates_now:
         site.warn_of_inverted_rule(jobs)
     elif rated:
         warn_of_stale_ratings(site, jobs.lazy())
     if jobs.is_empty() and only is None:
-        _warn_of_no_match(site)
+        warn_of_no_match(site)
     return Loaded(jobs.select(names), rejected)
 
 
@@ -107,7 +108,46 @@ def scanning(site: Site, files: Loaded | None = None, *, at_any_time: bool = Fal
         return
     snapshot = checked_snapshot(site)
     with snapshot.reading():
-        yield snapshot.scan().filter(scope(site.source), *filters)
+        yield stored_jobs(site, snapshot).filter(scope(site.source), *filters)
+
+
+@contextmanager
+def whole_history(site: Site, files: Loaded | None = None, *, checked: bool = True) -> Iterator[pl.LazyFrame]:
+    """Everyone's jobs up to the period's end, to size advice on.
+
+    Those that the caller may see are `visible`, and those of them that the filters choose are `chosen`.
+    """
+    files = _files_of(site, files)
+    filters = conditions(site)
+    bounds = [filters[flag] for flag in ("--cluster", "--until") if flag in filters]
+    marks = {"visible": scope(site.source), "chosen": pl.all_horizontal(scope(site.source), *filters.values())}
+
+    def marked(jobs: pl.LazyFrame) -> pl.LazyFrame:
+        return jobs.filter(True, *bounds).with_columns(
+            mark.fill_null(False).alias(name) for name, mark in marks.items()
+        )
+
+    if files:
+        yield marked(files.jobs.lazy())
+        return
+    snapshot = checked_snapshot(site) if checked else site.existing_store().jobs.snapshot()
+    with snapshot.reading():
+        yield marked(stored_jobs(site, snapshot))
+
+
+def stored_jobs(site: Site, snapshot: Snapshot, month: str | None = None) -> pl.LazyFrame:
+    return without_unmeasured_gpus(snapshot.scan(month), site.gpu_peaks)
+
+
+def of_cluster(site: Site, jobs: pl.LazyFrame, cluster: str | None) -> pl.LazyFrame:
+    """Its jobs, with their times in its zone."""
+    there = jobs.filter(col("cluster").is_null() if cluster is None else col("cluster") == cluster)
+    return in_local_time(there, site.zone_of(cluster)[0])
+
+
+def in_local_time(jobs: pl.LazyFrame, zone: str) -> pl.LazyFrame:
+    """So that a day is the cluster's day."""
+    return jobs.with_columns(pl.selectors.datetime().dt.convert_time_zone(zone))
 
 
 def to_go_over(site: Site, columns: Sequence[str], files: Loaded | None = None, *, rated: bool = True) -> pl.LazyFrame:
@@ -118,7 +158,7 @@ def to_go_over(site: Site, columns: Sequence[str], files: Loaded | None = None, 
         jobs = stored.select(*dict.fromkeys([*columns, "category", "rule_id"]))
         first = jobs.head(_MOST_JOBS_HELD + 1).collect()
     if first.is_empty():
-        _warn_of_no_match(site)
+        warn_of_no_match(site)
     jobs = first.lazy() if first.height <= _MOST_JOBS_HELD else jobs
     if rated:
         warn_of_stale_ratings(site, jobs)
@@ -138,7 +178,7 @@ def refuse_unknown_cluster(site: Site) -> None:
         raise NotFoundError(f"No job is of the cluster {asked}.{known}")
 
 
-def _warn_of_no_match(site: Site) -> None:
+def warn_of_no_match(site: Site) -> None:
     if filters := conditions(site):
         needs = " A job needs an end time to belong to a period." if {"--since", "--until"} & set(filters) else ""
         log.warning("No job matches %s.%s", " and ".join(filters), needs)
@@ -176,7 +216,7 @@ def load_history(
     else:
         snapshot = checked_snapshot(site)
         with snapshot.reading():
-            history = take(snapshot.scan(), col("job_number"))
+            history = take(stored_jobs(site, snapshot), col("job_number"))
     if history.is_empty() and site.source.cluster:
         raise NotFoundError(f"No job is of the cluster {site.source.cluster}.")
     if "cluster" in columns and history["cluster"].has_nulls() and history["cluster"].drop_nulls().n_unique() == 1:

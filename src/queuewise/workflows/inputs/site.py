@@ -15,6 +15,8 @@ from queuewise.config.files import load_settings, read_text
 from queuewise.config.places import check_zone, with_home
 from queuewise.efficiency.rule import MOST_RULE_BYTES, Rule
 from queuewise.errors import RuleError, StoreError, UsageError
+from queuewise.jobs import trust
+from queuewise.jobs.schema import SCHEMA
 from queuewise.store import Store
 from queuewise.workflows.inputs.source import Source
 
@@ -68,6 +70,26 @@ class Site:
         with snapshot.reading():
             names = snapshot.scan().select(pl.col("cluster").drop_nulls().unique()).collect().to_series()
         return sorted(names)
+
+    @cached_property
+    def gpu_peaks(self) -> pl.DataFrame:
+        """The store's, which tell what models of GPU are measured at all."""
+        if not self.store.exists():
+            return trust.gpu_peaks(SCHEMA.to_frame().lazy())
+        snapshot = self.store.jobs.snapshot()
+        with snapshot.reading():
+            return trust.gpu_peaks(snapshot.scan())
+
+    def as_trusted(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Jobs from outside the store, without the GPU use of models that neither they nor the store show in use."""
+        if not (jobs["gpu_utilization"] == 0).any():
+            return jobs
+        peaks = pl.concat([self.gpu_peaks, jobs.select(self.gpu_peaks.columns)])
+        return trust.without_unmeasured_gpus(jobs.lazy(), trust.gpu_peaks(peaks.lazy())).collect()
+
+    def rate(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Rate jobs for the store. They keep their figures as logged, since a later job may show those to be real."""
+        return self.rule.rate(self.as_trusted(jobs)).with_columns(jobs["gpu_utilization"])
 
     @property
     def only_cluster(self) -> str | None:

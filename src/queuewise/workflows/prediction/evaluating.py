@@ -19,6 +19,7 @@ from queuewise.store.journal import read_entries
 from queuewise.threads import Spread, in_threads
 from queuewise.views.forecasts import trial_notes
 from queuewise.views.json_csv import to_csv
+from queuewise.workflows.efficiency.advice_trial import AdviceTrial, try_advice
 from queuewise.workflows.inputs.loading import Loaded
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source
@@ -44,18 +45,24 @@ def evaluate(
     source: Source,
     *,
     live: bool = False,
+    advice: bool = False,
     compare: bool = False,
     retrain_days: float | None = None,
     predictions: AnyPath | None = None,
     output: AnyPath | None = None,
     dask: str | None = None,
-) -> Evaluation:
+) -> Evaluation | AdviceTrial:
     """Fit on what had ended before the last fifth of the jobs, and predict each of those at its submit second.
 
     `compare` adds the published study's models, which `dask`, a scheduler's address, spreads over its cluster.
     `predictions` and `output` name a CSV and an HTML file to write.
     With `live`, score instead what the daemon has predicted, and Slurm's own start estimates.
+    With `advice`, test instead the lines of `findings` on the jobs that came after them.
     """
+    if advice and (live or compare or retrain_days is not None or output):
+        raise UsageError(
+            "--advice tests the findings' lines, and does not go with --live, --compare, --retrain-days or -o."
+        )
     if live and (compare or retrain_days is not None or output):
         raise UsageError(
             "--live scores what the daemon has said, and does not go with --compare, --retrain-days or -o."
@@ -70,7 +77,13 @@ def evaluate(
     if output:
         refuse_overwriting(source, Path(output))
     spread = spread_over(dask, in_threads) if compare else None
-    found = _of_the_journal(site_of_store(source)) if live else _of_a_trial(source, spread, retrain_days, output)
+    found: Evaluation | AdviceTrial
+    if advice:
+        found = try_advice(Site(source))
+    elif live:
+        found = _of_the_journal(site_of_store(source))
+    else:
+        found = _of_a_trial(source, spread, retrain_days, output)
     if predictions:
         write_text(Path(predictions), [to_csv(found.predictions)])
     return found

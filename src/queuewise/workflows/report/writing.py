@@ -11,9 +11,9 @@ from queuewise.errors import QueuewiseError
 from queuewise.views.report import render_report
 from queuewise.views.report.facts import Facts, Waste
 from queuewise.workflows.behavior import behavior_for_report
-from queuewise.workflows.efficiency.waste import findings_of, in_local_time
+from queuewise.workflows.efficiency.waste import findings_of
 from queuewise.workflows.inputs.filters import in_words
-from queuewise.workflows.inputs.loading import read_files, to_go_over
+from queuewise.workflows.inputs.loading import in_local_time, read_files, to_go_over, whole_history
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source, paths_in
 from queuewise.workflows.ioload.assessing import io_for_report
@@ -66,10 +66,12 @@ def gather_facts(
         raise QueuewiseError("There are no jobs to report on.")
     zone = site.zone_of(None)[0]
     source.progress("Finding waste", 0, None)
+    with whole_history(site, files) as history:
+        findings = findings_of(site, history)
     return Facts(
-        jobs=summary.with_measures(in_local_time(jobs, zone)),
+        jobs=summary.with_measures(in_local_time(jobs, zone), site.settings.findings),
         usage=usage_by(site, ["all", "month", "account"], files),
-        findings=findings_of(site, jobs),
+        findings=findings,
         settings=site.settings.findings,
         rule=site.rule,
         zone=zone,

@@ -20,6 +20,7 @@ from queuewise.readers.slurm.releases import extended, releases_as_text, release
 from queuewise.store import Fact
 from queuewise.store.incoming import Incoming
 from queuewise.store.table import Snapshot
+from queuewise.workflows.caution import stored_caution
 from queuewise.workflows.inputs.filters import moment
 from queuewise.workflows.inputs.log_reading import report_rejected
 from queuewise.workflows.inputs.site import Site
@@ -69,6 +70,8 @@ def collect(source: Source) -> Ingested:
             site.store.remember(cluster, "slurm_releases", releases_as_text(slurm.releases))
     _forget_revoked(site, slurm, cluster, batch.jobs)
     site.warn_of_inverted_rule(batch.jobs)
+    # So that `job` is quick for users, who cannot write to the store. The site's cached facts are of before this run.
+    stored_caution(Site(source), cluster)
     return totals
 
 

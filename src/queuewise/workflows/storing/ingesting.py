@@ -95,7 +95,7 @@ def store_jobs(
             site.rule.rate(distinct_jobs(month).drop("job"))
     first_names = [] if site.clusters else jobs.identities["cluster"].drop_nulls().unique().to_list()
     store.create()
-    changes = upsert_jobs(store.jobs, jobs, site.rule.rate, lambda done, of: site.source.progress("Storing", done, of))
+    changes = upsert_jobs(store.jobs, jobs, site.rate, lambda done, of: site.source.progress("Storing", done, of))
     if changes.implausible:
         report_implausible(pl.concat(changes.implausible))
     try:

@@ -45,10 +45,18 @@ def preview(site: Site, rule: Rule) -> Preview:
     rule.check()
     snapshot, moves, queues = checked_snapshot(site), [], []
     chosen = pl.all_horizontal(scope(site.source), *conditions(site).values())
-    changed = unordered(SCHEMA.to_frame().lazy(), "job").with_columns(new_category="category").collect()
+    changed = (
+        unordered(SCHEMA.to_frame().lazy(), "job", site.settings.findings)
+        .with_columns(new_category="category")
+        .collect()
+    )
     for month in snapshot.files:
-        stored = snapshot.read(month, only=chosen)
-        rows = unordered(stored.lazy(), "job").collect().with_columns(new_category=rule.rate(stored)["category"])
+        stored = site.as_trusted(snapshot.read(month, only=chosen))
+        rows = (
+            unordered(stored.lazy(), "job", site.settings.findings)
+            .collect()
+            .with_columns(new_category=rule.rate(stored)["category"])
+        )
         queues.append(stored.select("cluster", "queue", "qos").unique())
         moves.append(rows.group_by("category", "new_category").agg(col("core_hours").sum(), jobs=pl.len()))
         changed = pl.concat([changed, rows.filter(col("category") != col("new_category"))])
@@ -73,7 +81,7 @@ def reprocess(source: Source, *, dry_run: bool = False) -> Reprocessed:
             source.progress("Rating", done, len(snapshot.files))
             stored = snapshot.read(month).with_columns(chosen=chosen)
             before = stored.filter("chosen")
-            after = site.rule.rate(before)
+            after = site.rate(before)
             queues.append(before.select("cluster", "queue", "qos").unique())
             moves = after.group_by(before["category"].alias("before"), "category").len()
             counts.update({(old, new): count for old, new, count in moves.iter_rows()})

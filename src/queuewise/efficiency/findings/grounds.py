@@ -1,0 +1,49 @@
+"""What a line to paste rests on, in words, or why a finding has none."""
+
+from __future__ import annotations
+
+from queuewise.config import FindingSettings
+from queuewise.efficiency.findings.groups import Group
+from queuewise.jobs import units
+
+_NOUNS = {"cpu": "the cores", "gpu": "the GPUs", "memory": "the memory", "time": "the time limit"}
+_EVIDENCE = {"cpu": "cpu_runs", "gpu": "gpu_runs", "memory": "memory_runs", "time": "completed"}
+
+
+def _lowered(request: Group) -> list[str]:
+    return [part for part in _NOUNS if request[f"lowers_{part}"]]
+
+
+def runs_behind(request: Group) -> int:
+    """The completed runs that allow a smaller request; for one that only grows, the runs that were killed."""
+    killed = request["timed_out_jobs"] + request["ran_out_jobs"]
+    return int(min((request[_EVIDENCE[part]] for part in _lowered(request)), default=killed))
+
+
+def grounds(request: Group) -> str:
+    clauses = []
+    if lowered := [_NOUNS[part] for part in _lowered(request) if part != "memory" or request["memory_bytes"]]:
+        runs = units.counted(runs_behind(request), "completed run")
+        clauses.append(f"lowers {units.listed(lowered)}, with a margin above the largest of {runs}")
+    if request["more_time"]:
+        clauses.append(f"raises the time limit, since {units.counted(request['timed_out_jobs'], 'run')} hit it")
+    if request["more_memory"]:
+        clauses.append(f"raises the memory, since {units.counted(request['ran_out_jobs'], 'run')} ran out of it")
+    return f"This line {', and '.join(clauses)}."
+
+
+def why_no_line(request: Group, part: str, settings: FindingSettings) -> str | None:
+    """Why this part of the request is not lowered, where the advice does not say so already."""
+    if request["has_line"] or request["is_session"] or request["keeps_all"]:
+        return None
+    if part == "gpu" and (request["gpus"] == 1 or request["may_show_one_gpu"]):
+        return None
+    if request[f"withholds_{part}"]:
+        return f"We give no line for {_NOUNS[part]}, because on this cluster such lines would have killed later jobs."
+    runs, is_one_day = request[_EVIDENCE[part]], request["first_day"] == request["last_day"]
+    if runs < settings.advice_runs * (2 if is_one_day else 1):
+        so_far = units.counted(runs, "completed run") + (" on one day" if is_one_day and runs > 1 else "")
+        if not runs:
+            return "There is no line to paste, since no completed run shows what would be enough."
+        return f"There is no line to paste yet, since we cannot tell from {so_far} what would be enough."
+    return None

@@ -1,0 +1,65 @@
+"""Whether a user wasted less after a mail than before it."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+import polars as pl
+from polars import col
+
+from queuewise.config import FindingSettings
+from queuewise.efficiency import hours
+from queuewise.jobs.measures import ENDED, RUN_HOURS, ratio
+
+WINDOW = timedelta(days=28)
+_FEWEST_JOBS = 5
+# Smaller changes come from the mix of jobs alone.
+_LEAST_CHANGE = 0.05
+
+
+def mail_effect(jobs: pl.LazyFrame, mails: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
+    """For each user's latest mail that enough jobs have followed, the wasted share of their hours before and after.
+
+    `mails` has `username` and `mailed_time`. A job that was submitted before the mail could not heed it.
+    """
+    mailed, submitted = col("mailed_time"), pl.coalesce("submit_time", "start_time")
+    cost = pl.sum_horizontal(hours.costs(settings).values())
+    held = RUN_HOURS * (col("cpus").fill_null(0) + col("gpus").fill_null(0) * settings.cores_per_gpu)
+    sides = {
+        "before": ENDED.is_between(mailed - WINDOW, mailed),
+        "after": submitted.is_between(mailed, mailed + WINDOW),
+    }
+    sums = (
+        jobs.filter(ENDED.is_not_null(), col("run_seconds").is_not_null())
+        .with_columns(cost=cost, held=held)
+        .join(mails.lazy(), on="username")
+        .group_by("username", "mailed_time")
+        .agg(
+            **{f"jobs_{side}": inside.sum().cast(pl.Int64) for side, inside in sides.items()},
+            **{
+                f"wasted_share_{side}": ratio((col("cost") * inside).sum(), (col("held") * inside).sum()).clip(0, 1)
+                for side, inside in sides.items()
+            },
+        )
+    )
+    can_tell = (pl.min_horizontal("jobs_before", "jobs_after") >= _FEWEST_JOBS).fill_null(False)
+    change = col("wasted_share_after") - col("wasted_share_before")
+    outcome = (
+        pl.when(~can_tell | change.is_null())
+        .then(pl.lit("cannot_tell"))
+        .when(change <= -_LEAST_CHANGE)
+        .then(pl.lit("fell"))
+        .when(change >= _LEAST_CHANGE)
+        .then(pl.lit("rose"))
+        .otherwise(pl.lit("unchanged"))
+    )
+    return (
+        mails.lazy()
+        .join(sums, on=["username", "mailed_time"], how="left")
+        .with_columns(col("jobs_before", "jobs_after").fill_null(0))
+        .with_columns(waste=outcome)
+        .sort(can_tell, "mailed_time")
+        .unique("username", keep="last")
+        .sort("username")
+        .collect()
+    )

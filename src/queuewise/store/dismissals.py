@@ -1,0 +1,71 @@
+"""The findings that staff have dismissed: a file for each, so that two writers cannot undo each other."""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from queuewise.errors import DamagedStoreError, NotFoundError, StoreError
+from queuewise.store.durable import flush, make_folder, replace_file, writing
+
+
+class Dismissal(msgspec.Struct, frozen=True):
+    finding_id: str
+    finding: str
+    cluster: str | None
+    username: str | None
+    name: str | None
+    reason: str
+    dismissed_by: str
+    time: datetime
+
+
+class Dismissals:
+    def __init__(self, store: Path) -> None:
+        self._store, self._folder = store, store / "dismissed"
+
+    def ids(self) -> frozenset[str]:
+        try:
+            return frozenset(path.stem for path in self._folder.iterdir() if path.suffix == ".json")
+        except (FileNotFoundError, NotADirectoryError):
+            return frozenset()
+        except OSError as error:
+            # Someone who may not open the store at all is reading logs, or asking sacct.
+            if not os.access(self._store, os.X_OK):
+                return frozenset()
+            raise StoreError(f"{self._folder}: cannot be read: {error.strerror}.") from error
+
+    def entries(self) -> list[Dismissal]:
+        return sorted(map(self._read, self.ids()), key=lambda entry: entry.time)
+
+    def add(self, entry: Dismissal) -> None:
+        with writing(self._store):
+            if not self._folder.exists():
+                make_folder(self._folder, mode=0o700)
+                # Whoever may read the jobs must know what to leave out.
+                self._folder.chmod(self._store.stat().st_mode)
+            replace_file(self._path(entry.finding_id), msgspec.json.encode(entry))
+
+    def remove(self, finding_id: str) -> Dismissal:
+        if finding_id not in self.ids():
+            raise NotFoundError(f"No finding {finding_id[:40]} is dismissed. `queuewise dismiss` lists those that are.")
+        entry = self._read(finding_id)
+        with writing(self._store):
+            self._path(finding_id).unlink(missing_ok=True)
+            flush(self._folder)
+        return entry
+
+    def _path(self, finding_id: str) -> Path:
+        return self._folder / f"{finding_id}.json"
+
+    def _read(self, finding_id: str) -> Dismissal:
+        try:
+            return msgspec.json.decode(self._path(finding_id).read_bytes(), type=Dismissal)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise DamagedStoreError(
+                f"The store is damaged: {self._path(finding_id)} cannot be understood. "
+                "Delete it, and dismiss that finding again."
+            ) from error

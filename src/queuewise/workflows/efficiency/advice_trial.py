@@ -1,0 +1,63 @@
+"""Test the findings' lines on the jobs that came after them, and see what came of the mails."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+from polars import col
+
+from queuewise.efficiency.findings import backtest, groups
+from queuewise.efficiency.findings.mail_effect import mail_effect
+from queuewise.errors import QueuewiseError
+from queuewise.jobs.clusters import one_cluster
+from queuewise.jobs.schema import TEXT, TIME
+from queuewise.views.advice_trial import verdict
+from queuewise.workflows.caution import site_caution
+from queuewise.workflows.inputs.loading import in_local_time, of_cluster, whole_history
+from queuewise.workflows.inputs.site import Site
+
+log = logging.getLogger(__name__)
+
+_MOST_JOBS = 3_000_000
+
+
+@dataclass(frozen=True)
+class AdviceTrial:
+    scores: pl.DataFrame
+    """A row for all lines, and one for those that lower each part of a request."""
+    predictions: pl.DataFrame
+    """A row for each job that was followed."""
+    mailed: pl.DataFrame
+    """A row for each user whom the store records as mailed."""
+    verdict: str
+
+
+def try_advice(site: Site) -> AdviceTrial:
+    """All of the cluster's jobs are history. The filters choose the followed jobs that count."""
+    settings = site.settings.findings
+    with whole_history(site) as history:
+        cluster = one_cluster(history.select(col("cluster").unique()).collect(), QueuewiseError)
+        history = of_cluster(site, history, cluster)
+        jobs = history.select(*groups.COLUMNS, "chosen").tail(_MOST_JOBS).collect()
+        if not jobs["chosen"].any():
+            raise QueuewiseError("There are no jobs to test the advice on.")
+        if jobs.height == _MOST_JOBS:
+            log.info("This takes the latest %s jobs.", f"{_MOST_JOBS:,}")
+        widenings = site_caution(site, cluster, history).widenings
+    progress = partial(site.source.progress, "Testing advice")
+    followed = backtest.backtest(groups.with_groups(jobs, settings), settings, progress)
+    scores = backtest.scores(followed).with_columns(
+        widening=col("part").replace_strict(widenings, default=None, return_dtype=pl.Int64)
+    )
+    users = jobs.filter("chosen")["username"].unique().implode()
+    mails = _mails(site, cluster).filter(col("username").is_in(users))
+    mailed = mail_effect(in_local_time(jobs.lazy(), "UTC"), mails, settings)
+    return AdviceTrial(scores, followed, mailed, verdict(scores))
+
+
+def _mails(site: Site, cluster: str | None) -> pl.DataFrame:
+    sent = [(one.username, one.time) for one in site.store.sent_mail.entries() if one.cluster in (None, cluster)]
+    return pl.DataFrame(sent, {"username": TEXT, "mailed_time": TIME}, orient="row").drop_nulls().unique()
