@@ -331,3 +331,16 @@ def test_a_revoked_copy_is_no_job_and_no_rejected_row(write):
 def test_the_rarer_states_and_their_codes(words, state, read):
     log = "".join(f"{number}|a|b|{word}\n" for number, word in enumerate(words.split()))
     assert [job["state"] for job in read("JobID|JobName|State\n" + log, strict=True)] == [state] * len(words.split())
+
+
+@pytest.mark.parametrize(
+    ("cpu", "rss", "expected"), [("213503982334-14:24:00", "1G", (None, GIB)), ("00:01:00", "16777216T", (120, None))]
+)
+def test_a_marker_for_a_steps_usage_keeps_the_job_and_is_told(cpu, rss, expected, read, caplog):
+    total = "00:02:00" if cpu == "00:01:00" else cpu
+    log = f"JobID|Elapsed|AllocCPUS|TotalCPU|MaxRSS\n1|01:00:00|1|{total}|\n"
+    log += f"1.0|00:30:00|1|00:01:00|1G\n1.1|00:30:00|1|{cpu}|{rss}\n"
+    assert picked(read(log, strict=True), "cpu_seconds", "memory_used_bytes", "implausible") == [
+        (*expected, "sentinel")
+    ]
+    assert "an amount that no machine could have" in caplog.text

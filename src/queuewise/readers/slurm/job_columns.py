@@ -140,12 +140,18 @@ def _bytes(amount: pl.Expr) -> pl.Expr:
     return amount.round().cast(pl.Int64, strict=False)
 
 
+def _has_marker(*figures: str) -> pl.Expr:
+    """One step's marker for "no value" spoils the job's figure, which the other steps alone would understate."""
+    return pl.any_horizontal(f"{figure}_is_marker" for figure in figures).fill_null(False)
+
+
 def _memory() -> dict[str, pl.Expr]:
     asked = col("asked_memory").struct
     shares = pl.when(asked["per"] == "n").then("nodes").when(asked["per"] == "c").then("cpus").otherwise(1)
     allocated = positive(col("held").struct["memory"], asked["bytes"] * shares, col("asked").struct["memory"])
     # A step too short to be sampled shows 0, which no process uses.
-    used = positive("js_memory", "step_memory", col("maxrss") * col("ntasks").fill_null(1))
+    sampled = positive("step_memory", col("maxrss") * col("ntasks").fill_null(1))
+    used = positive("js_memory", pl.when(~_has_marker("memory", "step_memory")).then(sampled))
     return {
         "memory_bytes": _bytes(allocated),
         "memory_used_bytes": _bytes(used),
@@ -154,7 +160,9 @@ def _memory() -> dict[str, pl.Expr]:
         "memory_is_lower_bound": pl.when(used.is_not_null()).then(
             col("js_memory").is_null() & col("memory_is_lower_bound").fill_null(False)
         ),
-        "node_memory_used_bytes": _bytes(positive("js_node_memory", "step_node_memory", used)),
+        "node_memory_used_bytes": _bytes(
+            pl.when(used.is_not_null()).then(positive("js_node_memory", "step_node_memory", used))
+        ),
     }
 
 
@@ -169,7 +177,9 @@ def _cpu_time(logged: frozenset[str]) -> dict[str, pl.Expr]:
     zero = pl.when(zero_is_real & pl.coalesce(own, "step_cpu", "sampled_cpu").is_not_null()).then(0.0)
     # Where the steps' own CPU times are absent, the job's already holds what their samples tell.
     counted = pl.when(col("step_cpu").is_not_null()).then(summed).fill_null(0)
-    cpu = pl.coalesce(pl.max_horizontal(counted + col("lost_cpu"), summed), zero)
+    cpu = pl.when(~_has_marker("cpu", "step_cpu")).then(
+        pl.coalesce(pl.max_horizontal(counted + col("lost_cpu"), summed), zero)
+    )
     as_logged = cpu.is_not_null() & col("js_cpu").is_null() & col("lost_cpu").is_null()
     user = pl.coalesce(positive("usercpu", "step_user_cpu"), "usercpu", "step_user_cpu")
     return {
@@ -201,6 +211,9 @@ def _other_usage() -> dict[str, pl.Expr]:
         ),
         # The parts of a heterogeneous job share one count of steps.
         "first_step": pl.when(needs_steps & ~col("job_id").str.contains("+", literal=True)).then("first_step"),
+        "implausible": pl.when(
+            _has_marker("cpu", "step_cpu", "memory", "step_memory", "gpu_percent", "gpu_memory")
+        ).then(pl.lit("sentinel")),
         "read_bytes": _bytes(col("read")),
         "write_bytes": _bytes(col("written")),
         "energy_joules": positive("consumedenergyraw", "consumedenergy"),

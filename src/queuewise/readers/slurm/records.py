@@ -17,7 +17,7 @@ from queuewise.readers.slurm.job_columns import job_columns, parse_lists
 from queuewise.readers.slurm.jobstats import read_jobstats
 from queuewise.readers.slurm.numbering import STEP_RANGE
 from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, STEP_TEXTS, fold_steps
-from queuewise.readers.slurm.typed_fields import parse_fields, unreadable
+from queuewise.readers.slurm.typed_fields import markers_in, parse_fields, unreadable
 from queuewise.readers.stamps import in_utc, is_epoch, parse_stamps, settle_repeated_hour
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
@@ -92,6 +92,7 @@ class RecordReader:
         ).with_columns(
             *numbers,
             *lists,
+            *markers_in(rows, numbers),
             *settle_repeated_hour(in_utc(stamps, STAMPS, rows["cluster"], self._log, self._options), span),
             *read_jobstats(rows["admincomment"]),
         )
@@ -99,7 +100,7 @@ class RecordReader:
 
     def _fold(self, steps: pl.DataFrame, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         numbers, faults = parse_fields(steps, (*STEP_NUMBERS, *STEP_SIZES))
-        steps = _without(steps.with_columns(*numbers, rss="maxrss"), faults)
+        steps = _without(steps.with_columns(*numbers, *markers_in(steps, numbers), rss="maxrss"), faults)
         held = col("held").struct
         parents = jobs.select(
             "cluster",

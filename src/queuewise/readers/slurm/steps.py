@@ -45,6 +45,8 @@ def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
         summed_memory=col("summed_memory").max(),
         step_memory_per_cpu=col("memory_per_cpu").max(),
         step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
+        step_cpu_is_marker=col("cpu_is_marker").any(),
+        step_memory_is_marker=col("memory_is_marker").any(),
         gpu_percent_is_marker=col("gpu_percent_is_marker").any(),
         gpu_memory_is_marker=col("gpu_memory_is_marker").any(),
         read=total(col("read")),

@@ -27,6 +27,8 @@ _PARSERS: dict[str, tuple[Callable[[pl.Series], pl.Series], str]] = {
 # Slurm prints its 32- and 64-bit markers for "no value" as they are, or scaled to a unit.
 _MARKERS = (
     r"^(?:429496729[45]|(?:1844674407|9223372036)\d{4,10}|16777216|16384|\d+\?)(?:\.\d+)?[KMGTP]?[nc]?$|^[0-9.]+E$"
+    # A CPU time that has wrapped around, in days.
+    r"|^\d{6,15}-\d\d:\d\d:\d\d$"
 )
 _GROUPED_DIGITS = r"^\d{1,3}(?:[, '\u00a0\u202f]\d{3})+$"
 
@@ -47,6 +49,16 @@ def parse_fields(rows: pl.DataFrame, names: tuple[str, ...]) -> tuple[pl.DataFra
             faults.append(unreadable(suspects, name, kind))
         parsed.append(numbers.alias(name))
     return pl.DataFrame(parsed), pl.concat(faults)
+
+
+def markers_in(rows: pl.DataFrame, numbers: pl.DataFrame) -> list[pl.Series]:
+    """For CPU time and memory, whether each row has a marker where a measurement should be."""
+
+    def marked(name: str) -> pl.Series:
+        is_unread = numbers[name].is_null() & rows[name].is_not_null()
+        return is_unread & rows[name].str.contains(_MARKERS) if is_unread.any() else is_unread
+
+    return [marked("totalcpu").alias("cpu_is_marker"), marked("maxrss").alias("memory_is_marker")]
 
 
 def _as_sacct_writes(text: pl.Expr, name: str) -> pl.Expr:

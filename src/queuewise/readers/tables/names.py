@@ -37,7 +37,7 @@ _SYNONYMS = {
     "work_dir": "workingdirectory cwd",
 }
 # These follow from others, or are the store's own.
-DERIVED = ("attempt", "job_number", "queued_seconds", "category", "rule_id", "cluster_assumed")
+DERIVED = ("attempt", "job_number", "queued_seconds", "category", "rule_id", "cluster_assumed", "last_seen")
 _EXPORT_ONLY = ("started", "resized", "detail", "row_key", "raw_id", "scheduler", "implausible")
 # Columns that the job table lacks, but that can fill its gaps. For each plain name: what it is, and its unit.
 EXTRAS: dict[str, tuple[str, float | None]] = {

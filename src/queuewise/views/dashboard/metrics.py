@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from queuewise.efficiency.summary import TOTALS
 from queuewise.jobs.measures import ENDED
+from queuewise.jobs.sightings import given_up_at
 
 _HOURS = {
     "core_hours": "Core-hours allocated to the stored jobs.",
@@ -53,7 +54,10 @@ def _families(jobs: pl.LazyFrame) -> Iterator[GaugeMetricFamily]:
         return found
 
     by_state, by_account = ("cluster", "queue", "state"), ("cluster", "account")
-    yield family("jobs", "Stored jobs.", jobs.group_by(by_state).agg(jobs=pl.len()).collect(), *by_state)
+    # A job that no log has listed for days no longer waits or runs, and nobody knows what became of it.
+    state = pl.when(given_up_at().over("cluster").is_null()).then("state").otherwise(pl.lit("unknown"))
+    counts = jobs.with_columns(state=state).group_by(by_state).agg(jobs=pl.len()).collect()
+    yield family("jobs", "Stored jobs.", counts, *by_state)
     totals = jobs.group_by(by_account).agg(**{name: TOTALS[name] for name in _HOURS}).collect()
     yield from (family(name, words, totals, *by_account) for name, words in _HOURS.items())
     newest = jobs.group_by("cluster").agg(last_end_timestamp_seconds=ENDED.max().dt.epoch("s")).collect()

@@ -24,7 +24,16 @@ from queuewise.simulation.timeline import Window
 class Waste:
     """Enough for the sections on efficiency. They only aggregate, so the jobs need not fit in memory."""
 
-    COLUMNS: ClassVar = (*summary.COLUMNS, "submit_time", "start_time", "implausible", "end_time", "queued_seconds")
+    COLUMNS: ClassVar = (
+        *summary.COLUMNS,
+        "submit_time",
+        "start_time",
+        "eligible_time",
+        "last_seen",
+        "implausible",
+        "end_time",
+        "queued_seconds",
+    )
 
     jobs: pl.LazyFrame
     """With their measures, and their times in `zone`."""

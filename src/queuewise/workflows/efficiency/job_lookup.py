@@ -157,7 +157,7 @@ def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: 
     from queuewise.jobs.merge import distinct_jobs
     from queuewise.readers.reading import Batch
     from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
-    from queuewise.workflows.inputs.log_reading import report_rejected
+    from queuewise.workflows.inputs.log_reading import report_implausible, report_rejected
 
     missing = f"There is no job {job_id} in the store" if has_store else f"There is no store at {site.store.path}"
     if not slurm_is_installed():
@@ -171,4 +171,5 @@ def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: 
     jobs = distinct_jobs(batch.jobs).drop("job").filter(is_it)
     if jobs.is_empty():
         raise SchedulerError(f"sacct knows no job {job_id} that you may see." + f" {missing} either." * has_store)
+    report_implausible(jobs)
     return site.rule.rate(site.as_trusted(jobs))
