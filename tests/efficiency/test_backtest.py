@@ -68,18 +68,35 @@ def test_a_kind_of_line_that_the_sites_history_shows_unsafe_is_widened_or_withhe
     assert run_json("evaluate", "--advice")["verdict"].endswith(remedy.replace("0.0%", "0%"))
 
 
+def test_one_groups_flood_of_jobs_hides_no_kills(log):
+    request = {"limit": 48, "cpus": 1, "busy": 1}
+    flood = [job(user="flood", day=number / 20, hours=1, **request) for number in range(2000)]
+    others = [
+        rows
+        for user in "abc"
+        for rows in (*runs(12, user=user, hours=1, **request), *runs(2, 35, user=user, hours=40, **request))
+    ]
+    found = run_json("evaluate", "--advice", log(*flood, *others))
+    assert found["killed"] == 6 < 0.01 * found["followed"] and found["verdict"].startswith("The advice was not safe")
+
+
 def test_it_shows_whether_each_mailed_users_waste_fell(log, store):
-    before = [rows for user in ("heeds", "ignores", "left") for rows in runs(user=user, busy=1)]
-    run("ingest", log(*before, *runs(12, 20, user="heeds", cpus=1, busy=1), *runs(12, 20, user="ignores", busy=1)))
+    before = [rows for user in ("heeds", "hides", "ignores", "left") for rows in runs(user=user, busy=1)]
+    unmeasured = runs(12, 20, user="hides", busy=None)
+    run(
+        "ingest",
+        log(*before, *unmeasured, *runs(12, 20, user="heeds", cpus=1, busy=1), *runs(12, 20, user="ignores", busy=1)),
+    )
     sent = (
         {"time": "2025-01-15T00:00:00Z", "username": user, "address": "a", "subject": "s"}
-        for user in ("heeds", "ignores", "left", None)
+        for user in ("heeds", "hides", "ignores", "left", None)
     )
     (store / "sent-mail.jsonl").write_text("".join(json.dumps(one) + "\n" for one in sent))
     assert picked(
         run_json("evaluate", "--advice")["mailed"], "username", "wasted_share_before", "wasted_share_after", "waste"
     ) == [
         ("heeds", 0.875, 0, "fell"),
+        ("hides", 0.875, 0, "cannot_tell"),
         ("ignores", 0.875, 0.875, "unchanged"),
         ("left", 0.875, None, "cannot_tell"),
     ]

@@ -17,7 +17,7 @@ BUSY_GPU = job(user="other", gpus=1, gpu_use=0.9)
         ([job(gib=120, used=1), job(gib=120, used=10)], ("excess_memory", 2, 458, "memory", 458 / 4)),
         ([job(limit=48), job(limit=48, hours=5)], ("excess_time", 2, 89, "time", 0)),
         ([job(state="TIMEOUT", hours=3, busy=0.01)], ("hung", 1, 24, "cpu", 24)),
-        ([job(hours=0.01, limit=1, cpus=1, busy=1) for _ in range(1001)], ("short_jobs", 1001, 10.01, "cpu", 10.01)),
+        ([job(hours=0.01, limit=1, cpus=1, busy=1) for _ in range(1001)], ("short_jobs", 1001, 10.01, "cpu", 0)),
     ],
     ids=lambda value: value[0] if isinstance(value, tuple) else "",
 )
@@ -146,6 +146,25 @@ def test_timeouts_that_look_deliberate_are_listed_and_not_mailed(log):
     path = log(*runs(25, state="TIMEOUT", hours=3))
     assert picked(run_json("findings", path), "finding", "certain") == [("lost_work", False)]
     assert run_json("digest", path, "--since=2024-01") == []
+
+
+def test_hanging_is_judged_against_the_cores_and_the_runs_that_completed(findings):
+    killed = {"state": "TIMEOUT", "hours": 3, "cpus": 64}
+    assert [row["finding"] for row in findings(job(busy=0.06, **killed))] == ["hung"]
+    steering = findings(job(busy=0.01, **killed), job(busy=0.01, cpus=64))
+    assert "hung" not in {row["finding"] for row in steering} and not any(row["directive"] for row in steering)
+
+
+def test_idle_gpus_of_a_log_without_cores(write):
+    table = "job_id,user,state,run_seconds,gpus,gpu_utilization\n1,a,completed,7200,1,0.02\n2,b,completed,7200,1,0.9\n"
+    assert [row["finding"] for row in run_json("findings", write(table))] == ["idle_gpu"]
+
+
+def test_findings_from_several_clusters_name_theirs(log):
+    for cluster in ("east", "west"):
+        run("ingest", log(*runs(busy=1)), "--cluster", cluster)
+    for command in ("findings", "digest"):
+        assert "run on east" in (shown := run(command).stdout) and "run on west" in shown
 
 
 def test_thresholds_are_settings(write, findings):

@@ -29,13 +29,13 @@ LINES = {
         runs(busy=1.15, hours=9.5, limit=10),
         "--ntasks=1 --cpus-per-task=2 --mem=8G",
     ),
-    "idle cores": (runs(cpus=32, busy=3, used=2), "--ntasks=1 --cpus-per-task=4 --mem=8G"),
+    "idle cores": (runs(cpus=32, busy=3, used=2, limit=4), "--ntasks=1 --cpus-per-task=4 --mem=8G"),
     "idle tasks, whose memory needs the nodes": (
         runs(cpus=256, busy=2, nodes=4, gib=1024, used=480, tasks=256),
         "--nodes=4 --ntasks=4 --cpus-per-task=1 --mem=256G",
     ),
     "idle nodes": (
-        runs(cpus=256, busy=2, nodes=4, gib=1024, used=8, tasks=256),
+        runs(cpus=256, busy=2, nodes=4, gib=1024, used=8, tasks=256, limit=4),
         "--nodes=1 --ntasks=3 --cpus-per-task=1 --mem=256G",
     ),
     "memory": (runs(gib=120, used=20), "--mem=40G"),
@@ -43,7 +43,34 @@ LINES = {
     "time, halved on a few runs": (runs(limit=48), "--time=1-00:00:00"),
     "time, never below a quarter": (runs(30, limit=48), "--time=12:00:00"),
     "time, four times the longest": (runs(30, limit=48, hours=5), "--time=20:00:00"),
-    "time, as another size ran long": ([*runs(30, limit=48), job(limit=48, hours=40, cpus=9)], "--time=1-00:00:00"),
+    "time, as an unnamed job of another size ran long": (
+        [*runs(30, limit=48, name=""), job(limit=48, hours=40, cpus=9, name="")],
+        "--time=1-00:00:00",
+    ),
+    "memory, for a run with another limit too": (
+        [*runs(**SMALL), job(gib=120, used=25, limit=4, hours=0.1)],
+        "--mem=50G",
+    ),
+    "memory by the CPU, as the tasks may land on fewer nodes": (
+        runs(cpus=64, tasks=64, busy=60, nodes=4, gib=512, used=8),
+        "--mem-per-cpu=2100M",
+    ),
+    "memory by the node, with the number of whole nodes": (
+        runs(cpus=64, asked=4, tasks=4, busy=60, nodes=4, gib=512, used=8),
+        "--nodes=4 --mem=32G",
+    ),
+    "more memory on several nodes": (
+        [job(cpus=64, tasks=64, busy=60, nodes=4, gib=100, state="OUT_OF_MEMORY")],
+        "--mem-per-cpu=3200M",
+    ),
+    "more than the larger request that was also too small": (
+        [job(gib=16, state="OUT_OF_MEMORY"), job(gib=8, state="OUT_OF_MEMORY", day=1)],
+        "--mem=32G",
+    ),
+    "enough cores for bursts to fit the limit": (
+        runs(cpus=32, busy=3, used=2, hours=2, limit=2.5),
+        "--ntasks=1 --cpus-per-task=12 --mem=8G",
+    ),
     "all at once": (runs(busy=1, limit=48, **SMALL), "--ntasks=1 --cpus-per-task=1 --mem=30G --time=1-00:00:00"),
     "twenty runs of one day": ([job(**SMALL) for _ in range(20)], "--mem=30G"),
     "a crash raises the request": ([*runs(**SMALL), job(gib=120, used=25, state="FAILED", hours=0.1)], "--mem=50G"),
@@ -51,7 +78,10 @@ LINES = {
         [*runs(busy=1), job(busy=1, state="TIMEOUT", hours=3)],
         "--ntasks=1 --cpus-per-task=1 --mem=8G --time=06:00:00",
     ),
-    "out of memory among small runs": ([*runs(**SMALL), job(**SMALL, state="OUT_OF_MEMORY")], "--mem=240G"),
+    "out of memory among small runs": (
+        [*runs(gib=60, used=1), job(gib=60, used=1, state="OUT_OF_MEMORY")],
+        "--mem=120G",
+    ),
     "it ran out of memory with less": (
         [job(gib=24, used=1, state="OUT_OF_MEMORY"), *runs(first_day=1, **SMALL)],
         "--mem=48G",
@@ -81,6 +111,14 @@ NO_LINE = {
     "a model that is spread over its GPUs": runs(gpus=4, gpu_use=0.04, gpu_gib=200),
     "a task for each GPU": runs(gpus=4, gpu_use=0.04, gpu_gib=9, tasks=4),
     "eight GPUs of which the log may show one": runs(gpus=8, gpu_use=0.094, gpu_gib=10),
+    "bursts with no room in the limit": runs(cpus=32, busy=3, used=2, hours=2, limit=2.1),
+    "cores that a run with more memory kept busy": [*runs(busy=1), job(gib=16, used=12)],
+    "many idle runs and a busy one": [*runs(30, cpus=32, busy=3, used=2), job(cpus=32, busy=31, used=2)],
+    "the largest node that anyone had": [job(gib=500, used=499, state="OUT_OF_MEMORY")],
+    "the limit that everyone has": [
+        *(rows for user in "abc" for rows in runs(4, user=user, hours=20, limit=24)),
+        job(state="TIMEOUT", hours=24, limit=24),
+    ],
     "a timeout at the longest limit that anyone had": [job(state="TIMEOUT", hours=168, limit=168)],
 }
 
@@ -98,6 +136,27 @@ def test_without_evidence_the_advice_says_what_to_look_at(case, findings):
     found = findings(*NO_LINE[case])
     assert line_of(found) is None
     assert all(len(row["advice"]) > 30 and row["directive_runs"] is None for row in found)
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [*runs(**SMALL), job(gib=120, used=60, limit=4)],
+        [*runs(**SMALL), job(gib=120, used=1, cpus=9, busy=9, state="OUT_OF_MEMORY")],
+        [*runs(30, limit=48), job(limit=48, hours=40, gib=9)],
+    ],
+)
+def test_a_run_of_the_same_name_that_needed_a_part_of_the_request_clears_that_part(jobs, findings):
+    assert not [row for row in findings(*jobs) if row["finding"].startswith("excess")]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_raise_heeds_the_queue_of_the_killed_job_in_every_command(order, log):
+    others = [job(user=f"u{user}", limit=limit, hours=limit / 2) for user in range(3) for limit in (1, 4, 12)]
+    killed = job(state="TIMEOUT", hours=8, limit=8)
+    path = log(*[*others, killed, job(hours=7, limit=8, queue="long", day=1)][::order])
+    assert line_of(run_json("findings", path)) == "--time=12:00:00"
+    assert run_json("job", id_of(killed), path)[0]["advice"].endswith("--time=12:00:00")
 
 
 def test_a_line_says_how_many_runs_are_behind_it(findings):

@@ -156,23 +156,3 @@ def test_swf_parts_unknown_waits_and_jobs_that_never_ran(read):
         ("cancelled", None, None, 8, False),
     ]
     assert picked(jobs[2:3], "cpu_seconds", "memory_used_bytes") == [(7, 20480)]
-
-
-@pytest.mark.parametrize(
-    ("record", "line"),
-    [
-        (writers.pbs(JOB), "#PBS -l select=1:ncpus=1:mem=2gb"),
-        (
-            changed(writers.pbs(JOB), (" run_count=1", ""), ("select=1:ncpus", "nodes=1:ppn")),
-            "#PBS -l nodes=1:ppn=1,mem=2gb",
-        ),
-        (writers.lsf(JOB), '#BSUB -n 1 -R "rusage[mem=2GB/job]"'),
-        (writers.grid_engine(JOB), "#$ -pe smp 1 -l mem_free=2048M"),
-        (writers.htcondor(JOB), "request_cpus = 1\nrequest_memory = 2GB"),
-    ],
-    ids=["pbs", "torque", "lsf", "gridengine", "htcondor"],
-)
-def test_advice_is_in_the_schedulers_own_words(record, line, write):
-    result = run("findings", write(record), "--format", "json")
-    assert [row["directive"] for row in json.loads(result.stdout) if row["finding"] == "serial"] == [line]
-    assert "sacct" not in result.stderr

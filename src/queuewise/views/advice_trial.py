@@ -49,19 +49,35 @@ _MAILED = {
 }
 
 
-def verdict(scores: pl.DataFrame) -> str:
-    followed, killed, groups = scores.select("followed", "killed", "groups").row(0)
-    outcome = f"it would have killed {killed:,} of the {units.counted(followed, 'later job')} that it applied to"
-    if is_unsafe(killed, followed):
-        return f"The advice was not safe here: {outcome} ({units.percent(killed / followed)}){_remedy(scores)}."
-    if not followed:
+def verdict(followed: pl.DataFrame, scores: pl.DataFrame) -> str:
+    return f"{_judgement(followed, scores)}{_remedy(scores)}."
+
+
+def _judgement(followed: pl.DataFrame, scores: pl.DataFrame) -> str:
+    def outcome(part: str) -> str:
+        jobs, killed = scores.filter(part=part).select("followed", "killed").row(0)
+        lines = "its lines" if part == "all" else f"its lines for {_PARTS[part]}"
+        later = units.counted(jobs, "later job")
         return (
-            f"We cannot tell whether the advice is safe here, since no later job had a line to follow{_remedy(scores)}."
+            f"{lines} would have killed {killed:,} of the {later} that they applied to ({units.percent(killed / jobs)})"
         )
-    if followed < _FEWEST_JOBS or groups < _FEWEST_GROUPS or killed > SAFE_SHARE * followed:
+
+    if followed.is_empty():
+        return "We cannot tell whether the advice is safe here, since no later job had a line to follow"
+    for part in _PARTS:
+        if is_unsafe(followed, part):
+            jobs, killed = scores.filter(part=part).select("followed", "killed").row(0)
+            hidden = ", a share that only one large group keeps low" if killed <= SAFE_SHARE * jobs else ""
+            return f"The advice was not safe here: {outcome(part)}{hidden}"
+    groups = followed["group"].n_unique()
+    if (
+        followed.height < _FEWEST_JOBS
+        or groups < _FEWEST_GROUPS
+        or followed["killed"].sum() > SAFE_SHARE * followed.height
+    ):
         few = f"{units.counted(groups, 'group')} of similar jobs"
-        return f"We cannot tell whether the advice is safe here: {outcome}, but that is only {few}{_remedy(scores)}."
-    return f"The advice is safe here: {outcome} ({units.percent(killed / followed)}){_remedy(scores)}."
+        return f"We cannot tell whether the advice is safe here: {outcome('all')}, but those are only {few}"
+    return f"The advice is safe here: {outcome('all')}"
 
 
 def _remedy(scores: pl.DataFrame) -> str:

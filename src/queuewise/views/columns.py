@@ -10,6 +10,7 @@ import polars as pl
 from queuewise.config import FindingSettings
 from queuewise.jobs import units
 from queuewise.jobs.schema import EFFICIENT, INEFFICIENT, UNRATED
+from queuewise.views.escapes import shortened
 
 CATEGORIES = {EFFICIENT: "efficient", INEFFICIENT: "inefficient", UNRATED: "unrated"}
 RESOURCE_UNITS = {"cpu": "core-hours", "gpu": "GPU-hours", "memory": "GiB-hours", "time": "hours of limit"}
@@ -156,5 +157,13 @@ def describe_cost(settings: FindingSettings) -> str:
     )
 
 
-def describe_name(finding: dict[str, Any]) -> str:
-    return {"*": "various names", None: "unnamed"}.get(finding["name"], str(finding["name"]))
+def describe_name(finding: dict[str, Any], most_characters: int = 64) -> str:
+    name = {"*": "various names", None: "unnamed"}.get(
+        finding["name"], shortened(str(finding["name"]), most_characters)
+    )
+    return f"{name} on {finding['shown_cluster']}" if finding.get("shown_cluster") else name
+
+
+def with_clusters_shown(findings: pl.DataFrame) -> pl.DataFrame:
+    """Where the findings are from several clusters, `describe_name` will name each one's."""
+    return findings.with_columns(shown_cluster=pl.when(pl.col("cluster").n_unique() > 1).then("cluster"))

@@ -22,6 +22,7 @@ from queuewise.views.columns import (
     describe_name,
     describe_waste,
     policy_columns,
+    with_clusters_shown,
     written,
 )
 from queuewise.views.escapes import printable
@@ -121,7 +122,7 @@ def _as_queried(value: object) -> str:
 
 
 def findings_list(findings: pl.DataFrame, *, with_owner: bool = True) -> Iterator[RenderableType]:
-    for finding in findings.iter_rows(named=True):
+    for finding in with_clusters_shown(findings).iter_rows(named=True):
         title = Text.assemble((FINDING_TITLES[finding["finding"]], "bold"), f": {describe_waste(finding)}")
         if with_owner:
             owner = f"{finding['username'] or 'unknown user'}, {describe_name(finding)}"

@@ -12,7 +12,16 @@ from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import cpu, gpu, groups, lost_work, memory, short_jobs, time_limit
 from queuewise.efficiency.findings.directives import directive_for
 from queuewise.efficiency.findings.grounds import grounds, runs_behind, why_no_line
-from queuewise.efficiency.findings.groups import REQUEST, Finding, Group, figures, shown_name, with_groups
+from queuewise.efficiency.findings.groups import (
+    RECENCY,
+    REQUEST,
+    STEM,
+    Finding,
+    Group,
+    figures,
+    shown_name,
+    with_groups,
+)
 from queuewise.efficiency.findings.requests import PARTS, Caution, usual_caution, with_requests
 
 KINDS = (
@@ -37,7 +46,6 @@ RESULT = pl.Schema(
         "finding_id": pl.String(),
     }
 )
-_STEM = ("cluster", "username", "stem")
 
 
 def find_waste(
@@ -56,8 +64,8 @@ def find_waste(
     """
     history = with_groups(jobs, settings)
     if not history["chosen"].all():
-        history = history.filter(col("chosen").any().over(_STEM))
-        history = history.with_columns(partly_hidden=~col("visible").all().over(_STEM)).filter("visible")
+        history = history.filter(col("chosen").any().over(STEM))
+        history = history.with_columns(partly_hidden=~col("visible").all().over(STEM)).filter("visible")
     period = history.filter("chosen")
     in_period, floods = figures(period, settings), short_jobs.floods(period, settings)
     found = [(kind, in_period.filter(kind.holds(settings))) for kind in KINDS]
@@ -122,7 +130,7 @@ def _requests(
         history.filter(is_wanted)
         .group_by("group")
         .agg(
-            col("scheduler", "submit_line").last(),
+            col("submit_line").max_by(RECENCY),
             gpu_model=pl.when(col("gpu_model").n_unique() == 1).then(col("gpu_model").first()),
             partly_hidden=col("partly_hidden").any() if "partly_hidden" in history.columns else pl.lit(False),
         )

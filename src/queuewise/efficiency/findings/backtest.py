@@ -26,7 +26,7 @@ CUTS, _FOLLOWED_SHARE = (0.3, 0.5, 0.7), 0.2
 # The site's own check also follows the newest jobs.
 _CHECKED_CUTS = (*CUTS, 0.9)
 MOST_CHECKED_JOBS = 300_000
-SAFE_SHARE, FEW_JOBS = 0.01, 3
+SAFE_SHARE, _SAFE_SHARE_OF_OTHERS, FEW_JOBS = 0.01, 0.03, 3
 _WIDENED = 2
 
 _NEW = ("new_limit_seconds", "new_memory_bytes", "new_cpus", "new_gpus", *(f"lowers_{part}" for part in PARTS))
@@ -47,8 +47,20 @@ class _Cut(NamedTuple):
     """The jobs that could have followed advice made at the cut, and that completed without it."""
 
 
-def is_unsafe(killed: int, followed: int) -> bool:
-    return killed > max(FEW_JOBS, SAFE_SHARE * followed)
+def is_unsafe(followed: pl.DataFrame, part: str = "all") -> bool:
+    """Whether the lines that lower this part killed too many, also where one group's flood of jobs would hide that."""
+    jobs = _of_part(followed, part)
+    others = jobs.filter(col("group") != col("group").mode().min())
+    return any(
+        some["killed"].sum() > max(FEW_JOBS, share * some.height)
+        for some, share in ((jobs, SAFE_SHARE), (others, _SAFE_SHARE_OF_OTHERS))
+    )
+
+
+def _of_part(followed: pl.DataFrame, part: str) -> pl.DataFrame:
+    if part == "all":
+        return followed
+    return followed.filter(f"lowers_{part}").with_columns(killed=f"killed_by_{part}")
 
 
 def caution_of(similar: pl.DataFrame, settings: FindingSettings) -> Caution:
@@ -62,11 +74,8 @@ def caution_of(similar: pl.DataFrame, settings: FindingSettings) -> Caution:
         return caution
     # A job that is killed may be on the account of two parts, and mending one can unmask the other.
     while True:
-        tally = scores(pl.concat(_follow(cut, settings, caution) for cut in cuts))
-        unsafe = [
-            part for part, killed, followed in tally.select("part", "killed", "followed").rows()
-            if part in PARTS and is_unsafe(killed, followed)
-        ]  # fmt: skip
+        followed = pl.concat(_follow(cut, settings, caution) for cut in cuts)
+        unsafe = [part for part in PARTS if is_unsafe(followed, part)]
         if not unsafe:
             return caution
         wider = {part: _WIDENED if caution.widenings[part] == 1 else WITHHELD for part in unsafe}
@@ -86,19 +95,18 @@ def backtest(similar: pl.DataFrame, settings: FindingSettings, progress: Callabl
 def scores(followed: pl.DataFrame) -> pl.DataFrame:
     """A row for all lines together, and one for the lines that lower each of PARTS."""
 
-    def row(part: str, jobs: pl.DataFrame, killed: str) -> pl.DataFrame:
-        group, survived = pl.struct("cut", "group"), ~col("killed")
-        return jobs.select(
+    def row(part: str) -> pl.DataFrame:
+        group, survived = pl.struct("cut", "group"), ~pl.any_horizontal(f"killed_by_{one}" for one in PARTS)
+        return _of_part(followed, part).select(
             part=pl.lit(part),
             followed=pl.len().cast(pl.Int64),
-            killed=col(killed).sum().cast(pl.Int64),
+            killed=col("killed").sum().cast(pl.Int64),
             groups=group.n_unique().cast(pl.Int64),
-            hurt=group.filter(killed).n_unique().cast(pl.Int64),
+            hurt=group.filter("killed").n_unique().cast(pl.Int64),
             **{name: col(name).filter(survived).sum() * (part in ("all", of)) for of, name in GIVEN_BACK.items()},
         )
 
-    of_parts = (row(part, followed.filter(f"lowers_{part}"), f"killed_by_{part}") for part in PARTS)
-    return pl.concat([row("all", followed, "killed"), *of_parts])
+    return pl.concat(map(row, ("all", *PARTS)))
 
 
 GIVEN_BACK = {"cpu": "core_hours_back", "time": "limit_hours_back", "memory": "gib_hours_back", "gpu": "gpu_hours_back"}

@@ -9,6 +9,8 @@ from queuewise.config import FindingSettings
 from queuewise.efficiency.findings.groups import Finding, Group, Kind, is_enough, subject
 from queuewise.jobs import units
 
+# One busy run clears a small group. In a large one, the rest have still left the cores idle.
+_MANY_JOBS = 30
 _CAN_TELL = col("is_trusted") & (col("cpu_jobs") > 0) & (col("own_cpus") > 1) & ~col("serves_gpus")
 
 
@@ -30,7 +32,7 @@ def _idle(settings: FindingSettings) -> pl.Expr:
         & ~_serial(settings)
         & (col("gpus").fill_null(0) == 0)
         & (col("busy") < settings.idle_cpu_below * col("own_cpus"))
-        & (col("peak_busy") * (1 + settings.margin) <= col("own_cpus") - 1)
+        & ((col("peak_busy") * (1 + settings.margin) <= col("own_cpus") - 1) | (col("cpu_jobs") >= _MANY_JOBS))
         # Cores may be held for the memory that comes with them.
         & (col("peak_memory") < settings.idle_cpu_memory_below * pl.coalesce("memory_bytes", usual_memory))
     )
@@ -41,7 +43,14 @@ def fewer_cpus(settings: FindingSettings, widening: int) -> pl.Expr:
     with_margin = (col("peak_busy") * (1 + settings.margin)).ceil().clip(lower_bound=1)
     # A little over one busy core is still serial, but that work then takes longer, and must fit the limit.
     fits_one = (col("peak_busy") <= 1.02) | (col("peak_cpu_seconds") * (1 + settings.margin) <= col("limit_seconds"))
-    enough = widening * pl.when(_is_serial(settings) & fits_one).then(1).otherwise(with_margin)
+    # A low mean may be bursts on all cores. Those take longer on fewer, and the waits between them stay.
+    spare_seconds = pl.coalesce("more_time", "limit_seconds") - col("longest")
+    for_bursts = (col("peak_cpu_seconds") / spare_seconds.clip(lower_bound=1)).ceil()
+    enough = widening * (
+        pl.when(_is_serial(settings))
+        .then(pl.when(fits_one).then(1).otherwise(with_margin))
+        .otherwise(pl.max_horizontal(with_margin, for_bursts))
+    )
     return pl.when(
         _serial(settings) | _idle(settings),
         is_enough("cpu_runs", settings),
@@ -77,6 +86,8 @@ def _finding(group: Group, history: Group, evidence: str, advice: str, settings:
     elif group["asked_cpus"] and group["asked_cpus"] <= max(needed, group["cpus"] / 4):
         evidence += f" The request was for {units.counted(group['asked_cpus'], 'core')}, and whole nodes were given."
         advice = "Do not ask for nodes exclusively (--exclusive), or use a queue that shares them."
+    elif needed > group["own_cpus"] - 1 and group["cpu_jobs"] >= _MANY_JOBS:
+        advice = "Some of these jobs need the cores, and most do not. Give the others a smaller request of their own."
     elif history["peak_busy"] > 2 * needed:
         advice = f"Other runs kept up to {history['peak_busy']:.1f} cores busy. Look at what is different in these."
     wasted = max(0.0, group["cpu_run_hours"] * group["own_cpus"] - group["cpu_hours"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from queuewise.efficiency.findings.groups import Group
@@ -13,6 +13,7 @@ from queuewise.jobs.units import GIB, MIB
 
 _SHORT_OPTIONS = {"--nodes": "-N", "--ntasks": "-n", "--cpus-per-task": "-c", "--time": "-t", "--gpus": "-G"}
 _GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket", "--ntasks-per-gpu")
+_GRID_ENGINE_MEMORY = ("h_vmem", "s_vmem", "h_data", "h_rss", "m_mem_free")
 
 
 class Directive(NamedTuple):
@@ -68,6 +69,8 @@ def _slurm(group: Group) -> Directive:
         others += ["--ntasks-per-node", "--exclusive", *(["--cpus-per-gpu"] if group["gpus"] else [])]
     if group["new_memory_bytes"]:
         chosen, other = ("--mem-per-cpu", "--mem") if group["memory_is_per_cpu"] else ("--mem", "--mem-per-cpu")
+        if nodes > 1 and chosen == "--mem":
+            options["--nodes"] = nodes
         options[chosen] = _amount(group["new_memory_bytes"], group["memory_shares"])
         others += [other, *(["--mem-per-gpu"] if group["gpus"] else [])]
     if group["new_gpus"] is not None:
@@ -80,6 +83,11 @@ def _slurm(group: Group) -> Directive:
     if given := [option for option in (*own, *others) if _on_command_line(option, group)]:
         replaces += f" Take {units.listed(given)} off your sbatch command too, which overrides the script."
     return Directive(f"#SBATCH {_joined(' ', '{}={}', options)}", replaces)
+
+
+def _in_step(others: Sequence[str], changed: object) -> str:
+    """The log does not keep a second limit on the same thing, at which the job would still be killed."""
+    return f" If you also set {units.listed(others, 'or')}, change it by the same factor." if changed else ""
 
 
 def _replacing(line: str, options: dict[str, object], more: str = "") -> Directive:
@@ -98,6 +106,9 @@ def _pbs(group: Group) -> Directive:
     select = f"{nodes}:{_joined(':', '{}={}', chunk)}" if group["new_memory_bytes"] else None
     options: dict[str, object] = {"select": select, "walltime": _clock(group["new_limit_seconds"])}
     rest = " Keep the rest of your select, such as a GPU type, or mpiprocs, which cannot be above ncpus."
+    rest += _in_step(["mem" if "vmem" in chunk else "vmem"], select)
+    if nodes > 1:
+        rest += f" If your select is not {nodes} equal chunks, keep it, and change each chunk by the same factor."
     return _replacing(f"#PBS {_joined(' ', '-l {}={}', options)}", options, rest if select else "")
 
 
@@ -113,6 +124,9 @@ def _torque(group: Group) -> Directive:
         "walltime": _clock(group["new_limit_seconds"]),
     }
     rest = " Keep any node properties that you ask for." if is_resized else ""
+    if options[resource]:
+        others = [name for name in ("mem", "pmem", "vmem", "pvmem") if name != resource]
+        rest += f" Remove any {units.listed(others, 'or')}, which would still hold the job to its old size."
     return _replacing(f"#PBS -l {_joined(',', '{}={}', options)}", options, rest)
 
 
@@ -133,14 +147,17 @@ def _lsf(group: Group) -> Directive:
 
 
 def _grid_engine(group: Group) -> Directive:
+    memory = group["memory_resource"] or "mem_free"
     resources: dict[str, object] = {
         # Memory is asked for by the slot.
-        group["memory_resource"] or "mem_free": _amount(group["new_memory_bytes"], _size(group)[1]),
+        memory: _amount(group["new_memory_bytes"], _size(group)[1]),
         "gpu": group["new_gpus"],
         "h_rt": _clock(group["new_limit_seconds"]),
     }
     options: dict[str, object] = {"-pe smp": group["new_cpus"], "-l": _joined(",", "{}={}", resources) or None}
     rest = " In place of smp, name your own parallel environment." if group["new_cpus"] else ""
+    rest += _in_step([name for name in _GRID_ENGINE_MEMORY if name != memory], resources[memory])
+    rest += _in_step(["s_rt"], resources["h_rt"])
     return _replacing(f"#$ {_joined(' ', '{} {}', options)}", {"-pe": group["new_cpus"], **resources}, rest)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import polars as pl
 from polars import col
 
@@ -44,7 +46,7 @@ def fewer_gpus(settings: FindingSettings, widening: int) -> pl.Expr:
         col("tasks").fill_null(1) == 1,
         col("parallel_steps").fill_null(1) <= 1,
         col("nodes").fill_null(1) == 1,
-        col("memory_bytes").is_not_null(),
+        col("memory_bytes").is_not_null() & col("cpus").is_not_null(),
     ).then(enough.cast(pl.Int64))
 
 
@@ -66,9 +68,12 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding:
 
 def _advice(group: Group, history: Group, use: float) -> str:
     held = group["gpus"]
-    is_starved = use < _STARVED_BELOW and group["gpu_cpu_hours"] >= _SATURATED * group["cpus"] * group["gpu_run_hours"]
+    held_core_hours = (group["cpus"] or math.inf) * group["gpu_run_hours"]
+    is_starved = use < _STARVED_BELOW and group["gpu_cpu_hours"] >= _SATURATED * held_core_hours
     if group["is_session"]:
         return "End a session when you are done with it, and start it without GPUs unless you will use them."
+    if history["peak_gpu"] >= MOSTLY_IDLE > 2 * group["peak_gpu"]:
+        return "Other runs of this job kept their GPUs busy. Look at what is different in these."
     if history["new_gpus"] == 0:
         return "The GPUs were never used. Check that the program finds them, or run it without, in a queue for CPUs."
     if history["new_gpus"]:

@@ -26,16 +26,23 @@ REQUEST = (
     *("cluster", "username", "stem", "nodes", "cpus", "gpus"),
     *("memory_bytes", "memory_resource", "limit_seconds", "is_session"),
 )
+STEM = ("cluster", "username", "stem")
 # One user's jobs of one name and size, whatever time and memory they ask for.
-FAMILY = ("cluster", "username", "stem", "cpus")
+FAMILY = (*STEM, "cpus")
+# Jobs without a name, or with only a number, may be anything.
+IS_NAMED = (col("stem") != "").fill_null(False)
 
 _VARYING_PART = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|\d+(?:\.\d+)*"
 # Usage is sampled, and CPU time is coarse, so a run of seconds does not show what a job needs.
 _MEASURABLE_SECONDS = 60
 # A run that failed sooner than this may never have reached its real work.
 _CRASH_SECONDS = 3600
-_HUNG_BELOW_CPUS, _HUNG_BELOW_GPU_USE = 0.05, 0.01
+_HUNG_BELOW_CPUS = (0.01 * col("cpus")).clip(0.05, 0.5).fill_null(0.05)
+_HUNG_BELOW_GPU_USE = 0.01
 _MOST_DOUBTFUL_SHARE = 0.1
+_OF_THE_LATEST = ("queue", "scheduler")
+# A line is written for the group's latest job, or for the latest that was killed.
+RECENCY = pl.coalesce("ended", "start_time").dt.epoch("s").fill_null(0) + 2**40 * col("killed").fill_null(False)
 
 
 class Finding(NamedTuple):
@@ -70,6 +77,9 @@ def with_groups(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     state, run = col("state"), col("run_seconds")
     is_long = (run >= max(settings.min_run_seconds, 1)) & (state != "running")
     gpus_idle = ~hours.HAS_GPUS | (GPU_UTILIZATION < _HUNG_BELOW_GPU_USE)
+    timed_out_asleep = col("killed") & (state == "timeout") & col("seems_asleep")
+    # A job that only steers other jobs uses no more CPU time when it completes.
+    always_asleep = (col("seems_asleep") & (state == "completed")).any().over("group")
     shows_use = is_long & col("trusted") & ~col("hung") & (state != "out_of_memory")
     shows_use &= ~(state.is_in(["failed", "node_failure"]) & (run < _CRASH_SECONDS))
     return (
@@ -84,12 +94,8 @@ def with_groups(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
             killed=hours.WAS_KILLED,
             seems_asleep=(is_long & (col("cpu_seconds") < _HUNG_BELOW_CPUS * run)).fill_null(False),
         )
-        .with_columns(
-            group=col("group").first().over(REQUEST),
-            hung=(col("killed") & (state == "timeout") & col("seems_asleep") & col("trusted") & gpus_idle).fill_null(
-                False
-            ),
-        )
+        .with_columns(group=col("group").first().over(REQUEST))
+        .with_columns(hung=(timed_out_asleep & col("trusted") & gpus_idle & ~always_asleep).fill_null(False))
         .with_columns(
             is_long=is_long,
             completed=state == "completed",
@@ -160,6 +166,7 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         "peak_gpu_memory": col("gpu_memory_used_bytes"),
         "gpus_in_use": col("gpus_in_use"),
     }
+    firsts = {"first_day": day, "first_kill": peaks["last_kill"]}
     flags = {
         "serves_gpus": hours.SERVES_GPUS,
         "shares_gpus": col("gpu_shared"),
@@ -176,12 +183,12 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     }
     groups = (
         similar.lazy()
-        .select("group", *REQUEST, "queue", first_day=day, first_kill=peaks["last_kill"], **sums, **peaks, **flags)
+        .select("group", *REQUEST, *_OF_THE_LATEST, **firsts, **sums, **peaks, **flags, recency=RECENCY)
         .group_by("group")
         .agg(
             col(REQUEST).first(),
-            col("queue").last(),
-            col("first_day", "first_kill").min(),
+            col(_OF_THE_LATEST).max_by("recency"),
+            col(*firsts).min(),
             col(*sums).sum(),
             col(*peaks).max(),
             col(*flags).any(),

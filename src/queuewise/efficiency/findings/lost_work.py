@@ -53,7 +53,7 @@ def _tell_timeout(group: Group, history: Group, settings: FindingSettings) -> Fi
     elif history["has_most_time"]:
         advice = (
             "If the work is saved in checkpoints, nothing is lost. If not, save it or split it, or move to a queue "
-            "with longer limits: this queue seems to allow no more."
+            "with longer limits: no job in this queue has had more time."
         )
     else:
         advice = "If the work is saved in checkpoints, nothing is lost. If not, ask for more time."
@@ -65,7 +65,7 @@ def _tell_out_of_memory(group: Group, history: Group, settings: FindingSettings)
         return None
     advice = "Ask for more memory."
     if history["has_most_memory"]:
-        advice = "This queue seems to have no more memory on a node. Use more nodes, or a queue with larger ones."
+        advice = "No job in this queue has had more memory on a node. Use more nodes, or ask whether larger ones exist."
     held = f" at {units.size(group['memory_bytes'])}" if group["memory_bytes"] else ""
     return _finding(group, "ran_out", f"ran out of memory{held}", advice)
 
@@ -74,8 +74,8 @@ def _tell_hung(group: Group, history: Group, settings: FindingSettings) -> Findi
     used = units.span(3600 * group["hung_cpu_hours"] / group["hung_jobs"])
     each = " each, on average" if group["hung_jobs"] > 1 else ""
     advice = (
-        "The program seems to hang, so a longer limit would not help. Look at the end of its output for what it waits "
-        "on, such as input, a lock, a licence or a process that has died."
+        "The program seems to hang, and then a longer limit would not help. Look at the end of its output for what it "
+        "waits on, such as input, a lock, a licence or a process that has died."
     )
     return _finding(group, "hung", f"ran to {_time_limit(group)} with only {used} of CPU time{each}", advice)
 

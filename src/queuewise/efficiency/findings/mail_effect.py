@@ -9,7 +9,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency import hours
-from queuewise.jobs.measures import ENDED, RUN_HOURS, ratio
+from queuewise.jobs.measures import BUSY_CPUS, ENDED, GPU_UTILIZATION, RUN_HOURS, ratio
 
 WINDOW = timedelta(days=28)
 _FEWEST_JOBS = 5
@@ -25,27 +25,34 @@ def mail_effect(jobs: pl.LazyFrame, mails: pl.DataFrame, settings: FindingSettin
     mailed, submitted = col("mailed_time"), pl.coalesce("submit_time", "start_time")
     cost = pl.sum_horizontal(hours.costs(settings).values())
     held = RUN_HOURS * (col("cpus").fill_null(0) + col("gpus").fill_null(0) * settings.cores_per_gpu)
+    is_unknown = (BUSY_CPUS.is_null() | hours.HAS_GPUS & GPU_UTILIZATION.is_null()) & ~hours.WAS_KILLED
     sides = {
         "before": ENDED.is_between(mailed - WINDOW, mailed),
         "after": submitted.is_between(mailed, mailed + WINDOW),
     }
     sums = (
         jobs.filter(ENDED.is_not_null(), col("run_seconds").is_not_null())
-        .with_columns(cost=cost, held=held)
+        .with_columns(wasted=cost, unknown=held * is_unknown, held=held)
         .join(mails.lazy(), on="username")
         .group_by("username", "mailed_time")
         .agg(
             **{f"jobs_{side}": inside.sum().cast(pl.Int64) for side, inside in sides.items()},
             **{
-                f"wasted_share_{side}": ratio((col("cost") * inside).sum(), (col("held") * inside).sum()).clip(0, 1)
+                f"{part}_share_{side}": ratio((col(part) * inside).sum(), (col("held") * inside).sum()).clip(0, 1)
+                for part in ("wasted", "unknown")
                 for side, inside in sides.items()
             },
         )
     )
     can_tell = (pl.min_horizontal("jobs_before", "jobs_after") >= _FEWEST_JOBS).fill_null(False)
     change = col("wasted_share_after") - col("wasted_share_before")
+    # Waste that the log no longer shows has not fallen.
+    if_hidden = change + col("unknown_share_after") - col("unknown_share_before")
+    is_ambiguous = (change / _LEAST_CHANGE).clip(-1, 1).cast(pl.Int8) != (if_hidden / _LEAST_CHANGE).clip(-1, 1).cast(
+        pl.Int8
+    )
     outcome = (
-        pl.when(~can_tell | change.is_null())
+        pl.when(~can_tell | is_ambiguous.fill_null(True))
         .then(pl.lit("cannot_tell"))
         .when(change <= -_LEAST_CHANGE)
         .then(pl.lit("fell"))
@@ -58,6 +65,7 @@ def mail_effect(jobs: pl.LazyFrame, mails: pl.DataFrame, settings: FindingSettin
         .join(sums, on=["username", "mailed_time"], how="left")
         .with_columns(col("jobs_before", "jobs_after").fill_null(0))
         .with_columns(waste=outcome)
+        .drop("unknown_share_before", "unknown_share_after")
         .sort(can_tell, "mailed_time")
         .unique("username", keep="last")
         .sort("username")

@@ -10,7 +10,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import cpu, gpu, memory, time_limit
-from queuewise.efficiency.findings.groups import FAMILY
+from queuewise.efficiency.findings.groups import FAMILY, IS_NAMED, STEM
 from queuewise.jobs.schema import INTEGER, TEXT
 from queuewise.jobs.units import GIB, MIB
 
@@ -23,8 +23,12 @@ MAXIMA = pl.Schema({"cluster": TEXT, "queue": TEXT, "most_seconds": INTEGER, "mo
 _GROWTH = 2
 # A request is taken for a queue's maximum if so many users stop there, and so many different ones are smaller.
 _USERS_AT_A_MAXIMUM, _REQUESTS_BELOW_A_MAXIMUM, _EXCEPTED_SHARE = 3, 2, 0.002
-# Many queues stop at two days, so a line goes beyond that only as far as some job has.
-_LONG_LIMIT_SECONDS = 2 * 86400
+# A limit of half a day or more that so many jobs share, and none passes, needs no smaller ones to show that.
+_JOBS_AT_A_MAXIMUM, _SHORTEST_MAXIMUM_SECONDS = 10, 12 * 3600
+# Many queues stop at two days, and many nodes at 192 GB. A line goes beyond that only as far as some job has.
+_COMMON_LIMIT_SECONDS, _COMMON_NODE_BYTES = 2 * 86400, 180 * GIB
+# A kill at a request so many times larger was probably another piece of work.
+_FARTHEST_KIN = 8
 _PER_CPU_STEP_BYTES = 100 * MIB
 
 
@@ -50,17 +54,20 @@ def queue_maxima(jobs: pl.DataFrame) -> pl.DataFrame:
     """The longest limit and the most memory on a node that each queue seems to allow."""
     queue = ("cluster", "queue")
 
-    def maximum(amount: pl.Expr, name: str, never_passed: pl.Expr) -> pl.LazyFrame:
+    def maximum(amount: pl.Expr, name: str, usual: int, is_large: pl.Expr) -> pl.LazyFrame:
         asked = jobs.lazy().group_by(*queue, amount.alias(name)).agg(users=col("username").n_unique(), jobs=pl.len())
         common = col(name).filter(col("users") >= _USERS_AT_A_MAXIMUM).max()
         # Staff raise a limit now and then.
         is_rarely_passed = (col("jobs") * (col(name) > common)).sum() <= _EXCEPTED_SHARE * col("jobs").sum()
-        shows = common.is_not_null() & is_rarely_passed & ((col(name) < common).sum() >= _REQUESTS_BELOW_A_MAXIMUM)
-        most = pl.when(shows).then(common).when(never_passed).then(col(name).max())
+        is_crowded = (is_large & (col(name) == common) & (col("jobs") >= _JOBS_AT_A_MAXIMUM)).any()
+        stands_out = is_crowded | ((col(name) < common).sum() >= _REQUESTS_BELOW_A_MAXIMUM)
+        shows = common.is_not_null() & is_rarely_passed & stands_out
+        most = pl.when(shows).then(common).otherwise(col(name).max().clip(lower_bound=usual))
         return asked.drop_nulls(name).group_by(queue).agg(most.alias(name))
 
-    times = maximum(col("limit_seconds"), "most_seconds", col("most_seconds").max() >= _LONG_LIMIT_SECONDS)
-    sizes = maximum(col("memory_bytes") // col("nodes"), "most_node_bytes", pl.lit(False))
+    is_long = col("most_seconds") >= _SHORTEST_MAXIMUM_SECONDS
+    times = maximum(col("limit_seconds"), "most_seconds", _COMMON_LIMIT_SECONDS, is_long)
+    sizes = maximum(col("memory_bytes") // col("nodes"), "most_node_bytes", _COMMON_NODE_BYTES, pl.lit(False))
     return times.join(sizes, on=queue, how="full", coalesce=True, nulls_equal=True).collect()
 
 
@@ -82,8 +89,11 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
         col("peak_cpu_seconds") / col("new_cpus"),
         pl.when(col("new_gpus") > 0).then(col("longest") * col("gpus") * col("peak_gpu") / col("new_gpus")),
     )
+    # The chunks of such a select differ, and the log does not keep their sizes.
+    is_uneven = (col("scheduler").is_in(["pbs", "torque"]) & (col("cpus") % col("nodes") != 0)).fill_null(False)
+    groups = groups.with_columns(col("keeps_cpu", "keeps_memory") | is_uneven, is_uneven=is_uneven)
     sized = (
-        _with_raises(_with_families(groups.lazy()), caution.maxima)
+        _with_raises(_with_families(_with_siblings(groups.lazy())), caution.maxima)
         .with_columns(
             new_cpus=allowed("cpu", cpu.fewer_cpus(settings, widening["cpu"])),
             new_gpus=allowed("gpu", gpu.fewer_gpus(settings, widening["gpu"])),
@@ -108,14 +118,31 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
     )
 
 
+def _with_siblings(groups: pl.LazyFrame) -> pl.LazyFrame:
+    """A script keeps its other lines when one changes, so each part must fit all jobs of the name that share it."""
+    peaks = {
+        ("limit_seconds",): ("longest",),
+        ("memory_bytes", "memory_resource"): ("peak_memory", "peak_node_memory", "peak_step_memory_per_cpu"),
+        ("cpus",): ("peak_busy",),
+        ("gpus",): ("peak_gpu", "peak_gpu_memory", "gpus_in_use"),
+    }
+    alone = pl.when(~IS_NAMED).then("group")
+    at_least_all = pl.max_horizontal("peak_memory", pl.when(col("ran_out_jobs") > 0).then("memory_bytes"))
+    return groups.with_columns(peak_memory=at_least_all).with_columns(
+        col(names).max().over(*STEM, "is_session", *part, alone) for part, names in peaks.items()
+    )
+
+
 def _with_families(groups: pl.LazyFrame) -> pl.LazyFrame:
     """What the user's other requests for the same job tell: where it was killed, and whether the user has moved on."""
     for amount, kill, word in (("limit_seconds", "timed_out", "time"), ("memory_bytes", "ran_out", "memory")):
         killed_at = pl.when(col(f"{kill}_jobs") > 0).then(amount).forward_fill()
+        highest = pl.when(IS_NAMED, col(f"{kill}_jobs") > 0).then(amount).max().over(FAMILY)
+        too_little = pl.when(highest.is_between(col(amount), _FARTHEST_KIN * col(amount))).then(highest)
         later = pl.when(col(amount).is_not_null()).then("last_submit").cum_max().forward_fill().shift()
         groups = (
             groups.sort(amount, "group", nulls_last=True)
-            .with_columns(killed_at.over(FAMILY).alias(f"family_{kill}_at"))
+            .with_columns(killed_at.over(FAMILY).alias(f"family_{kill}_at"), too_little.alias(f"too_little_{word}"))
             .sort(amount, "last_submit", descending=[True, False], nulls_last=True)
             .with_columns(later.over(FAMILY).alias("larger_submit"))
             .with_columns(
@@ -130,12 +157,12 @@ def _with_families(groups: pl.LazyFrame) -> pl.LazyFrame:
 def _with_raises(groups: pl.LazyFrame, maxima: pl.DataFrame) -> pl.LazyFrame:
     """A group with a killed job gets more of what that job ran out of, or else no line at all."""
     timed_out, ran_out = col("timed_out_jobs") > 0, col("ran_out_jobs") > 0
-    seconds = col("limit_seconds")
+    seconds = pl.coalesce("too_little_time", "limit_seconds")
     more_time = pl.min_horizontal(time_limit.round_limit(_GROWTH * seconds), "most_seconds")
-    held = pl.max_horizontal("memory_bytes", "peak_memory")
+    held = pl.max_horizontal("memory_bytes", "peak_memory", "too_little_memory")
     more_memory = pl.min_horizontal(_GROWTH * held, col("most_node_bytes") * col("nodes"))
     lacks_time = timed_out & (col("has_most_time") | col("hit_cpu_limit") | col("may_hang") | seconds.is_null())
-    lacks_memory = ran_out & (col("has_most_memory") | held.is_null())
+    lacks_memory = ran_out & (col("has_most_memory") | col("is_uneven") | held.is_null())
     return (
         groups.join(maxima.lazy(), on=["cluster", "queue"], how="left", nulls_equal=True)
         .with_columns(
@@ -166,7 +193,11 @@ def _with_memory(groups: pl.LazyFrame, headroom: float) -> pl.LazyFrame:
     """State the memory wherever it changes, and wherever cores or GPUs do, since it often comes with them."""
     # Steps that each took the whole of a node's memory would run one after another.
     shares_steps, per_process = col("parallel_steps") > 1, col("memory_resource").is_in(["pmem", "pvmem"])
-    is_per_cpu = shares_steps | per_process | (col("nodes").is_null() & (pl.coalesce("new_cpus", "cpus") > 1))
+    lacks_nodes = col("nodes").is_null() & (pl.coalesce("new_cpus", "cpus") > 1)
+    # Slurm may put the same tasks on fewer nodes next time. On whole nodes, the line states their number instead.
+    may_move = (col("scheduler").fill_null("slurm") == "slurm") & (col("nodes") > 1) & col("new_nodes").is_null()
+    may_move &= (col("asked_cpus") == col("cpus")).fill_null(col("cpus").is_not_null())
+    is_per_cpu = shares_steps | per_process | lacks_nodes | may_move
     per_cpu = col("memory_is_per_cpu")
     shares, step = col("memory_shares"), pl.when(per_cpu).then(_PER_CPU_STEP_BYTES).otherwise(GIB)
     # One node, step or process may need more than an even share.
@@ -175,11 +206,13 @@ def _with_memory(groups: pl.LazyFrame, headroom: float) -> pl.LazyFrame:
         .then(pl.coalesce("peak_step_memory_per_cpu", "peak_node_memory"))
         .when(per_process | ~per_cpu)
         .then("peak_node_memory")
+        .otherwise(col("peak_node_memory") * col("nodes") / col("cpus"))
     )
     held = col("memory_bytes") / pl.when(per_cpu).then(shares).otherwise(col("nodes").fill_null(1))
     less = (pl.max_horizontal(col("less_memory") / shares, headroom * fullest) / step).ceil() * step
+    nodes = pl.coalesce("new_nodes", "nodes")
     more = pl.min_horizontal(
-        (col("more_memory") / shares / step).ceil() * step, pl.when(~per_cpu).then("most_node_bytes")
+        (col("more_memory") / shares / step).ceil() * step, col("most_node_bytes") * nodes // shares
     )
     is_resized = pl.coalesce("new_cpus", "new_gpus").is_not_null()
     return (

@@ -6,6 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
+from queuewise.efficiency import hours
 from queuewise.efficiency.findings.groups import Finding, Group, shown_name
 from queuewise.jobs import units
 from queuewise.jobs.measures import CORE_HOURS
@@ -31,6 +32,7 @@ def floods(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
             days=col("day").n_unique(),
             peak=col("run_seconds").max().clip(lower_bound=1),
             core_hours=CORE_HOURS.sum(),
+            cost=pl.sum_horizontal(hours.costs(settings).values()).sum(),
         )
         .with_columns(name=shown_name(col("one_name")))
         .collect()
@@ -44,4 +46,4 @@ def tell(flood: Group) -> Finding:
     )
     bundle = max(2, _BUNDLE_SECONDS // flood["peak"])
     advice = f"Bundle them: run {bundle:,} in a loop in each job, which then takes up to half an hour."
-    return Finding(flood["jobs"], flood["core_hours"], flood["core_hours"], evidence, advice)
+    return Finding(flood["jobs"], flood["core_hours"], flood["cost"], evidence, advice)

@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import Finding, Group, Kind, is_enough, subject
+from queuewise.efficiency.findings.groups import STEM, Finding, Group, Kind, is_enough, subject
 from queuewise.jobs import units
 
 # A later run that outgrows its group does so by far, so the user's own limit says more than the peak. Cutting it to a
@@ -38,8 +38,8 @@ def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.
     """The limit that is enough for a group whose runs take up to `longest`, or null if it should keep its own."""
     limit, factor = col("limit_seconds"), max(settings.time_factor, 1 + settings.margin)
     is_well_known = col("completed") >= _RUNS_FOR_A_DEEP_CUT * settings.advice_runs
-    # The user may give this size the work that ran longer at another.
-    at_other_sizes = col("longest").cast(pl.Float64).max().over("cluster", "username", "stem", "limit_seconds")
+    # Without names we cannot tell whether the work that ran longer at another size may be given this one.
+    at_other_sizes = col("longest").cast(pl.Float64).max().over(*STEM, "limit_seconds")
     least = pl.when(is_well_known).then(at_other_sizes.clip(_LEAST_SHARE * limit, limit / 2)).otherwise(limit / 2)
     enough = pl.max_horizontal(widening * factor * longest, widening * least, 2 * col("family_timed_out_at"))
     return pl.when(

@@ -13,7 +13,6 @@ from jinja2.sandbox import SandboxedEnvironment
 from queuewise.errors import MailError
 from queuewise.views.columns import FINDING_TITLES, describe_advice, describe_name, describe_waste
 from queuewise.views.escapes import printable
-from queuewise.views.report.blocks import shortened
 
 TEMPLATES = ("user.txt", "staff.txt")
 
@@ -26,7 +25,7 @@ def in_words(finding: dict[str, Any]) -> dict[str, Any]:
     return {
         "title": FINDING_TITLES[finding["finding"]],
         "waste": describe_waste(finding),
-        "name": shortened(describe_name(finding)),
+        "name": describe_name(finding),
         "example_job_id": finding["example_job_id"],
         "evidence": finding["evidence"],
         "advice": describe_advice(finding),

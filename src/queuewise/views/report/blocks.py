@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from queuewise.views.columns import DISPLAYS, Display, written
+from queuewise.views.escapes import shortened
 
 MOST_LISTED = 500
-_MOST_CELL_CHARACTERS = 64
 
 
 class Cell(NamedTuple):
@@ -100,10 +100,6 @@ class Section:
 
 def lacking(title: str, gap: str) -> Section:
     return Section(title, blocks=[Prose([gap], "gap")])
-
-
-def shortened(text: str, most: int = _MOST_CELL_CHARACTERS) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def cells(row: dict[str, Any], names: Iterable[str], displays: Mapping[str, Display] = DISPLAYS) -> list[Cell]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from queuewise.jobs import units
-from queuewise.views.report.blocks import shortened
+from queuewise.views.escapes import shortened
 
 # From Okabe and Ito's palette, which stays distinct in the common kinds of colour blindness.
 BLUE, VERMILION, ORANGE, GREY = "#0072B2", "#D55E00", "#E69F00", "#B4BBC3"

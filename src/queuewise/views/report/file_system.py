@@ -7,10 +7,11 @@ from polars import col
 
 from queuewise.ioload.assessment import Assessment, Case, ranking
 from queuewise.jobs import units
+from queuewise.views.escapes import shortened
 from queuewise.views.io_tables import IO_DISPLAYS, USAGE, shown, with_units
 from queuewise.views.io_words import limit_notes, what_to_look_at
 from queuewise.views.report import io_charts
-from queuewise.views.report.blocks import Block, Chart, Folded, Prose, Section, lacking, shortened, table_of
+from queuewise.views.report.blocks import Block, Chart, Folded, Prose, Section, lacking, table_of
 from queuewise.views.report.facts import Facts
 
 TITLE = "File system"

@@ -7,9 +7,17 @@ from typing import Any
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import NEEDS
 from queuewise.jobs.units import counted, number
-from queuewise.views.columns import DISPLAYS, RESOURCE_UNITS, Display, describe_advice, describe_cost, describe_name
+from queuewise.views.columns import (
+    DISPLAYS,
+    RESOURCE_UNITS,
+    Display,
+    describe_advice,
+    describe_cost,
+    describe_name,
+    with_clusters_shown,
+)
 from queuewise.views.gaps import describe_gap
-from queuewise.views.report.blocks import MOST_LISTED, Cell, Prose, Row, Section, Table, cells, shortened
+from queuewise.views.report.blocks import MOST_LISTED, Cell, Prose, Row, Section, Table, cells
 from queuewise.views.report.facts import Waste
 
 COLUMNS = {
@@ -22,7 +30,7 @@ COLUMNS = {
 
 
 def findings(facts: Waste) -> Section:
-    found = facts.findings
+    found = with_clusters_shown(facts.findings)
     rows = [Row(finding_cells(finding, rank)) for rank, finding in enumerate(found.head(MOST_LISTED).to_dicts())]
     blocks: list[Table | Prose] = [Table(list(COLUMNS.values()), rows)] if rows else []
     if gap := describe_gap(facts.jobs, NEEDS):
@@ -44,7 +52,7 @@ def finding_cells(finding: dict[str, Any], rank: int = 0) -> list[Cell]:
     return [
         cells(finding, ["finding"])[0]._replace(note=finding["finding_id"]),
         *cells(finding, ["username"]),
-        Cell(shortened(describe_name(finding), 24), note=f"such as {finding['example_job_id'] or 'one without id'}"),
+        Cell(describe_name(finding, 24), note=f"such as {finding['example_job_id'] or 'one without id'}"),
         Cell(number(finding["wasted_hours"]), -rank, note=RESOURCE_UNITS[finding["resource"]]),
         Cell(finding["evidence"], note=describe_advice(finding), code=finding["directive"] or ""),
     ]

@@ -12,8 +12,9 @@ from queuewise.efficiency.summary import CORE_PARTS
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.columns import FINDING_TITLES, describe_waste
+from queuewise.views.escapes import shortened
 from queuewise.views.gaps import describe_gap
-from queuewise.views.report.blocks import Figure, Figures, Prose, Section, shortened
+from queuewise.views.report.blocks import Figure, Figures, Prose, Section
 from queuewise.views.report.facts import Waste
 
 _PART_LABELS = ("used", "left idle", "lost in jobs that failed or hit a limit", "of unknown use")

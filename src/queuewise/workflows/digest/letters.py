@@ -112,6 +112,7 @@ class _Digest:
             self._doubtful = chosen.select((is_spared & col("run_seconds").is_not_null()).sum()).collect().item()
             clusters = chosen.select(col("cluster").drop_nulls().unique().sort()).collect().to_series()
             found = findings_of(site, history).filter("certain").drop_nulls("username")
+        found = found.with_columns(shown_cluster=pl.when(len(clusters) > 1).then("cluster"))
         zone = site.zone_of(None)[0]
         self._shared = {
             **{
@@ -155,10 +156,9 @@ class _Digest:
 
     def _users_in(self, found: pl.DataFrame) -> Iterator[tuple[dict[str, Any], float]]:
         costs = found.group_by("username").agg(cost=col("cost_core_hours").sum()).sort(-col("cost"), "username")
-        # A finding that costs nothing and has no line is not worth a reader's time.
-        worst = found.filter((col("cost_core_hours") > 0) | col("directive").is_not_null()).partition_by(
-            "username", as_dict=True
-        )
+        # Without a line, a finding that holds nothing or only repeats another's cost is not worth a reader's time.
+        is_worth = (col("cost_core_hours") > 0) | col("directive").is_not_null() | (col("finding") == "short_jobs")
+        worst = found.filter(is_worth).partition_by("username", as_dict=True)
         for username, cost in costs.filter(col("cost") >= self._settings.min_core_hours).iter_rows():
             if (username,) not in worst:
                 continue

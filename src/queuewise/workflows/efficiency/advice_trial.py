@@ -55,7 +55,7 @@ def try_advice(site: Site) -> AdviceTrial:
     users = jobs.filter("chosen")["username"].unique().implode()
     mails = _mails(site, cluster).filter(col("username").is_in(users))
     mailed = mail_effect(in_local_time(jobs.lazy(), "UTC"), mails, settings)
-    return AdviceTrial(scores, followed, mailed, verdict(scores))
+    return AdviceTrial(scores, followed, mailed, verdict(followed, scores))
 
 
 def _mails(site: Site, cluster: str | None) -> pl.DataFrame:
