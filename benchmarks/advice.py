@@ -40,10 +40,10 @@ def naive(log):
             jobs[round(share * jobs.height) : round((share + 0.2) * jobs.height)],
         )
         lines = (
-            before.filter(col("state").is_in(["completed", "timeout"]), run >= 600, limit > 3600)
+            before.filter(limit > 3600)
             .group_by(request)
-            .agg(run.max())
-            .filter(run < limit / 4)
+            .agg(run.max(), is_judged=((col("state") == "completed") & (run >= 600)).any())
+            .filter("is_judged", run < limit / 4)
             .select(*request, new=round_limit(1.2 * run))
         )
         later = after.filter(col("submit_time") > before["ended"].max(), col("state") == "completed", run <= limit)
