@@ -12,6 +12,7 @@ from polars import col
 from queuewise.jobs.trust import SHOWS_ONE_GPU
 
 RELEASE = r"\d\d\.(?:0[1-9]|1[0-2])\.\d{1,3}"
+_MONTH_SECONDS, _RECENT_SECONDS, _FOREVER = 31 * 86400, 7 * 86400, 2**40
 
 
 class Release(NamedTuple):
@@ -22,10 +23,19 @@ class Release(NamedTuple):
     last: int
 
 
-def since_its_month(name: str) -> Release:
-    """A release is named for the month in which its series came out, so it ran no job before that."""
-    year, month, _ = map(int, name.split("."))
-    return Release(name, int(datetime(2000 + year, month, 1, tzinfo=UTC).timestamp()), 2**40)
+def with_dump_release(jobs: pl.DataFrame, name: str, newest: datetime | None) -> pl.DataFrame:
+    """Apply the release that wrote a dump, whose last event is `newest`. Its jobs ran under that or an older one.
+
+    Only the latest jobs take its name, but its faults count for every job that its series can have run.
+    """
+    year, month, update = map(int, name.split("."))
+    # A series is named for the month in which it came out. We allow that month, and then one for each update.
+    series = int(datetime(2000 + year, month, 1, tzinfo=UTC).timestamp())
+    published = series + (update + 1) * _MONTH_SECONDS if update else series
+    recent = int(newest.timestamp()) - _RECENT_SECONDS if newest else 0
+    jobs = with_releases(jobs, [Release(name, series, _FOREVER)])
+    is_likely = col("start_time").dt.epoch("s") >= max(published, recent)
+    return jobs.with_columns(pl.when(is_likely).then("scheduler_version"))
 
 
 def releases_as_text(releases: Sequence[Release]) -> str:

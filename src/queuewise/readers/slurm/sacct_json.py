@@ -13,12 +13,13 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.schema import REJECTED
+from queuewise.jobs.sightings import newest_event
 from queuewise.readers.json_stream import Element, array_elements
 from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm.fields import STATES
 from queuewise.readers.slurm.numbering import mark_missing_steps
 from queuewise.readers.slurm.records import RecordReader
-from queuewise.readers.slurm.releases import RELEASE, since_its_month, with_releases
+from queuewise.readers.slurm.releases import RELEASE, with_dump_release
 
 _BATCH_JOBS = 5_000
 _MOST_HELD_BATCHES = 40
@@ -41,17 +42,21 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     """Newer releases name themselves after the jobs, so batches wait for the end, unless they are very many."""
     names: set[str] = set()
     log.chunks = _noting_releases(log.chunks, names)
+    newest: datetime | None = None
 
-    def stamped(batch: Batch) -> Batch:
-        releases = [since_its_month(name) for name in names if len(names) == 1]
-        return Batch(with_releases(batch.jobs, releases), batch.rejected)
+    def stamped(batch: Batch, last_event: datetime | None) -> Batch:
+        if len(names) != 1:
+            return batch
+        return Batch(with_dump_release(batch.jobs, min(names), last_event), batch.rejected)
 
     held: deque[Batch] = deque()
     for batch in mark_missing_steps(_batches(log, options)):
         held.append(batch)
+        newest = max(filter(None, (newest, batch.jobs.select(newest_event()).item())), default=None)
         if len(held) > _MOST_HELD_BATCHES:
-            yield stamped(held.popleft())
-    yield from map(stamped, held)
+            # The rest of the dump may reach up to the present.
+            yield stamped(held.popleft(), datetime.now(UTC))
+    yield from (stamped(batch, newest) for batch in held)
 
 
 def _noting_releases(chunks: Iterator[str], names: set[str]) -> Iterator[str]:
