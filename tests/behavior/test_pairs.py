@@ -170,3 +170,11 @@ def test_any_log_gives_what_plain_loops_give(log, steps):
     assert tables["batches"].filter(threshold_seconds=60)["batches"].item() == expected["bags"]
     assert tables["groupings"]["bags"].to_list() == [len(jobs), expected["bags"]]
     assert tables["gaps"]["gaps"].sum() == len(thinks)
+
+
+def test_a_job_that_is_given_up_is_not_open_at_later_submits(log):
+    done = [("a", at, 0, 100, "completed") for at in (100 * 86400, 100 * 86400 + 600, 100 * 86400 + 1200)]
+    for submitted, share in ((0, 0), (100 * 86400 - 60, 1)):
+        jobs = log(("a", submitted, "", "", "pending"), *done, more=",state")
+        tables = queuewise.study_behavior(queuewise.Source(jobs), resamples=100).tables
+        assert tables["clusters"]["others_open_share"].item() == share

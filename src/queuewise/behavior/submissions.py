@@ -10,10 +10,12 @@ from polars import col
 
 from queuewise.config import BehaviorSettings
 from queuewise.jobs.measures import CORE_HOURS, total
+from queuewise.jobs.sightings import IS_OPEN, given_up_at
 
 COLUMNS = (
     *("job_id", "job_number", "attempt", "resized", "username", "account", "state"),
     *("submit_time", "end_time", "wait_seconds", "run_seconds", "nodes", "cpus", "notify"),
+    *("eligible_time", "start_time", "queued_seconds", "last_seen", "implausible"),
 )
 NEEDS = ("username", "submit_time", "wait_seconds", "run_seconds")
 OTHER_FIELD = "(no field)"
@@ -22,12 +24,12 @@ OTHER_FIELD = "(no field)"
 def as_jobs(attempts: pl.DataFrame, settings: BehaviorSettings) -> pl.DataFrame:
     """With times in epoch seconds. `size` is nodes, or CPUs where `size_unit` says so."""
     submit, wait, run = col("submit_time").dt.epoch("s"), col("wait_seconds"), col("run_seconds")
-    is_open = col("state").is_in(["running", "pending"])
     rows = attempts.lazy().select(
         *("job_id", "job_number", "attempt", "resized", "username", "state", "reported"),
+        is_there=IS_OPEN & given_up_at().is_null(),
         submit=submit,
         # A suspended job ends later than its wait and its run add up to.
-        end=pl.when(~is_open).then(pl.coalesce(col("end_time").dt.epoch("s"), submit + wait + run)),
+        end=pl.when(~IS_OPEN).then(pl.coalesce(col("end_time").dt.epoch("s"), submit + wait + run)),
         wait=wait.clip(lower_bound=0),
         run=run,
         size=col("nodes" if size_unit(attempts) == "node" else "cpus"),
@@ -69,8 +71,8 @@ def _fold_attempts(rows: pl.DataFrame) -> pl.DataFrame:
         .sort("job_id", "submit", "attempt", ~col("resized"), "end", nulls_last=True)
         .group_by((~continues.fill_null(False)).cum_sum().alias("job"), maintain_order=True)
         .agg(
-            pl.exclude("state", "end", "run", "core_hours").first(),
-            col("state", "end").last(),
+            pl.exclude("state", "is_there", "end", "run", "core_hours").first(),
+            col("state", "is_there", "end").last(),
             run=total(col("run")),
             core_hours=total(col("core_hours")),
         )
@@ -80,14 +82,14 @@ def _fold_attempts(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def open_submissions(jobs: pl.DataFrame, names: pl.Series) -> pl.DataFrame:
-    """When these users submitted the jobs that still wait or run."""
+    """When these users submitted the jobs that still wait or run. A job that is given up does neither."""
     user = col("username").cast(pl.Enum(names), strict=False).to_physical().cast(pl.UInt32)
-    return jobs.filter(col("state").is_in(["running", "pending"])).select(user.alias("user"), "submit").drop_nulls()
+    return jobs.filter("is_there").select(user.alias("user"), "submit").drop_nulls()
 
 
 def by_user(jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     """The jobs with a known user, wait and run, each user's in order; and the name of each `user` number."""
-    known = jobs.drop("state", "core_hours").drop_nulls(["username", "submit", "end", "wait", "run"])
+    known = jobs.drop("state", "is_there", "core_hours").drop_nulls(["username", "submit", "end", "wait", "run"])
     names = known["username"].unique().sort()
     field, has_fields = col("field").fill_null(OTHER_FIELD), known["field"].count() > 0
     ordered = (
