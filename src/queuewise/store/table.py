@@ -149,13 +149,16 @@ class Table:
             )
         return snapshot
 
-    def update(self, change: Change) -> None:
-        """Replace, in one commit, the partitions that `change` gives. After a lost race it is called again."""
+    def update(self, change: Change, *, adds_columns: bool = True) -> None:
+        """Replace, in one commit, the partitions that `change` gives. After a lost race it is called again.
+
+        A change that does not fill the table's missing columns passes `adds_columns=False`, so that they stay missing.
+        """
         for attempt in range(_MOST_ATTEMPTS):
             snapshot = self.snapshot()
             with writing(self.path.parent):
                 if self._try(snapshot, change):
-                    if snapshot.missing_columns():
+                    if adds_columns and snapshot.missing_columns():
                         self._add_missing_columns()
                     return
             time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))

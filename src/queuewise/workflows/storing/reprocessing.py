@@ -92,7 +92,7 @@ def reprocess(source: Source, *, dry_run: bool = False) -> Reprocessed:
         for _ in change(store.jobs.snapshot()):
             pass
     else:
-        store.jobs.update(change)
+        store.jobs.update(change, adds_columns=False)
         store.tidy()
     if queues:
         site.warn_of_inverted_rule(pl.concat(queues))
