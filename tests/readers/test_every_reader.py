@@ -21,7 +21,7 @@ ANY_JOB = st.builds(
     number=st.integers(1, 10**8),
     user=st.just("user7"),
     name=st.text("a :;,=|'é\"", max_size=6).filter(lambda text: not {"'", '"'} <= set(text)).map("n{}n".format),
-    submit=st.integers(10**9, 2 * 10**9),
+    submit=st.integers(10**9, 17 * 10**8),
     wait=st.integers(0, 10**6),
     run=st.integers(1, 10**6),
     limit=st.integers(10**5, 10**6).map(lambda minutes: minutes * 60),

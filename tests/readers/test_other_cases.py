@@ -4,7 +4,7 @@ import json
 
 import pytest
 import writers
-from support import CASES, picked
+from support import CASES, picked, run
 from writers import changed
 
 from queuewise.readers import read_logs
@@ -191,6 +191,13 @@ def test_a_pbs_job_that_was_resumed_has_not_ended(write):
     end = (CASES / "pbs-released-nodes.log").read_text().splitlines(keepends=True)[-1].replace(";8.srv;", ";7.srv;")
     jobs, _ = rows_as_read(write((CASES / "pbs-resume-still-running.log").read_text() + end))
     assert jobs.select("job_id", "state").rows() == [("7", "completed")]
+
+
+def test_a_pbs_log_in_which_no_job_ends_can_be_ingested():
+    log = CASES / "pbs-resume-still-running.log"
+    for result in (run("ingest", log), run("usage", log, status=1)):
+        assert "no job ends in this log" in result.stderr
+        assert "sacct" not in result.stderr
 
 
 def test_the_end_of_a_pbs_phase_is_no_job(case):

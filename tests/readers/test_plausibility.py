@@ -4,9 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 import pytest
+import writers
 from hypothesis import given
 from hypothesis import strategies as st
 from support import CASES, picked, run, run_json
+from writers import changed
 
 import queuewise
 from queuewise.jobs.plausibility import KINDS, plausible
@@ -55,6 +57,15 @@ def test_a_run_is_no_longer_than_its_stamps():
     assert picked(case("duration-against-stamps.csv"), "run_seconds", "implausible") == [(HOUR, "run_time")]
 
 
+def lasting(days):
+    return {"end_time": START + timedelta(days=days), "run_seconds": days * DAY}
+
+
+def from_now(days):
+    return datetime.now(UTC).replace(microsecond=0) + timedelta(days=days)
+
+
+YESTERDAY = {"submit_time": from_now(-1), "start_time": from_now(-1)}
 UNKNOWN_RUN = {"run_seconds": None}
 MENDED = {
     "start in 1970": ({"start_time": RESET}, {"start_time": START}, "clock"),
@@ -98,6 +109,33 @@ MENDED = {
         {"end_time": START + timedelta(days=1), "run_seconds": DAY},
         "runaway",
     ),
+    "closed after two months": (lasting(61), lasting(1), "runaway"),
+    "closed after ten days": (lasting(10), lasting(1), "runaway"),
+    "two months in SWF": (lasting(61) | {"scheduler": "swf"}, lasting(1), "runaway"),
+    "two years without a limit": (lasting(500) | {"limit_seconds": None}, {"end_time": None} | UNKNOWN_RUN, "runaway"),
+    "seen running for a week": (
+        {"state": "running", "end_time": None, "last_seen": START + timedelta(days=7)} | UNKNOWN_RUN,
+        {"run_seconds": DAY},
+        "runaway",
+    ),
+    "elapsed until next month": (
+        YESTERDAY | {"end_time": from_now(30), "run_seconds": 31 * DAY, "limit_seconds": None},
+        {"end_time": None} | UNKNOWN_RUN,
+        "clock",
+    ),
+    "a run in next year": (
+        YESTERDAY | {"start_time": from_now(400), "end_time": from_now(401)},
+        {"start_time": None, "end_time": None},
+        "clock",
+    ),
+    "only an end, in three years": (
+        {"submit_time": None, "start_time": None, "end_time": from_now(1100)},
+        {"end_time": None},
+        "clock",
+    ),
+    "longer than from submit to end": ({"start_time": None, "run_seconds": 9 * HOUR}, UNKNOWN_RUN, "run_time"),
+    "an end just before the start": ({"end_time": START - timedelta(minutes=1)}, UNKNOWN_RUN, "run_time"),
+    "a fifth over": ({"cpu_seconds": 9.6 * HOUR}, {"cpu_seconds": 8 * HOUR}, "cpu_time"),
     "several at once": (
         {"cpu_seconds": 1e9, "start_time": RESET, "gpus": 2**32 - 1},
         {"cpu_seconds": None, "start_time": START, "gpus": None},
@@ -126,7 +164,11 @@ HONEST = {
     "held for a year": {"scheduler": "htcondor", "end_time": END + timedelta(days=400)},
     "SWF from 0": FROM_ZERO | {"scheduler": "swf"},
     "a table from 0": FROM_ZERO | {"scheduler": None},
-    "past its request": {"limit_seconds": 600, "end_time": START + timedelta(days=14), "run_seconds": 14 * DAY},
+    "past its request": lasting(4) | {"limit_seconds": 600},
+    "far past its request in SWF": lasting(14) | {"limit_seconds": 600, "scheduler": "swf"},
+    "at work far past its limit": lasting(14) | {"cpu_seconds": 50.0 * DAY},
+    "held until a far date": {"eligible_time": from_now(1500)},
+    "read on a slow clock": {"submit_time": from_now(90), "start_time": from_now(90), "end_time": from_now(91)},
     "running over its limit": {"state": "running", "end_time": None, "run_seconds": DAY + HOUR},
     "powers of two": {"memory_bytes": 2**42, "memory_used_bytes": 2**42, "read_bytes": 2**32},
 }
@@ -168,11 +210,92 @@ def test_a_code_in_a_log_costs_no_job(code, read):
     assert picked([job], *facts) == [(100, None, None, "sentinel")]
 
 
+@pytest.mark.parametrize(
+    ("titles", "cells", "expected"),
+    [
+        ("submit_time,end_time", "2025-06-02 08:00,2025-06-02 10:00", (None, None, "run_time")),
+        ("start_time,end_time", "2025-06-02 10:00,2025-06-02 09:50", (None, None, "run_time")),
+        (
+            "submit_time,start_time,end_time",
+            "2025-06-02 08:00,2025-06-02 09:00,2025-06-02 09:00",
+            (0, HOUR, "run_time"),
+        ),
+        ("submit_time,start_time,end_time", "2025-06-01,2025-06-02,2025-06-02", (5 * HOUR, DAY, None)),
+        ("submit_time,end_time", "2025-06-02 08:00,2025-06-02 14:00", (5 * HOUR, HOUR, None)),
+    ],
+)
+def test_a_tables_run_is_held_against_the_stamps_that_it_has(titles, cells, expected, read):
+    jobs = read(f"job_id,{titles},run_seconds\n1,{cells},{5 * HOUR}\n")
+    assert picked(jobs, "run_seconds", "wait_seconds", "implausible") == [expected]
+
+
+JOB = writers.Job(7, "user1", "run", 1_700_000_000, 60, 7200, 9000, 8, 7100, 1024, True)
+
+
+@pytest.mark.parametrize("logged", [10_000, 2**32 - 1])
+def test_an_impossible_run_time_makes_no_timeout(logged, read):
+    pbs = changed(writers.pbs(JOB), ("used.walltime=02:00:00", f"used.walltime={logged}"))
+    grid_engine = changed(writers.grid_engine(JOB), (":0:1:7200:", f":100:137:{logged}:"))
+    plain = (
+        f"job_id,state,start_time,end_time,run_seconds,limit_seconds\n7,killed,{JOB.start},{JOB.end},{logged},9000\n"
+    )
+    jobs = [*read(pbs), *read(grid_engine), *read(plain)]
+    assert picked(jobs, "state", "run_seconds") == [("failed", 7200), ("cancelled", 7200), ("cancelled", 7200)]
+
+
+WITH_SENTINELS = {
+    "a PBS counter": changed(writers.pbs(JOB), ("1048576kb", "18446744073709551612kb")),
+    "a negative walltime": changed(writers.pbs(JOB), ("used.walltime=02:00:00", "used.walltime=-01:00:05")),
+    "a negative limit": changed(writers.pbs(JOB), ("List.walltime=02:30:00", "List.walltime=-00:00:01")),
+    "Grid Engine": writers.grid_engine(JOB._replace(cpu_seconds=2**64 - 1)),
+    "Grid Engine's JSON": writers.grid_engine_json(JOB._replace(cpu_seconds=2**64 - 1)),
+    "LSF": writers.lsf(JOB._replace(cpu_seconds=2**31 - 1)),
+    "HTCondor": writers.htcondor(JOB._replace(cpu_seconds=10**15)),
+    "SWF": writers.swf(JOB._replace(limit=2**31 - 1)),
+    "a table": "job_id,owner,run_seconds,limit\n7,u,7200,2982616-04:14:00\n",
+    "a table in seconds": f"job_id,owner,run_seconds,limit_seconds\n7,u,7200,{(2**32 - 2) * 60}\n",
+}
+
+
+@pytest.mark.parametrize("log", WITH_SENTINELS.values(), ids=WITH_SENTINELS)
+def test_every_reader_keeps_and_names_a_job_with_a_sentinel(log, read):
+    assert picked(read(log, strict=True), "run_seconds", "implausible") == [(7200, "sentinel")]
+
+
+def test_slurms_code_for_no_limit_costs_no_job(read):
+    for delimiter in ("|", ","):
+        log = "JobID|JobName|Timelimit|State\n1|a|2982616-04:14:00|FAILED\n".replace("|", delimiter)
+        assert picked(read(log, strict=True), "limit_seconds") == [(None,)]
+    ragged = "JobID|JobName|Timelimit|State\n1|a|b|2982616-04:14:00|FAILED\n"
+    assert picked(read(ragged, strict=True), "name", "limit_seconds") == [("a|b", None)]
+
+
+@pytest.mark.parametrize("header", ["JobID|State|Start|End|Elapsed", "job_id,state,start_time,end_time,run_seconds"])
+@pytest.mark.parametrize(
+    ("end", "kinds"),
+    [("9999-12-31T23:59:59", "clock"), ("9999-12-31", "clock"), ("0000-00-00 00:00:00", None), ("0000-00-00", None)],
+)
+def test_a_databases_stamp_for_never_costs_no_job(header, end, kinds, read):
+    row = ("|" if "|" in header else ",").join(("1", "COMPLETED", "2025-06-02T09:00:07", end, "02:00:00"))
+    (job,) = read(f"{header}\n{row}\n", strict=True)
+    assert (job["run_seconds"], job["implausible"]) == (2 * HOUR, kinds)
+    assert job["end_time"] in (END, None)
+
+
+def test_a_running_job_without_a_run_time_can_be_a_runaway(read):
+    rows = "1|RUNNING|2025-03-01T09:00:00|1-00:00:00\n2|RUNNING|2025-06-02T09:00:00|1-00:00:00\n"
+    jobs = read(f"JobID|State|Start|Timelimit\n{rows}")
+    assert picked(jobs, "run_seconds", "implausible") == [(DAY, "runaway"), (None, None)]
+
+
 def test_the_public_logs_have_only_their_excess_cpu_time_mended(public_data):
     found = {}
     for name in ("swf/KTH-SP2-1996-2.swf.gz", "swf/polaris-2023.swf.gz", "gridengine/wynton.accounting", "pbs", "lsf"):
         found[name] = queuewise.load_jobs(queuewise.Source(public_data / name))["implausible"].drop_nulls().to_list()
-    assert {name: kinds for name, kinds in found.items() if kinds} == {"gridengine/wynton.accounting": ["cpu_time"] * 3}
+    assert {name: kinds for name, kinds in found.items() if kinds} == {
+        "gridengine/wynton.accounting": ["cpu_time"] * 14,
+        "lsf": ["cpu_time"],
+    }
 
 
 STAMPS = st.none() | st.sampled_from([SUBMIT, START, END, RESET, OVERFLOW, YEAR_2000, YEAR_2038])
@@ -208,7 +331,11 @@ def sound_jobs(draw):
     cpus, start = draw(st.integers(1, 10**5)), submit + timedelta(seconds=wait)
     return {
         **{"submit_time": submit, "start_time": start, "end_time": start + timedelta(seconds=run_seconds + suspended)},
-        **{"run_seconds": run_seconds, "limit_seconds": draw(st.integers(60, 60 * DAY)), "cpus": cpus},
+        **{
+            "run_seconds": run_seconds,
+            "limit_seconds": draw(st.integers(60 + run_seconds // 2, 60 * DAY)),
+            "cpus": cpus,
+        },
         "cpu_seconds": cpus * run_seconds * draw(st.floats(0, 1.05)),
         "memory_used_bytes": draw(st.integers(1, 2**19)) * 2**22,
     }

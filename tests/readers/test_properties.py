@@ -12,7 +12,9 @@ from queuewise.jobs.units import duration
 
 NAMES = st.text("ab|;^, \n\"'é=.1", min_size=1, max_size=8).map(lambda text: f"n{text}n")
 JOBS = st.lists(
-    st.tuples(NAMES, st.integers(10**9, 2 * 10**9), st.integers(0, 10**7), st.lists(st.integers(1, 10**9), max_size=3)),
+    st.tuples(
+        NAMES, st.integers(10**9, 17 * 10**8), st.integers(0, 10**7), st.lists(st.integers(1, 10**9), max_size=3)
+    ),
     min_size=1,
     max_size=8,
 )

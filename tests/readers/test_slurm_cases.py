@@ -344,3 +344,37 @@ def test_a_marker_for_a_steps_usage_keeps_the_job_and_is_told(cpu, rss, expected
         (*expected, "sentinel")
     ]
     assert "an amount that no machine could have" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("step", "is_lower_bound"),
+    [("||07:00:00|", True), ("||07:00:00|0", True), ("|01:00:00||", True), ("|00:00:05|00:00:04|", False)],
+)
+def test_a_step_that_worked_without_a_memory_sample_makes_the_peak_a_lower_bound(step, is_lower_bound, read):
+    log = f"JobID|Elapsed|TotalCPU|MaxRSS\n1|01:00:00||\n1.batch|01:00:00|00:00:02|8M\n1.0{step}\n"
+    assert picked(read(log), "memory_used_bytes", "memory_is_lower_bound") == [(8 * MIB, is_lower_bound)]
+
+
+def test_a_step_that_started_in_1970_does_not_overlap_the_others(read):
+    steps = [(0, 0, 30, "n1", "mem=4G"), (1, 30, 60, "n1", "mem=4G"), (2, 300 - T0, 90, "n1", "mem=4G")]
+    assert picked(read(as_text(steps)), "memory_used_bytes", "memory_is_lower_bound") == [(4 * GIB, True)]
+
+
+def test_a_guess_at_the_tasks_puts_no_more_on_a_node_than_the_job_held(read):
+    log = "JobID|AllocTRES|MaxRSS\n1|cpu=24,mem=600G,node=1|\n1.0||588G\n"
+    assert picked(read(log), "memory_used_bytes", "node_memory_used_bytes") == [(588 * GIB, 600 * GIB)]
+
+
+@pytest.mark.parametrize(
+    ("release", "starts", "expected"),
+    [
+        ("24.05.4", [T0 - 90 * 86400, T0], [(None, 0.4), ("24.05.4", 0.4)]),
+        ("24.05.4", [int(datetime(2024, 6, 1, tzinfo=UTC).timestamp())], [(None, 0.4)]),
+        ("23.11.4", [T0 - 90 * 86400, T0], [(None, None), ("23.11.4", None)]),
+    ],
+)
+def test_only_a_dumps_latest_jobs_take_its_release(release, starts, expected, read):
+    steps = [(0, 0, 90, "n1", "gres/gpuutil=80")]
+    dumps = [json.loads(as_json(steps, gpus=2, release=release, start=start)) for start in starts]
+    log = json.dumps(dumps[0] | {"jobs": [dump["jobs"][0] for dump in dumps]})
+    assert picked(read(log), "scheduler_version", "gpu_utilization") == expected

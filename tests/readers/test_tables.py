@@ -318,3 +318,15 @@ def test_rows_keep_the_keys_that_release_1_0_0_stored(text, key, write):
 def test_a_federations_revoked_copy_is_no_job(read, rejected):
     text = "job_id,user,state,run_seconds,cpus\n1,ann,COMPLETED,60,1\n1,ann,Revoked,0,1\n"
     assert [job["state"] for job in read(text)] == ["completed"] and rejected(text) == []
+
+
+def test_counts_with_three_decimals_are_no_thousands(read):
+    jobs = read("job_id,owner,cpus,gpus,run_seconds\n1,u,2.000,0.500,60\n2,u,16.000,1.000,60\n")
+    assert picked(jobs, "cpus", "gpus") == [(2, None), (16, 1)]
+    assert picked(read("job_id;owner;cpus;run_seconds\n1;u;2.000;60\n2;u;16;60\n"), "cpus") == [(2000,), (16,)]
+
+
+def test_one_start_in_1970_does_not_hide_the_unit_of_the_limits(read):
+    starts = ("2025-03-04 09:00", "2025-03-04 09:30", "1970-01-01 00:05")
+    rows = "".join(f"{number},{start},2025-03-04 11:00,120\n" for number, start in enumerate(starts))
+    assert picked(read(f"job_id,start_time,end_time,limit\n{rows}"), "limit_seconds") == [(7200,)] * 3

@@ -5,7 +5,7 @@ import tarfile
 import polars as pl
 import pytest
 from deltalake import DeltaTable
-from support import ROOT, counts, picked, run, run_json
+from support import CASES, ROOT, counts, picked, run, run_json
 
 import queuewise
 from queuewise.jobs.merge import distinct_jobs
@@ -137,6 +137,43 @@ def test_an_older_stores_bad_rows_are_replaced_or_mended(column, store, write):
     first, second = facts()
     assert [first] == facts(sound)
     assert second["implausible"] == ("cpu_time" if column == "cpu_seconds" else "clock")
+
+
+def test_reprocess_leaves_an_older_store_to_be_checked(store, write):
+    jobs = queuewise.load_jobs(queuewise.Source(write(dump({}))))
+    store_unchecked(store, jobs.with_columns(cpu_seconds=1e9, rule_id=pl.lit("older")))
+    run("reprocess")
+    assert "1 job (1) has more CPU time" in run("ingest", write(dump({"JobID": "2"}))).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "misread"),
+    [
+        ("gpu-sentinels.psv", {"gpu_utilization": pl.col("gpu_utilization").fill_null(1)}),
+        ("queue-is-a-wait.csv", {"queue": pl.col("wait_seconds").cast(pl.String)}),
+    ],
+)
+def test_reading_a_log_again_clears_an_older_misreading(name, misread, store):
+    jobs = queuewise.load_jobs(queuewise.Source(CASES / name))
+    flags = dict.fromkeys(("gpu_utilization_is_peak", "memory_is_lower_bound"), pl.lit(None, pl.Boolean))
+    store_unchecked(store, jobs.with_columns(**misread, **flags))
+    run("ingest", CASES / name)
+    assert picked(facts(), *misread, "implausible") == jobs.select(*misread, "implausible").rows()
+
+
+def test_a_row_without_an_id_keeps_the_key_that_release_1_0_0_gave_it():
+    assert picked(facts(CASES / "only-allocated-time.psv"), "row_key") == [
+        ("14b6e0e161ea89de7f7f-1",),
+        ("fc29de872bb37bde56cb-1",),
+    ]
+
+
+def test_a_tables_corrected_row_replaces_a_finished_runaway(write):
+    def row(end):
+        return write(f"job_id,start_time,end_time,limit_seconds\n7,2025-06-02 09:00:00,2025-{end} 11:00:00,86400\n")
+
+    assert [run_json("ingest", row(end)) for end in ("12-02", "06-02")] == [counts(added=1), counts(updated=1)]
+    assert picked(facts(), "run_seconds", "implausible") == [(7200, None)]
 
 
 def test_the_store_of_release_1_0_0_gains_the_new_columns(store, tmp_path, write):

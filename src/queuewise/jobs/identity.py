@@ -88,8 +88,13 @@ def _with_corrected_keys(rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     keyed = rows.filter(col("row_key").is_not_null(), col("job_id").is_in(ids.implode()))
     pairs = keyed.filter(col("row_key").n_unique().over("job_id") == 2)
-    facts = ("cluster", "username", "submit_time", "start_time", "end_time")
-    agree = ((col(name) == col(f"{name}_right")).fill_null(True) for name in facts)
+    cluster, user, submit, start, end = (
+        col(name) == col(f"{name}_right") for name in ("cluster", "username", "submit_time", "start_time", "end_time")
+    )
+    # A runaway's end is only its limit, and any mended start or end may have been worked out from the other.
+    end = pl.when(~has("runaway")).then(end)
+    times = pl.when(_HAS_MENDED_TIMES).then(pl.max_horizontal(start, end)).otherwise(start & end)
+    agree = (fact.fill_null(True) for fact in (cluster, user, submit, times))
     found = pairs.filter(is_bad).join(pairs.filter(~is_bad), on="job_id").filter(*agree)
     found = found.filter(col("row_key") != col("row_key_right")).unique("row").sort("row")
     return rows.with_columns(rows["row_key"].clone().scatter(found["row"], found["row_key_right"]))

@@ -36,6 +36,10 @@ _GROWING = (
 _HIGHEST = ("parallel_steps", "last_seen")
 # Each of these flags is true only of the figure that it came with.
 _QUALIFIERS = {"gpu_utilization_is_peak": "gpu_utilization", "memory_is_lower_bound": "memory_used_bytes"}
+_MARKABLE_USAGE = (
+    *("cpu_seconds", "user_cpu_seconds", "memory_used_bytes", "node_memory_used_bytes"),
+    *("gpu_utilization", "gpu_memory_used_bytes"),
+)
 _WHOLE = ~col("steps_missing").fill_null(False)
 # What sacct's rounding of a size can add.
 _ROUNDING = 1.01
@@ -111,7 +115,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(current=(col("stage") == col("stage").max().over("job")) | (col("stage") == 0))
     )
     best_first = (
-        _without_outdone_cpu_time(_with_corrections(staged))
+        _without_outdone_cpu_time(_with_corrections(_without_misreadings(staged)))
         .lazy()
         .with_columns(comparable=exact | ~(exact & current & _WHOLE).any().over("job"))
         .with_columns(
@@ -162,11 +166,36 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _without_misreadings(rows: pl.DataFrame) -> pl.DataFrame:
+    """Where a record is read again and a figure turns out to be none, the earlier reading must not fill it in."""
+    if rows["row_key"].count():
+        # Rows with one key have the same cell for their queue, which may have turned out to be a wait.
+        latest = col("queue").last().over("job", "row_key")
+        rows = rows.with_columns(queue=pl.when(col("row_key").is_null()).then("queue").otherwise(latest))
+    if not rows["implausible"].count():
+        return rows
+    # A Slurm row whose usage lacks its flags was stored without a look for Slurm's markers.
+    lacks_flags = pl.any_horizontal(col(flag).is_null() & col(name).is_not_null() for flag, name in _QUALIFIERS.items())
+    is_marked = has("sentinel") & col("current")
+    is_misread = (lacks_flags & (col("scheduler") == "slurm") & is_marked.any().over("job")).fill_null(False)
+    return rows.with_columns(
+        *(
+            pl.when(~(is_misread & (is_marked & col(name).is_null()).any().over("job"))).then(name)
+            for name in _MARKABLE_USAGE
+        ),
+        as_words({kind: has(kind) | (is_misread & (kind == "sentinel")) for kind in KINDS}),
+    )
+
+
 def _with_corrections(rows: pl.DataFrame) -> pl.DataFrame:
     """Leave in `implausible` only what no sound row makes up for. A row that is corrected no longer `stands`."""
     if not rows["implausible"].count():
         return rows.with_columns(stands=True)
     current = col("current")
+    # A sound row may give its run time only by its stamps.
+    span = (col("end_time") - col("start_time")).dt.total_seconds()
+    is_needed = (has("run_time") | has("runaway")).any().over("job") & col("implausible").is_null()
+    rows = rows.with_columns(col("run_seconds").fill_null(pl.when(is_needed, span >= 0).then(span)))
 
     def worth(kind: str) -> pl.Expr:
         """A sound row makes up for a mended one if it is worth as much: it has as many of the figures at stake."""

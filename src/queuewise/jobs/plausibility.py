@@ -26,11 +26,21 @@ KINDS = {
 
 STAMPS = ("submit_time", "eligible_time", "start_time", "end_time")
 
+MOST_CPU_EFFICIENCY = 1.1
+"""Sampling and rounding can add this much to a CPU time. More is a fault of the log, or of the job's confinement."""
+MOST_CPU_OVERUSE = 2.1
+"""Without cgroups, a job can take both threads of its cores, or the other half of a node."""
+
 _HOUR = 3600
 _DAY = 24 * _HOUR
+_WEEK = 7 * _DAY
 _YEAR = 366 * _DAY
-# No job waits or runs for so long, and no log is from so far ahead.
+LONGEST_RUN_SECONDS = _YEAR
+"""A longer time between two stamps is taken for the work of a wrong clock."""
+# No job waits or runs for so long.
 _AGE = 5 * _YEAR
+# A job whose stamps are all yet to come may only show that this computer's clock is slow, but not by more than this.
+_MOST_CLOCK_LAG = 2 * _YEAR
 # A clock that is reset starts in 1970. A log that counts from 0 does too, and may go on for years.
 _YEAR_1980, _YEAR_1985 = 315_532_800, 473_385_600
 # A count of 32 bits runs out in 2038, or without a sign in 2106.
@@ -52,7 +62,7 @@ _CEILINGS = {
     **dict.fromkeys(("run_seconds", "limit_seconds", "billing"), 2**32 - 3),
     "energy_joules": 10**15,
 }
-CHECKED_COLUMNS = (*STAMPS, *_CEILINGS, "scheduler", "state", "resized", "implausible")
+CHECKED_COLUMNS = (*STAMPS, *_CEILINGS, "scheduler", "state", "resized", "last_seen", "implausible")
 """All that `plausible` reads or changes."""
 FIGURES = {
     "cpu_time": ("cpu_seconds",),
@@ -108,8 +118,24 @@ def without_stray_dates(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def exceeds_allocation(allocated_cpu_seconds: pl.Expr) -> pl.Expr:
-    """Sound logs show up to a quarter more, and some seconds before the start or after the end."""
-    return col("cpu_seconds") > 1.25 * allocated_cpu_seconds + 10.0 * col("cpus").fill_null(1)
+    """Whether the CPU time is too high. A sound one may include some seconds before the start or after the end."""
+    return col("cpu_seconds") > MOST_CPU_EFFICIENCY * allocated_cpu_seconds + 10.0 * col("cpus").fill_null(1)
+
+
+def reached_limit(run: pl.Expr, limit: pl.Expr, start_time: pl.Expr, end_time: pl.Expr) -> pl.Expr:
+    """Whether a run lasted to its limit, for a reader that infers a timeout. An impossible run time proves nothing."""
+    start, end = (time.to_physical() // 1_000_000 for time in (start_time, end_time))
+    span = end - start
+    # The stamps may have lost the hour by which the clocks were changed, or be dates without times.
+    is_possible = (run - span <= _ROUNDING_SECONDS + 0.01 * span) | _lost_an_hour(run - span, start_time, end_time)
+    is_possible |= (start % 900 == 0) & (span % _DAY == 0) & (run - span <= _DAY)
+    lasted = pl.when(is_possible | (span < 0)).then(run).otherwise(span.fill_null(run))
+    return lasted.is_between(limit, 2 * limit + _WEEK)
+
+
+def as_sentinel(found: pl.Expr) -> pl.Expr:
+    """The column `implausible`, for a reader that has itself made an impossible amount null."""
+    return pl.when(found).then(pl.lit("sentinel")).alias("implausible")
 
 
 def _today() -> int:
@@ -165,12 +191,16 @@ def _as_time(seconds: pl.Expr) -> pl.Expr:
 
 def _wrong_stamps(future: int) -> list[dict[str, pl.Expr]]:
     """Ways to tell which stamps are wrong, the surest first. Each is for the stamps that the others have left."""
-    latest = max(future + _AGE, _YEAR_2037)
+    latest = future + _MOST_CLOCK_LAG
     is_modern = pl.any_horizontal(stamp.is_between(_YEAR_1985, latest) for stamp in (_SUBMIT, _START, _END))
     # Only SWF and tables can count from 0.
     has_real_dates = (col("scheduler") != "swf").fill_null(is_modern)
     stamps = dict(zip(STAMPS, (_SUBMIT, _ELIGIBLE, _START, _END), strict=True))
-    out_of_range = {name: (stamp > latest) | (has_real_dates & (stamp < _YEAR_1980)) for name, stamp in stamps.items()}
+    # A job may be told to begin years from now.
+    bounds = dict.fromkeys(STAMPS, latest) | {"eligible_time": max(future + _AGE, _YEAR_2037)}
+    out_of_range = {
+        name: (stamp > bounds[name]) | (has_real_dates & (stamp < _YEAR_1980)) for name, stamp in stamps.items()
+    }
     # Of two stamps that lie an age apart, the later is wrong if it is yet to come, and otherwise the earlier.
     first, last = pl.min_horizontal(_SUBMIT, _START, _END), pl.max_horizontal(_SUBMIT, _START, _END)
     far_apart = {
@@ -187,12 +217,11 @@ def _wrong_stamps(future: int) -> list[dict[str, pl.Expr]]:
     }
     # HTCondor's end is when a job was removed, which can be long after its last run.
     idle = pl.when(col("scheduler").ne_missing("htcondor")).then(_SPAN - col("run_seconds"))
-    is_backward = _SPAN < -(_HOUR + _ROUNDING_SECONDS)
-    against_each_other = {
-        "start_time": is_backward & (future < _START),
-        "end_time": (is_backward & (future >= _START)) | (idle > _YEAR) | ((idle > _DAY) & (future < _END)),
-    }
-    return [out_of_range, far_apart, outvoted, before_submit, against_each_other]
+    against_each_other = {"end_time": (_SPAN < -(_HOUR + _ROUNDING_SECONDS)) | (idle > _YEAR)}
+    # A pending job's start is only an estimate.
+    is_past = (first <= future) & col("state").ne_missing("pending")
+    yet_to_come = {"start_time": is_past & (future < _START), "end_time": is_past & (future < _END)}
+    return [out_of_range, far_apart, outvoted, before_submit, yet_to_come, against_each_other]
 
 
 def _has_wrong_stamp(ways: Sequence[Mapping[str, pl.Expr]]) -> pl.Expr:
@@ -243,26 +272,38 @@ def _sentinels() -> dict[str, pl.Expr]:
     return found
 
 
-def _outlasts_stamps() -> pl.Expr:
-    excess = col("run_seconds") - _SPAN
-    first_day, last_day = col("start_time").dt.ordinal_day(), col("end_time").dt.ordinal_day()
-    # Stamps that are read in the wrong zone lose the hour by which the clocks were changed.
-    lost_an_hour = ((excess - _HOUR).abs() <= _ROUNDING_SECONDS) & pl.any_horizontal(
+def _lost_an_hour(excess: pl.Expr, first: pl.Expr, last: pl.Expr) -> pl.Expr:
+    """Stamps that are read in the wrong zone lose the hour by which the clocks were changed."""
+    first_day, last_day = first.dt.ordinal_day(), last.dt.ordinal_day()
+    return ((excess - _HOUR).abs() <= _ROUNDING_SECONDS) & pl.any_horizontal(
         (first_day <= until) & (last_day >= since) for since, until in _CLOCK_CHANGES
     )
-    only_dates = (_START % 900 == 0) & (_SPAN % _DAY == 0)
+
+
+def _outlasts_stamps() -> pl.Expr:
+    """Without a start, the run must fit between the submit and the end."""
+    first = pl.coalesce(_START, _SUBMIT)
+    span = _END - first
+    excess = col("run_seconds") - span.clip(lower_bound=0)
+    lost_an_hour = _lost_an_hour(col("run_seconds") - span, pl.coalesce("start_time", "submit_time"), col("end_time"))
+    # Midnight falls on a quarter of an hour in every zone, and moves by an hour when the clocks are changed.
+    wait = (first - _SUBMIT).fill_null(0)
+    waited_days = (wait == 0) | ((wait > _HOUR) & ((wait + _HOUR) % _DAY <= 2 * _HOUR))
+    only_dates = (first % 900 == 0) & (span % _DAY == 0) & waited_days
     # HTCondor's wall clock goes on while a job's files are sent back.
     room = pl.when(only_dates).then(_DAY).when(col("scheduler") == "htcondor").then(_HOUR).otherwise(_ROUNDING_SECONDS)
-    is_endless = (col("run_seconds") > _AGE) & (col("state") != "running") & (_SPAN < 0).fill_null(True)
-    return ((_SPAN >= 0) & (excess > room + 0.01 * _SPAN) & ~lost_an_hour) | is_endless
+    is_endless = (col("run_seconds") > _AGE) & (col("state") != "running") & _SPAN.is_null()
+    return ((excess > room + 0.01 * span.abs()) & ~lost_an_hour) | is_endless
 
 
 def _is_runaway() -> pl.Expr:
-    """Real jobs have finished two weeks past their limit, so a finished one has far more room."""
-    limit = col("limit_seconds")
-    return (
-        pl.when(col("state") == "running").then((limit + _DAY).fill_null(_YEAR)).otherwise(2 * limit + 90 * _DAY) < _RUN
-    )
+    """Not every site enforces limits, so a finished job has more room than one that the log only says is running."""
+    limit, is_running = col("limit_seconds"), col("state") == "running"
+    # Jobs in SWF logs have finished two weeks past their limit.
+    may_be_real = (col("scheduler") == "swf") | (col("cpu_seconds") / col("cpus") > 2 * limit + _DAY)
+    room = pl.when(is_running).then(_DAY).when(may_be_real).then(limit + 30 * _DAY).otherwise(limit + _WEEK)
+    seen_running = pl.when(is_running & ~has("runaway")).then(col("last_seen").to_physical() // 1_000_000 - _START)
+    return pl.coalesce(_RUN, seen_running) > (limit + room).fill_null(_YEAR)
 
 
 def _stop_at_limit(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -272,8 +313,8 @@ def _stop_at_limit(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _mend_cpu_time(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Without cgroups, a job can take both threads of its cores, or the other half of a node. None was idle."""
-    is_overuse = col("cpu_seconds") <= 2.1 * ALLOCATED_CPU_SECONDS
+    """A job that took more CPUs than it was given left none of its own idle."""
+    is_overuse = col("cpu_seconds") <= MOST_CPU_OVERUSE * ALLOCATED_CPU_SECONDS
     return jobs.with_columns(
         cpu_seconds=pl.when(is_overuse).then(ALLOCATED_CPU_SECONDS), user_cpu_seconds=pl.lit(None, pl.Float64)
     )

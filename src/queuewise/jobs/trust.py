@@ -7,6 +7,8 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
+from queuewise.jobs.plausibility import exceeds_allocation
+
 COLUMNS = (
     *("state", "resized", "steps_missing", "run_seconds", "nodes", "cpus", "tasks", "parallel_steps"),
     *("cpu_seconds", "memory_used_bytes", "cluster_cpus", "cluster_nodes"),
@@ -14,7 +16,6 @@ COLUMNS = (
 
 # A shorter run may show a zero, or too much, only because it is measured coarsely.
 _IS_LONG = col("run_seconds") >= 600
-_MOST_CPU_EFFICIENCY = 1.1
 
 _BUSY_CPUS = col("cpu_seconds") / col("run_seconds")
 _NODES = pl.coalesce("nodes", col("cpus") * col("cluster_nodes") / col("cluster_cpus"))
@@ -41,7 +42,8 @@ DOUBTS = (
         "the log shows no CPU time or no memory at all",
     ),
     Doubt(
-        _IS_LONG & (_MOST_CPU_EFFICIENCY * col("cpus") < _BUSY_CPUS), "the log shows more CPU time than it was given"
+        _IS_LONG & exceeds_allocation(col("run_seconds").cast(pl.Float64) * col("cpus")),
+        "the log shows more CPU time than it was given",
     ),
     Doubt(_OTHER_NODES_UNSEEN, "its other nodes may not have been measured, as when MPI starts over ssh"),
 )
@@ -51,7 +53,7 @@ DOUBT = pl.coalesce(pl.when(doubt.holds).then(pl.lit(doubt.reason)) for doubt in
 # Slurm's changelog for 24.05.1: "Fix gpuutil/gpumem only tracking last GPU in step".
 SHOWS_ONE_GPU = (
     col("scheduler_version").str.contains(r"^(?:23\.11\.|24\.05\.0$)")
-    & col("gpu_utilization_is_peak")
+    & col("gpu_utilization_is_peak").fill_null(col("gpu_utilization").is_not_null())
     & (col("gpus") > 1)
 ).fill_null(False)
 # A Slurm job that lacks the flag was stored without a look at its steps' times, and may have had room for several.

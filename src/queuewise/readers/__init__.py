@@ -36,6 +36,8 @@ READERS = {
     ),
     "table": Reader("a table in CSV, TSV, xlsx or Parquet", tables.recognizes, tables.read),
 }
+EVENT_LOGS = frozenset(("pbs", "lsf"))
+"""A sound log of these formats may hold only events that end no job."""
 
 
 def read_logs(
@@ -56,7 +58,8 @@ def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[Ba
     opened.cluster, opened.date_order, keys = cluster, options.date_order, RowKeys()
     newest: datetime | None = None
     unfinished: list[pl.DataFrame] = []
-    for jobs, rejected in _reader_of(opened, options).read(opened, options):
+    options.note_format(name := options.input_format or _format_of(opened, options))
+    for jobs, rejected in READERS[name].read(opened, options):
         named = jobs.with_columns(pl.col("cluster").fill_null(cluster)) if cluster else jobs
         # Keys come from the figures as they were logged.
         rows = without_stray_dates(keys.given_to(named))
@@ -71,11 +74,9 @@ def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[Ba
             yield Batch(again, REJECTED.to_frame())
 
 
-def _reader_of(opened: Log, options: ReadOptions) -> Reader:
-    if options.input_format:
-        return READERS[options.input_format]
-    for reader in READERS.values():
+def _format_of(opened: Log, options: ReadOptions) -> str:
+    for name, reader in READERS.items():
         if reader.recognizes(opened.head, options):
-            return reader
+            return name
     hint = "\nName the fields of a log without a header with --columns, and a table's own titles with --map."
     raise unknown_format(opened, "log format", (reader.description for reader in READERS.values()), hint)

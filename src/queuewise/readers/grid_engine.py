@@ -11,6 +11,7 @@ import msgspec
 import polars as pl
 from polars import col
 
+from queuewise.jobs.plausibility import as_sentinel, reached_limit
 from queuewise.jobs.schema import REJECTED
 from queuewise.readers import values
 from queuewise.readers.checked import (
@@ -133,9 +134,13 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
         *checked.numbers(*_NUMBERS),
         *checked.numbers(*_STAMPS, largest=_LARGEST),
         *checked.numbers(*_USAGE, largest=math.inf),
-        number(classic["maxrss"], _LARGEST),
-    ).with_columns(pl.when(col(_USAGE) < _LARGEST).then(col(_USAGE)))
+        number(classic["maxrss"], math.inf),
+    )
     rows = pl.concat([classic, _split_json(lines.filter("is_json"), checked)], how="diagonal").sort("line")
+    usage = col(*_USAGE, "maxrss")
+    rows = rows.with_columns(
+        pl.when(usage.abs() < _LARGEST).then(usage), as_sentinel(pl.any_horizontal(usage >= _LARGEST))
+    )
     rows = rows.with_columns(asked=values.per_distinct(rows["category"], _requests))
     return checked.sound(_job_columns(_with_limits_reached(rows)))
 
@@ -168,7 +173,8 @@ def _split_json(lines: pl.DataFrame, checked: CheckedRows) -> pl.DataFrame:
     types = {name: pl.Float64 if name in (*_NUMBERS, *_STAMPS, *_USAGE, "maxrss") else pl.String for name in names}
     flat = [(*row[:-2], *row[-2], *row[-1]) for row in rows]
     frame = pl.DataFrame(flat, schema={**types, "line": pl.Int64}, orient="row")
-    return frame.with_columns(pl.when(col(pl.Float64).abs() < _LARGEST).then(col(pl.Float64)))
+    others = col(*_NUMBERS, *_STAMPS)
+    return frame.with_columns(pl.when(others.abs() < _LARGEST).then(others))
 
 
 def _requests(categories: pl.Series) -> pl.Series:
@@ -224,7 +230,7 @@ def _with_limits_reached(rows: pl.DataFrame) -> pl.LazyFrame:
         (failed == _OVER_H_RT, "time"),
         (failed == _OVER_H_VMEM, "virtual"),
         (failed.is_in(_OVER_PHYSICAL), "physical"),
-        (killed & (col("ru_wallclock") >= asked["first_limit"]), "time"),
+        (killed & reached_limit(col("ru_wallclock"), asked["first_limit"], col("start"), col("end")), "time"),
         (killed & (col("cpu") >= asked["cpu_limit"] * positive("slots")), "cpu"),
         (killed & (col("maxvmem") >= enforced("virtual")), "virtual"),
         # A cgroup stops a job just below its limit.
@@ -232,7 +238,15 @@ def _with_limits_reached(rows: pl.DataFrame) -> pl.LazyFrame:
         (failed == _AT_A_LIMIT, "time"),
         otherwise="",
     )
-    return rows.lazy().with_columns(resident=positive("maxrss", col("ru_maxrss") * 1024)).with_columns(reached=limit)
+    resident = positive("maxrss", col("ru_maxrss") * 1024)
+    timed = rows.lazy().with_columns(resident=resident, start=_time("start_time"), end=_time("end_time"))
+    return timed.with_columns(reached=limit)
+
+
+def _time(name: str) -> pl.Expr:
+    """Univa writes milliseconds, and Open Cluster Scheduler microseconds."""
+    stamp = col(name)
+    return epoch_time(pl.when(stamp > 1e13).then(stamp / 1e6).when(stamp > 1e10).then(stamp / 1e3).otherwise(stamp))
 
 
 def _memory() -> dict[str, pl.Expr]:
@@ -261,11 +275,6 @@ def _memory() -> dict[str, pl.Expr]:
 
 
 def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
-    def time(name: str) -> pl.Expr:
-        # Univa writes milliseconds, and Open Cluster Scheduler microseconds.
-        stamp = col(name)
-        return epoch_time(pl.when(stamp > 1e13).then(stamp / 1e6).when(stamp > 1e10).then(stamp / 1e3).otherwise(stamp))
-
     def named(name: str, *nothing: str) -> pl.Expr:
         return pl.when(~col(name).is_in(["", "NONE", "UNKNOWN", *nothing])).then(name)
 
@@ -274,7 +283,7 @@ def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
     started, is_task = col("start_time") > 0, named("pe_taskid").is_not_null()
     timed_out, gpus = col("reached").is_in(["time", "cpu"]), asked["gpus"].fill_null(0)
     jobs = rows.select(
-        "line",
+        *("line", "implausible"),
         task_text=pl.when(is_task).then("text"),
         job_id=pl.when(col("task_number") > 0).then(number_text + "." + task_text).otherwise(number_text),
         array_id=pl.when(col("task_number") > 0).then(number_text),
@@ -296,9 +305,9 @@ def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
         hit_cpu_limit=pl.when(timed_out).then(col("reached") == "cpu"),
         exit_code=pl.when(started).then(status),
         started=started,
-        submit_time=time("submission_time"),
-        start_time=time("start_time"),
-        end_time=time("end_time"),
+        submit_time=_time("submission_time"),
+        start_time="start",
+        end_time="end",
         run_seconds=pl.when(started & (col("ru_wallclock") >= 0)).then("ru_wallclock"),
         limit_seconds=asked["limit"],
         cpus=positive("slots"),
@@ -323,7 +332,16 @@ def _add_tasks(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         tasks = tasks.join_asof(owners, on="line", by="job_id", strategy=side, check_sortedness=False)
     tasks = tasks.with_columns(owner=pl.coalesce("forward", "backward"))
     summed = ("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes")
-    sums = tasks.group_by("owner").agg(col(summed).sum().name.suffix("_of_tasks"))
+    sums = tasks.group_by("owner").agg(
+        col(summed).sum().name.suffix("_of_tasks"),
+        unmeasured_cpu=col("cpu_seconds").filter(col("memory_used_bytes").is_null()).sum(),
+        of_a_task=col("implausible").max(),
+    )
     jobs = jobs.join(sums, left_on="line", right_on="owner", how="left", maintain_order="left")
     jobs = jobs.with_columns(col(name) + col(f"{name}_of_tasks").fill_null(0) for name in summed)
+    worked_unmeasured = col("memory_used_bytes").is_not_null() & (col("unmeasured_cpu") > 0.1 * col("cpu_seconds"))
+    jobs = jobs.with_columns(
+        col("implausible").fill_null(col("of_a_task")),
+        memory_is_lower_bound=pl.when(worked_unmeasured).then(True).otherwise("memory_is_lower_bound"),
+    )
     return jobs, tasks.filter(col("owner").is_null())

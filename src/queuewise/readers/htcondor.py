@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -10,6 +11,7 @@ from itertools import islice
 import polars as pl
 from polars import col
 
+from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import REJECTED
 from queuewise.readers.checked import (
     CheckedRows,
@@ -48,6 +50,7 @@ _BANNER = "***"
 _JSON_AD = re.compile(r'^ {0,4}\{\s*"', re.MULTILINE)
 _JSON_OPENING = re.compile(rf'\[(?=\s*\{{\s*")|(?={_JSON_AD.pattern})', re.MULTILINE)
 _BATCH_ADS = 10_000
+_LARGEST = 10**12
 _HELD = 5
 _IDLE, _RUNNING, _REMOVED, _COMPLETED = (1, _HELD), (2, 6, 7), 3, 4
 # HoldReasonCode, by condor_holdcodes.h and "Job ClassAd Attributes" in the manual: StartdHeldJob, JobOutOfResources,
@@ -156,7 +159,11 @@ def _to_jobs(checked: CheckedRows) -> tuple[pl.DataFrame, pl.DataFrame]:
         checked.refuse(col(name).is_null(), f"the ad has no {name}")
     checked.rows = checked.rows.with_columns(col(*_STAMPS).replace("undefined", None))
     fields = checked.rows.with_columns(
-        *checked.numbers(*_NEEDED, *_STAMPS), *(number(checked.rows[name], 10**12) for name in _NUMBERS)
+        *checked.numbers(*_NEEDED, *_STAMPS), *(number(checked.rows[name], math.inf) for name in _NUMBERS)
+    )
+    amounts = col(_NUMBERS)
+    fields = fields.with_columns(
+        pl.when(amounts.abs() <= _LARGEST).then(amounts), has_sentinel=pl.any_horizontal(amounts > _LARGEST)
     )
     return checked.sound(_job_columns(fields))
 
@@ -180,6 +187,7 @@ def _gpu_columns(usage_is_final: pl.Expr) -> dict[str, pl.Expr]:
         "gpu_shared": pl.when(gpus % 1 != 0).then(True),
         "gpu_model": pl.when(gpus > 0).then(pl.coalesce(_GPU_MODELS)),
         "gpu_utilization": utilization,
+        "implausible": as_sentinel(col("has_sentinel") | (usage_is_final & (share > 1.1))),
         "gpu_utilization_is_peak": pl.when(utilization.is_not_null()).then(False),
         "gpu_memory_used_bytes": pl.when(usage_is_final & (gpus > 0)).then(col("GPUsMemoryUsage") * 2**20),
     }

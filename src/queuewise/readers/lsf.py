@@ -12,6 +12,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config import ClusterSettings
+from queuewise.jobs.plausibility import as_sentinel
 from queuewise.readers import values
 from queuewise.readers.checked import (
     as_job_table,
@@ -173,8 +174,10 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
         """-1 and the largest integer stand for no value, and a figure above `most` has wrapped around."""
         return pl.when(col(name).is_between(0, most) & (col(name) != _INFINITE)).then(name)
 
+    most = {"user_cpu": 10**12, "system_cpu": 10**12, "used_kb": 2**50}
+    has_sentinel = pl.any_horizontal((col(name) > 0) & measured(name, most[name]).is_null() for name in most)
     span = pl.when(col("end") >= col("start")).then(col("end") - col("start"))
-    user_cpu, system_cpu = (pl.when(started).then(measured(name, 10**12)) for name in ("user_cpu", "system_cpu"))
+    user_cpu, system_cpu = (pl.when(started).then(measured(name, most[name])) for name in ("user_cpu", "system_cpu"))
     gpus = reserved["gpus"].fill_null(0) * shares(reserved["gpus_per"].fill_null("host"))
     # IBM's default is for each host: see "Enabling per-task memory reservation".
     memory = positive(reserved["memory"] * shares(reserved["memory_per"].fill_null(site.lsf_memory_per or "host")))
@@ -219,6 +222,7 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
         memory_resource=pl.when(reserved["memory"] > 0).then(pl.lit("mem")),
         cpu_seconds=user_cpu + system_cpu.fill_null(0),
         user_cpu_seconds=user_cpu,
-        memory_used_bytes=positive(measured("used_kb", 2**50)) * 1024,
+        memory_used_bytes=positive(measured("used_kb", most["used_kb"])) * 1024,
+        implausible=as_sentinel(started & has_sentinel),
     )
     return jobs.collect()

@@ -9,6 +9,7 @@ from functools import partial
 import polars as pl
 from polars import col
 
+from queuewise.jobs.plausibility import as_sentinel, reached_limit
 from queuewise.readers import values
 from queuewise.readers.checked import (
     as_job_table,
@@ -37,8 +38,9 @@ _KEYS = (
 _RARE_LIMITS = tuple(f"Resource_List.{name}" for name in ("vmem", "pvmem", "cput"))
 _GPU_MODEL = r"[.:]gpu_?(?:type|model)=([^ :+]+)"
 _MOST_COUNT = 2**31
-# A counter that has wrapped around below 0.
-_WRAPPED = r"^\d{16}"
+# A counter that has gone below 0, and may have wrapped around there.
+_WRAPPED = r"^(?:\d{16}|-\d)"
+_AMOUNTS = (*(f"resources_used.{name}" for name in ("cput", "mem", "vmem", "walltime")), "Resource_List.walltime")
 
 # The statuses of a job that was killed at a limit: JOB_EXEC_KILL_* in OpenPBS's src/include/job.h, and
 # JOB_EXEC_OVERLIMIT_* under "Job Exit Status" in Torque's manual. Torque's numbers mean other things in PBS.
@@ -65,6 +67,10 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     ends = _attempt_ends(events.unnest("text"))
     pairs = _hide_quoted_spaces(" " + ends["pairs"].fill_null(""))
     checked.rows = ends.drop("pairs").with_columns(*(_value(pairs, key) for key in _KEYS), *_rare_values(pairs))
+    checked.rows = checked.rows.with_columns(
+        as_sentinel(pl.any_horizontal(col(_AMOUNTS).str.contains(_WRAPPED))),
+        *(pl.when(~col(name).str.contains(_WRAPPED)).then(name) for name in _AMOUNTS),
+    )
     checked.refuse(~col("id").str.contains(r"^\d"), pl.format("'{}' is not a job id", col("id").str.head(60)))
     # These come after the requests, so a record without Exit_status was cut if its end is missing or lacks digits.
     short_end = col("end").is_null() | (col("end").str.len_bytes() < col("start").str.len_bytes())
@@ -126,8 +132,6 @@ def _value(pairs: pl.Series, key: str) -> pl.Series:
     texts = values.word_after(pairs, f" {key}=").alias(key)
     if key in _TEXTS and texts.str.contains_any(['"', "'"]).any():
         texts = texts.str.replace(r"""^"(.*)"$|^'(.*)'$""", "${1}${2}").str.replace_all(_HIDDEN_SPACE, " ")
-    if key.startswith("resources_used.") and (wrapped := texts.str.contains(_WRAPPED)).any():
-        texts = texts.set(wrapped, None)
     return texts.replace("", None)
 
 
@@ -226,12 +230,13 @@ def _with_limits_reached(fields: pl.LazyFrame) -> pl.LazyFrame:
     # Torque does not enforce memory over several nodes.
     killed, one_node = status.is_in(_KILLED), col("nodes") == 1
     virtual_is_full = col("resources_used.vmem") >= col("virtual")
+    start, end = epoch_time(col("start")), epoch_time(col("end"))
     limit = first_case(
         ((status == _OVER_WALLTIME) | (torque_status == _TORQUE_OVER_WALLTIME), "walltime"),
         ((status == _OVER_CPUT) | (torque_status == _TORQUE_OVER_CPUT), "cput"),
         ((status == _OVER_VMEM) | ((torque_status == _TORQUE_OVER_MEMORY) & virtual_is_full), "vmem"),
         ((status == _OVER_MEM) | (torque_status == _TORQUE_OVER_MEMORY), "mem"),
-        ((status != 0) & (col("run") >= positive(_request("walltime"))), "walltime"),
+        ((status != 0) & reached_limit(col("run"), positive(_request("walltime")), start, end), "walltime"),
         ((status > 128) & (col("resources_used.cput") >= positive(_request("cput"))), "cput"),
         (killed & one_node & virtual_is_full, "vmem"),
         (killed & one_node & (used > positive(_request("mem"))), "mem"),
@@ -261,7 +266,7 @@ def _memory() -> dict[str, pl.Expr]:
 def _job_columns(fields: pl.LazyFrame) -> pl.DataFrame:
     status, timed_out = col("Exit_status"), col("reached").is_in(["walltime", "cput"])
     jobs = fields.select(
-        *("line", "queue", "node_list", "started", "nodes", "cpus", "gpus"),
+        *("line", "queue", "node_list", "started", "nodes", "cpus", "gpus", "implausible"),
         scheduler=first_case((col("is_torque"), "torque"), otherwise="pbs"),
         job_id=col("id").str.splitn(".", 2).struct[0],
         array_id=col("id").str.extract(r"^(\d+)[\[-]\d"),

@@ -25,6 +25,8 @@ class ReadOptions:
     """For a table: entries such as run_seconds=Dauer:min."""
     decimal_mark: str | None = None
     cluster_settings: Callable[[str | None], ClusterSettings] = lambda _: ClusterSettings()
+    note_format: Callable[[str], None] = lambda _: None
+    """Is told the name of each file's format."""
 
 
 @dataclass

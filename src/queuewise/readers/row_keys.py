@@ -7,11 +7,20 @@ from hashlib import blake2b
 import polars as pl
 from polars import col
 
+from queuewise.jobs.schema import SCHEMA
+
 # Stored keys depend on this list, so it must never change.
 _FACTS = (
     *("job_id", "username", "account", "queue", "name", "state", "submit_time", "start_time", "end_time"),
     *("run_seconds", "limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "memory_used_bytes"),
 )
+_SEPARATOR = "\x1f"
+
+
+def facts_of(**as_logged: pl.Expr) -> pl.Expr:
+    """The text that a row's key is made from. The arguments stand in for columns that a reader has inferred."""
+    facts = (as_logged.get(name, col(name)).cast(SCHEMA[name]) for name in _FACTS)
+    return pl.concat_str((fact.to_physical().cast(pl.String).fill_null("") for fact in facts), separator=_SEPARATOR)
 
 
 class RowKeys:
@@ -21,12 +30,14 @@ class RowKeys:
         self._seen = pl.Series("digest", dtype=pl.String)
 
     def given_to(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        """Those that have no id, or whose reader has set row_key to ""."""
-        places = jobs.select((col("row_key") == "").fill_null(col("job_id").is_null()).arg_true()).to_series()
+        """Give a key to the rows that have no id, or whose reader has set `row_key` to "" or to their `facts_of`."""
+        has_facts = col("row_key").str.contains(_SEPARATOR, literal=True)
+        needs_key = (has_facts | (col("row_key") == "")).fill_null(col("job_id").is_null())
+        places = jobs.select(needs_key.arg_true()).to_series()
         if places.is_empty():
             return jobs
-        facts = (col(name).to_physical().cast(pl.String).fill_null("") for name in _FACTS)
-        texts = jobs.select(pl.concat_str(facts, separator="\x1f").cast(pl.Binary)).to_series().gather(places)
+        facts = pl.when(has_facts).then("row_key").otherwise(facts_of())
+        texts = jobs.select(facts.cast(pl.Binary)).to_series().gather(places)
         digests = pl.Series("digest", [blake2b(text, digest_size=10).hexdigest() for text in texts.to_list()])
         alike = pl.concat([self._seen.filter(self._seen.is_in(digests.implode())), digests]).to_frame()
         self._seen.append(digests)

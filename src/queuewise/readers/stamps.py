@@ -16,8 +16,12 @@ from queuewise.jobs.schema import TIME
 from queuewise.readers.reading import Log, ReadOptions
 
 DATE_ORDERS = ("dmy", "mdy")
+NEVER = r"^(?:0000-00-00|0001-01-01)(?:[T ]00:00:00(?:\.0+)?Z?)?$"
+"""How databases write a time that never came."""
 
 _NAIVE = pl.Datetime("us")
+# The year 9999 is read as this, so that its job stays and the plausibility check finds the stamp.
+_LATEST = datetime(2286, 1, 1)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _SPELLED = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
@@ -80,7 +84,7 @@ def _as_slurm_writes(name: str) -> list[pl.Expr]:
 
 
 def _plausible(time: pl.Expr) -> pl.Expr:
-    return pl.when(time.is_between(datetime(1969, 12, 31), datetime(2286, 1, 1))).then(time)
+    return pl.when(time.is_between(datetime(1969, 12, 31), _LATEST)).then(time)
 
 
 def _year_before_time(texts: pl.Series) -> pl.Series:
@@ -129,7 +133,7 @@ def _parse_spelled(texts: pl.Series, log: Log) -> pl.DataFrame:
     return _by_abbreviations(
         parts.select(
             "text",
-            time=_plausible(time) - pl.duration(minutes=offset),
+            time=_plausible(pl.when(year == 9999).then(_LATEST).otherwise(time)) - pl.duration(minutes=offset),
             is_utc=col("zone").is_not_null() & col("letters").is_null(),
             letters=col("letters").str.to_uppercase(),
         )

@@ -9,6 +9,7 @@ from functools import partial
 import polars as pl
 from polars import col
 
+from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import TIME
 from queuewise.readers.checked import as_job_table, first_case, positive, read_by_blocks, record_lines
 from queuewise.readers.lines import Block
@@ -30,7 +31,7 @@ _NUMBER = r"-?[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?"
 # Some files have further columns.
 _ROW = rf"^[ \t]*{_NUMBER}(?:[ \t]+{_NUMBER}){{17}}(?:[ \t].*)?$"
 # Converters have copied the largest 32-bit integers, by which a scheduler meant no limit.
-_REQUESTS, _UNLIMITED = ("limit", "asked_kb_each"), [2**31 - 1, 2**32 - 1]
+_REQUESTS, _UNLIMITED = ("limit", "asked_kb_each"), [2.0**31 - 1, 2.0**32 - 1]
 _FAILED, _COMPLETED, _CANCELLED = 0, 1, 5
 _PART, _LAST_PART_COMPLETED, _LAST_PART_FAILED = 2, 3, 4
 
@@ -70,7 +71,9 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     for name in ("cpus", "asked_cpus"):
         checked.refuse(numbers[name] % 1 != 0, pl.format("'{}' is not a whole number of processors", name))
     numbers = numbers.with_columns(pl.when(col(_FIELDS) >= 0).then(col(_FIELDS)), in_header=False)
-    rows, faults = checked.sound(numbers.with_columns(col(*_REQUESTS).replace(_UNLIMITED, None)))
+    is_unlimited = pl.any_horizontal(col(*_REQUESTS).is_in(_UNLIMITED))
+    numbers = numbers.with_columns(col(*_REQUESTS).replace(_UNLIMITED, None), as_sentinel(is_unlimited))
+    rows, faults = checked.sound(numbers)
     header = header.filter(pl.any_horizontal(col(*_HEADER, *_INTERACTIVE).is_not_null()))
     rows = pl.concat([rows, header], how="diagonal")
     return rows.sort("line") if header.height else rows, faults
@@ -139,6 +142,7 @@ def _job_columns(rows: pl.DataFrame) -> pl.DataFrame:
             otherwise="unknown",
         ),
         interactive="interactive",
+        implausible="implausible",
         started=started,
         submit_time=time(submit),
         start_time=pl.when(started).then(time(submit, wait)),

@@ -144,7 +144,7 @@ SHAPES = {
     **dict.fromkeys(("exitcode", "derivedexitcode"), r"(?:-?[0-9]+:[0-9]+)?"),
     "reqmem": rf"(?:{_NUMBER}[nc?]?)?",
     **dict.fromkeys(STAMPS, rf"(?:[0-9][0-9T:./ +Z-]{{7,}}(?:[A-Z]{{3,5}})?|(?i:{_NO_VALUE}))?"),
-    **dict.fromkeys(DURATIONS, rf"(?:{DURATION}|(?i:{_NO_VALUE}))?"),
+    **dict.fromkeys(DURATIONS, rf"(?:{DURATION}|[0-9]{{6,15}}-[0-9:]{{8}}|(?i:{_NO_VALUE}))?"),
     **dict.fromkeys((*COUNTS, *SIZES, "uid", "gid"), rf"(?:{_NUMBER}|(?i:{_NO_VALUE}))?"),
 }
 

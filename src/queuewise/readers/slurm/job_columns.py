@@ -6,9 +6,11 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import JOB_NUMBER, ratio
+from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import SCHEMA
 from queuewise.readers import values
 from queuewise.readers.checked import positive
+from queuewise.readers.row_keys import facts_of
 from queuewise.readers.slurm import notation
 from queuewise.readers.slurm.fields import STATES
 from queuewise.readers.slurm.numbering import STEP_RANGE
@@ -70,7 +72,27 @@ def job_columns(rows: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
         .with_columns(**_memory(), **_cpu_time(logged), **_gpu_usage(), **_other_usage())
     )
     columns = [name for name in jobs.collect_schema() if name in SCHEMA]
-    return jobs.select("line", *STEP_RANGE, *columns, detail=_detail(columns)).collect(engine="in-memory")
+    keys = [_facts_as_logged().alias("row_key")] if logged.isdisjoint(("jobid", "jobidraw")) else []
+    return jobs.select("line", *STEP_RANGE, *columns, *keys, detail=_detail(columns)).collect(engine="in-memory")
+
+
+def _facts_as_logged() -> pl.Expr:
+    """A row without an id is known by what the log states, so that a better inference never makes it a new job."""
+    held, asked = col("held").struct, col("asked").struct
+    cpus = positive("alloccpus", "ncpus", held["cpus"], ratio(_CPU_TIME, _ELAPSED).round(), "reqcpus", asked["cpus"])
+    return facts_of(
+        run_seconds=_times()["run_seconds"],
+        cpus=cpus,
+        gpus=_whole_gpus(),
+        memory_used_bytes=_bytes(
+            positive("js_memory", "largest_step_memory", col("maxrss") * col("ntasks").fill_null(1))
+        ),
+    )
+
+
+def _whole_gpus() -> pl.Expr:
+    held, asked = col("held").struct, col("asked").struct
+    return pl.coalesce(positive(held["gpus"], "gres_gpus"), held["gpus"], asked["gpus"])
 
 
 def _started(logged: frozenset[str]) -> pl.Expr:
@@ -110,13 +132,12 @@ def _allocation() -> dict[str, pl.Expr]:
     fewest = pl.when(col("run_seconds").is_null()).then((_CPU_TIME / (col("limit_seconds") + _GRACE_SECONDS)).ceil())
     requested = positive("reqcpus", asked["cpus"])
     at_least = pl.when(requested.is_not_null()).then(pl.max_horizontal(requested, fewest))
-    gpus = pl.coalesce(positive(held["gpus"], "gres_gpus"), held["gpus"], asked["gpus"])
     shared = pl.coalesce(pl.when("gres_shared").then(True), held["gpu_shared"], asked["gpu_shared"], "gres_shared")
     mail = col("submitline").str.to_uppercase().str.extract(r"\s--MAIL-TYPE[= ](\S+)")
     return {
         "cpus": positive("alloccpus", "ncpus", held["cpus"], from_cpu_time, at_least),
         "nodes": positive("allocnodes", held["nodes"], "nnodes", "reqnodes", asked["nodes"]),
-        "gpus": pl.when(~shared.fill_null(False)).then(gpus),
+        "gpus": pl.when(~shared.fill_null(False)).then(_whole_gpus()),
         "gpu_shared": shared,
         "gpu_model": pl.coalesce(held["gpu_model"], asked["gpu_model"]),
         "billing": pl.coalesce(held["billing"], asked["billing"]),
@@ -152,6 +173,9 @@ def _memory() -> dict[str, pl.Expr]:
     # A step too short to be sampled shows 0, which no process uses.
     sampled = positive("step_memory", col("maxrss") * col("ntasks").fill_null(1))
     used = positive("js_memory", pl.when(~_has_marker("memory", "step_memory")).then(sampled))
+    # Without NTasks, a step's bound is for a task on each CPU, which can be many times what the job held.
+    most = pl.when(allocated.is_not_null()).then(pl.max_horizontal(allocated, used))
+    on_a_node = positive("js_node_memory", pl.when(col("step_node_memory") > most).then(most), "step_node_memory", used)
     return {
         "memory_bytes": _bytes(allocated),
         "memory_used_bytes": _bytes(used),
@@ -160,9 +184,7 @@ def _memory() -> dict[str, pl.Expr]:
         "memory_is_lower_bound": pl.when(used.is_not_null()).then(
             col("js_memory").is_null() & col("memory_is_lower_bound").fill_null(False)
         ),
-        "node_memory_used_bytes": _bytes(
-            pl.when(used.is_not_null()).then(positive("js_node_memory", "step_node_memory", used))
-        ),
+        "node_memory_used_bytes": _bytes(pl.when(used.is_not_null()).then(on_a_node)),
     }
 
 
@@ -211,9 +233,9 @@ def _other_usage() -> dict[str, pl.Expr]:
         ),
         # The parts of a heterogeneous job share one count of steps.
         "first_step": pl.when(needs_steps & ~col("job_id").str.contains("+", literal=True)).then("first_step"),
-        "implausible": pl.when(
+        "implausible": as_sentinel(
             _has_marker("cpu", "step_cpu", "memory", "step_memory", "gpu_percent", "gpu_memory")
-        ).then(pl.lit("sentinel")),
+        ),
         "read_bytes": _bytes(col("read")),
         "write_bytes": _bytes(col("written")),
         "energy_joules": positive("consumedenergyraw", "consumedenergy"),

@@ -8,6 +8,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import ratio, total
+from queuewise.jobs.plausibility import LONGEST_RUN_SECONDS
 from queuewise.jobs.units import MIB
 from queuewise.readers.slurm.notation import MOST_LISTED_NODES, listed_nodes
 
@@ -40,7 +41,8 @@ def _with_times(steps: pl.DataFrame, read_times: ReadTimes) -> tuple[pl.DataFram
     facts = pl.sum_horizontal(col("start", "end", "seconds").is_not_null())
     steps = steps.with_columns(has_sibling=has_sibling, stamped=facts >= 2, begins=-_FOREVER, ends=_FOREVER)
     if not (siblings := steps.filter("has_sibling", "stamped")).is_empty():
-        siblings = siblings.with_columns(read_times(siblings)).with_columns(stamped=col("begins") <= col("ends"))
+        is_sound = (col("ends") - col("begins")).is_between(0, LONGEST_RUN_SECONDS)
+        siblings = siblings.with_columns(read_times(siblings)).with_columns(stamped=is_sound)
         steps = pl.concat([steps.filter(~(col("has_sibling") & col("stamped"))), siblings])
     unstamped = steps.filter(~col("stamped").fill_null(False))
     if unstamped.is_empty():

@@ -18,7 +18,7 @@ from queuewise.readers.slurm.jobstats import read_jobstats
 from queuewise.readers.slurm.numbering import STEP_RANGE
 from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, STEP_TEXTS, fold_steps
 from queuewise.readers.slurm.typed_fields import markers_in, parse_fields, unreadable
-from queuewise.readers.stamps import in_utc, is_epoch, parse_stamps, settle_repeated_hour
+from queuewise.readers.stamps import NEVER, in_utc, is_epoch, parse_stamps, settle_repeated_hour
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
 _STEP_FIELDS = (
@@ -84,10 +84,13 @@ class RecordReader:
         for name, parsed, kind in checks:
             if parsed.null_count() > rows[name].null_count():
                 suspects = rows.select("line", name).filter(parsed.is_null() & (col(name) != "0"))
+                if name in STAMPS:
+                    suspects = suspects.filter(~col(name).str.contains(NEVER))
                 faults = pl.concat([faults, unreadable(suspects, name, kind)])
         span = numbers.select(pl.coalesce("elapsedraw", "elapsed") + col("suspended").fill_null(0)).to_series()
         jobs = rows.with_columns(
-            start_is_none=col("start").str.to_lowercase().is_in(["none", "unknown"]),
+            start_is_none=col("start").str.to_lowercase().is_in(["none", "unknown"])
+            | col("start").str.starts_with("000"),
             raw_id=col("jobidraw").cast(pl.Int64, strict=False),
         ).with_columns(
             *numbers,

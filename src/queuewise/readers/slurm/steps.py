@@ -6,6 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import total
+from queuewise.jobs.plausibility import LONGEST_RUN_SECONDS
 from queuewise.readers import values
 from queuewise.readers.slurm.notation import tres
 from queuewise.readers.slurm.overlap import ReadTimes, peaks
@@ -19,6 +20,8 @@ STEP_TEXTS = (
 # Above these, one task's figure for one GPU is a marker for "no value". Processes that share a GPU can pass 100%.
 _MOST_FOR_A_GPU = {"gpu_percent": 1000.0, "gpu_memory": 2.0**40}
 _32_BIT_MARKERS = (2.0**32 - 2, 2.0**32 - 1)
+# Slurm samples memory every 30 seconds by default, so a step that is shorter than this may well have no sample.
+_SAMPLED_SECONDS = 60
 _FOR_PEAKS = (
     *("parent", "line", "by_srun", "start", "end", "seconds", "nodelist", "job_nodelist", "job_seconds", "cluster"),
     *("memory", "node_memory", "gpu_percent", "gpu_memory"),
@@ -43,6 +46,9 @@ def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
         lost_cpu=total(col("lost_cpu")),
         cpu_is_unknown=col("cpu_is_unknown").any(),
         summed_memory=col("summed_memory").max(),
+        largest_step_memory=col("memory").max(),
+        unsampled_cpu=col("unsampled_cpu").sum(),
+        has_long_unsampled_step=col("is_long_unsampled").any(),
         step_memory_per_cpu=col("memory_per_cpu").max(),
         step_tasks=pl.coalesce(pl.when("by_srun").then("ntasks").max(), col("ntasks").min()),
         step_cpu_is_marker=col("cpu_is_marker").any(),
@@ -55,10 +61,12 @@ def fold_steps(steps: pl.DataFrame, read_times: ReadTimes) -> pl.DataFrame:
     most = peaks(steps.select(_FOR_PEAKS), read_times).rename(
         {"memory": "step_memory", "node_memory": "step_node_memory"}
     )
+    worked_unsampled = col("unsampled_cpu") > (0.1 * col("step_cpu")).fill_null(0).clip(lower_bound=10)
     # Without one step's figure, the others' would make the job look idle.
     return sums.join(most, on="parent").with_columns(
         pl.when(~col("cpu_is_unknown")).then(col("sampled_cpu", "lost_cpu")),
         *(pl.when(~col(f"{name}_is_marker")).then(name) for name in _MOST_FOR_A_GPU),
+        memory_is_lower_bound=col("memory_is_lower_bound") | col("has_long_unsampled_step") | worked_unsampled,
     )
 
 
@@ -107,12 +115,15 @@ def _measured(steps: pl.DataFrame) -> pl.DataFrame:
     nodes = pl.coalesce("nnodes", "allocnodes", 1).clip(lower_bound=1)
     tasks_per_node = (col("most_tasks") / nodes).ceil()
     cpus_per_node = (pl.coalesce("alloccpus", "ncpus", tasks) // nodes).clip(lower_bound=1)
+    seconds = pl.coalesce("elapsedraw", "elapsed")
+    is_unsampled = col("memory").fill_null(0) == 0
     on_one_node = pl.when(col("job_nodes") == 1).then("summed_memory")
     return (
         steps.lazy()
         .with_columns(
             cpu=pl.coalesce("totalcpu", col("usercpu") + col("systemcpu")),
-            seconds=pl.coalesce("elapsedraw", "elapsed"),
+            # Elapsed is the end minus the start, also where one of them is from a wrong clock.
+            seconds=pl.when(seconds <= LONGEST_RUN_SECONDS).then(seconds),
             read=pl.coalesce("read", col("avediskread") * tasks),
             written=pl.coalesce("written", col("avediskwrite") * tasks),
             exact_size=col("rss").str.contains("^[0-9]{2,}$"),
@@ -122,6 +133,10 @@ def _measured(steps: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             memory_per_cpu=pl.when("by_srun").then(col("node_memory") / cpus_per_node),
             lost_cpu=_lost_cpu(),
+            unsampled_cpu=pl.when(is_unsampled).then(pl.max_horizontal("cpu", "sampled_cpu")),
+            is_long_unsampled=is_unsampled
+            & col("by_srun")
+            & (col("seconds") > pl.max_horizontal(0.1 * col("job_seconds"), _SAMPLED_SECONDS)),
             cpu_is_unknown=col("task_cpu").is_not_null() & pl.coalesce("cpu", "sampled_cpu").is_null(),
         )
         .collect(engine="in-memory")

@@ -16,7 +16,7 @@ from queuewise.readers.row_keys import RowKeys
 from queuewise.readers.slurm.fields import SHAPES
 from queuewise.readers.stamps import has_dates_in_doubt
 from queuewise.readers.tables.cells import CellReader
-from queuewise.readers.tables.completion import fill_in
+from queuewise.readers.tables.completion import fill_in, without_false_inferences
 from queuewise.readers.tables.header import Header, find_header, split_line
 from queuewise.readers.tables.meanings import Meanings
 from queuewise.readers.tables.rows import split_rows, starts_row
@@ -110,7 +110,7 @@ def _as_meant(batches: Iterator[Batch], meanings: Meanings) -> Iterator[Batch]:
         table = keys.given_to(as_job_table(fill_in(jobs).with_columns(row_key=pl.lit("")), None))
         if (meant := meanings.applied_to(jobs)) is not jobs:
             table = as_job_table(fill_in(meant).with_columns(table["row_key"]), None)
-        yield Batch(table, rejected)
+        yield Batch(without_false_inferences(table, jobs), rejected)
 
 
 def _refuse_a_cut_stamp(checked: CheckedRows, jobs: pl.DataFrame, header: Header, block: Block) -> None:

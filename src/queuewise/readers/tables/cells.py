@@ -51,6 +51,8 @@ _COUNTS = (
 )
 # Without a unit, these are held against the other columns before their numbers are taken for seconds.
 _UNIT_BY_FIT = ("run_seconds", "limit_seconds")
+_AGES = r"^\d{6,15}-\d\d:\d\d:\d\d$"
+_NO_VALUE_SECONDS = 2.0**32 - 1
 
 
 _EXCELS_DAY_ZERO = datetime(1899, 12, 31)
@@ -66,7 +68,10 @@ class CellReader:
         self._told: set[str] = set()
 
     def to_jobs(self, checked: CheckedRows) -> pl.DataFrame:
-        """The jobs as their cells stand, with the table's extras. NAME_is_bare marks a duration without a unit."""
+        """The jobs as their cells stand, with the table's extras.
+
+        NAME_is_bare marks a duration without a unit, and NAME_as_decimal is the better reading of a count.
+        """
         sources = self._header.sources
         typed = [name for name in sources if SCHEMA[name] != TEXT]
         parsed = {name: number(checked.rows[name], 2.0**62) for name in typed if SCHEMA[name].is_numeric()}
@@ -96,6 +101,9 @@ class CellReader:
                 if name in sources and sources[name].unit is None
             ),
         )
+        for name in (*_COUNTS, "exit_code", "priority"):
+            if name in sources and (decimals := self._numbers.as_decimals(checked.rows[name])) is not None:
+                jobs = jobs.with_columns((decimals * (sources[name].unit or 1)).alias(f"{name}_as_decimal"))
         if "run_seconds" in sources and READINGS.get(plain(sources["run_seconds"].title), ("",))[0] == "wall":
             jobs = wall_time_as_limit(jobs)
         return jobs
@@ -161,7 +169,10 @@ class CellReader:
             moment = texts.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
             since = (moment - _EXCELS_DAY_ZERO).dt.total_seconds(fractional=True)
             seconds = seconds.fill_null(clock).fill_null(since.zip_with(since < 10**8, since.clear(len(since))))
-        return seconds.zip_with(seconds.is_between(-1, LARGEST_SECONDS), seconds.clear(len(seconds)))
+            seconds = seconds.set(texts.str.contains(_AGES).fill_null(False), _NO_VALUE_SECONDS)
+        # A code for "no value", in any unit, is left for the plausibility check to find.
+        seconds = seconds.set((seconds > LARGEST_SECONDS).fill_null(False), _NO_VALUE_SECONDS)
+        return seconds.zip_with(seconds >= -1, seconds.clear(len(seconds)))
 
     def _with_hours(self, texts: pl.Series, source: Source) -> pl.Series:
         """1:30 is minutes and seconds beside values with hours, as in sacct. Alone it could be hours and minutes."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
+from queuewise.jobs.plausibility import reached_limit
 from queuewise.readers.checked import positive
 
 
@@ -47,3 +48,15 @@ def fill_in(jobs: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("timeout"))
         .otherwise("state"),
     )
+
+
+def without_false_inferences(table: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
+    """Take back what `fill_in` has concluded from a run time that contradicts the stamps among the `cells`."""
+    if (is_inferred := (table["state"] == "timeout") & (cells["state"] == "cancelled")).any():
+        reached = reached_limit(col("run_seconds"), col("limit_seconds"), col("start_time"), col("end_time"))
+        table = table.with_columns(state=pl.when(is_inferred, ~reached).then(pl.lit("cancelled")).otherwise("state"))
+    if cells["start_time"].has_nulls():
+        has_no_start = cells["start_time"].is_null() & cells["wait_seconds"].is_null()
+        is_early = col("submit_time") - col("start_time") > pl.duration(minutes=2)
+        table = table.with_columns(start_time=pl.when(has_no_start, is_early).then(None).otherwise("start_time"))
+    return table

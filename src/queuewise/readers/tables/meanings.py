@@ -8,6 +8,7 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
+from queuewise.jobs.plausibility import LONGEST_RUN_SECONDS
 from queuewise.readers import values
 from queuewise.readers.checked import positive
 from queuewise.readers.slurm.notation import resources
@@ -34,7 +35,7 @@ class Meanings:
 
         Where that changes nothing, the result is the same frame.
         """
-        jobs = self._with_unit(jobs, "run_seconds")
+        jobs = self._with_unit(_with_decimal_counts(jobs), "run_seconds")
         jobs = self._with_unit(jobs, "limit_seconds")
         return self._with_gpus(_with_allocated_time(self._with_queue(jobs)))
 
@@ -89,6 +90,11 @@ class Meanings:
         return jobs
 
 
+def _with_decimal_counts(jobs: pl.DataFrame) -> pl.DataFrame:
+    names = {name.removesuffix("_as_decimal"): name for name in jobs.columns if name.endswith("_as_decimal")}
+    return jobs.with_columns(**names) if names else jobs
+
+
 def _share(jobs: pl.DataFrame, condition: pl.Expr) -> float:
     """The share of the jobs for which the condition holds, among those for which it can be told."""
     return float(jobs.select(condition.mean()).item() or 0)
@@ -97,7 +103,7 @@ def _share(jobs: pl.DataFrame, condition: pl.Expr) -> float:
 def _unit_of_runs(jobs: pl.DataFrame) -> int:
     """The unit in which the runs equal end minus start, and otherwise seconds."""
     span = (col("end_time") - col("start_time")).dt.total_seconds()
-    long = jobs.filter(span > 2 * 60)
+    long = jobs.filter(span > 2 * 60, span <= LONGEST_RUN_SECONDS)
     if _share(long, (col("run_seconds") - span).abs() <= 60) >= 0.1:
         return 1
     fits = (
@@ -110,6 +116,7 @@ def _unit_of_limits(jobs: pl.DataFrame) -> int | None:
     """Seconds, unless many runs are far too long for that. A larger unit must hold the runs, and some must near it."""
     run = pl.coalesce("run_seconds", (col("end_time") - col("start_time")).dt.total_seconds())
     jobs = jobs.filter(col("state") != "running").select(run=run, limit="limit_seconds").drop_nulls()
+    jobs = jobs.filter(col("run").is_between(0, LONGEST_RUN_SECONDS))
     too_long = jobs.filter(col("run") > 2 * col("limit") + _GRACE_SECONDS).height
     # One odd job says nothing of the others.
     if too_long <= max(0.1 * jobs.height, min(1, jobs.height - 1), 0):
@@ -126,7 +133,7 @@ def _queue_is_wait(jobs: pl.DataFrame) -> bool:
     if numbers.count() < 0.9 * jobs["queue"].count():
         return False
     waits = fill_in(jobs).select(number=numbers, wait=(col("start_time") - col("submit_time")).dt.total_seconds())
-    telling = waits.filter(pl.max_horizontal("number", "wait") > 2)
+    telling = waits.filter(pl.max_horizontal("number", "wait") > 2, col("wait").abs() <= LONGEST_RUN_SECONDS)
     return _share(telling, (col("number") - col("wait")).abs() <= 1) >= 0.9
 
 

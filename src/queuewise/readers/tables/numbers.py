@@ -35,6 +35,12 @@ class NumberReader:
         bare = texts.str.replace_all(rf"{marks}|[ '\u2019\u00a0\u202f]", "").zip_with(grouped, texts)
         return number(bare.str.replace(",", ".", literal=True) if grouping == "." else bare, 2.0**62)
 
+    def as_decimals(self, texts: pl.Series) -> pl.Series | None:
+        """Read a column of counts such as 2.000 and 16.000 as decimals, or give None if it may hold thousands."""
+        if self._decimal_mark or not texts.count() or not texts.str.contains(r"^-?\d+[.,]000$|^0[.,]\d{3}$").all():
+            return None
+        return number(texts.str.replace(",", ".", literal=True), 2.0**62)
+
     def settle_decimal_mark(self, rows: pl.DataFrame, names: list[str]) -> None:
         if self._decimal_mark or not names:
             return

@@ -8,7 +8,7 @@ from polars import col
 from queuewise.errors import LogError
 from queuewise.readers.checked import LARGEST_SECONDS, CheckedRows
 from queuewise.readers.reading import Log, ReadOptions
-from queuewise.readers.stamps import in_utc, parse_stamps, settle_repeated_hour
+from queuewise.readers.stamps import NEVER, in_utc, parse_stamps, settle_repeated_hour
 from queuewise.readers.tables.header import Header, Source
 from queuewise.readers.tables.numbers import NumberReader
 
@@ -70,6 +70,8 @@ class TimeReader:
 
 def _as_dates(texts: pl.Series, source: Source) -> pl.Series:
     """Spell out 20250304 and 202503041030, which look like counts of seconds. A time of 0 is one that never came."""
+    if texts.str.starts_with("000").any():
+        texts = texts.set(texts.str.contains(NEVER).fill_null(False), None)
     if source.unit or (texts.count() and texts.str.contains("-", literal=True).all()):
         return texts
     texts = texts.replace(["0", "0.0"], None) if (texts.str.len_bytes() >= 8).any() else texts

@@ -5,15 +5,16 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import polars as pl
 
 from queuewise.errors import LogError, UsageError
-from queuewise.jobs.plausibility import KINDS, has
+from queuewise.jobs.plausibility import KINDS, MOST_CPU_OVERUSE, has
 from queuewise.jobs.schema import REJECTED
-from queuewise.readers import read_logs
+from queuewise.readers import EVENT_LOGS, read_logs
 from queuewise.readers.reading import ReadOptions
 from queuewise.readers.stamps import DATE_ORDERS
 from queuewise.workflows.inputs.site import Site
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 _MOST_FAULTS_SHOWN = 10
 _MOST_IDS_SHOWN = 3
 _REMEDIES = {
-    "cpu_time": "Up to twice the allocation counts as full use, and more than that as unknown.",
+    "cpu_time": f"Up to {MOST_CPU_OVERUSE} times the allocation counts as full use, and more than that as unknown.",
     "clock": "The stamp is worked out from the run time, or else is unknown.",
     "run_time": "The time from start to end is used instead, where it is known.",
     "sentinel": "The amount counts as unknown.",
@@ -70,23 +71,34 @@ def read_options(site: Site, unnamed_cluster: str | None, zones: dict[str | None
     )
 
 
-def read_source(site: Site, take: Callable[[pl.DataFrame], None], unnamed_cluster: str | None = None) -> LogNotes:
-    """Give `take` the rows of the logs, a batch at a time, and not yet merged."""
-    source, zones = site.source, dict[str | None, str]()
-    options = read_options(site, unnamed_cluster, zones)
+def read_source(
+    site: Site, take: Callable[[pl.DataFrame], None], unnamed_cluster: str | None = None, *, needs_jobs: bool = True
+) -> LogNotes:
+    """Give `take` the rows of the logs, a batch at a time, and not yet merged.
+
+    Without `needs_jobs`, a log of events in which no job ends is no error.
+    """
+    source, zones, formats = site.source, dict[str | None, str](), set[str]()
+    options = replace(read_options(site, unnamed_cluster, zones), note_format=formats.add)
     faults, count = [REJECTED.to_frame()], 0
     for batch in read_logs(source.named_paths, options, partial(source.progress, "Reading")):
         take(batch.jobs)
         faults.append(batch.rejected)
         count += batch.jobs.height
     report_rejected(rejected := pl.concat(faults), source.strict)
-    if not count:
-        cause = (
-            "no row could be read"
-            if rejected.height
-            else "no jobs. (sacct, for one, lists only today's without --starttime)"
-        )
-        raise LogError(f"{', '.join(source.paths[:3])}: {cause}.")
+    if count:
+        return LogNotes(rejected, zones)
+    names = ", ".join(source.paths[:3])
+    if rejected.height:
+        raise LogError(f"{names}: no row could be read.")
+    if not formats or not formats <= EVENT_LOGS:
+        may_be_sacct = not formats or not formats.isdisjoint(("slurm", "slurm-json"))
+        hint = " (sacct, for one, lists only today's without --starttime.)" if may_be_sacct else ""
+        raise LogError(f"{names}: no jobs.{hint}")
+    message = f"{names}: no job ends in this log. A job is read from the file that records its end."
+    if needs_jobs:
+        raise LogError(message)
+    log.warning("%s", message)
     return LogNotes(rejected, zones)
 
 

@@ -50,7 +50,7 @@ def ingest(source: Source) -> Ingested:
             incoming.add(jobs)
             places.append(jobs.select(PROBED_COLUMNS).unique())
 
-        notes = read_source(site, take, only)
+        notes = read_source(site, take, only, needs_jobs=False)
         if incoming.identities["cluster_assumed"].any():
             log.info("Rows that name no cluster are taken as %s's. For another, give --cluster.", only)
         _check_zones(site, notes.zones)
