@@ -155,6 +155,7 @@ def _step_row(step: _Object, job_id: str) -> _Row:
     return {
         "jobid": f"{job_id}.{re.sub(r'[^A-Za-z0-9]', '', str(name).rpartition('.')[2]) or 0}",
         "ntasks": _text(_number((step.get("tasks") or {}).get("count"))),
+        "alloccpus": _text(_counts(resources.get("allocated")).get("cpu")),
         "nnodes": _text(_number(nodes.get("count"))),
         "nodelist": _text(nodes.get("range")),
         "start": _stamp(time.get("start")),
@@ -169,7 +170,7 @@ def _step_row(step: _Object, job_id: str) -> _Row:
 _FIELDS = """
     jobid jobidraw jobname user account cluster group partition qos constraints state exitcode submit eligible start
     end timelimitraw nodelist reqcpus alloctres reqtres priority reservation workdir submitline admincomment
-    consumedenergyraw elapsedraw totalcpu usercpu ntasks nnodes maxrss tresusageintot tresusageouttot
+    consumedenergyraw elapsedraw totalcpu usercpu ntasks alloccpus nnodes maxrss tresusageintot tresusageouttot
 """.split()  # noqa: SIM905
 
 
