@@ -106,6 +106,11 @@ def test_whole_nodes_get_advice_that_can_work(findings):
     assert "--exclusive" in found["advice"] and found["directive"] is None
 
 
+def test_a_user_who_asked_for_all_the_cores_is_not_told_of_whole_nodes(findings):
+    (found,) = findings(*runs(30, cpus=32, busy=3, used=2), job(cpus=32, busy=31, used=2))
+    assert "exclusive" not in found["advice"] and found["advice"].startswith("Some of these jobs need the cores")
+
+
 def test_an_unused_time_limit_ranks_below_what_is_really_held(findings):
     jobs = [job(limit=2000, name="a"), job(busy=1, name="b"), job(gpus=1, gpu_use=0, name="c"), BUSY_GPU]
     assert [found["finding"] for found in findings(*jobs)] == ["idle_gpu", "serial", "excess_time"]

@@ -124,6 +124,13 @@ def test_a_grid_engine_parallel_task_adds_to_its_job_and_a_job_may_fail_to_start
     assert rejected(log) == [(6, "a parallel task without its job's row")]
 
 
+def test_a_grid_engine_mpi_job_without_rows_for_its_tasks_may_have_had_other_hosts(read):
+    job = changed(writers.grid_engine(JOB._replace(cpus=64, cpu_seconds=16 * 7200)), ("-pe smp", "-pe openmpi"))
+    task = changed(writers.grid_engine(JOB), (":NONE:0:0:0", ":1.n2:0:0:0"), (f":{JOB.submit}:", ":0:"))
+    logs = (job, task + job, writers.grid_engine(JOB))
+    assert [read(log)[0]["steps_missing"] for log in logs] == [True, None, None]
+
+
 def test_a_removed_htcondor_job_ended_when_it_entered_that_status(read):
     facts = writers.ad(JOB) | {"JobStatus": 3, "EnteredCurrentStatus": JOB.start + 50, "RequestMemory": "/Expr(a * 2)/"}
     del facts["CompletionDate"], facts["RemoteWallClockTime"]

@@ -36,7 +36,7 @@ class Doubt(NamedTuple):
 DOUBTS = (
     Doubt(col("state") == "running", "it is still running"),
     Doubt(col("resized"), "it changed its size while it ran"),
-    Doubt(col("steps_missing"), "the log lacks some of its steps"),
+    Doubt(col("steps_missing"), "the log lacks some of its steps or tasks"),
     Doubt(
         _IS_LONG & ((col("cpu_seconds") == 0) | (col("memory_used_bytes") == 0)),
         "the log shows no CPU time or no memory at all",
@@ -75,4 +75,6 @@ def without_unmeasured_gpus(jobs: pl.LazyFrame, peaks: pl.DataFrame) -> pl.LazyF
     unmeasured = peaks.filter(col("gpu_utilization") == 0).select(_GPU_KIND).to_series()
     if unmeasured.is_empty():
         return jobs
-    return jobs.with_columns(pl.when(~_GPU_KIND.is_in(unmeasured.implode())).then("gpu_utilization"))
+    # Jobstats and HTCondor leave out a figure that they lack, so their zeros are real.
+    is_real = col("gpu_utilization_is_peak").eq_missing(False) & col("scheduler").is_not_null()
+    return jobs.with_columns(pl.when(is_real | ~_GPU_KIND.is_in(unmeasured.implode())).then("gpu_utilization"))

@@ -212,6 +212,7 @@ def _requests(categories: pl.Series) -> pl.Series:
         virtual_name=first_name(_VIRTUAL),
         gpus=number(resource("gpu").str.extract(r"^([0-9.]+)"), 2**20),
         gpu_model=resource("gpu_?(?:type|model)"),
+        is_mpi=categories.str.contains(r"(?i)(?:^| )-pe \S*(?:mpi|orte)"),
         # A job that must start at once, as every session must by default.
         immediate=categories.str.contains(r"(?:^| )-I y\b"),
     ).to_struct()
@@ -281,6 +282,7 @@ def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
     asked, failed, status = col("asked").struct, col("failed"), col("exit_status")
     number_text, task_text = (col(name).cast(pl.Int64).cast(pl.String) for name in ("job_number", "task_number"))
     started, is_task = col("start_time") > 0, named("pe_taskid").is_not_null()
+    seems_one_host = col("cpu") <= 0.525 * col("slots") * col("ru_wallclock")
     timed_out, gpus = col("reached").is_in(["time", "cpu"]), asked["gpus"].fill_null(0)
     jobs = rows.select(
         *("line", "implausible"),
@@ -316,6 +318,8 @@ def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
         gpu_shared=pl.when(gpus % 1 != 0).then(True),
         gpu_model=pl.when(gpus > 0).then(asked["gpu_model"]),
         cpu_seconds=pl.when(started).then("cpu"),
+        # Where MPI starts over ssh, only the first host is measured. Rows for the tasks show that it did not.
+        steps_missing=pl.when(asked["is_mpi"], col("slots") > 2, seems_one_host).then(True),
         **_memory(),
     )
     return jobs.collect()
@@ -342,6 +346,7 @@ def _add_tasks(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     worked_unmeasured = col("memory_used_bytes").is_not_null() & (col("unmeasured_cpu") > 0.1 * col("cpu_seconds"))
     jobs = jobs.with_columns(
         col("implausible").fill_null(col("of_a_task")),
+        pl.when(col("cpu_seconds_of_tasks").is_null()).then("steps_missing"),
         memory_is_lower_bound=pl.when(worked_unmeasured).then(True).otherwise("memory_is_lower_bound"),
     )
     return jobs, tasks.filter(col("owner").is_null())

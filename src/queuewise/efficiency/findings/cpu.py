@@ -43,13 +43,10 @@ def fewer_cpus(settings: FindingSettings, widening: int) -> pl.Expr:
     with_margin = (col("peak_busy") * (1 + settings.margin)).ceil().clip(lower_bound=1)
     # A little over one busy core is still serial, but that work then takes longer, and must fit the limit.
     fits_one = (col("peak_busy") <= 1.02) | (col("peak_cpu_seconds") * (1 + settings.margin) <= col("limit_seconds"))
-    # A low mean may be bursts on all cores. Those take longer on fewer, and the waits between them stay.
-    spare_seconds = pl.coalesce("more_time", "limit_seconds") - col("longest")
-    for_bursts = (col("peak_cpu_seconds") / spare_seconds.clip(lower_bound=1)).ceil()
     enough = widening * (
         pl.when(_is_serial(settings))
         .then(pl.when(fits_one).then(1).otherwise(with_margin))
-        .otherwise(pl.max_horizontal(with_margin, for_bursts))
+        .otherwise(pl.max_horizontal(with_margin, col("cpus_for_bursts").ceil()))
     )
     return pl.when(
         _serial(settings) | _idle(settings),
@@ -83,7 +80,7 @@ def _finding(group: Group, history: Group, evidence: str, advice: str, settings:
     needed = max(1.0, group["peak_busy"] * (1 + settings.margin))
     if group["is_session"]:
         advice = "End a session when you are done with it, and start it with no more cores than you will use."
-    elif group["asked_cpus"] and group["asked_cpus"] <= max(needed, group["cpus"] / 4):
+    elif group["asked_cpus"] and group["asked_cpus"] <= min(max(needed, group["cpus"] / 4), group["cpus"] / 2):
         evidence += f" The request was for {units.counted(group['asked_cpus'], 'core')}, and whole nodes were given."
         advice = "Do not ask for nodes exclusively (--exclusive), or use a queue that shares them."
     elif needed > group["own_cpus"] - 1 and group["cpu_jobs"] >= _MANY_JOBS:

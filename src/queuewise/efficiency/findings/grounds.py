@@ -46,4 +46,4 @@ def why_no_line(request: Group, part: str, settings: FindingSettings) -> str | N
         if not runs:
             return "There is no line to paste, since no completed run shows what would be enough."
         return f"There is no line to paste yet, since we cannot tell from {so_far} what would be enough."
-    return None
+    return "There is no line to paste, since we cannot tell which smaller request would fit every run."

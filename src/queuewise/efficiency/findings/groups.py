@@ -120,6 +120,7 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         col("run_seconds") >= min(_MEASURABLE_SECONDS, settings.min_run_seconds),
     )
     is_evidence = col("completed") & col("trusted") & is_measurable
+    spare_seconds = col("limit_seconds") - col("run_seconds")
     day = pl.when("completed").then(pl.coalesce("start_time", "ended").dt.date())
     sums = {
         "completed": col("completed"),
@@ -159,6 +160,8 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         "parallel_steps": col("parallel_steps"),
         "peak_busy": pl.when(is_measurable | col("is_long")).then(col("cpu_seconds") / col("run_seconds")),
         "peak_cpu_seconds": col("cpu_seconds"),
+        # A low mean may be bursts on all cores. Those take longer on fewer, and the waits between them stay.
+        "cpus_for_bursts": pl.when("completed").then(col("cpu_seconds") / spare_seconds.clip(lower_bound=1)),
         "peak_memory": col("memory_used_bytes"),
         "peak_node_memory": pl.coalesce("node_memory_used_bytes", "memory_used_bytes"),
         "peak_step_memory_per_cpu": col("step_memory_per_cpu_bytes"),
