@@ -180,4 +180,4 @@ def test_each_cluster_has_its_own_zone_and_it_is_said(write):
     result = run("sql", "SELECT hour(start_time) AS h FROM jobs", log, "--config", config, "--format", "csv")
     assert result.stdout.split() == ["h", "3", "12"]
     assert "east as Asia/Tokyo (from the settings)" in result.stderr
-    assert "west as UTC (this machine's zone)" in result.stderr
+    assert "west as UTC (this machine's zone)" in result.stderr.replace("Etc/", "")

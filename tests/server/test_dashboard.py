@@ -9,16 +9,19 @@ import threading
 from contextlib import contextmanager
 from urllib.parse import quote
 
+import polars as pl
 import pytest
 from daemons import PROXY_SECRET, STAFF, TOKEN, Daemon
 from prometheus_client.parser import text_string_to_metric_families
 from support import open_folder, run, run_json
 
 import queuewise
+from queuewise import Source, load_jobs
 from queuewise.config import AccessSettings
 from queuewise.server.callers import Credentials
 from queuewise.server.routes import make_app
 from queuewise.synthetic import synthetic_files
+from queuewise.views.dashboard.metrics import as_metrics
 from queuewise.workflows.daemon.serving import Service
 
 HTML = {"Accept": "text/html"}
@@ -185,6 +188,14 @@ def test_behavior_and_metrics(site):
     assert (gauges["queuewise_jobs"], gauges["queuewise_core_hours"]) == pytest.approx(
         (whole["jobs"], whole["core_hours"])
     )
+
+
+def test_the_metrics_do_not_count_a_job_as_waiting_that_nobody_has_seen_for_days(write):
+    log = write("JobID|State|Submit\n1|PENDING|2025-01-01T00:00:00\n2|PENDING|2025-03-01T00:00:00\n")
+    jobs = load_jobs(Source(log)).with_columns(last_seen=pl.col("submit_time"))
+    families = text_string_to_metric_families(as_metrics(jobs.lazy()).decode())
+    counts = next(one for one in families if one.name == "queuewise_jobs").samples
+    assert {sample.labels["state"]: sample.value for sample in counts} == {"unknown": 1, "pending": 1}
 
 
 def test_pages_of_rows_add_up_to_the_download(site):

@@ -49,8 +49,7 @@ def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_
     page, users = open_report(demo_log), run_json("efficiency", demo_log)
     figures = page.locator("section").first.locator(".figures strong")
     expected = [
-        f"{sum(user[name] for user in users):,.0f}"
-        for name in ("core_hours", "idle_core_hours", "inefficient_core_hours")
+        f"{sum(user[name] for user in users):,.0f}" for name in ("core_hours", "used_core_hours", "unused_core_hours")
     ]
     assert figures.all_inner_texts()[:3] == expected
     assert figures.last.bounding_box()["y"] < 500

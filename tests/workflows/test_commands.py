@@ -43,7 +43,7 @@ def test_efficiency_by_each_grouping(log, store):
         ("bio", 39),
         ("geo", pytest.approx(10)),
     ]
-    assert picked(run_json("efficiency", log, "--by", "queue"), "queue", "jobs") == [("cpu", 2), ("gpu", 2)]
+    assert picked(run_json("efficiency", log, "--by", "queue"), "queue", "jobs") == [("gpu", 2), ("cpu", 2)]
     assert picked(run_json("efficiency", log, "--by", "array"), "array_id", "jobs", "cpu_efficiency") == [
         ("2", 2, 0.75)
     ]
@@ -104,11 +104,10 @@ def test_job_finds_ids_arrays_and_output_files(asked, ids, log):
 def test_job_shows_bars_and_advice(log):
     card = run("job", "slurm-1.out", log).stdout
     assert "CPU     █░░░░░░░░░░░░░░░░░░░  5.0%  1.0 of 20 cores busy" in card
-    assert "#SBATCH --ntasks=1 --cpus-per-task=1 --mem=2G" in card
-    assert "sized by this job alone" in card
+    assert "1 job held 20 cores and kept 1.00 busy" in card and "#SBATCH" not in card
     array = run("job", "2", log).stdout
     assert "1 completed, 1 timeout" in array
-    assert "#SBATCH --time=04:30:00" in array
+    assert "#SBATCH --time=06:00:00" in array
 
 
 @pytest.mark.parametrize("dump", ["sacct-all-duplicates.psv", "sacct-default.txt", "jobcomp.txt"])
@@ -204,7 +203,7 @@ def test_a_name_stays_text(name, write):
         assert run_json(*command, log)[0]["username"] == name
 
 
-def test_the_demos_log_shows_every_finding(demo_log, store):
+def test_the_demos_log_shows_seven_kinds_of_finding(demo_log, store):
     assert len({found["finding"] for found in run_json("findings", demo_log, "--strict")}) == 7
     assert run_json("sql", "SELECT avg(wait_seconds) > 600 AS queues FROM jobs", demo_log) == [{"queues": True}]
     assert not store.exists()

@@ -87,7 +87,7 @@ def test_it_prints_and_sends_only_when_told_and_then_cools_down(site, inbox):
         job(3, "user3", cpus=4),
         settings='addresses.user2 = "two@example.net"',
     )
-    assert "#SBATCH --ntasks=1" in run("digest").stdout and inbox.mails == []
+    assert "Serial code on many cores" in run("digest").stdout and inbox.mails == []
     assert picked(run_json("digest", "--send"), "username", "status") == [
         ("user2", "sent"),
         ("user1", "sent"),

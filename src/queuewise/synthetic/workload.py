@@ -46,7 +46,7 @@ HABITS = (
     Habit("physics", "fit_spectra", 1, "compute", (128,), 2, 8, 48, 0.9, 0.04, 0.05),
     Habit("genomics", "align", 5, "compute", (16,), 4, 2, 8, 0.4, 0.72, 0.6, array_tasks=8),
     Habit("genomics", "assemble", 2, "bigmem", (32,), 16, 12, 72, 0.5, 0.45, 0.8),
-    Habit("genomics", "call_variants", 2, "bigmem", (8,), 32, 3, 48, 2, 0.6, 0.04),
+    Habit("genomics", "call_variants", 2, "bigmem", (8,), 32, 3, 48, 2, 0.6, 0.04, spread=0.15),
     Habit("genomics", "count_reads", 1, "compute", (1,), 2, 0.006, 1, 0.03, 0.7, 0.1, array_tasks=1400, spread=0.2),
     Habit("vision", "train", 5, "gpu", (16,), 4, 8, 24, 0.6, 0.55, 0.55, gpus=2, gpu_use=0.78, spread=0.5),
     Habit("vision", "finetune", 1, "gpu", (16,), 8, 9, 24, 0.7, 0.12, 0.3, gpus=4, gpu_use=0.06),
