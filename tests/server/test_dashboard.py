@@ -21,6 +21,8 @@ from queuewise.config import AccessSettings
 from queuewise.server.callers import Credentials
 from queuewise.server.routes import make_app
 from queuewise.synthetic import synthetic_files
+from queuewise.config import FindingSettings
+from queuewise.efficiency.summary import with_measures
 from queuewise.views.dashboard.metrics import as_metrics
 from queuewise.workflows.daemon.serving import Service
 
@@ -193,7 +195,7 @@ def test_behavior_and_metrics(site):
 def test_the_metrics_do_not_count_a_job_as_waiting_that_nobody_has_seen_for_days(write):
     log = write("JobID|State|Submit\n1|PENDING|2025-01-01T00:00:00\n2|PENDING|2025-03-01T00:00:00\n")
     jobs = load_jobs(Source(log)).with_columns(last_seen=pl.col("submit_time"))
-    families = text_string_to_metric_families(as_metrics(jobs.lazy()).decode())
+    families = text_string_to_metric_families(as_metrics(with_measures(jobs.lazy(), FindingSettings())).decode())
     counts = next(one for one in families if one.name == "queuewise_jobs").samples
     assert {sample.labels["state"]: sample.value for sample in counts} == {"unknown": 1, "pending": 1}
 
