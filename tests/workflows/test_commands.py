@@ -50,7 +50,7 @@ def test_efficiency_by_each_grouping(log, store):
     by_job = picked(
         run_json("efficiency", log, "--by", "job"), "job_id", "category", "cpu_efficiency", "memory_efficiency"
     )
-    assert by_job == [("1", 2, 0.05, 0.1), ("4", 1, 0.9, None), ("2_1", 1, 0.75, None), ("2_2", -1, None, None)]
+    assert by_job == [("2_2", -1, None, None), ("1", 2, 0.05, 0.1), ("4", 1, 0.9, None), ("2_1", 1, 0.75, None)]
     assert not store.exists()
 
 
