@@ -156,8 +156,14 @@ def test_timeouts_that_look_deliberate_are_listed_and_not_mailed(log):
 def test_hanging_is_judged_against_the_cores_and_the_runs_that_completed(findings):
     killed = {"state": "TIMEOUT", "hours": 3, "cpus": 64}
     assert [row["finding"] for row in findings(job(busy=0.06, **killed))] == ["hung"]
-    steering = findings(job(busy=0.01, **killed), job(busy=0.01, cpus=64))
+    assert "hung" not in {row["finding"] for row in findings(job(busy=0.48, **killed), job(busy=0.55, cpus=64))}
+    steering = findings(job(busy=0.01, **killed), job(busy=0.01, cpus=64, limit=4))
     assert "hung" not in {row["finding"] for row in steering} and not any(row["directive"] for row in steering)
+
+
+def test_a_serial_job_that_really_ran_far_past_its_limit_keeps_its_hours(findings):
+    (found,) = findings(job(hours=240, limit=24, busy=1))
+    assert (found["finding"], found["wasted_hours"]) == ("serial", 7 * 240)
 
 
 def test_idle_gpus_of_a_log_without_cores(write):

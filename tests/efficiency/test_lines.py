@@ -30,10 +30,6 @@ LINES = {
         "--ntasks=1 --cpus-per-task=2 --mem=8G",
     ),
     "idle cores": (runs(cpus=32, busy=3, used=2, limit=4), "--ntasks=1 --cpus-per-task=4 --mem=8G"),
-    "idle tasks, whose memory needs the nodes": (
-        runs(cpus=256, busy=2, nodes=4, gib=1024, used=480, tasks=256),
-        "--nodes=4 --ntasks=4 --cpus-per-task=1 --mem=256G",
-    ),
     "idle nodes": (
         runs(cpus=256, busy=2, nodes=4, gib=1024, used=8, tasks=256, limit=4),
         "--nodes=1 --ntasks=3 --cpus-per-task=1 --mem=256G",
@@ -66,6 +62,10 @@ LINES = {
     "more than the larger request that was also too small": (
         [job(gib=16, state="OUT_OF_MEMORY"), job(gib=8, state="OUT_OF_MEMORY", day=1)],
         "--mem=32G",
+    ),
+    "tasks with threads keep their number": (
+        runs(cpus=64, tasks=2, busy=6, gib=128, used=60, limit=4),
+        "--ntasks=2 --cpus-per-task=4 --mem=128G",
     ),
     "enough cores for bursts to fit the limit": (
         runs(cpus=32, busy=3, used=2, hours=2, limit=2.5),
@@ -114,6 +114,12 @@ NO_LINE = {
     "bursts with no room in the limit": runs(cpus=32, busy=3, used=2, hours=2, limit=2.1),
     "cores that a run with more memory kept busy": [*runs(busy=1), job(gib=16, used=12)],
     "many idle runs and a busy one": [*runs(30, cpus=32, busy=3, used=2), job(cpus=32, busy=31, used=2)],
+    "idle tasks whose memory may be on one node": runs(cpus=256, busy=2, nodes=4, gib=1024, used=480, tasks=256),
+    "threads or ranks on several nodes": runs(cpus=64, nodes=2, tasks=2, busy=6, gib=128, used=40, limit=4),
+    "the limit of a crowded short queue": [
+        *(rows for user in "abcdef" for rows in runs(2, user=user, hours=0.4, limit=0.5)),
+        job(state="TIMEOUT", hours=0.5, limit=0.5),
+    ],
     "the largest node that anyone had": [job(gib=500, used=499, state="OUT_OF_MEMORY")],
     "the limit that everyone has": [
         *(rows for user in "abc" for rows in runs(4, user=user, hours=20, limit=24)),
@@ -143,6 +149,7 @@ def test_without_evidence_the_advice_says_what_to_look_at(case, findings):
     [
         [*runs(**SMALL), job(gib=120, used=60, limit=4)],
         [*runs(**SMALL), job(gib=120, used=1, cpus=9, busy=9, state="OUT_OF_MEMORY")],
+        [*runs(gib=64, used=2), job(gib=128, used=110, nodes=2, cpus=12, busy=12, tasks=12)],
         [*runs(30, limit=48), job(limit=48, hours=40, gib=9)],
     ],
 )
@@ -157,6 +164,16 @@ def test_a_raise_heeds_the_queue_of_the_killed_job_in_every_command(order, log):
     path = log(*[*others, killed, job(hours=7, limit=8, queue="long", day=1)][::order])
     assert line_of(run_json("findings", path)) == "--time=12:00:00"
     assert run_json("job", id_of(killed), path)[0]["advice"].endswith("--time=12:00:00")
+
+
+def test_one_core_is_not_advised_where_a_run_with_other_memory_would_then_pass_the_limit(findings):
+    found = findings(*runs(busy=1), job(busy=1.19, hours=2.8, gib=7))
+    assert {row["directive"] for row in found} == {None, "#SBATCH --ntasks=1 --cpus-per-task=2 --mem=8G"}
+
+
+def test_where_no_more_time_can_be_had_the_advice_names_the_longer_timeout(findings):
+    (found, _) = findings(job(state="TIMEOUT", hours=8, limit=8, day=5), job(state="TIMEOUT", hours=48, limit=48))[::-1]
+    assert found["directive"] is None and found["advice"].startswith("The same job also timed out at 2-00:00:00.")
 
 
 def test_a_line_says_how_many_runs_are_behind_it(findings):

@@ -17,12 +17,11 @@ from support import open_folder, run, run_json
 
 import queuewise
 from queuewise import Source, load_jobs
-from queuewise.config import AccessSettings
+from queuewise.config import AccessSettings, FindingSettings
+from queuewise.efficiency.summary import with_measures
 from queuewise.server.callers import Credentials
 from queuewise.server.routes import make_app
 from queuewise.synthetic import synthetic_files
-from queuewise.config import FindingSettings
-from queuewise.efficiency.summary import with_measures
 from queuewise.views.dashboard.metrics import as_metrics
 from queuewise.workflows.daemon.serving import Service
 

@@ -98,7 +98,7 @@ def as_words(kinds: Mapping[str, pl.Expr]) -> pl.Expr:
 
 def plausible(jobs: pl.DataFrame) -> pl.DataFrame:
     """The same rows in the same order, with their impossible figures mended and named in `implausible`."""
-    return _mended(jobs, _checks(_today()))
+    return _mended(jobs, _checks(_today())) if jobs.height else jobs
 
 
 def is_implausible() -> pl.Expr:
@@ -299,8 +299,11 @@ def _outlasts_stamps() -> pl.Expr:
 def _is_runaway() -> pl.Expr:
     """Not every site enforces limits, so a finished job has more room than one that the log only says is running."""
     limit, is_running = col("limit_seconds"), col("state") == "running"
+    worked_past_limit = col("cpu_seconds") > pl.max_horizontal(
+        MOST_CPU_EFFICIENCY * col("cpus") * limit, 2 * limit + _DAY
+    )
     # Jobs in SWF logs have finished two weeks past their limit.
-    may_be_real = (col("scheduler") == "swf") | (col("cpu_seconds") / col("cpus") > 2 * limit + _DAY)
+    may_be_real = (col("scheduler") == "swf") | worked_past_limit
     room = pl.when(is_running).then(_DAY).when(may_be_real).then(limit + 30 * _DAY).otherwise(limit + _WEEK)
     seen_running = pl.when(is_running & ~has("runaway")).then(col("last_seen").to_physical() // 1_000_000 - _START)
     return pl.coalesce(_RUN, seen_running) > (limit + room).fill_null(_YEAR)

@@ -54,6 +54,9 @@ def fewer_cpus(settings: FindingSettings, widening: int) -> pl.Expr:
         enough <= col("own_cpus") / 2,
         ~col("overran_cpus"),
         ~(col("asked_cpus") <= enough).fill_null(False),
+        # On several nodes, the log does not tell threads from ranks that mpirun started, nor the layout.
+        ~((col("nodes") > 1) & col("tasks").is_between(2, col("own_cpus") - 1)).fill_null(False),
+        ~((col("nodes") > 1) & (col("fullest_node_bytes") * col("nodes") > col("memory_bytes"))).fill_null(False),
         # On fewer cores, steps that ran side by side would wait for each other.
         col("parallel_steps").fill_null(1) <= 1,
         # Memory often comes with the cores, so the line must be able to state it.

@@ -53,18 +53,21 @@ def _on_command_line(option: str, group: Group) -> bool:
     return re.search(rf"\s(?:{option}[= ]{short})", (group["submit_line"] or "").partition(" --wrap")[0]) is not None
 
 
+def _tasks(group: Group) -> int:
+    """How many the job had. A line never has more, since each would need its own memory."""
+    asked = re.search(r"\s(?:--ntasks[= ]|-n ?)(\d{1,9})\b", (group["submit_line"] or "").partition(" --wrap")[0])
+    logged = group["tasks"] or (group["cpus"] if (group["nodes"] or 1) > 1 else 1)
+    return max(logged or 1, int(asked[1]) if asked else 1)
+
+
 def _slurm(group: Group) -> Directive:
     options: dict[str, object] = {}
     others: list[str] = []
     nodes, cores = _size(group)
     # Cores may come with the GPUs, so a line with fewer GPUs states them too.
     if group["new_cpus"] or group["new_gpus"] is not None:
-        had_tasks = (group["tasks"] or 1) > 1 or re.search(
-            r"\s(?:--ntasks[= ]|-n ?)(?!1\b)\d", group["submit_line"] or ""
-        )
-        as_tasks = had_tasks or nodes > 1
-        options["--nodes"] = group["new_nodes"]
-        options |= {"--ntasks": cores if as_tasks else 1, "--cpus-per-task": 1 if as_tasks else cores}
+        tasks = min(cores, max(nodes, _tasks(group)))
+        options |= {"--nodes": group["new_nodes"], "--ntasks": tasks, "--cpus-per-task": math.ceil(cores / tasks)}
         others += ["--nodes"] if group["nodes"] is None else []
         others += ["--ntasks-per-node", "--exclusive", *(["--cpus-per-gpu"] if group["gpus"] else [])]
     if group["new_memory_bytes"]:

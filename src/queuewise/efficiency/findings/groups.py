@@ -31,13 +31,15 @@ STEM = ("cluster", "username", "stem")
 FAMILY = (*STEM, "cpus")
 # Jobs without a name, or with only a number, may be anything.
 IS_NAMED = (col("stem") != "").fill_null(False)
+UNNAMED_GROUP = pl.when(~IS_NAMED).then("group").alias("unnamed_group")
 
 _VARYING_PART = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|\d+(?:\.\d+)*"
 # Usage is sampled, and CPU time is coarse, so a run of seconds does not show what a job needs.
 _MEASURABLE_SECONDS = 60
 # A run that failed sooner than this may never have reached its real work.
 _CRASH_SECONDS = 3600
-_HUNG_BELOW_CPUS = (0.01 * col("cpus")).clip(0.05, 0.5).fill_null(0.05)
+_ASLEEP_BELOW_CPUS = 0.05
+_HUNG_BELOW_CPUS = (0.01 * col("cpus")).clip(_ASLEEP_BELOW_CPUS, 0.5).fill_null(_ASLEEP_BELOW_CPUS)
 _HUNG_BELOW_GPU_USE = 0.01
 _MOST_DOUBTFUL_SHARE = 0.1
 _OF_THE_LATEST = ("queue", "scheduler")
@@ -78,8 +80,10 @@ def with_groups(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     is_long = (run >= max(settings.min_run_seconds, 1)) & (state != "running")
     gpus_idle = ~hours.HAS_GPUS | (GPU_UTILIZATION < _HUNG_BELOW_GPU_USE)
     timed_out_asleep = col("killed") & (state == "timeout") & col("seems_asleep")
-    # A job that only steers other jobs uses no more CPU time when it completes.
-    always_asleep = (col("seems_asleep") & (state == "completed")).any().over("group")
+    # A job that steers other jobs, or waits for files, uses little more CPU time when it completes.
+    busy = col("cpu_seconds") / run
+    least_busy = pl.when(is_long, state == "completed").then(busy).min().over(*STEM, UNNAMED_GROUP)
+    always_asleep = (least_busy < pl.max_horizontal(_ASLEEP_BELOW_CPUS, 2 * busy)).fill_null(False)
     shows_use = is_long & col("trusted") & ~col("hung") & (state != "out_of_memory")
     shows_use &= ~(state.is_in(["failed", "node_failure"]) & (run < _CRASH_SECONDS))
     return (
@@ -164,6 +168,7 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         "cpus_for_bursts": pl.when("completed").then(col("cpu_seconds") / spare_seconds.clip(lower_bound=1)),
         "peak_memory": col("memory_used_bytes"),
         "peak_node_memory": pl.coalesce("node_memory_used_bytes", "memory_used_bytes"),
+        "fullest_node_bytes": col("node_memory_used_bytes"),
         "peak_step_memory_per_cpu": col("step_memory_per_cpu_bytes"),
         "peak_gpu": col("gpu_utilization"),
         "peak_gpu_memory": col("gpu_memory_used_bytes"),

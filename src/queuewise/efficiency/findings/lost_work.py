@@ -55,6 +55,8 @@ def _tell_timeout(group: Group, history: Group, settings: FindingSettings) -> Fi
             "If the work is saved in checkpoints, nothing is lost. If not, save it or split it, or move to a queue "
             "with longer limits: no job in this queue has had more time."
         )
+        if (history["too_little_time"] or 0) > group["limit_seconds"]:
+            advice = f"The same job also timed out at {units.duration(history['too_little_time'])}. {advice}"
     else:
         advice = "If the work is saved in checkpoints, nothing is lost. If not, ask for more time."
     return _finding(group, "timed_out", f"hit {_time_limit(group)}", advice)
@@ -66,6 +68,8 @@ def _tell_out_of_memory(group: Group, history: Group, settings: FindingSettings)
     advice = "Ask for more memory."
     if history["has_most_memory"]:
         advice = "No job in this queue has had more memory on a node. Use more nodes, or ask whether larger ones exist."
+        if (history["too_little_memory"] or 0) > (group["memory_bytes"] or 0):
+            advice = f"The same job also ran out at {units.size(history['too_little_memory'])}. {advice}"
     held = f" at {units.size(group['memory_bytes'])}" if group["memory_bytes"] else ""
     return _finding(group, "ran_out", f"ran out of memory{held}", advice)
 

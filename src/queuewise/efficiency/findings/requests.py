@@ -10,7 +10,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import cpu, gpu, memory, time_limit
-from queuewise.efficiency.findings.groups import FAMILY, IS_NAMED, STEM
+from queuewise.efficiency.findings.groups import FAMILY, IS_NAMED, STEM, UNNAMED_GROUP
 from queuewise.jobs.schema import INTEGER, TEXT
 from queuewise.jobs.units import GIB, MIB
 
@@ -23,8 +23,9 @@ MAXIMA = pl.Schema({"cluster": TEXT, "queue": TEXT, "most_seconds": INTEGER, "mo
 _GROWTH = 2
 # A request is taken for a queue's maximum if so many users stop there, and so many different ones are smaller.
 _USERS_AT_A_MAXIMUM, _REQUESTS_BELOW_A_MAXIMUM, _EXCEPTED_SHARE = 3, 2, 0.002
-# A limit of half a day or more that so many jobs share, and none passes, needs no smaller ones to show that.
-_JOBS_AT_A_MAXIMUM, _SHORTEST_MAXIMUM_SECONDS = 10, 12 * 3600
+# It takes no smaller ones if many jobs stop at a large request, or a crowd of users at any time limit.
+_JOBS_AT_A_MAXIMUM, _USERS_IN_A_CROWD = 10, 6
+_LARGE_LIMIT_SECONDS, _LARGE_NODE_BYTES = 12 * 3600, 60 * GIB
 # Many queues stop at two days, and many nodes at 192 GB. A line goes beyond that only as far as some job has.
 _COMMON_LIMIT_SECONDS, _COMMON_NODE_BYTES = 2 * 86400, 180 * GIB
 # A kill at a request so many times larger was probably another piece of work.
@@ -65,9 +66,10 @@ def queue_maxima(jobs: pl.DataFrame) -> pl.DataFrame:
         most = pl.when(shows).then(common).otherwise(col(name).max().clip(lower_bound=usual))
         return asked.drop_nulls(name).group_by(queue).agg(most.alias(name))
 
-    is_long = col("most_seconds") >= _SHORTEST_MAXIMUM_SECONDS
+    is_long = (col("most_seconds") >= _LARGE_LIMIT_SECONDS) | (col("users") >= _USERS_IN_A_CROWD)
+    is_much = col("most_node_bytes") >= _LARGE_NODE_BYTES
     times = maximum(col("limit_seconds"), "most_seconds", _COMMON_LIMIT_SECONDS, is_long)
-    sizes = maximum(col("memory_bytes") // col("nodes"), "most_node_bytes", _COMMON_NODE_BYTES, pl.lit(False))
+    sizes = maximum(col("memory_bytes") // col("nodes"), "most_node_bytes", _COMMON_NODE_BYTES, is_much)
     return times.join(sizes, on=queue, how="full", coalesce=True, nulls_equal=True).collect()
 
 
@@ -120,16 +122,29 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
 
 def _with_siblings(groups: pl.LazyFrame) -> pl.LazyFrame:
     """A script keeps its other lines when one changes, so each part must fit all jobs of the name that share it."""
+    kin = (*STEM, "is_session", UNNAMED_GROUP)
+    held, peak = col("memory_bytes"), col("peak_memory")
     peaks = {
         ("limit_seconds",): ("longest",),
-        ("memory_bytes", "memory_resource"): ("peak_memory", "peak_node_memory", "peak_step_memory_per_cpu"),
+        ("memory_bytes", "memory_resource"): ("peak_node_memory", "peak_step_memory_per_cpu", "peak_memory_per_cpu"),
         ("cpus",): ("peak_busy",),
+        ("cpus", "limit_seconds"): ("peak_cpu_seconds", "cpus_for_bursts"),
         ("gpus",): ("peak_gpu", "peak_gpu_memory", "gpus_in_use"),
     }
-    alone = pl.when(~IS_NAMED).then("group")
-    at_least_all = pl.max_horizontal("peak_memory", pl.when(col("ran_out_jobs") > 0).then("memory_bytes"))
-    return groups.with_columns(peak_memory=at_least_all).with_columns(
-        col(names).max().over(*STEM, "is_session", *part, alone) for part, names in peaks.items()
+    # The script may ask for memory for the job, for each node or for each CPU.
+    amounts = {"total": held, "by_node": held // col("nodes"), "by_cpu": held // col("cpus")}
+    used_share = pl.max_horizontal(peak / held, pl.when(col("ran_out_jobs") > 0).then(1))
+    shares = (
+        pl.when(col(amount).is_not_null()).then(used_share.max().over(*kin, "memory_resource", amount))
+        for amount in amounts
+    )
+    return (
+        groups.with_columns(**amounts, peak_memory_per_cpu=peak / col("cpus"))
+        .with_columns(
+            *(col(names).max().over(*kin, *part) for part, names in peaks.items()),
+            peak_memory=pl.coalesce((pl.max_horizontal(shares) * held).round(), peak.max().over(*kin, "memory_bytes")),
+        )
+        .drop(*amounts)
     )
 
 
@@ -206,7 +221,7 @@ def _with_memory(groups: pl.LazyFrame, headroom: float) -> pl.LazyFrame:
         .then(pl.coalesce("peak_step_memory_per_cpu", "peak_node_memory"))
         .when(per_process | ~per_cpu)
         .then("peak_node_memory")
-        .otherwise(col("peak_node_memory") * col("nodes") / col("cpus"))
+        .otherwise(pl.max_horizontal(col("peak_node_memory") * col("nodes") / col("cpus"), "peak_memory_per_cpu"))
     )
     held = col("memory_bytes") / pl.when(per_cpu).then(shares).otherwise(col("nodes").fill_null(1))
     less = (pl.max_horizontal(col("less_memory") / shares, headroom * fullest) / step).ceil() * step

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from queuewise.jobs.schema import SCHEMA
 
@@ -62,6 +63,7 @@ BYTES = {"b": 1, "bytes": 1} | {
 SHARES = {"%": 0.01, "percent": 0.01, "pct": 0.01}
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     return re.sub(r"[^\w%]|_", "", name.lower())
 
