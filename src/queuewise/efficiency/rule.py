@@ -24,13 +24,13 @@ MOST_RULE_BYTES = 64 * 1024
 RATINGS = (UNRATED, EFFICIENT, INEFFICIENT)
 
 _CORE_SECONDS = col("run_seconds") * col("cpus")
-_CPU_USER = pl.when(USAGE_IS_TRUSTED).then(ratio(pl.coalesce("user_cpu_seconds", "cpu_seconds"), _CORE_SECONDS))
+_LOGGED_CPU_USER = ratio(pl.coalesce("user_cpu_seconds", "cpu_seconds"), _CORE_SECONDS)
 # What a rule sees: the job table, and the names of XDMoD's job table.
 VARIABLES = {
     **{name: col(name) for name in SCHEMA if name not in ("category", *BOOKKEEPING)},
     "cpu_efficiency": CPU_EFFICIENCY,
     "memory_efficiency": MEMORY_EFFICIENCY,
-    "cpu_user": _CPU_USER,
+    "cpu_user": pl.when(USAGE_IS_TRUSTED).then(_LOGGED_CPU_USER),
     "cpu_system": pl.when(USAGE_IS_TRUSTED).then(ratio(col("cpu_seconds") - col("user_cpu_seconds"), _CORE_SECONDS)),
     "max_memory": MEMORY_EFFICIENCY,
     "gpu0_nv_utilization": GPU_UTILIZATION,
@@ -47,9 +47,9 @@ VARIABLES = {
 }
 # default_rule.sql again, so that a site without a rule of its own never waits for an SQL engine to load.
 _DEFAULT_RATING = (
-    pl.when(_CPU_USER.is_null())
+    pl.when(_LOGGED_CPU_USER.is_null() | ~USAGE_IS_TRUSTED)
     .then(UNRATED)
-    .when((_CPU_USER < 0.1) & (MEMORY_EFFICIENCY.fill_null(1.0) < 0.5))
+    .when((_LOGGED_CPU_USER < 0.1) & (ratio(col("memory_used_bytes"), col("memory_bytes")).fill_null(1.0) < 0.5))
     .then(INEFFICIENT)
     .otherwise(EFFICIENT)
 )
