@@ -69,7 +69,8 @@ def find_waste(
     period = history.filter("chosen")
     in_period, floods = figures(period, settings), short_jobs.floods(period, settings)
     found = [(kind, in_period.filter(kind.holds(settings))) for kind in KINDS]
-    wanted = pl.concat([floods["group"], *(some["group"] for _, some in found)]).unique()
+    flooded = pl.Series("group", [flood["group"] for flood in floods], pl.UInt32)
+    wanted = pl.concat([flooded, *(some["group"] for _, some in found)]).unique()
     if wanted.is_empty():
         return RESULT.to_frame()
     whole = in_period if period.height == history.height else figures(history, settings)
@@ -86,7 +87,7 @@ def find_waste(
                 if identity not in dismissed and (told := kind.tell(group, request, settings)):
                     reason = why_no_line(request, kind.lowers, settings) if kind.lowers else None
                     yield _row(kind.name, kind.resource, identity, group, told, request, reason)
-        for flood in floods.iter_rows(named=True):
+        for flood in floods:
             if (identity := _finding_id("short_jobs", flood["cluster"], flood["username"])) not in dismissed:
                 yield _row("short_jobs", "cpu", identity, flood, short_jobs.tell(flood), asked[flood["group"]], None)
 

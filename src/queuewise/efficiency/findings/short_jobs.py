@@ -14,8 +14,10 @@ from queuewise.jobs.measures import CORE_HOURS
 _BUNDLE_SECONDS = 1800
 
 
-def floods(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
-    """A row for each user's flood, which may span groups. It stands with the group that has most of its jobs."""
+def floods(similar: pl.DataFrame, settings: FindingSettings) -> list[Group]:
+    """Each user's flood, which may span groups. It stands with the group that has most of its jobs."""
+    if similar.height <= settings.short_jobs_per_day:
+        return []
     owner = ("cluster", "username")
     return (
         similar.lazy()
@@ -36,6 +38,7 @@ def floods(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         )
         .with_columns(name=shown_name(col("one_name")))
         .collect()
+        .to_dicts()
     )
 
 
