@@ -48,14 +48,18 @@ def _node_gpus(group: Group) -> int:
     return math.ceil((gpus or 0) / _size(group)[0])
 
 
+def _sbatch_options(group: Group) -> str:
+    return str(group["submit_line"] or "").partition(" --wrap")[0]
+
+
 def _on_command_line(option: str, group: Group) -> bool:
     short = f"|{_SHORT_OPTIONS[option]}" if option in _SHORT_OPTIONS else ""
-    return re.search(rf"\s(?:{option}[= ]{short})", (group["submit_line"] or "").partition(" --wrap")[0]) is not None
+    return re.search(rf"\s(?:{option}[= ]{short})", _sbatch_options(group)) is not None
 
 
 def _tasks(group: Group) -> int:
     """How many the job had. A line never has more, since each would need its own memory."""
-    asked = re.search(r"\s(?:--ntasks[= ]|-n ?)(\d{1,9})\b", (group["submit_line"] or "").partition(" --wrap")[0])
+    asked = re.search(r"\s(?:--ntasks[= ]|-n ?)(\d{1,9})\b", _sbatch_options(group))
     logged = group["tasks"] or (group["cpus"] if (group["nodes"] or 1) > 1 else 1)
     return max(logged or 1, int(asked[1]) if asked else 1)
 

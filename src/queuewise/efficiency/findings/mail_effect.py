@@ -17,6 +17,16 @@ _FEWEST_JOBS = 5
 _LEAST_CHANGE = 0.05
 
 
+def _in_words(change: pl.Expr) -> pl.Expr:
+    return (
+        pl.when(change <= -_LEAST_CHANGE)
+        .then(pl.lit("fell"))
+        .when(change >= _LEAST_CHANGE)
+        .then(pl.lit("rose"))
+        .otherwise(pl.lit("unchanged"))
+    )
+
+
 def mail_effect(jobs: pl.LazyFrame, mails: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     """For each user's latest mail that enough jobs have followed, the wasted share of their hours before and after.
 
@@ -48,18 +58,8 @@ def mail_effect(jobs: pl.LazyFrame, mails: pl.DataFrame, settings: FindingSettin
     change = col("wasted_share_after") - col("wasted_share_before")
     # Waste that the log no longer shows has not fallen.
     if_hidden = change + col("unknown_share_after") - col("unknown_share_before")
-    is_ambiguous = (change / _LEAST_CHANGE).clip(-1, 1).cast(pl.Int8) != (if_hidden / _LEAST_CHANGE).clip(-1, 1).cast(
-        pl.Int8
-    )
-    outcome = (
-        pl.when(~can_tell | is_ambiguous.fill_null(True))
-        .then(pl.lit("cannot_tell"))
-        .when(change <= -_LEAST_CHANGE)
-        .then(pl.lit("fell"))
-        .when(change >= _LEAST_CHANGE)
-        .then(pl.lit("rose"))
-        .otherwise(pl.lit("unchanged"))
-    )
+    is_clear = can_tell & if_hidden.is_not_null() & (_in_words(change) == _in_words(if_hidden))
+    outcome = pl.when(is_clear).then(_in_words(change)).otherwise(pl.lit("cannot_tell"))
     return (
         mails.lazy()
         .join(sums, on=["username", "mailed_time"], how="left")
