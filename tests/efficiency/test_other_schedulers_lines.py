@@ -31,7 +31,8 @@ def test_a_line_is_in_the_schedulers_own_words_and_names_the_other_limits(record
     assert found["directive"] == line and second_limit in found["advice"]
 
 
-def test_a_select_of_unequal_chunks_is_not_flattened(write):
-    on_three_nodes = many(writers.pbs).replace("nodect=1", "nodect=3").replace("exec_host=", "exec_host=a/0+b/0+")
-    path = write(on_three_nodes.replace("Exit_status=0", "Exit_status=-27"))
+@pytest.mark.parametrize(("nodes", "other_hosts"), [(3, "a/0+b/0+"), (2, "a/0*2+")])
+def test_a_select_of_unequal_chunks_is_not_flattened(nodes, other_hosts, write):
+    spread = many(writers.pbs).replace("nodect=1", f"nodect={nodes}").replace("exec_host=", f"exec_host={other_hosts}")
+    path = write(spread.replace("Exit_status=0", "Exit_status=-27"))
     assert [(row["finding"], row["directive"]) for row in run_json("findings", path)] == [("lost_work", None)]

@@ -114,8 +114,6 @@ def _pbs(group: Group) -> Directive:
     options: dict[str, object] = {"select": select, "walltime": _clock(group["new_limit_seconds"])}
     rest = " Keep the rest of your select, such as a GPU type, or mpiprocs, which cannot be above ncpus."
     rest += _in_step(["mem" if "vmem" in chunk else "vmem"], select)
-    if nodes > 1:
-        rest += f" If your select is not {nodes} equal chunks, keep it, and change each chunk by the same factor."
     return _replacing(f"#PBS {_joined(' ', '-l {}={}', options)}", options, rest if select else "")
 
 

@@ -91,9 +91,9 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
         col("peak_cpu_seconds") / col("new_cpus"),
         pl.when(col("new_gpus") > 0).then(col("longest") * col("gpus") * col("peak_gpu") / col("new_gpus")),
     )
-    # The chunks of such a select differ, and the log does not keep their sizes.
-    is_uneven = (col("scheduler").is_in(["pbs", "torque"]) & (col("cpus") % col("nodes") != 0)).fill_null(False)
-    groups = groups.with_columns(col("keeps_cpu", "keeps_memory") | is_uneven, is_uneven=is_uneven)
+    # The nodes of such a request may differ in size, and the job table does not keep their sizes.
+    has_chunks = (col("scheduler").is_in(["pbs", "torque"]) & (col("nodes") > 1)).fill_null(False)
+    groups = groups.with_columns(col("keeps_cpu", "keeps_memory") | has_chunks, has_chunks=has_chunks)
     sized = (
         _with_raises(_with_families(_with_siblings(groups.lazy())), caution.maxima)
         .with_columns(
@@ -177,7 +177,7 @@ def _with_raises(groups: pl.LazyFrame, maxima: pl.DataFrame) -> pl.LazyFrame:
     held = pl.max_horizontal("memory_bytes", "peak_memory", "too_little_memory")
     more_memory = pl.min_horizontal(_GROWTH * held, col("most_node_bytes") * col("nodes"))
     lacks_time = timed_out & (col("has_most_time") | col("hit_cpu_limit") | col("may_hang") | seconds.is_null())
-    lacks_memory = ran_out & (col("has_most_memory") | col("is_uneven") | held.is_null())
+    lacks_memory = ran_out & (col("has_most_memory") | col("has_chunks") | held.is_null())
     return (
         groups.join(maxima.lazy(), on=["cluster", "queue"], how="left", nulls_equal=True)
         .with_columns(
