@@ -36,3 +36,8 @@ def test_a_select_of_unequal_chunks_is_not_flattened(nodes, other_hosts, write):
     spread = many(writers.pbs).replace("nodect=1", f"nodect={nodes}").replace("exec_host=", f"exec_host={other_hosts}")
     path = write(spread.replace("Exit_status=0", "Exit_status=-27"))
     assert [(row["finding"], row["directive"]) for row in run_json("findings", path)] == [("lost_work", None)]
+
+
+def test_grid_engine_keeps_the_slots_by_which_a_second_limit_on_memory_counts(write):
+    found = run_json("findings", write(many(writers.grid_engine).replace("-l h_rt", "-l m_mem_free=1G,h_vmem=2G,h_rt")))
+    assert [(row["finding"], row["directive"]) for row in found] == [("serial", None)]

@@ -57,6 +57,8 @@ def fewer_cpus(settings: FindingSettings, widening: int) -> pl.Expr:
         # On several nodes, the log does not tell threads from ranks that mpirun started, nor the layout.
         ~((col("nodes") > 1) & col("tasks").is_between(2, col("own_cpus") - 1)).fill_null(False),
         ~((col("nodes") > 1) & (col("fullest_node_bytes") * col("nodes") > col("memory_bytes"))).fill_null(False),
+        # Grid Engine's limits count for each slot, so fewer slots would also shrink a second one that we do not keep.
+        ~((col("scheduler") == "gridengine") & col("memory_resource").is_not_null()).fill_null(False),
         # On fewer cores, steps that ran side by side would wait for each other.
         col("parallel_steps").fill_null(1) <= 1,
         # Memory often comes with the cores, so the line must be able to state it.
