@@ -14,7 +14,7 @@ from queuewise.compiling import Flags, Integers, Numbers
 from queuewise.prediction.baselines import known_before
 from queuewise.prediction.features import Known
 from queuewise.prediction.history import USABLE
-from queuewise.prediction.targets import LIMIT_COVERAGE, MEMORY_COVERAGE, TARGETS, WAIT_COVERAGE
+from queuewise.prediction.targets import LIMIT_COVERAGE, TARGETS, WAIT_COVERAGE
 
 KEPT_TO_LIMIT = (col("run_seconds") <= col("limit_seconds")) & ~col("timed_out").fill_null(False)
 
@@ -40,15 +40,9 @@ def _limit_is_offered(known: Known, raw: Numbers) -> Flags:
     return _has_precedent(known) & (raw < math.log(0.9))
 
 
-def _memory_is_offered(known: Known, _: Numbers) -> Flags:
-    """What a killed job was seen to use is less than it needed."""
-    return _has_precedent(known) & ~(known.of_the_closest("memory_failures", ("same", "user")) > 0.05)
-
-
 # The jobs that still run or wait are missing from a window, and they are the long ones. So it aims a little higher.
 BOUNDS = {
     "limit": Bound(LIMIT_COVERAGE + 0.002, 3000, "ended", USABLE & KEPT_TO_LIMIT, _limit_is_offered, 50),
-    "memory": Bound(MEMORY_COVERAGE, 3000, "ended", USABLE, _memory_is_offered, 50),
     "wait_upper": Bound(WAIT_COVERAGE + 0.015, 1000, "started", col("limit_seconds").is_not_null()),
 }
 

@@ -20,12 +20,12 @@ FIGURES = {
     **{"run_seconds_predicted": int, "limit_seconds_suggested": int, "cpus_predicted": float},
     **{"failure_probability": float, "wait_seconds_predicted": int, "wait_seconds_upper": int},
     **{"memory_bytes_suggested": int, "timeout_probability": float, "out_of_memory_probability": float},
+    "limit_seconds_soft": int,
 }
 PREDICTED = (*FIGURES, "basis")
 # What a prediction rests on.
 MODEL, NEW_USER, LITTLE_HISTORY = "model", "new_user", "little_history"
 SHORTEST_LIMIT_SECONDS = 300
-_MEMORY_STEP_BYTES = 64 * 2**20
 
 
 class Calibration(NamedTuple):
@@ -91,11 +91,12 @@ def figures(model: Model, known: Known, calibration: Calibration, limit: Numbers
     return {
         "run_seconds_predicted": run,
         "limit_seconds_suggested": np.fmin(_up_to(np.maximum(needed, SHORTEST_LIMIT_SECONDS), 60), limit),
+        "limit_seconds_soft": np.fmin(_up_to(needed, 60), limit),
         "cpus_predicted": (cpu_use * size).round(2),
         "failure_probability": failure.round(6),
         "wait_seconds_predicted": np.where(wait > upper, upper, wait),
         "wait_seconds_upper": upper,
-        "memory_bytes_suggested": _up_to(np.exp(raw["memory"]), _MEMORY_STEP_BYTES) * size,
+        "memory_bytes_suggested": np.full(len(known), np.nan),
         "timeout_probability": chance("timeout"),
         "out_of_memory_probability": chance("out_of_memory"),
         "basis": np.where(known["user.ended"] == 0, *basis),

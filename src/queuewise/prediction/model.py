@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 # Raise this when a feature or a target changes its meaning.
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 LEAST_JOBS = 10
 # Below these there are no trees, and simple rules stand in.
 LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20

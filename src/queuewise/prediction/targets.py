@@ -8,9 +8,9 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
-from queuewise.prediction.features import Known, Values, longest_share, otherwise, usual_cpu_use, usual_memory
+from queuewise.prediction.features import Known, Values, longest_share, otherwise, usual_cpu_use
 
-LIMIT_COVERAGE, MEMORY_COVERAGE, WAIT_COVERAGE = 0.99, 0.99, 0.9
+LIMIT_COVERAGE, WAIT_COVERAGE = 0.99, 0.9
 
 
 class Target(NamedTuple):
@@ -50,7 +50,6 @@ _CHANCE = {"objective": "binary", "learning_rate": 0.05, "lambda_l2": 10}
 _FINE = {"learning_rate": 0.04, "extra_trees": False}
 _SHARE = (col("run_seconds") / col("limit_seconds")).log()
 _WAIT = col("queued_seconds").log1p()
-_MEMORY = pl.when(~col("out_of_memory").fill_null(False)).then((col("memory_used_bytes") / col("size")).log())
 
 TARGETS = {
     "run": Target(
@@ -60,7 +59,6 @@ TARGETS = {
         _SHARE.clip(upper_bound=0), "outcome", _quantile(LIMIT_COVERAGE), 150, longest_share, burst_damping=1
     ),
     "cpu_use": Target(col("busy_cpus") / col("size"), "usage", _MEDIAN, 100, _usual_cpu_use),
-    "memory": Target(_MEMORY, "usage", _quantile(MEMORY_COVERAGE), 100, usual_memory, burst_damping=1),
     "failure": Target(col("failed"), "outcome", _CHANCE, recency=0),
     "timeout": Target(col("timed_out"), "outcome", _CHANCE, 120, recency=0),
     "out_of_memory": Target(col("out_of_memory"), "usage", _CHANCE, 120, recency=0),
