@@ -83,7 +83,7 @@ class SimulationSettings(Section, frozen=True):
     reward_weight: Share = 0.5
     discount_per_hour: Share = 0.01
     search_seconds: Positive = 60
-    predicted_share: Annotated[float, Meta(gt=0, le=100)] = 0.1
+    predicted_share: Annotated[float, Meta(gt=0, le=100)] = 1
     weighted: WeightedSettings = WeightedSettings()
     genetic: GeneticSettings = GeneticSettings()
 

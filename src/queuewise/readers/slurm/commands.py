@@ -116,7 +116,7 @@ class Slurm:
     def revoked(self, ids: Sequence[str], since: int) -> list[tuple[str, int]]:
         """The id and submit second of those that are a federation's spare copies, and so no jobs."""
         command = ["sacct", *_SACCT_OPTIONS, "--allocations", "--format=JobID,Submit,State", *self._cluster_option]
-        text = "".join(self._answer([*command, selection, *_since(since)]) for selection in _selections(ids))
+        text = "".join(self.answer([*command, selection, *_since(since)]) for selection in _selections(ids))
         found = re.findall(re.escape(DELIMITER).join((r"^(\S+)", r"(\d+)", "REVOKED")), text, re.MULTILINE)
         return [(job_id, int(submitted)) for job_id, submitted in found]
 
@@ -128,31 +128,40 @@ class Slurm:
 
     def queue(self) -> Batch:
         """The jobs that wait or run, and those that ended within MinJobAge."""
-        return self._squeue(_SQUEUE_FIELDS | _SQUEUE_TIMES)
+        return self._squeue(_SQUEUE_FIELDS | _SQUEUE_TIMES | {"NodeList": "NodeList"})
 
     def start_estimates(self) -> list[tuple[int, int, int]]:
         """The number, submit second and expected start of each pending job that the backfill scheduler has planned."""
         layout = "--Format=ArrayJobID:|,SubmitTime:|,StartTime:"
-        text = self._answer(["squeue", "--all", "--noheader", "--states=PENDING", layout, *self._cluster_option])
+        text = self.answer(["squeue", "--all", "--noheader", "--states=PENDING", layout, *self._cluster_option])
         found = re.findall(r"^(\d+)\|(\d+)\|(\d+)$", text, re.MULTILINE)
         return [(int(number), int(submitted), int(start)) for number, submitted, start in found]
 
     def configuration(self) -> str:
         """All that `scontrol show` tells of the machine and its scheduler."""
         show = ["scontrol", "--all", *self._cluster_option, "show"]
-        needed = [self._answer([*show, what]) for what in ("config", "nodes", "partitions")]
+        needed = [self.answer([*show, what]) for what in ("config", "nodes", "partitions")]
         return "\n".join([*needed, *(self._answer_or_nothing([*show, what]) for what in ("reservations", "assoc_mgr"))])
 
     def partitions(self) -> dict[str, Partition]:
         def seconds(limit: str) -> int | None:
             return sbatch.limit_seconds(limit) if limit[:1].isdigit() else None
 
-        text = self._answer(["sinfo", "--all", "--noheader", "--format=%P|%a|%l|%L|%C", *self._cluster_option])
+        text = self.answer(["sinfo", "--all", "--noheader", "--format=%P|%a|%l|%L|%C", *self._cluster_option])
         found = re.findall(r"^([^|*\n]+)(\*?)\|(\w+)\|([^|]*)\|([^|]*)\|\d+/(\d+)/\d+/(\d+)$", text, re.MULTILINE)
         return {
             name: Partition(bool(star), state, seconds(most), seconds(default), int(idle), int(cpus))
             for name, star, state, most, default, idle, cpus in found
         }
+
+    def show(self, what: str) -> str:
+        """Return what `scontrol show` tells of nodes, partitions or the like, with a line for each."""
+        return self.answer(["scontrol", "--all", "--oneliner", *self._cluster_option, "show", what])
+
+    def answer(self, command: list[str]) -> str:
+        """Run one of Slurm's commands and return its output, in which times are epoch seconds."""
+        with self._output(command) as output:
+            return output.read().decode(errors="replace")
 
     def _squeue(self, fields: dict[str, str]) -> Batch:
         layout = f":{DELIMITER},".join(fields.values()) + ":"
@@ -173,7 +182,7 @@ class Slurm:
     @cached_property
     def _fields(self) -> str:
         """Older releases refuse a field that they do not know."""
-        known = self._answer(["sacct", "--helpformat"]).lower().split()
+        known = self.answer(["sacct", "--helpformat"]).lower().split()
         return ",".join(field for field in SACCT_FIELDS if field.lower() in known)
 
     @cached_property
@@ -186,13 +195,9 @@ class Slurm:
     def _answer_or_nothing(self, command: list[str]) -> str:
         """For questions that are only a courtesy: the accounting can be read while the controller is down."""
         try:
-            return self._answer(command)
+            return self.answer(command)
         except SchedulerError:
             return ""
-
-    def _answer(self, command: list[str]) -> str:
-        with self._output(command) as output:
-            return output.read().decode(errors="replace")
 
     def _sacct(self, selection: list[str], since: int) -> Batch:
         command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self._cluster_option]
