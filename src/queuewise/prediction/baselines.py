@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import polars as pl
 
 from queuewise.compiling import Integers, Numbers
 from queuewise.prediction.features import Known, otherwise
+from queuewise.prediction.history import NO_LIMIT
 
 _RECENT_STARTS = 100
+_FIRST_GUESS_SECONDS = 3600
 
 
 def last_two_share(known: Known) -> Numbers:
     last, before = (np.exp(known[f"user.{name}"], dtype=np.float64) for name in ("last_run", "run_before"))
-    share: Numbers = np.fmin((last + otherwise(before, last)) / 2, 1)
+    share: Numbers = np.fmin(otherwise((last + otherwise(before, last)) / 2, unbounded_share(known)), 1)
     return share
+
+
+def unbounded_share(known: Known) -> Numbers:
+    """For a job without a limit, the usual run of its queue's latest jobs. Otherwise NaN."""
+    usual = np.exp(otherwise(known["queue.slow_share"], math.log(_FIRST_GUESS_SECONDS / NO_LIMIT)), dtype=np.float64)
+    return np.where(known["request.limit"] == NO_LIMIT, usual, np.nan)
 
 
 def known_before(seconds: Integers, times: Integers, values: Numbers) -> Numbers:

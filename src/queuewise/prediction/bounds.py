@@ -17,6 +17,9 @@ from queuewise.prediction.history import USABLE
 from queuewise.prediction.targets import LIMIT_COVERAGE, TARGETS, WAIT_COVERAGE
 
 KEPT_TO_LIMIT = (col("run_seconds") <= col("limit_seconds")) & ~col("timed_out").fill_null(False)
+# One user's jobs of one hour wait together, so they count as one burst. On stretches of real logs with fewer bursts
+# than this, the 90% bound held under 80% of the time in over a third of the cases, and with more, in one of twenty.
+LEAST_BURSTS = 400
 
 
 class Bound(NamedTuple):
@@ -45,6 +48,16 @@ BOUNDS = {
     "limit": Bound(LIMIT_COVERAGE + 0.002, 3000, "ended", USABLE & KEPT_TO_LIMIT, _limit_is_offered, 50),
     "wait_upper": Bound(WAIT_COVERAGE + 0.015, 1000, "started", col("limit_seconds").is_not_null()),
 }
+
+
+def waits_can_be_told(history: pl.DataFrame, seconds: Integers) -> Flags:
+    """Whether enough jobs had started before each second to calibrate the wait's bound on."""
+    started = history.lazy().drop_nulls(["started", "queued_seconds"])
+    bursts = started.group_by("username", col("submitted") // 3600).agg(col("started").min())
+    first = bursts.select(col("started").bottom_k(LEAST_BURSTS)).collect().to_series()
+    since = first.sort()[-1] if len(first) == LEAST_BURSTS else math.inf
+    is_later: Flags = seconds > since
+    return is_later
 
 
 def witnesses(name: str, history: pl.DataFrame, seconds: Integers) -> pl.DataFrame:

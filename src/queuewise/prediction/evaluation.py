@@ -42,8 +42,12 @@ def run_trial(
     settings: PredictionSettings,
     retrain_days: float | None = None,
     progress: Callable[[str, int, int], None] = lambda *_: None,
+    lines: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
 ) -> Trial:
-    """Only `reported` test jobs are predicted, but every job is history."""
+    """Only `reported` test jobs are predicted, but every job is history.
+
+    `lines` gives the `new_limit_seconds` and `new_memory_bytes` that the findings had for some jobs of the history.
+    """
     require_usable(history, _LEAST_JOBS_IN_ALL, "evaluate")
     usable = history.select(USABLE.arg_true().cast(pl.Int64)).to_series().to_numpy()
     test = usable[int(len(usable) * _TRAINING_SHARE) :]
@@ -53,9 +57,12 @@ def run_trial(
         raise PredictionError(
             f"Too little history to evaluate: only {len(training)} jobs had ended before the first test job."
         )
-    test = test[history["reported"].to_numpy()[test]]
-    if not len(test):
+    is_reported = history["reported"].to_numpy()[test]
+    if not is_reported.any():
         raise PredictionError("No test job matches the filters. The test jobs are the last fifth of the history.")
+    # Before the filters, so that they change no job's suggestion.
+    advised = lines(history[test]).filter(is_reported) if lines else None
+    test = test[is_reported]
     limited = history.select(col("limit_seconds").is_not_null().arg_true().cast(pl.Int64)).to_series().to_numpy()
     known = features(history, limited)
 
@@ -73,5 +80,10 @@ def run_trial(
         model = fit(history, first + int(number) * step, describe, settings, advance)
         parts.append(forecast(model, history, test[period == number], describe))
     jobs = baselines.beside(pl.concat([history[test], pl.concat(parts)], how="horizontal"), history, describe(test))
+    if advised is not None:
+        jobs = jobs.with_columns(
+            limit_seconds_suggested=pl.coalesce(advised["new_limit_seconds"], "limit_seconds_suggested"),
+            memory_bytes_suggested=pl.coalesce(advised["new_memory_bytes"], "memory_bytes_suggested"),
+        )
     sample = describe(test[:: max(1, len(test) // _JOBS_FOR_IMPORTANCE)])
     return Trial(history, training, test, jobs, importance(model, sample), len(periods))

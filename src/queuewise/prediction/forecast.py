@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from queuewise.compiling import Integers, Numbers
+from queuewise.compiling import Flags, Integers, Numbers
 from queuewise.prediction import baselines
-from queuewise.prediction.bounds import BOUNDS, correction, witnesses
+from queuewise.prediction.bounds import BOUNDS, correction, waits_can_be_told, witnesses
 from queuewise.prediction.features import Describe, Known, Values, longest_share, otherwise, usual_cpu_use
+from queuewise.prediction.habits import Habits, habits, is_a_name
+from queuewise.prediction.history import NO_LIMIT
 from queuewise.prediction.model import Model
-from queuewise.prediction.targets import TARGETS
 
 FIGURES = {
     **{"run_seconds_predicted": int, "limit_seconds_suggested": int, "cpus_predicted": float},
@@ -26,6 +28,9 @@ PREDICTED = (*FIGURES, "basis")
 # What a prediction rests on.
 MODEL, NEW_USER, LITTLE_HISTORY = "model", "new_user", "little_history"
 SHORTEST_LIMIT_SECONDS = 300
+_RUNS_FOR_A_SOFT_LIMIT = 10
+# A run that timed out would have gone on, by a part that the log does not tell.
+_BEYOND_A_TIMEOUT = 1.25
 
 
 class Calibration(NamedTuple):
@@ -34,14 +39,25 @@ class Calibration(NamedTuple):
     corrections: Mapping[str, Numbers]
     """What to add to each raw bound."""
     recent_wait: Numbers
+    tells_waits: Flags
+
+
+class Asked(NamedTuple):
+    """What jobs ask for, unrounded. The limit may be NO_LIMIT."""
+
+    limit: Numbers
+    size: Numbers
+    memory: Numbers
+    is_named: Flags
 
 
 def forecast(model: Model, history: pl.DataFrame, rows: Integers, describe: Describe) -> pl.DataFrame:
     """For the jobs at these ascending rows, which need a limit. Each sees only what came before its submit second."""
-    jobs = history[rows]
+    jobs, known = history[rows], describe(rows)
     calibration = calibrate(model, history, jobs["submitted"].to_numpy(), describe)
-    limit, size = (jobs[name].cast(pl.Float64).to_numpy() for name in ("limit_seconds", "size"))
-    found = pl.DataFrame(figures(model, describe(rows), calibration, limit, size)).fill_nan(None)
+    limit, size, memory = (jobs[name].cast(pl.Float64).to_numpy() for name in ("limit_seconds", "size", "memory_bytes"))
+    asked = Asked(limit, size, memory, np.array(list(map(is_a_name, jobs["name"]))))
+    found = pl.DataFrame(figures(model, known, calibration, asked, habits(known, limit, asked.is_named))).fill_nan(None)
     return found.cast({name: pl.Int64 for name, kind in FIGURES.items() if kind is int}, strict=False).select(PREDICTED)
 
 
@@ -56,7 +72,7 @@ def calibrate(model: Model, history: pl.DataFrame, seconds: Integers, describe: 
         return _raw(model, name, known.at(np.searchsorted(needed, rows)))
 
     corrections = {name: correction(name, jobs, partial(raw, name), seconds) for name, jobs in seen.items()}
-    return Calibration(corrections, baselines.recent_wait(history, seconds))
+    return Calibration(corrections, baselines.recent_wait(history, seconds), waits_can_be_told(history, seconds))
 
 
 def _raw(model: Model, name: str, known: Known) -> Numbers:
@@ -66,48 +82,72 @@ def _raw(model: Model, name: str, known: Known) -> Numbers:
     return np.where(BOUNDS[name].offered(known, found), found, np.nan) if name in BOUNDS else found
 
 
-def figures(model: Model, known: Known, calibration: Calibration, limit: Numbers, size: Numbers) -> dict[str, Values]:
-    """Each of PREDICTED. NaN is unknown."""
-    raw = {name: _raw(model, name, known) for name in TARGETS}
-    raw |= {name: raw[name] + by for name, by in calibration.corrections.items()}
-
-    def modelled(name: str, fallback: Callable[[], Values]) -> Values:
-        return raw[name] if name in model.boosters else fallback()
-
-    def chance(name: str) -> Numbers:
-        found = otherwise(raw[name], model.rates.get(name, np.nan))
-        return np.where(found > failure, failure, found).round(6)
-
-    share = np.exp(raw["run"]) if "run" in model.boosters else baselines.last_two_share(known)
-    run = np.minimum(np.maximum(np.rint(share * limit), 1), limit)
-    needed = np.maximum(np.exp(np.maximum(raw["limit"], longest_share(known))) * limit, run)
-    failure = modelled("failure", lambda: _failure_rate(known, model.rates.get("failure", np.nan)))
-    upper = np.minimum(np.maximum(np.floor(np.exp(raw["wait_upper"]) - 1 + 1e-6), 0), 10**9)
-    wait = np.maximum(np.rint(np.exp(modelled("wait", lambda: np.log1p(calibration.recent_wait))) - 1), 0)
+def figures(model: Model, known: Known, calibration: Calibration, asked: Asked, own: Habits) -> dict[str, Values]:
+    """Each of PREDICTED. NaN is unknown. The suggestions are the request itself, which a finding's line may replace."""
+    chances = _chances(model, known, own)
+    run = _run(model, known, asked.limit, own, chances["timeout_probability"])
+    limit = np.where(asked.limit == NO_LIMIT, np.nan, asked.limit)
+    cpu_use = otherwise(_raw(model, "cpu_use", known), usual_cpu_use(known))
     # A correction that takes away more than there is was learned from busier jobs.
-    cpu_use = modelled("cpu_use", lambda: usual_cpu_use(known))
     cpu_use = np.where(cpu_use <= 0, otherwise(usual_cpu_use(known), 0), cpu_use)
     basis = (NEW_USER, MODEL) if "run" in model.boosters else (LITTLE_HISTORY, LITTLE_HISTORY)
     return {
+        **chances,
+        **waits(model, known, calibration),
         "run_seconds_predicted": run,
-        "limit_seconds_suggested": np.fmin(_up_to(np.maximum(needed, SHORTEST_LIMIT_SECONDS), 60), limit),
-        "limit_seconds_soft": np.fmin(_up_to(needed, 60), limit),
-        "cpus_predicted": (cpu_use * size).round(2),
-        "failure_probability": failure.round(6),
-        "wait_seconds_predicted": np.where(wait > upper, upper, wait),
-        "wait_seconds_upper": upper,
-        "memory_bytes_suggested": np.full(len(known), np.nan),
-        "timeout_probability": chance("timeout"),
-        "out_of_memory_probability": chance("out_of_memory"),
+        "limit_seconds_suggested": limit,
+        "limit_seconds_soft": np.minimum(otherwise(_soft_limit(model, known, calibration, run), np.inf), limit),
+        "cpus_predicted": (cpu_use * asked.size).round(2),
+        "memory_bytes_suggested": np.where(
+            (own.usual_bytes <= asked.memory) & ~own.lately_ran_out, asked.memory, np.nan
+        ),
         "basis": np.where(known["user.ended"] == 0, *basis),
     }
+
+
+def waits(model: Model, known: Known, calibration: Calibration) -> dict[str, Values]:
+    bound = _raw(model, "wait_upper", known) + calibration.corrections["wait_upper"]
+    upper = np.minimum(np.maximum(np.floor(np.exp(bound) - 1 + 1e-6), 0), 10**9)
+    typical = otherwise(_raw(model, "wait", known), np.log1p(calibration.recent_wait))
+    found = {"predicted": np.minimum(np.maximum(np.rint(np.exp(typical) - 1), 0), upper), "upper": upper}
+    return {f"wait_seconds_{name}": np.where(calibration.tells_waits, wait, np.nan) for name, wait in found.items()}
+
+
+def _chances(model: Model, known: Known, own: Habits) -> dict[str, Values]:
+    failure = otherwise(_raw(model, "failure", known), _failure_rate(known, model.rates.get("failure", np.nan)))
+    kills, spared = {}, 1 - failure
+    for name, floor in (("timeout", own.timeout), ("out_of_memory", own.out_of_memory)):
+        modelled = otherwise(_raw(model, name, known), model.rates.get(name, np.nan))
+        modelled = np.where(modelled > failure, failure, modelled)
+        kills[f"{name}_probability"] = np.where(floor > 0, np.fmax(modelled, floor), modelled).round(6)
+        spared = np.where(floor > 0, np.fmin(spared, 1 - floor), spared)
+    return kills | {"failure_probability": (1 - spared).round(6)}
+
+
+def _run(model: Model, known: Known, limit: Numbers, own: Habits, timeout: Values) -> Numbers:
+    if "run" in model.boosters:
+        # Without a limit, nothing in a new user's request gives the trees a scale.
+        unscaled = np.where(known["user.ended"] == 0, baselines.unbounded_share(known), np.nan)
+        share = otherwise(unscaled, np.exp(_raw(model, "run", known)))
+    else:
+        share = baselines.last_two_share(known)
+    run = np.fmax(share * known["request.limit"].astype(np.float64), _BEYOND_A_TIMEOUT * own.censored_seconds)
+    # The median of a job that probably times out is its limit.
+    return np.where((timeout > 0.5) & (own.timeout > 0), limit, np.minimum(np.maximum(np.rint(run), 1), limit))
+
+
+def _soft_limit(model: Model, known: Known, calibration: Calibration, run: Numbers) -> Numbers:
+    """What the scheduler can plan with, since a job that needs more gets it. NaN where nothing shows that less does."""
+    longest = longest_share(known)
+    if "limit" in model.boosters:
+        share = np.maximum(_raw(model, "limit", known) + calibration.corrections["limit"], longest)
+    else:
+        share = np.where(known["same.ended"] >= _RUNS_FOR_A_SOFT_LIMIT, longest + math.log(2), np.nan)
+    minutes: Numbers = np.ceil(np.maximum(np.exp(share) * known["request.limit"], run) / 60)
+    return minutes * 60
 
 
 def _failure_rate(known: Known, everyones: float) -> Values:
     """The user's own, drawn towards everyone's as by two more jobs."""
     ended = known["user.ended"].astype(np.float64)
     return otherwise((known["user.slow_failures"] * ended + 2 * everyones) / (ended + 2), everyones)
-
-
-def _up_to(amount: Numbers, step: int) -> Numbers:
-    return np.ceil(amount / step) * step

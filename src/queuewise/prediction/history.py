@@ -19,6 +19,8 @@ COLUMNS = (
     *("cpus", "cpus_requested", "gpus", "memory_bytes", "cpu_seconds", "memory_used_bytes", *_ONLY_FOR_TRUST),
     *("implausible", "last_seen"),
 )
+# Run times are predicted as shares of the limit, so this stands in where there is none. No limit in minutes equals it.
+NO_LIMIT = 10_000_001
 # The jobs that models learn from, and are tested on.
 USABLE = (col("ended").is_not_null() & (col("run_seconds") > 0) & col("limit_seconds").is_not_null()).fill_null(False)
 
@@ -69,16 +71,18 @@ def as_history(jobs: pl.DataFrame, is_live: bool = False) -> pl.DataFrame:
     return sort_in_place(timed, "submitted")
 
 
+def lacks_limits(history: pl.DataFrame) -> bool:
+    """Whether so few jobs have a time limit that those without one must be learned from too."""
+    return bool((history["limit_seconds"] != NO_LIMIT).sum() < history.height / 2)
+
+
+def with_stand_in_limits(history: pl.DataFrame) -> pl.DataFrame:
+    return history.with_columns(col("limit_seconds").fill_null(NO_LIMIT))
+
+
 def require_usable(history: pl.DataFrame, least: int, purpose: str) -> None:
-    count = history.select(USABLE.sum()).item()
-    if count >= least:
-        return
-    if history.height and not history["limit_seconds"].count():
+    if (count := history.select(USABLE.sum()).item()) < least:
         raise PredictionError(
-            "The log has no time limits, and every prediction starts from a job's limit. "
-            "With Slurm, export it with Timelimit in sacct's --format."
+            f"Too little history to {purpose}: that takes {least} finished jobs with a submit time and a run time, "
+            f"and there are {count}."
         )
-    raise PredictionError(
-        f"Too little history to {purpose}: that takes {least} finished jobs with a submit time, a run time and a time "
-        f"limit, and there are {count}."
-    )

@@ -10,20 +10,23 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.compiling import Integers
+from queuewise.compiling import Integers, Numbers
 from queuewise.errors import PredictionError
 from queuewise.prediction import explanation
 from queuewise.prediction.defaults import Defaults
 from queuewise.prediction.features import NAMES, Known, features_of_one
-from queuewise.prediction.forecast import FIGURES, Calibration, calibrate, figures
+from queuewise.prediction.forecast import FIGURES, Asked, Calibration, calibrate, figures, waits
+from queuewise.prediction.habits import LATELY, Habits, habits, is_a_name
+from queuewise.prediction.history import NO_LIMIT, lacks_limits
 from queuewise.prediction.model import Model
 from queuewise.prediction.peers import PEERS, Keys, Requests
+from queuewise.prediction.settling import Settling
 from queuewise.prediction.standing import Standing
-from queuewise.prediction.sweep import places_of
+from queuewise.prediction.sweep import places_of, states_at
 
-_NAMED, (_TIMEOUTS,) = list(PEERS).index("named"), places_of(["timeouts"])
-# One timeout among about the last six jobs.
-_LATELY = 0.05
+_SAME, _NAMED = (list(PEERS).index(group) for group in ("same", "named"))
+_RUNS = places_of(["ended", "median_run", "longest_run"])
+_RUNS_FOR_A_LATEST_END = 3
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,19 @@ class Answer:
     figures: dict[str, Any]
     known: Known
     keys: Keys
+    habits: Habits
     lately_timed_out: bool
     """One of the user's jobs of this name did, whatever its limit."""
+    settled_runs: int
+    """The completed runs of this request since its user last asked for less time or memory under this name."""
     unprecedented: list[str]
     """The parts of the request that no job has had, or had so much of."""
+    never: str | None = None
+    """Why the job can never start, as a clause."""
+    obstacle: str | None = None
+    """What keeps it from starting now, as a clause."""
+    line_grounds: str | None = None
+    """What the findings' line for this request rests on, or why it cannot ask for more."""
 
 
 class Grounds(NamedTuple):
@@ -53,10 +65,12 @@ class Predictor:
     standing: Standing
     calibration: Calibration
     defaults: Defaults
+    settling: Settling
     examples: pl.DataFrame
     largest: dict[str, int | None]
     queues: frozenset[str]
     has_users: bool
+    lacks_limits: bool
 
     @classmethod
     def of(cls, model: Model, history: pl.DataFrame, now: int) -> Predictor:
@@ -68,7 +82,7 @@ class Predictor:
             raise PredictionError(
                 "All of the store's jobs lie in the future. Check the clock, and the log's time zone."
             )
-        standings = []
+        standings, settling = [], Settling(history)
 
         def describe(rows: Integers) -> Known:
             standing, known = Standing.after(history, last_event, now, rows)
@@ -76,26 +90,69 @@ class Predictor:
             return known
 
         calibration = calibrate(model, history, np.array([now]), describe)
-        largest = history.select(col("gpus", "memory_bytes").max(), cpus_requested=col("size").max()).row(0, named=True)
+        largest = history.select(col("gpus", "memory_bytes", "limit_seconds").max(), cpus_requested=col("size").max())
         return cls(
-            *(model, standings[0], calibration, Defaults(history), explanation.examples(history, now), largest),
-            *(frozenset(history["queue"].unique().drop_nulls()), bool(history["username"].count())),
+            *(model, standings[0], calibration, Defaults(history), settling, explanation.examples(history, now)),
+            *(largest.row(0, named=True), frozenset(history["queue"].unique().drop_nulls())),
+            *(bool(history["username"].count()), lacks_limits(history)),
         )
 
-    def answer(self, request: Mapping[str, Any], now: int) -> Answer:
+    def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Answer:
+        """`held_cpus` are those of its whole nodes, for which a job waits whatever it asks for."""
         filled, assumed = self.defaults.fill(request if self.has_users else {**request, "username": None})
-        if not filled["limit_seconds"]:
-            raise PredictionError("Every prediction starts from the job's time limit. Give one with --time.")
-        job = Requests.of_one(filled | {"size": filled["cpus_requested"], "submitted": now})
-        keys = job.group_keys()[0]
-        states = self.standing.states(keys)
-        known = features_of_one(job, states)
-        found = figures(self.model, known, self.calibration, job.limit, job.size)
+        limit, size = filled["limit_seconds"] or NO_LIMIT, filled["cpus_requested"]
+        # Where no job has had a limit, the model knows run times only as shares of the stand-in.
+        job = filled | {"submitted": now, "limit_seconds": NO_LIMIT if self.lacks_limits else limit}
+        keys, known = self._describe(job, size)
+        in_the_queue = known
+        if held_cpus and held_cpus != size:
+            wide_keys, in_the_queue = self._describe(job, held_cpus)
+            # A log without the requested CPUs knows such jobs by those that they held.
+            if in_the_queue["same.ended"][0] > known["same.ended"][0]:
+                keys, known, size = wide_keys, in_the_queue, held_cpus
+        amounts = np.array([[limit], [size], [filled["memory_bytes"]]], np.float64)
+        asked = Asked(amounts[0], amounts[1], amounts[2], np.array([is_a_name(filled["name"])]))
+        own = habits(known, asked.limit, asked.is_named)
+        found = figures(self.model, known, self.calibration, asked, own)
+        if in_the_queue is not known:
+            found |= waits(self.model, in_the_queue, self.calibration)
+        if limit == NO_LIMIT:
+            filled["limit_seconds"], assumed = None, [name for name in assumed if name != "limit_seconds"]
         numbers = {name: _number(found[name].item(), kind) for name, kind in FIGURES.items()}
+        return Answer(
+            *(filled, assumed, numbers | {"basis": found["basis"].item()}, known, keys, own),
+            lately_timed_out=bool(known["named.timeouts"][0] >= LATELY),
+            settled_runs=self.settling.runs(keys, request["memory_bytes"]),
+            unprecedented=self._unprecedented(request),
+        )
+
+    def _describe(self, job: Mapping[str, Any], size: int) -> tuple[Keys, Known]:
+        request = Requests.of_one({**job, "size": size})
+        keys = request.group_keys()[0]
+        return keys, features_of_one(request, self.standing.states(keys))
+
+    def _unprecedented(self, request: Mapping[str, Any]) -> list[str]:
         odd = [name for name, most in self.largest.items() if most is not None and (request[name] or 0) > most]
-        odd += ["queue"] * bool(request["queue"] and self.queues and request["queue"] not in self.queues)
-        timed_out = bool(states[_NAMED, _TIMEOUTS] >= _LATELY)
-        return Answer(filled, assumed, numbers | {"basis": found["basis"].item()}, known, keys, timed_out, odd)
+        is_new_queue = request["queue"] and self.queues and request["queue"] not in self.queues
+        return [*odd, "queue"] if is_new_queue else odd
+
+    def likely_ends(self, running: pl.DataFrame, now: int) -> Numbers:
+        """For each of these jobs of a history, its expected end and the latest likely one.
+
+        Both come from the latest runs of its kind that were longer than it has run so far, and else from its limit.
+        """
+        if running.is_empty():
+            return np.empty((0, 2))
+        keys = Requests.of(running).group_keys()
+        same, named = (states_at(self.standing.states(keys[:, group]), now)[:, _RUNS] for group in (_SAME, _NAMED))
+        started, limit = (running[name].cast(pl.Float64).to_numpy() for name in ("started", "limit_seconds"))
+        limit = np.where(limit < NO_LIMIT, limit, np.inf)
+        _, usual, longest = np.where(same[:, :1] > 0, same, named).T
+        so_far = now - started
+        expected = np.where(usual > so_far, usual, np.where(longest > so_far, longest, limit))
+        latest = np.where((same[:, 0] >= _RUNS_FOR_A_LATEST_END) & (longest > so_far), longest, limit)
+        ends: Numbers = np.maximum(started + np.minimum([expected, latest], limit), now + 1).T
+        return ends
 
     def grounds(self, answer: Answer) -> Grounds:
         """This takes many times as long as the answer."""

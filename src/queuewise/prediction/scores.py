@@ -9,8 +9,13 @@ import polars as pl
 from polars import col
 
 from queuewise.prediction.bounds import KEPT_TO_LIMIT
+from queuewise.prediction.forecast import SHORTEST_LIMIT_SECONDS
+from queuewise.prediction.history import NO_LIMIT
 
 OURS = "queuewise"
+IS_LOWERED = col("limit_seconds_suggested") < col("limit_seconds")
+# A job that timed out would have run on, however short its run looks.
+OUTRAN = (col("run_seconds") > col("limit_seconds_suggested")) | col("timed_out").fill_null(False)
 WAIT_METHODS = {OURS: "wait_seconds_predicted", "recent median": "recent_wait"}
 SCORES = pl.Schema(
     {
@@ -84,26 +89,38 @@ def score_outcomes(jobs: pl.DataFrame) -> Iterator[Score]:
     def scored(target: str, method: str, metrics: Metrics, some: pl.DataFrame) -> Score:
         return Score(target, method, metrics, some.height)
 
-    for method, name in ((OURS, "run_seconds_predicted"), ("last-2", "last_two"), ("request", "limit_seconds")):
+    for method, name in ((OURS, "run_seconds_predicted"), ("last-2", "last_two")):
         yield scored("run_seconds", method, regression(jobs["run_seconds"], jobs[name]), jobs)
-    yield scored("limit_seconds", OURS, _limits(jobs), jobs)
+    if (some := jobs.filter(col("limit_seconds") != NO_LIMIT)).height:
+        yield scored("run_seconds", "request", regression(some["run_seconds"], some["limit_seconds"]), some)
+        yield scored("limit_seconds", OURS, _limits(some), some)
+    if "limit_seconds_soft" in jobs.columns and (some := told("limit_seconds_soft")).height:
+        yield scored("limit_seconds_soft", OURS, _soft_limits(some), some)
     if (some := told("busy_cpus", "cpus_predicted")).height:
         for method, name in ((OURS, "cpus_predicted"), ("request", "size")):
             yield scored("cpus_used", method, regression(some["busy_cpus"], some[name]), some)
-    if (some := told("memory_used_bytes", "memory_bytes_suggested")).height:
+    if (some := told("memory_bytes_suggested").filter(col("memory_used_bytes").is_not_null() | "out_of_memory")).height:
         yield scored("memory_bytes", OURS, _memory(some), some)
     if (some := told("failed", "failure_probability")).height:
         for method, name in ((OURS, "failure_probability"), ("last outcome", "last_failed")):
             metrics = chance(some["failed"], some[name]) | classification(some["failed"], some[name] > 0.5)
             yield scored("failure", method, metrics, some)
     for target, outcome in (("timeout", "timed_out"), ("out_of_memory", "out_of_memory")):
-        if (some := told(outcome, f"{target}_probability")).height:
+        some = told(outcome, f"{target}_probability")
+        # Where the log never tells this end apart, only the few jobs at a special risk get a chance of it.
+        if some.height and (some[outcome].any() or some.height == jobs[outcome].count()):
             yield scored(target, OURS, chance(some[outcome], some[f"{target}_probability"]), some)
 
 
 def score_waits(jobs: pl.DataFrame, methods: Mapping[str, str], target: str = "wait_seconds") -> Iterator[Score]:
     """On the jobs for which each method's column has a value."""
-    if (some := jobs.drop_nulls(["queued_seconds", *methods.values()])).height:
+    started = jobs.drop_nulls("queued_seconds")
+    some = started.drop_nulls([*methods.values()])
+    is_ours = target == "wait_seconds" and started.height
+    unknown: Metrics = {"unknown": started["wait_seconds_upper"].null_count() / started.height} if is_ours else {}
+    if some.is_empty() and unknown:
+        yield Score(target, OURS, unknown, started.height)
+    if some.height:
         wait = col("queued_seconds")
         for method, name in methods.items():
             errors = {
@@ -111,22 +128,43 @@ def score_waits(jobs: pl.DataFrame, methods: Mapping[str, str], target: str = "w
                 "mae": (col(name) - wait).abs().mean(),
             }
             covered = {"coverage": (wait <= col("wait_seconds_upper")).mean()} if method == OURS else {}
-            yield Score(target, method, some.select(**errors, **covered).row(0, named=True), some.height)
+            metrics = some.select(**errors, **covered).row(0, named=True)
+            yield Score(target, method, metrics | unknown if method == OURS else metrics, some.height)
 
 
 def _limits(jobs: pl.DataFrame) -> Metrics:
     cut, work = col("run_seconds") > col("limit_seconds_suggested"), col("run_seconds") * col("size").cast(pl.Float64)
     return jobs.select(
         exceeded=cut.filter(KEPT_TO_LIMIT).mean(),
-        exceeded_when_lowered=cut.filter(KEPT_TO_LIMIT, col("limit_seconds_suggested") < col("limit_seconds")).mean(),
+        **_of_the_lowered(IS_LOWERED, OUTRAN),
         exceeded_core_hours=(work * cut).filter(KEPT_TO_LIMIT).sum() / work.filter(KEPT_TO_LIMIT).sum(),
-        given_back=1 - col("limit_seconds_suggested").sum() / col("limit_seconds").sum(),
+        given_back=_given_back(col("limit_seconds_suggested"), col("limit_seconds")),
+    ).row(0, named=True)
+
+
+def _soft_limits(jobs: pl.DataFrame) -> Metrics:
+    soft = col("limit_seconds_soft").clip(lower_bound=SHORTEST_LIMIT_SECONDS)
+    is_lowered, needs_more = soft < col("limit_seconds"), col("run_seconds") > soft
+    kept = pl.when(needs_more).then("limit_seconds").otherwise(soft)
+    return jobs.select(
+        **_of_the_lowered(is_lowered, needs_more), given_back=_given_back(kept, col("limit_seconds"))
     ).row(0, named=True)
 
 
 def _memory(jobs: pl.DataFrame) -> Metrics:
-    suggested, asked = col("memory_bytes_suggested").cast(pl.Float64), col("memory_bytes").cast(pl.Float64)
+    suggested, asked = col("memory_bytes_suggested"), col("memory_bytes")
+    overflows = (col("memory_used_bytes") > suggested) | col("out_of_memory").fill_null(False)
     return jobs.select(
         exceeded=(col("memory_used_bytes") > suggested).mean(),
-        given_back=1 - suggested.filter(asked > 0).sum() / asked.sum(),
+        **_of_the_lowered((suggested < asked).fill_null(True), overflows),
+        given_back=_given_back(suggested, asked),
     ).row(0, named=True)
+
+
+def _of_the_lowered(is_lowered: pl.Expr, needs_more: pl.Expr) -> dict[str, pl.Expr]:
+    return {"lowered": is_lowered.sum(), "exceeded_when_lowered": needs_more.filter(is_lowered).mean()}
+
+
+def _given_back(new: pl.Expr, old: pl.Expr) -> pl.Expr:
+    """The share of all that was asked for. A request that is raised takes nothing away from it."""
+    return (old - new).clip(lower_bound=0).cast(pl.Float64).sum() / old.cast(pl.Float64).sum()

@@ -1,151 +1,202 @@
-"""Predictions and their scores in plain words."""
+"""A prediction in plain words, with its reasons."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
 
-import polars as pl
-from polars import col
-
 from queuewise.jobs import units
-from queuewise.prediction.evaluation import Trial
 from queuewise.prediction.forecast import LITTLE_HISTORY, NEW_USER
 from queuewise.prediction.live import Answer, Grounds
-from queuewise.prediction.peers import PEERS
+from queuewise.prediction.peers import PEERS, SIMILAR
 from queuewise.prediction.sweep import RECENT_JOBS
 
 _NOTABLE_RISK, _NOTABLE_FAILURE = 0.05, 0.2
-_LEAST_RUNS, _OVERRUN = 3, 1.01
+# A group of jobs is a reason only if it agrees with the answer: by these factors, or within this share.
+_RUN_FACTOR, _WAIT_FACTOR, _FAILURE_SHARE = 1.25, 4, 0.2
 _FALLBACKS = {
     NEW_USER: "Fallback: none of your jobs has ended here yet, so this rests on other users' jobs.",
     LITTLE_HISTORY: "Fallback: there is no trained model, so this rests on simple rules.",
 }
+_BEYOND_ALL = {"cpus_requested": "CPUs", "gpus": "GPUs", "memory_bytes": "memory", "limit_seconds": "time"}
 
 
 def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
     """`brief` leaves out cores, memory and failure, unless they are a notable risk."""
     figures, request = answer.figures, answer.request
-    limit, suggested = request["limit_seconds"], figures["limit_seconds_suggested"]
-    yield f"Run time: about {units.span(figures['run_seconds_predicted'])}, of a limit of {units.span(limit)}."
-    if usual := _usual_run_beyond_limit(answer):
-        yield (
-            f"Time limit: it may be too short. Your jobs of this name typically run for {units.span(usual)}, "
-            "and these figures are for a shorter run."
-        )
-    elif suggested < limit and answer.lately_timed_out:
-        yield "Time limit: keep it. A job of this name has just run out of time."
-    elif suggested < limit:
-        yield f"Time limit: --time={units.duration(suggested)} should be enough, if this job is like your others."
-    else:
-        yield "Time limit: keep it. The history does not show that less is safe."
-    if figures["wait_seconds_upper"] == 0:
-        yield "Start: at once, in 9 cases of 10."
-    elif figures["wait_seconds_upper"] is not None:
-        typical, upper = (units.span(figures[f"wait_seconds_{name}"]) for name in ("predicted", "upper"))
-        when = f"after about {typical} in the queue" if figures["wait_seconds_predicted"] else "probably at once"
-        yield f"Start: {when}, and within {upper} in 9 cases of 10."
+    if answer.never:
+        yield f"This job can never start: {answer.never}."
+        return
+    if _may_never_start(answer):
+        yield f"This job may never start: {units.listed([*_novelties(answer)])}."
+    yield from _time(answer)
+    yield f"Start: {_start(answer)}."
     if (cpus := figures["cpus_predicted"]) is not None and not brief:
-        yield f"Cores: about {units.number(cpus)} of {request['cpus_requested']:,} will be busy."
-    if memory := figures["memory_bytes_suggested"]:
-        each = math.ceil(memory / request["cpus_requested"] / 2**20)
-        risk = " You ask for less, which is a risk." * (0 < (request["memory_bytes"] or 0) < memory)
-        if risk or not brief:
-            yield f"Memory: {units.size(memory)} in all (--mem-per-cpu={each}M) should be enough.{risk}"
-    elif answer.known["same.memory_failures"][0] >= _NOTABLE_RISK:
-        yield "Memory: jobs like this one have lately run out of it. Ask for more than they did."
-    if (failure := figures["failure_probability"]) is not None:
-        causes = {"running out of time": "timeout_probability", "running out of memory": "out_of_memory_probability"}
-        risks = [
-            f"{units.percent(figures[key])} of {cause}"
-            for cause, key in causes.items()
-            if (figures[key] or 0) >= _NOTABLE_RISK
-        ]
-        if risks or failure >= _NOTABLE_FAILURE or not brief:
-            yield f"Failure: a chance of {units.percent(failure)}{', with ' * bool(risks)}{' and '.join(risks)}."
+        yield f"Cores: about {units.number(cpus)} of {request['cpus']:,} will be busy."
+    yield from _memory(answer, brief)
+    if figures["directive"]:
+        yield f"For your script: {figures['directive']}"
+    if answer.line_grounds and ((figures["directive"] and not brief) or _is_at_risk(answer)):
+        yield answer.line_grounds
+    yield from _failure(answer, brief)
     if figures["basis"] in _FALLBACKS:
         yield _FALLBACKS[figures["basis"]]
     written = {
         "queue": f"the queue {request['queue']}",
-        "limit_seconds": f"a limit of {units.duration(limit)}",
+        "limit_seconds": f"a limit of {units.duration(request['limit_seconds'])}",
         **({} if brief else {"memory_bytes": f"{units.size(request['memory_bytes'])} of memory"}),
     }
     if assumed := [words for name, words in written.items() if name in answer.assumed]:
         yield f"Assumed: {', '.join(assumed)}."
 
 
-def _usual_run_beyond_limit(answer: Answer) -> float | None:
-    """The models take a new, short limit for the sign of a short job, as it mostly is. It may also be a mistake."""
-    known = answer.known
-    is_new = answer.request["name"] and known["named.ended"][0] >= _LEAST_RUNS > known["same.ended"][0]
-    share = float(known["named.median_run"][0])
-    return math.exp(share) * answer.request["limit_seconds"] if is_new and share > math.log(_OVERRUN) else None
+def _is_at_risk(answer: Answer) -> bool:
+    return bool(answer.habits.timeout[0] or answer.habits.lately_ran_out[0])
+
+
+def _time(answer: Answer) -> Iterator[str]:
+    figures, own, limit = answer.figures, answer.habits, answer.request["limit_seconds"]
+    run, suggested = units.span(figures["run_seconds_predicted"]), figures["limit_seconds_suggested"]
+    if limit is None:
+        yield f"Run time: about {run}."
+        return
+    if own.timeout[0] and figures["timeout_probability"] > 0.5:
+        yield f"Run time: it will probably time out, at its limit of {units.span(limit)}."
+    else:
+        yield f"Run time: about {run}, of a limit of {units.span(limit)}."
+    option = f"--time={units.duration(suggested)}"
+    more = f" Ask for {option}." if suggested > limit else ""
+    if own.too_little_time[0]:
+        usual = units.span(own.usual_seconds[0])
+        yield f"Time limit: it may be too short. Your jobs of this name typically run for {usual}.{more}"
+    elif own.timeouts_again[0]:
+        yield f"Time limit: it is too short, unless the job resumes from checkpoints.{more}"
+    elif suggested > limit:
+        yield f"Time limit: jobs with this request have run out of time. Unless they save their work, ask for {option}."
+    elif suggested < limit:
+        yield f"Time limit: {option} should be enough, if this job is like your others."
+    elif answer.lately_timed_out:
+        yield "Time limit: do not lower it. A job of this name has lately run out of time."
+    else:
+        yield "Time limit: keep it. The history does not show that less would be both safe and worth the change."
+
+
+def _start(answer: Answer) -> str:
+    typical, upper, least = (answer.figures[f"wait_seconds_{name}"] for name in ("predicted", "upper", "least"))
+    if typical is None:
+        if answer.obstacle:
+            return f"unknown, since {answer.obstacle}"
+        return "unknown" if _may_never_start(answer) else "unknown. The history is too short to predict waits from"
+    if upper is None:
+        if least:
+            return f"not for about {units.span(least)}, since {answer.obstacle}. We cannot tell how much later"
+        return "probably at once, since there is room and no job waits for it"
+    if upper == 0:
+        return "at once, in 9 cases of 10"
+    when = f"after about {units.span(typical)} in the queue" if typical else "probably at once"
+    cause = f". For about {units.span(least)}, {answer.obstacle}" if least else ""
+    return f"{when}, and within {units.span(upper)} in 9 cases of 10{cause}"
+
+
+def _memory(answer: Answer, brief: bool) -> Iterator[str]:
+    own, suggested, asked = answer.habits, answer.figures["memory_bytes_suggested"], answer.request["memory_bytes"]
+    amount = f"{units.size(suggested)} in all"
+    if suggested and not answer.figures["directive"]:
+        amount += f" (--mem-per-cpu={math.ceil(suggested / answer.request['cpus'] / 2**20)}M)"
+    is_more = suggested and asked and suggested > asked
+    if own.lately_ran_out[0] and not own.has_more_memory[0]:
+        yield f"Memory: jobs like this one have lately run out of it. Ask for {amount if is_more else 'more'}."
+    elif own.too_little_memory[0]:
+        used = units.size(own.usual_bytes[0])
+        yield f"Memory: it may be too little. Your jobs of this name have used {used}. Ask for {amount}."
+    elif suggested and not brief:
+        if suggested == asked:
+            yield "Memory: keep it. Jobs like this one have fitted into it."
+        else:
+            yield f"Memory: {amount} should be enough."
+
+
+def _failure(answer: Answer, brief: bool) -> Iterator[str]:
+    figures = answer.figures
+    if (failure := figures["failure_probability"]) is None:
+        return
+    causes = {"running out of time": "timeout_probability", "running out of memory": "out_of_memory_probability"}
+    risks = [
+        f"{units.percent(figures[key])} of {cause}"
+        for cause, key in causes.items()
+        if (figures[key] or 0) >= _NOTABLE_RISK
+    ]
+    if risks:
+        yield f"Failure: a chance of {units.percent(failure)}, with {' and '.join(risks)}."
+    elif failure >= _NOTABLE_FAILURE or not brief:
+        yield f"Failure: a chance of {units.percent(failure)}."
+
+
+def _may_never_start(answer: Answer) -> bool:
+    """Where the machine is known, we can tell."""
+    return bool(answer.unprecedented) and not answer.obstacle and answer.figures["wait_seconds_least"] is None
+
+
+def _novelties(answer: Answer) -> Iterator[str]:
+    for name, noun in _BEYOND_ALL.items():
+        if name in answer.unprecedented:
+            yield f"no job here has had {'so many' if noun.endswith('s') else 'so much'} {noun}"
+    if "queue" in answer.unprecedented:
+        yield f"no job has run in the queue {answer.request['queue']}"
 
 
 def doubts(answer: Answer) -> Iterator[str]:
-    for name, noun in (("cpus_requested", "CPUs"), ("gpus", "GPUs"), ("memory_bytes", "memory")):
-        if name in answer.unprecedented:
-            yield f"No job here has had so much in {noun}. It may never start, and this is only a guess."
-    if "queue" in answer.unprecedented:
-        yield f"No job has run in the queue {answer.request['queue']}."
+    if answer.unprecedented and not answer.never:
+        yield f"This is only a guess, since {units.listed([*_novelties(answer)])}."
 
 
-def reasons(grounds: Grounds) -> Iterator[str]:
-    """For each target, what is known of the jobs that moved its prediction the most."""
+def reasons(answer: Answer, grounds: Grounds) -> Iterator[str]:
+    """For each prediction, what is known of the jobs that moved it the most, among those that agree with it."""
+    if answer.never:
+        return
     for target, describe in (("run_seconds", _runs), ("wait_seconds", _waits), ("failure", _failures)):
         sources = grounds.importance.filter(target=target)["source"].to_list()
         # The run time is a correction to that of the most similar jobs.
-        groups = [grounds.similar_group, *sources] if target == "run_seconds" else [*sources, "user", "site"]
-        sentences = (describe(grounds, group) for group in groups if group in PEERS)
+        groups = [*sources, "user", "site"] if target == "wait_seconds" else [*SIMILAR, *sources, "site"]
+        if target != "wait_seconds" and (answer.habits.timeout[0] or answer.habits.out_of_memory[0]):
+            groups = ["same", "named"]
+        sentences = (describe(answer, grounds, group) for group in groups if group in PEERS)
         if sentence := next(filter(None, sentences), None):
             yield sentence
 
 
 def _among(group: str) -> str:
-    return PEERS[group].label.replace("the user's", "your")
+    return "Among " + PEERS[group].label.replace("the user's", "your")
 
 
-def _runs(grounds: Grounds, group: str) -> str | None:
+def _runs(answer: Answer, grounds: Grounds, group: str) -> str | None:
     shares = [grounds.known.get(f"{group}.{name}_run") for name in ("shortest", "median", "longest")]
-    times = [
-        units.span(math.exp(share) * (grounds.known["request.limit"] or 0)) for share in shares if share is not None
-    ]
-    if len(times) < len(shares):
+    seconds = [math.exp(share) * (grounds.known["request.limit"] or 0) for share in shares if share is not None]
+    if len(seconds) < len(shares):
         return None
+    shortest, usual, longest = map(units.span, seconds)
     count = min(RECENT_JOBS, int(grounds.known[f"{group}.ended"] or 0))
-    if count == 1:
-        return f"Among {_among(group)}, the only one ran for {times[0]}."
-    spread = f"for {times[0]}" if times[0] == times[2] else f"from {times[0]} to {times[2]}, typically {times[1]}"
-    return f"Among {_among(group)}, the last {count} ran {spread}."
+    runs = f"for {usual}" if shortest == longest else f"from {shortest} to {longest}, typically {usual}"
+    sentence = f"{_among(group)}, {'the only one' if count == 1 else f'the last {count}'} ran {runs}."
+    if group in ("same", "named") and answer.habits.censored_seconds[0] > 0:
+        return f"{sentence} The latest ran out of time, so the work takes longer than that."
+    agrees = seconds[0] / _RUN_FACTOR <= answer.figures["run_seconds_predicted"] <= seconds[2] * _RUN_FACTOR
+    return sentence if agrees or answer.habits.too_little_time[0] else None
 
 
-def _waits(grounds: Grounds, group: str) -> str | None:
-    waits, pending = grounds.known.get(f"{group}.last_wait"), grounds.known.get(f"{group}.pending")
-    if waits is None or pending is None:
+def _waits(answer: Answer, grounds: Grounds, group: str) -> str | None:
+    wait, pending = grounds.known.get(f"{group}.last_wait"), grounds.known.get(f"{group}.pending")
+    predicted = answer.figures["wait_seconds_predicted"]
+    if wait is None or pending is None or answer.figures["wait_seconds_upper"] is None:
         return None
-    wait = units.span(math.expm1(waits))
-    return f"Among {_among(group)}, the last to start had waited {wait}, and {pending:,.0f} wait now."
+    if abs(wait - math.log1p(predicted)) > math.log(_WAIT_FACTOR):
+        return None
+    return f"{_among(group)}, the last to start had waited {units.span(math.expm1(wait))}, and {pending:,.0f} wait now."
 
 
-def _failures(grounds: Grounds, group: str) -> str | None:
-    share = grounds.known.get(f"{group}.slow_failures", grounds.known.get(f"{group}.failures"))
-    return None if share is None else f"Among {_among(group)}, {units.percent(round(share, 2))} have lately failed."
-
-
-def trial_notes(trial: Trial, scores: pl.DataFrame) -> Iterator[str]:
-    training = len(trial.training_rows)
-    again = f", and {trial.fits - 1} more times since" if trial.fits > 1 else ""
-    yield (
-        f"Tested on {units.counted(trial.jobs.height, 'job')} of the last fifth, each as known at its submit second. "
-        f"Trained on {units.counted(training, 'job')} that had ended before{again}."
-    )
-    bases = dict(trial.jobs["basis"].value_counts().rows())
-    if count := bases.get(LITTLE_HISTORY):
-        yield f"That is too little history for a model: {count:,} predictions are a fallback from simple rules."
-    if count := bases.get(NEW_USER):
-        yield f"{units.counted(count, 'job')} had a new user, and kept the requested limit."
-    slow = scores.filter(col("features").is_not_null())
-    slow = slow.filter(col("training_jobs") < col("training_jobs").max().over("target"))
-    if slow.height:
-        each = slow.select("method", "training_jobs").unique(maintain_order=True).rows()
-        yield f"The slow methods learned from a random sample: {', '.join(f'{name} {size:,}' for name, size in each)}."
+def _failures(answer: Answer, grounds: Grounds, group: str) -> str | None:
+    chance = answer.figures["failure_probability"]
+    for share in (grounds.known.get(f"{group}.{name}") for name in ("slow_failures", "failures")):
+        if share is not None and chance is not None and abs(share - chance) <= _FAILURE_SHARE:
+            return f"{_among(group)}, {units.percent(round(share, 2))} have lately failed."
+    return None

@@ -84,9 +84,11 @@ def _assumptions(comparison: Comparison) -> Iterator[str]:
         which = f"The other {count - own:,} jobs' utility functions" if own else "Utility functions"
         yield f"{which} are generated, from seed {workload.settings.seed}. Give users' own with --utility."
     if workload.share_of_prediction:
+        share = workload.share_of_prediction
+        part = "" if share == 1 else f"{share:g} times (predicted_share) "
         yield (
-            f"Each estimate is {workload.share_of_prediction:g} times a prediction from the jobs that had ended in the "
-            "log (predicted_share). Low ones cut slowdown, but void reservations, so watch the longest wait."
+            f"Each estimate is {part}a prediction from the jobs that had ended in the log. Short estimates can cut "
+            "slowdown by keeping wide jobs waiting, so read it together with the longest wait."
         )
     if workload.unpredicted:
         yield f"The estimate of {units.counted(workload.unpredicted, 'job')} without a prediction is the time limit."

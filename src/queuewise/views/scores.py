@@ -11,10 +11,11 @@ from queuewise.views.columns import Display
 
 TARGET_TITLES = {
     "run_seconds": "Run time, in seconds",
-    "limit_seconds": "Suggested time limit (99% bound), on the jobs that kept to theirs",
+    "limit_seconds": "Suggested time limit",
+    "limit_seconds_soft": "Soft limit, if all jobs used apply. One that exceeds it gets its own limit back",
     "cpus_used": "Cores used",
     "cpus_allocated": "CPUs allocated, as the log has no usage",
-    "memory_bytes": "Suggested memory (99% bound)",
+    "memory_bytes": "Suggested memory",
     "failure": "Failure",
     "timeout": "Timeout",
     "out_of_memory": "Out of memory",
@@ -53,12 +54,16 @@ _DISPLAYS = {
         for outcome in ("completed", "failed")
         for metric in ("Precision", "Recall", "F1")
     },
-    "exceeded": _share("Exceeded"),
+    "lowered": Display("Lowered", units.number, numeric=True),
     "exceeded_when_lowered": _share("Exceeded if lowered"),
+    "exceeded": _share("Exceeded of all"),
     "exceeded_core_hours": _share("Exceeded in core-hours"),
     "given_back": _share("Request given back"),
     "timed_out": _share("Timed out"),
+    "restored": _share("Limit restored"),
+    "cut_short": _share("Cut short"),
     "coverage": _share("Within 90% bound"),
+    "unknown": _share("Start unknown"),
 }
 
 

@@ -58,8 +58,9 @@ def policy_table(rows: pl.DataFrame, width: int) -> Table:
     return fitted_table(rows, policy_columns(rows), width)
 
 
-def score_list(scores: pl.DataFrame) -> Iterator[RenderableType]:
-    return (titled_table(*table) for table in score_tables(scores))
+def score_list(scores: pl.DataFrame, words: Sequence[str]) -> Iterator[RenderableType]:
+    yield from map(plain, [*words, ""])
+    yield from (titled_table(*table) for table in score_tables(scores))
 
 
 def stacked_table(rows: pl.DataFrame, displays: Mapping[str, Display]) -> Table:

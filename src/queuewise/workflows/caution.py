@@ -29,7 +29,7 @@ class _Kept(msgspec.Struct):
 def site_caution(site: Site, cluster: str | None, history: pl.LazyFrame) -> Caution:
     """The same for every caller and filter. `history` is the cluster's, up to the period's end."""
     if site.source.paths or site.source.until or not site.store.exists():
-        return _checked(history, site.settings.findings)
+        return checked_caution(history, site.settings.findings)
     return stored_caution(site, cluster)
 
 
@@ -41,7 +41,7 @@ def stored_caution(site: Site, cluster: str | None) -> Caution:
         if kept.made_from == made_from:
             return Caution(kept.widenings, pl.DataFrame(kept.maxima, MAXIMA, orient="row"))
     with snapshot.reading():
-        caution = _checked(of_cluster(site, stored_jobs(site, snapshot), cluster), settings)
+        caution = checked_caution(of_cluster(site, stored_jobs(site, snapshot), cluster), settings)
     # Someone who may only read the store works it out each time.
     with suppress(StoreError):
         kept = _Kept(made_from, dict(caution.widenings), caution.maxima.rows())
@@ -49,7 +49,7 @@ def stored_caution(site: Site, cluster: str | None) -> Caution:
     return caution
 
 
-def _checked(jobs: pl.LazyFrame, settings: FindingSettings) -> Caution:
+def checked_caution(jobs: pl.LazyFrame, settings: FindingSettings) -> Caution:
     ran = jobs.filter(col("run_seconds").is_not_null())
     first = ran.select(ENDED.drop_nulls().top_k(MOST_CHECKED_JOBS).min()).collect().item()
     latest = ran.filter(ENDED.ge(first) if first else False).select(groups.COLUMNS).collect()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 from dataclasses import asdict
 from typing import Any
 
@@ -12,6 +13,8 @@ from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, DASK, FORMAT, SITE, STORED_CLUSTER
 from queuewise.cli.output import counts_as, drawn, rows_as
 from queuewise.workflows.inputs.source import Source
+
+log = logging.getLogger(__name__)
 
 
 @command(FORMAT, STORED_CLUSTER, *SITE, example="queuewise train")
@@ -86,7 +89,10 @@ def evaluate(source: Source, chosen: str, **options: Any) -> Output:
 
     found = evaluating.evaluate(source, **options)
     if not isinstance(found, AdviceTrial):
-        return rows_as(chosen, found.scores, score_list, limit=0)
+        words = [*found.verdict.splitlines(), "", *found.notes]
+        if chosen != "table":
+            log.info("%s", " ".join(filter(None, words)))
+        return rows_as(chosen, found.scores, lambda scores: score_list(scores, words), limit=0)
     if chosen == "json":
         whole, *parts = json.loads(to_json(found.scores))
         totals = {name: value for name, value in whole.items() if name not in ("part", "widening")}

@@ -22,6 +22,7 @@ from queuewise.efficiency.findings.groups import (
     shown_name,
     with_groups,
 )
+from queuewise.efficiency.findings.lines import LINES, as_lines
 from queuewise.efficiency.findings.requests import PARTS, Caution, usual_caution, with_requests
 
 KINDS = (
@@ -96,6 +97,17 @@ def find_waste(
     of_cores = (col("cost_core_hours") * col("finding").is_in(["serial", "idle_cpu"])).sum().over("group")
     cost = (col("cost_core_hours") - of_cores * (col("resource") == "memory")).clip(lower_bound=0)
     return costliest_first(table.with_columns(cost).drop("group"))
+
+
+def lines_of(
+    jobs: pl.DataFrame, settings: FindingSettings, caution: Callable[[], Caution], dismissed: Collection[str] = ()
+) -> pl.DataFrame:
+    """The line that `find_waste` gives to each group of these jobs, as a table of LINES."""
+    history = with_groups(jobs, settings)
+    whole = figures(history, settings)
+    if whole.is_empty():
+        return LINES.to_frame()
+    return as_lines(_requests(history, whole, whole["group"], settings, caution, dismissed))
 
 
 def may_have_findings(jobs: pl.DataFrame, settings: FindingSettings) -> bool:

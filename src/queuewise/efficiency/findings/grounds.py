@@ -32,6 +32,17 @@ def grounds(request: Group) -> str:
     return f"This line {', and '.join(clauses)}."
 
 
+def why_no_more(request: Group) -> str | None:
+    """Why a group whose jobs are killed has no line that asks for more."""
+    if request["hung_jobs"] or request["may_hang"]:
+        return "Its runs timed out with almost no CPU time, so they may hang. Look at their output."
+    if request["timed_out_jobs"] and request["has_most_time"]:
+        return "No job in its queue has had more time. Save the work in checkpoints, or split it."
+    if request["ran_out_jobs"] and request["has_most_memory"]:
+        return "No job in its queue has had more memory on a node. Use more nodes, or larger ones."
+    return None
+
+
 def why_no_line(request: Group, part: str, settings: FindingSettings) -> str | None:
     """Why this part of the request is not lowered, where the advice does not say so already."""
     if request["has_line"] or request["is_session"] or request["keeps_all"]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ IS_NAMED = (col("stem") != "").fill_null(False)
 UNNAMED_GROUP = pl.when(~IS_NAMED).then("group").alias("unnamed_group")
 
 _VARYING_PART = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{12,}|\d+(?:\.\d+)*"
+_TRAILING = "*_-. "
 # Usage is sampled, and CPU time is coarse, so a run of seconds does not show what a job needs.
 _MEASURABLE_SECONDS = 60
 # A run that failed sooner than this may never have reached its real work.
@@ -71,11 +73,20 @@ class Kind(NamedTuple):
     """From the group's figures in the period, and those of its whole history with the request that they give."""
 
 
+def stems_of(names: pl.Series) -> pl.DataFrame:
+    """Each distinct `name` with its `stem`, which leaves out the numbers that differ from run to run."""
+    stem = col("name").str.replace_all(_VARYING_PART, "*").str.strip_chars_end(_TRAILING)
+    return names.unique().to_frame("name").with_columns(stem=stem)
+
+
+def stem_of(name: str | None) -> str | None:
+    """The same for one name, without the cost of a frame."""
+    return name and re.sub(_VARYING_PART, "*", name).rstrip(_TRAILING)
+
+
 def with_groups(jobs: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     """The jobs that ran, each with its `group`, and with flags for what it can show."""
-    names = jobs.select(col("name").unique()).with_columns(
-        stem=col("name").str.replace_all(_VARYING_PART, "*").str.strip_chars_end("*_-. ")
-    )
+    names = stems_of(jobs["name"])
     state, run = col("state"), col("run_seconds")
     is_long = (run >= max(settings.min_run_seconds, 1)) & (state != "running")
     gpus_idle = ~hours.HAS_GPUS | (GPU_UTILIZATION < _HUNG_BELOW_GPU_USE)
@@ -131,6 +142,7 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
         "completed_hours": RUN_HOURS * col("completed"),
         "long_completed": col("completed") & col("is_long"),
         "long_runs": col("is_long"),
+        "past_half_runs": col("run_seconds") > col("limit_seconds") / 2,
         "doubtful_runs": col("is_long") & ~col("trusted"),
         "unmeasured_runs": col("is_long") & col("trusted") & col("cpu_seconds").is_null(),
         "cpu_runs": is_evidence & col("cpu_seconds").is_not_null(),

@@ -102,6 +102,9 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
             less_memory=allowed("memory", memory.less_memory(settings, widening["memory"])),
         )
         .with_columns(
+            unstated_memory_bytes=pl.when(col("memory_bytes").is_null()).then(
+                (col("less_memory") / GIB).ceil().cast(pl.Int64) * GIB
+            ),
             new_cpus=pl.when(pl.coalesce("less_memory", "memory_bytes").is_not_null()).then("new_cpus"),
             less_memory=pl.when(pl.coalesce("memory_bytes", "new_cpus").is_not_null()).then("less_memory"),
         )

@@ -14,6 +14,8 @@ from queuewise.jobs import units
 _LEAST_SHARE = 1 / 4
 # With fewer than this many times the runs that any line needs, the limit is only halved.
 _RUNS_FOR_A_DEEP_CUT = 3
+# Where more of the user's jobs with this limit, at any size, have needed over half of it, the limit is no careless one.
+_MOST_PAST_HALF = 0.1
 # Each line is a risk, which a smaller saving does not repay.
 _LEAST_SAVED_SECONDS = 2 * 3600
 
@@ -42,9 +44,10 @@ def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.
     at_other_sizes = col("longest").cast(pl.Float64).max().over(*STEM, "limit_seconds")
     least = pl.when(is_well_known).then(at_other_sizes.clip(_LEAST_SHARE * limit, limit / 2)).otherwise(limit / 2)
     enough = pl.max_horizontal(widening * factor * longest, widening * least, 2 * col("family_timed_out_at"))
-    return pl.when(
-        _excess(settings), is_enough("completed", settings), enough <= limit / 2, limit - enough >= _LEAST_SAVED_SECONDS
-    ).then(round_limit(enough))
+    past_half = (col("past_half_runs").sum() / col("runs").sum()).over(*STEM, "limit_seconds")
+    is_safe = is_enough("completed", settings) & (past_half <= _MOST_PAST_HALF)
+    is_worth_it = (enough <= limit / 2) & (limit - enough >= _LEAST_SAVED_SECONDS)
+    return pl.when(_excess(settings), is_safe, is_worth_it).then(round_limit(enough))
 
 
 def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | None:

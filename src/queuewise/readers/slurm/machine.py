@@ -81,11 +81,10 @@ def _groups(given: Configuration) -> tuple[Table, dict[str, str]]:
         if len(records) > MOST_NODES:
             raise SettingsError(f"{record.place}: a machine may have at most {MOST_NODES:,} nodes.")
     queues = _queues_of_nodes(given, records)
-    parameters = given.settings.get("selecttypeparameters", "" if _is_linear(given.settings) else "memory")
     members = defaultdict[_Hardware, list[str]](list)
     for name, record in records.items():
         if queues[name] or not given.records["partition"]:
-            members[_hardware(record, "memory" in parameters.lower(), tuple(sorted(queues[name])))].append(name)
+            members[_hardware(record, counts_memory(given.settings), tuple(sorted(queues[name])))].append(name)
     stems = {hardware: names[0].rstrip("0123456789-_") or names[0] for hardware, names in members.items()}
     uses, groups, group_of = Counter(stems.values()), {}, dict[str, str]()
     for hardware in sorted(members, key=lambda hardware: hardware.weight):
@@ -113,7 +112,7 @@ def _queues_of_nodes(given: Configuration, nodes: Mapping[str, Record]) -> defau
     return queues
 
 
-def _hardware(record: Record, counts_memory: bool, queues: tuple[str, ...]) -> _Hardware:
+def _hardware(record: Record, has_memory: bool, queues: tuple[str, ...]) -> _Hardware:
     threads = _number(record, "threadspercore", 1)
     sockets = _number(record, "sockets", _number(record, "boards", 1) * _number(record, "socketsperboard", 1))
     cpus = sockets * _number(record, "corespersocket", 1) * threads
@@ -123,11 +122,23 @@ def _hardware(record: Record, counts_memory: bool, queues: tuple[str, ...]) -> _
     if cpus < 1:
         raise SettingsError(f"{record.place}: {record['name'][:60]} has no CPUs for jobs.")
     mib = _number(record, "realmemory", 0) - _number(record, "memspeclimit", 0)
-    entries = (entry.split(":") for entry in re.sub(r"\([^()]*\)", "", record.get("gres", "")).lower().split(","))
-    gpus = sum(int(parts[-1][:9]) if parts[-1].isdecimal() else 1 for parts in entries if parts[0] == "gpu")
-    return _Hardware(
-        _number(record, "weight", 1), cpus, mib / 1024 if counts_memory and mib > 1 else None, gpus, queues
-    )
+    gib = mib / 1024 if has_memory and mib > 1 else None
+    return _Hardware(_number(record, "weight", 1), cpus, gib, gpus_in(record.get("gres", "")), queues)
+
+
+def gpus_in(gres: str) -> int:
+    """Of a node whose generic resources are such as gpu:a100:4(S:0-1),nvme:1."""
+    entries = (entry.split(":") for entry in re.sub(r"\([^()]*\)", "", gres).lower().split(","))
+    return sum(int(parts[-1][:9]) if parts[-1].isdecimal() else 1 for parts in entries if parts[0] == "gpu")
+
+
+def counts_memory(settings: Record) -> bool:
+    return "memory" in settings.get("selecttypeparameters", "" if _is_linear(settings) else "memory").lower()
+
+
+def takes_whole_nodes(partition: Record, settings: Record) -> bool:
+    sharing = partition.get("oversubscribe", partition.get("shared", "")).upper()
+    return _is_linear(settings) or sharing == "EXCLUSIVE" or partition.get("exclusive", "").upper() == "NODE"
 
 
 def _is_linear(settings: Record) -> bool:
@@ -135,9 +146,9 @@ def _is_linear(settings: Record) -> bool:
 
 
 def _queue(record: Record, settings: Record) -> Table:
-    sharing, both = record.get("oversubscribe", record.get("shared", "")).upper(), _number(record, "priority", 1)
+    both = _number(record, "priority", 1)
     return {
-        "whole_nodes": _is_linear(settings) or sharing == "EXCLUSIVE" or record.get("exclusive", "").upper() == "NODE",
+        "whole_nodes": takes_whole_nodes(record, settings),
         "priority": _number(record, "priorityjobfactor", both),
         "tier": _number(record, "prioritytier", both),
     }

@@ -45,6 +45,7 @@ _ENVIRONMENT = {
     **{"SBATCH_ACCOUNT": "account", "SBATCH_PARTITION": "partition", "SBATCH_TIMELIMIT": "time"},
     **{"SBATCH_JOB_NAME": "job-name", "SBATCH_GPUS": "gpus", "SBATCH_GRES": "gres"},
     **{"SBATCH_MEM_PER_NODE": "mem", "SBATCH_MEM_PER_CPU": "mem-per-cpu"},
+    **{"SBATCH_QOS": "qos", "SBATCH_RESERVATION": "reservation"},
 }
 MEMORY_OPTIONS = ("mem", "mem-per-cpu", "mem-per-gpu")
 _MOST = 10**8
@@ -61,6 +62,10 @@ class Request(NamedTuple):
     gpus: int
     memory_bytes: int | None
     """0 asks for all that the nodes have."""
+    nodes: int | None = None
+    exclusive: bool = False
+    qos: str | None = None
+    reservation: str | None = None
 
 
 def split_flags(words: Sequence[str], unknown: list[str]) -> tuple[Options, list[str]]:
@@ -84,6 +89,8 @@ def split_flags(words: Sequence[str], unknown: list[str]) -> tuple[Options, list
             if not has_value and not rest:
                 raise PredictionError(f"{word} needs a value.")
             options = merged(options, {name: value if has_value else rest.pop(0)})
+        elif name == "exclusive":
+            options[name] = value if word.startswith("--") else ""
     return options, rest
 
 
@@ -141,6 +148,8 @@ def as_request(options: Options) -> Request:
 
     nodes, each = count("nodes", r"(\d{1,9})(?:-\d+)?"), count("ntasks-per-node") or count("tasks-per-node")
     stated_tasks = count("ntasks")
+    is_range = "-" in options.get("nodes", "")
+    stated_nodes = nodes or (stated_tasks and each)
     nodes = nodes or (math.ceil(stated_tasks / each) if stated_tasks and each else 1)
     per_socket = gpus_in("gpus-per-socket") * (count("sockets-per-node", r"(\d{1,9})(?:-\d+)?") or 1)
     gpus = gpus_in("gpus") or nodes * (gpus_in("gpus-per-node") or among_resources("gres", "gpu") or per_socket)
@@ -148,6 +157,8 @@ def as_request(options: Options) -> Request:
     gpus = gpus or tasks * (gpus_in("gpus-per-task") or among_resources("tres-per-task", "gpu"))
     per_task = count("cpus-per-task") or among_resources("tres-per-task", "cpu") or 1
     cpus = max((count("cpus-per-gpu") or 0) * gpus or tasks * per_task, nodes * (count("mincpus") or 0))
+    # Slurm spreads the GPUs of --gpus over as many nodes as it takes, with a task on each.
+    is_one_task = tasks == 1 and (stated_tasks or "gpus" not in options)
     if cpus > _MOST:
         raise PredictionError(f"That is {cpus:,} CPUs, and at most {_MOST:,} can be predicted for.")
     memory = sum(
@@ -163,6 +174,11 @@ def as_request(options: Options) -> Request:
         cpus_requested=cpus,
         gpus=min(gpus, _MOST),
         memory_bytes=min(memory, 2**62) if options.keys() & set(MEMORY_OPTIONS) else None,
+        nodes=nodes if (stated_nodes or is_one_task) and not is_range else None,
+        # With =user or =mcs, it still shares its nodes with some jobs.
+        exclusive=options.get("exclusive") in ("", "exclusive"),
+        qos=options.get("qos"),
+        reservation=options.get("reservation"),
     )
 
 

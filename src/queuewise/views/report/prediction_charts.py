@@ -7,8 +7,8 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs import units
-from queuewise.prediction.bounds import KEPT_TO_LIMIT
 from queuewise.prediction.explanation import SOURCES
+from queuewise.prediction.scores import IS_LOWERED, OUTRAN
 from queuewise.prediction.targets import LIMIT_COVERAGE, WAIT_COVERAGE
 from queuewise.views.report.charts import BLUE, GREY, PALETTE, VERMILION, Plot, axis, figure, heat_map, mark
 
@@ -36,10 +36,7 @@ def predicted_against_actual(jobs: pl.DataFrame, noun: str) -> Plot:
 
 def coverage(jobs: pl.DataFrame) -> Plot:
     held = {
-        "Suggested limit": (
-            (col("run_seconds") <= col("limit_seconds_suggested")).filter(KEPT_TO_LIMIT),
-            LIMIT_COVERAGE,
-        ),
+        "Suggested limit, where lower": ((~OUTRAN).filter(IS_LOWERED), LIMIT_COVERAGE),
         "Wait bound": (col("queued_seconds") <= col("wait_seconds_upper"), WAIT_COVERAGE),
     }
     stretches = jobs.with_row_index("place", 1).group_by(
@@ -48,6 +45,8 @@ def coverage(jobs: pl.DataFrame) -> Plot:
     shares = stretches.agg(last=col("place").max(), **{name: holds.mean() for name, (holds, _) in held.items()})
     traces: list[Plot] = []
     for (name, (_, promised)), colour in zip(held.items(), PALETTE, strict=False):
+        if not shares[name].count():
+            continue
         shared = {"type": "scatter", "x": shares["last"].to_list(), "hovertemplate": "%{y:.1%}"}
         traces.append(
             shared | {"name": name, "y": shares[name].to_list(), "mode": "lines+markers", "line": {"color": colour}}

@@ -9,12 +9,12 @@ from polars import col
 
 from queuewise.jobs import units
 from queuewise.prediction.evaluation import Trial
-from queuewise.prediction.scores import OURS
-from queuewise.views.forecasts import trial_notes
+from queuewise.prediction.scores import IS_LOWERED, OURS
 from queuewise.views.report import prediction_charts as charts
 from queuewise.views.report.blocks import Chart, Figure, Figures, Prose, Section, Table, lacking, table_of
 from queuewise.views.report.facts import Facts
 from queuewise.views.scores import TARGET_TITLES, score_tables
+from queuewise.views.verdict import trial_notes, verdict
 
 _TITLE = "Predictions"
 
@@ -27,7 +27,8 @@ def predictions(facts: Facts) -> Section:
 
 
 def overview(trial: Trial, scores: pl.DataFrame, *hints: str) -> Section:
-    blocks: list[Figures | Chart | Prose] = [Figures(list(headlines(scores))), *_charts(trial), Prose(list(hints))]
+    blocks: list[Figures | Chart | Prose] = [Prose(verdict(scores), "points"), Figures(list(headlines(scores)))]
+    blocks += [*_charts(trial), Prose(list(hints))]
     return Section(_TITLE, " ".join(trial_notes(trial, scores)), blocks)
 
 
@@ -35,8 +36,10 @@ def headlines(scores: pl.DataFrame) -> Iterator[Figure]:
     found = {(target, method, metric): value for target, method, _, metric, value, *_ in scores.rows()}
     error, simple = (found["run_seconds", method, "mae"] for method in (OURS, "last-2"))
     yield Figure(units.span(error), "mean error in run time", f"The user's last two runs: {units.span(simple)}")
-    back, exceeded = (found["limit_seconds", OURS, metric] for metric in ("given_back", "exceeded"))
-    yield Figure(units.percent(back), "of requested time given back", f"{units.percent(exceeded)} of jobs needed more")
+    if (back := found.get(("limit_seconds", OURS, "given_back"))) is not None:
+        missed = found["limit_seconds", OURS, "exceeded_when_lowered"]
+        note = "No limit was lowered" if missed is None else f"{units.percent(missed)} of the lowered jobs needed more"
+        yield Figure(units.percent(back), "of requested time given back", note)
     if (covered := found.get(("wait_seconds", OURS, "coverage"))) is not None:
         yield Figure(units.percent(covered), "of jobs started within their bound", "90% should")
     if (area := found.get(("failure", OURS, "pr_auc"))) is not None:
@@ -53,8 +56,9 @@ def _charts(trial: Trial) -> Iterator[Chart]:
         if (some := jobs.select(actual=actual, predicted=predicted).drop_nulls()).height:
             heading = f"Predicted against actual {noun}"
             yield Chart(heading, charts.predicted_against_actual(some, noun), heading)
-    heading = "Calibration: how often the bounds held, from the first test jobs to the last"
-    yield Chart(heading, charts.coverage(jobs), heading)
+    if jobs.select(IS_LOWERED.any() | col("wait_seconds_upper").is_not_null().any()).item():
+        heading = "Calibration: how often the bounds held, from the first test jobs to the last"
+        yield Chart(heading, charts.coverage(jobs), heading)
     if jobs["failed"].any() and jobs["failure_probability"].count():
         heading = "Calibration: the predicted chance of failure, against how many failed"
         yield Chart(heading, charts.reliability(jobs), heading)

@@ -10,10 +10,11 @@ import polars as pl
 from polars import col
 
 from queuewise.efficiency import findings, summary
+from queuewise.efficiency.findings.lines import LINES
 from queuewise.jobs import units
 from queuewise.store.spill import Spill
 from queuewise.views.gaps import describe_gap
-from queuewise.workflows.caution import site_caution
+from queuewise.workflows.caution import site_caution, stored_caution
 from queuewise.workflows.inputs.choices import EfficiencyBy, check_choice
 from queuewise.workflows.inputs.loading import load, of_cluster, warn_of_no_match, whole_history
 from queuewise.workflows.inputs.site import Site
@@ -67,6 +68,18 @@ def findings_of(
             for jobs in _by_users(theirs.select(*findings.COLUMNS, "chosen", "visible"), users.height)
         )
     return findings.costliest_first(pl.concat(found))
+
+
+def stored_lines(site: Site, cluster: str | None) -> pl.DataFrame:
+    """The line to paste of each of the cluster's groups that has one, as `findings` gives it."""
+    with whole_history(site, checked=False) as history:
+        there = of_cluster(site, history, cluster)
+        caution, dismissed = cache(partial(stored_caution, site, cluster)), site.store.dismissals.ids()
+        users = there.select(col("username").n_unique()).collect().item()
+        parts = _by_users(there.select(findings.COLUMNS), users)
+        return pl.concat(
+            [LINES.to_frame(), *(findings.lines_of(jobs, site.settings.findings, caution, dismissed) for jobs in parts)]
+        )
 
 
 def _is_one_of(users: pl.Series) -> pl.Expr:

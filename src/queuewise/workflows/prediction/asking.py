@@ -34,6 +34,10 @@ class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cpus_requested: Annotated[int, Meta(ge=1, le=10**8)] = 1
     gpus: Annotated[int, Meta(ge=0, le=10**8)] = 0
     memory_bytes: Annotated[int, Meta(ge=0, le=2**62, description="For the whole job.")] | None = None
+    nodes: Annotated[int, Meta(ge=1, le=10**8, description="Exactly so many.")] | None = None
+    exclusive: Annotated[bool, Meta(description="It shares its nodes with no other job.")] = False
+    qos: _Text | None = None
+    reservation: _Text | None = None
     cluster: _Text | None = None
     username: Annotated[_Text, Meta(description="Only staff may name someone else.")] | None = None
     explain: Annotated[bool, Meta(description="Add reasons and similar_jobs, which takes longer.")] = False

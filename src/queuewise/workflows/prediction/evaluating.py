@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -13,17 +14,18 @@ from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.evaluation import Trial, run_trial
 from queuewise.prediction.forecast import PREDICTED
-from queuewise.prediction.hindsight import hindsight
+from queuewise.prediction.hindsight import APPLY_COLUMNS, JOURNALED, hindsight
 from queuewise.prediction.scores import OURS, as_rows, score_all
 from queuewise.store.journal import read_entries
 from queuewise.threads import Spread, in_threads
-from queuewise.views.forecasts import trial_notes
 from queuewise.views.json_csv import to_csv
+from queuewise.views.verdict import trial_notes, verdict
 from queuewise.workflows.efficiency.advice_trial import AdviceTrial, try_advice
-from queuewise.workflows.inputs.loading import Loaded
+from queuewise.workflows.inputs.loading import Loaded, read_files
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import refuse_overwriting, require_csv, write_text
+from queuewise.workflows.prediction.suggesting import lines_in_the_past
 from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
 from queuewise.workflows.spreading import spread_over
 
@@ -39,6 +41,13 @@ class Evaluation:
     """A row for each target, method and metric."""
     predictions: pl.DataFrame
     """A row for each test job."""
+    notes: list[str]
+    """Which jobs were tested."""
+
+    @property
+    def verdict(self) -> str:
+        """What the scores show, in a line for each kind of answer."""
+        return "\n".join(verdict(self.scores))
 
 
 def evaluate(
@@ -90,7 +99,7 @@ def evaluate(
 
 
 def _of_the_journal(site: Site) -> Evaluation:
-    history = load_for_prediction(site)
+    history = load_for_prediction(site, also=APPLY_COLUMNS)
     entries = read_entries(site.store.journal, one_cluster(history, PredictionError))
     if entries.is_empty():
         raise PredictionError(
@@ -98,36 +107,40 @@ def _of_the_journal(site: Site) -> Evaluation:
         )
     predicted, scores = hindsight(history, entries)
     made = entries.filter(author=OURS).height
-    log.info(
-        "Of %s, %s led to a job in the store, and %s of those have ended.",
-        *(units.counted(made, "prediction"), f"{predicted.height:,}", f"{predicted['ended'].count():,}"),
-    )
+    notes = [
+        f"Of {units.counted(made, 'prediction')}, {predicted.height:,} led to a job in the store, "
+        f"and {predicted['ended'].count():,} of those have ended."
+    ]
     if not scores:
-        log.warning("None of these jobs has started yet, as far as the store knows. `queuewise collect` catches up.")
-    return Evaluation(as_rows(scores), predicted.select("job_id", *PREDICTED))
+        notes.append("None of these jobs has started yet, as far as the store knows. `queuewise collect` catches up.")
+    return Evaluation(as_rows(scores), predicted.select("job_id", *JOURNALED), notes)
 
 
 def _of_a_trial(
     source: Source, compare_on: Spread | None, retrain_days: float | None, output: AnyPath | None
 ) -> Evaluation:
     site = Site(source)
-    history, settings = load_for_prediction(site), site.settings.prediction
+    files = read_files(site) if source.paths else None
+    history, settings = load_for_prediction(site, files), site.settings.prediction
     if history.height == max(settings.history_jobs, settings.training_jobs):
         log.info("This takes the latest %s jobs. For more, raise history_jobs in the settings.", f"{history.height:,}")
-    trial = run_trial(history, settings, retrain_days, source.progress)
+    trial = _trial(site, files, history, retrain_days)
     scores = list(score_all(trial.jobs, len(trial.training_rows)))
     if compare_on:
         from queuewise.prediction.study import run_study
 
         scores += run_study(trial, compare_on, source.progress)
     rows = as_rows(scores)
-    for sentence in trial_notes(trial, rows):
-        log.info("%s", sentence)
     if output:
         from queuewise.views.report import render_evaluation
 
         write_text(Path(output), [render_evaluation(trial, rows)])
-    return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED))
+    return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED), list(trial_notes(trial, rows)))
+
+
+def _trial(site: Site, files: Loaded | None, history: pl.DataFrame, retrain_days: float | None = None) -> Trial:
+    lines = partial(lines_in_the_past, site, files, one_cluster(history, PredictionError))
+    return run_trial(history, site.settings.prediction, retrain_days, site.source.progress, lines)
 
 
 def trial_for_report(site: Site, files: Loaded | None) -> tuple[Trial, pl.DataFrame] | str:
@@ -135,7 +148,7 @@ def trial_for_report(site: Site, files: Loaded | None) -> tuple[Trial, pl.DataFr
     try:
         history = load_for_prediction(site, files, _MOST_JOBS_IN_A_REPORT)
         stop = max(history["reported"].arg_true().tail(1), default=history.height) + 1
-        trial = run_trial(history.head(stop), site.settings.prediction, progress=site.source.progress)
+        trial = _trial(site, files, history.head(stop))
     except PredictionError as error:
         return str(error)
     return trial, as_rows(score_all(trial.jobs, len(trial.training_rows)))

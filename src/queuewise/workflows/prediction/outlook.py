@@ -1,4 +1,4 @@
-"""All that a prediction needs, in memory: the model, what the history left behind, and the live queue."""
+"""All that a prediction needs, in memory: the model, the history's traces, the findings' lines and the queue."""
 
 from __future__ import annotations
 
@@ -8,21 +8,31 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import polars as pl
+from polars import col
 
+from queuewise.efficiency.findings.lines import Lines
 from queuewise.errors import PredictionError
 from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
-from queuewise.prediction.history import require_usable
+from queuewise.jobs.hardware import Hardware
+from queuewise.prediction.history import require_usable, with_stand_in_limits
 from queuewise.prediction.live import Answer, Predictor
 from queuewise.prediction.model import MODEL_FORMAT, Model, boosters_from
-from queuewise.readers.slurm.commands import Partition
+from queuewise.prediction.room import Need, Room
+from queuewise.prediction.starting import with_start
 from queuewise.views import forecasts
-from queuewise.workflows.inputs.source import Source
+from queuewise.workflows.efficiency.waste import stored_lines
+from queuewise.workflows.inputs.machines import load_machine
+from queuewise.workflows.inputs.site import Site
+from queuewise.workflows.inputs.source import Source, paths_in
 from queuewise.workflows.prediction.asking import Question
+from queuewise.workflows.prediction.suggesting import with_suggestions
 from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
 
 _STALE_SECONDS = 3600
+_ASKED = ("username", "name", "account", "cpus_requested", "gpus", "memory_bytes")
 
 
 @dataclass(frozen=True)
@@ -38,26 +48,31 @@ class Reply:
         return [*forecasts.in_words(self.answer, brief), self.queue_line]
 
     def as_json(self) -> dict[str, Any]:
-        figures = self.answer.figures | self.answer.request | {"assumed": self.answer.assumed} | self.context
-        return figures | {"lines": self.lines(), "warnings": self.warnings} | self.explanation
+        figures = self.answer.figures | {"never_starts": self.answer.never} | self.answer.request
+        said = {"lines": self.lines(), "warnings": self.warnings}
+        return figures | {"assumed": self.answer.assumed} | self.context | said | self.explanation
 
 
 @dataclass(frozen=True)
 class Outlook:
     predictor: Predictor
+    lines: Lines
     cluster: str | None
     model_version: int | None
-    partitions: Mapping[str, Partition] | None = None
-    """None until Slurm has been asked."""
+    room: Room | None
+    """None where neither Slurm nor the settings describe the machine."""
+    is_live: bool = False
 
-    def with_queue(self, jobs: pl.DataFrame, partitions: Mapping[str, Partition], seen_at: int) -> Outlook:
+    def with_queue(self, jobs: pl.DataFrame, hardware: Hardware, seen_at: int) -> Outlook:
+        """`jobs` are a history of what Slurm listed at this second, with their `node_list`."""
+        jobs = with_stand_in_limits(jobs) if self.predictor.lacks_limits else jobs
         predictor = replace(self.predictor, standing=self.predictor.standing.advanced(jobs, seen_at))
-        return replace(self, predictor=predictor, partitions=partitions)
+        return replace(self, predictor=predictor, room=_room(hardware, jobs, predictor), is_live=True)
 
     def context(self) -> dict[str, Any]:
         return {
             "model_version": self.model_version,
-            "queue_source": "store" if self.partitions is None else "slurm",
+            "queue_source": "slurm" if self.is_live else "store",
             "queue_age_seconds": max(0, int(time.time()) - self.predictor.standing.until),
         }
 
@@ -66,45 +81,60 @@ class Outlook:
             raise PredictionError(f"These predictions are for the cluster {self.cluster} only.")
         context = self.context()
         age = context["queue_age_seconds"]
+        now = self.predictor.standing.until + (age if age <= _STALE_SECONDS else 0)
         request, given_by_slurm = self._with_slurms_defaults(question)
-        answer = self.predictor.answer(request, self.predictor.standing.until + (age if age <= _STALE_SECONDS else 0))
+        need = self._need(question, request)
+        held_cpus = self.room.held_cpus(need) if self.room else None
+        answer = self.predictor.answer(request, now, held_cpus)
         answer = replace(answer, assumed=[*given_by_slurm, *answer.assumed])
+        answer = replace(answer, request=answer.request | {"cpus": held_cpus or question.cpus_requested})
+        answer = with_start(answer, self.room, need, now, self.is_live)
+        partition = self.room.hardware.partition(answer.request["queue"]) if self.room else None
+        answer = with_suggestions(answer, self.lines, question, partition.most_seconds if partition else None)
         explanation = {}
         if question.explain:
             grounds = self.predictor.grounds(answer)
-            explanation = {"reasons": [*forecasts.reasons(grounds)], "similar_jobs": grounds.similar_jobs.to_dicts()}
-        warnings = [*forecasts.doubts(answer), *self._warnings(answer.request, age)]
+            reasons = [*forecasts.reasons(answer, grounds)]
+            explanation = {"reasons": reasons, "similar_jobs": grounds.similar_jobs.to_dicts()}
+        warnings = [*forecasts.doubts(answer), *self._warnings(age)]
         return Reply(answer, context, self._queue_line(answer.request["queue"], age), warnings, explanation)
 
     def _with_slurms_defaults(self, question: Question) -> tuple[dict[str, Any], list[str]]:
-        partitions, names = self.partitions or {}, ("name", "account", "cpus_requested", "gpus", "memory_bytes")
-        queue = (question.queue or "").partition(",")[0]
-        queue = queue or next((name for name, partition in partitions.items() if partition.is_default), "")
+        partitions = self.room.hardware.partitions if self.room else {}
+        queue = (question.queue or "").partition(",")[0] or None
+        queue = queue or next((name for name, partition in partitions.items() if partition.is_default), None)
         limit = question.limit_seconds
         if limit is None and queue in partitions:
             limit = partitions[queue].default_seconds or partitions[queue].most_seconds
-        filled = {"queue": queue or None, "limit_seconds": limit}
+        filled = {"queue": queue, "limit_seconds": limit}
         assumed = [name for name, value in filled.items() if value and not getattr(question, name)]
-        return {name: getattr(question, name) for name in ("username", *names)} | filled, assumed
+        return {name: getattr(question, name) for name in _ASKED} | filled, assumed
+
+    def _need(self, question: Question, request: Mapping[str, Any]) -> Need:
+        """Only what is certain counts, and not what is assumed from the user's other jobs."""
+        may_go_anywhere = not request["queue"] or (self.room is not None and self.room.hardware.may_reroute)
+        return Need(
+            question.queue.split(",") if question.queue else [] if may_go_anywhere else [request["queue"]],
+            np.array([question.cpus_requested, question.gpus, question.memory_bytes or 0], np.float64),
+            request["limit_seconds"] or None,
+            *(question.nodes, question.exclusive, question.reservation, bool(question.qos)),
+        )
 
     def _queue_line(self, queue: str | None, age: int) -> str:
-        if self.partitions is None:
+        if not (self.is_live and self.room):
             return f"Queue: as the store saw it {units.span(age)} ago, not live from Slurm."
-        partition = self.partitions.get(queue or "")
-        idle = f", with {partition.idle_cpus:,} of {partition.cpus:,} CPUs idle in {queue}" if partition else ""
-        return f"Queue: as Slurm showed it {units.span(age)} ago{idle}."
+        seen = f"Queue: as Slurm showed it {units.span(age)} ago"
+        if (partition := self.room.hardware.partition(queue)) is None:
+            return f"{seen}."
+        idle, cpus = self.room.idle_cpus(partition)
+        return f"{seen}, with {idle:,} of {cpus:,} CPUs idle in {queue}."
 
-    def _warnings(self, request: Mapping[str, Any], age: int) -> Iterator[str]:
+    def _warnings(self, age: int) -> Iterator[str]:
         if self.model_version is None:
             yield "There is no model yet, so this comes from simple rules. `queuewise train` makes one."
         if age > _STALE_SECONDS:
-            advice = " `queuewise collect` catches up." * (self.partitions is None)
+            advice = "" if self.is_live else " `queuewise collect` catches up."
             yield f"The last event known is {units.span(age)} old, so this is for a job submitted then.{advice}"
-        if partition := (self.partitions or {}).get(request["queue"]):
-            if partition.state != "up":
-                yield f"The queue {request['queue']} is not up, but {partition.state}."
-            if request["limit_seconds"] > (partition.most_seconds or request["limit_seconds"]):
-                yield f"The longest limit in the queue {request['queue']} is {units.duration(partition.most_seconds)}."
 
 
 def load_outlook(source: Source) -> Outlook:
@@ -118,4 +148,21 @@ def load_outlook(source: Source) -> Outlook:
     model, version = Model({}, {}, 0), None
     if saved := site.store.models(cluster).newest(MODEL_FORMAT):
         model, version = Model(boosters_from(saved.texts), saved.manifest.rates, saved.manifest.jobs), saved.version
-    return Outlook(Predictor.of(model, history, int(time.time()) + 1), cluster, version)
+    predictor = Predictor.of(model, history, int(time.time()) + 1)
+    hardware = _stated_hardware(site, cluster)
+    room = _room(hardware, history, predictor) if hardware else None
+    del history
+    return Outlook(predictor, Lines(stored_lines(Site(source), cluster)), cluster, version, room)
+
+
+def _stated_hardware(site: Site, cluster: str | None) -> Hardware | None:
+    settings = site.settings.of_cluster(cluster)
+    if (machine := load_machine(site, paths_in(settings.machine or ()), cluster).machine).nodes:
+        return Hardware.of_machine(machine)
+    return Hardware.of_pool(settings.cpus) if settings.cpus else None
+
+
+def _room(hardware: Hardware, history: pl.DataFrame, predictor: Predictor) -> Room:
+    unended = history.filter(col("ended").is_null())
+    running, waiting = unended.drop_nulls("started"), unended.filter(col("started").is_null()).drop_nulls("eligible")
+    return Room.of(hardware, running, predictor.likely_ends(running, predictor.standing.until), waiting)

@@ -7,24 +7,29 @@ import logging
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from queuewise.config.files import read_text
 from queuewise.config.places import daemon_socket
-from queuewise.errors import DamagedStoreError, PredictionError, StoreError, UsageError
+from queuewise.errors import DamagedStoreError, PredictionError, SchedulerError, StoreError, UsageError
 from queuewise.readers.slurm import sbatch
 from queuewise.workflows.inputs.site import store_path
 from queuewise.workflows.inputs.source import AnyPath, Source, listed, refuse_filters
 from queuewise.workflows.prediction.asking import SIMILAR_JOBS, Question, ask_daemon
 
+if TYPE_CHECKING:
+    from queuewise.workflows.prediction.outlook import Outlook
+
 log = logging.getLogger(__name__)
 
 # Slurm's own default max_script_size.
 _MOST_SCRIPT_BYTES = 4 * 2**20
+_SLURM_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -51,21 +56,32 @@ def predict(source: Source, arguments: str | Sequence[str], *, socket: AnyPath |
     if socket or _is_for_the_daemon(source):
         reply = ask_daemon(daemon_socket(socket), question.but(cluster=cluster))
     else:
-        from queuewise.workflows.prediction.outlook import load_outlook
-
-        try:
-            outlook = load_outlook(replace(source, cluster=cluster))
-        except StoreError as error:
-            if source.store or isinstance(error, DamagedStoreError):
-                raise
-            raise StoreError(
-                f"{error} If your site runs the daemon, it is down: {daemon_socket()} is missing."
-            ) from error
+        outlook = _own_outlook(replace(source, cluster=cluster, user=()))
         reply = outlook.reply(question.but(username=question.username or getpass.getuser(), cluster=None)).as_json()
     for warning in reply.pop("warnings"):
         log.warning("%s", warning)
     lines, reasons, similar = (reply.pop(key) for key in ("lines", "reasons", "similar_jobs"))
     return Prediction(reply, lines, reasons, pl.DataFrame(similar, SIMILAR_JOBS))
+
+
+def _own_outlook(source: Source) -> Outlook:
+    """From the store, and with the live queue if this machine's Slurm is the store's."""
+    from queuewise.workflows.prediction.outlook import load_outlook
+    from queuewise.workflows.prediction.polling import polled, slurm_of
+
+    try:
+        outlook = load_outlook(source)
+    except StoreError as error:
+        if source.store or isinstance(error, DamagedStoreError):
+            raise
+        raise StoreError(f"{error} If your site runs the daemon, it is down: {daemon_socket()} is missing.") from error
+    # The answer says which queue it has seen.
+    with suppress(SchedulerError):
+        live = polled(outlook, slurm_of(outlook.cluster, _SLURM_TIMEOUT_SECONDS))
+        # Jobs that name no cluster may be from elsewhere.
+        if outlook.cluster or (live.room and outlook.predictor.queues & live.room.hardware.partitions.keys()):
+            return live
+    return outlook
 
 
 def _is_for_the_daemon(source: Source) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +14,7 @@ from polars import col
 from queuewise.errors import PredictionError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.features import features
-from queuewise.prediction.history import COLUMNS, as_history, require_usable
+from queuewise.prediction.history import COLUMNS, as_history, lacks_limits, require_usable, with_stand_in_limits
 from queuewise.prediction.model import LEAST_JOBS, LEAST_JOBS_FOR_TREES, MODEL_FORMAT, fit
 from queuewise.readers.slurm.sbatch import submitted_limits
 from queuewise.store.models import Manifest, Models
@@ -56,12 +57,16 @@ def site_of_store(source: Source) -> Site:
     return Site(source)
 
 
-def load_for_prediction(site: Site, files: Loaded | None = None, latest: int | None = None) -> pl.DataFrame:
+def load_for_prediction(
+    site: Site, files: Loaded | None = None, latest: int | None = None, also: Sequence[str] = ()
+) -> pl.DataFrame:
+    """Load the cluster's history, with `also` these columns of the job table."""
     settings = site.settings.prediction
     latest = latest or max(settings.history_jobs, settings.training_jobs)
-    jobs = load_history(site, [*COLUMNS, "submit_line"], files, latest)
+    jobs = load_history(site, [*COLUMNS, *also, "submit_line"], files, latest)
     limit = pl.coalesce(pl.lit(submitted_limits(jobs["submit_line"])), "limit_seconds")
-    return as_history(jobs.with_columns(limit_seconds=limit).drop("submit_line"))
+    history = as_history(jobs.with_columns(limit_seconds=limit).drop("submit_line"))
+    return with_stand_in_limits(history) if lacks_limits(history) else history
 
 
 def models_of(site: Site, history: pl.DataFrame) -> Models:

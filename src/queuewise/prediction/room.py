@@ -1,0 +1,230 @@
+"""Whether the machine can ever hold a job, and how soon its running jobs and reservations leave room for it.
+
+Jobs that wait are left out, and so are rules that a job cannot see. So the times are lower bounds.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.compiling import Integers, Numbers
+from queuewise.jobs import units
+from queuewise.jobs.hardware import CPUS, GPUS, MEMORY, Amounts, Hardware, NodeNumbers, Partition
+from queuewise.jobs.nodes import nodes_in
+
+# An even share of a job's CPUs need not be a whole number.
+_ROUNDING = 1e-6
+
+
+class Need(NamedTuple):
+    queues: list[str]
+    """With none, the job may go to any."""
+    amounts: Amounts
+    limit_seconds: int | None
+    nodes: int | None
+    exclusive: bool
+    reservation: str | None
+    has_qos: bool
+    """A QOS can lift a partition's limits."""
+
+
+class Opening(NamedTuple):
+    seconds: float
+    """From now; infinite if nothing says when."""
+    cause: str | None
+    """What is in the way, as a clause."""
+
+
+class _Holdings(NamedTuple):
+    """A row for each node of each running job."""
+
+    node: NodeNumbers
+    amounts: Amounts
+    ends: Numbers
+    """The expected end, and the latest likely one."""
+
+
+@dataclass(frozen=True)
+class Room:
+    hardware: Hardware
+    _held: _Holdings
+    _waiting_in: frozenset[str | None]
+    _users_at_work: frozenset[str | None]
+
+    @classmethod
+    def of(cls, hardware: Hardware, running: pl.DataFrame, ends: Numbers, waiting: pl.DataFrame) -> Room:
+        """`ends` has a row for each running job."""
+        amounts = running.select(pl.coalesce("cpus", "size"), col("gpus", "memory_bytes").fill_null(0))
+        whole = amounts.cast(pl.Float64).to_numpy()
+        found = list(_by_names(hardware, running) if hardware.numbers else _packed(hardware, running, whole[:, CPUS]))
+        job = np.repeat(np.array([one[0] for one in found], np.int64), [len(one[1]) for one in found])
+        node = np.concatenate([np.empty(0, np.int64), *(one[1] for one in found)])
+        share = np.concatenate([np.empty(0), *(one[2] for one in found)])
+        queues = frozenset(name for names in waiting["queue"].unique() for name in (names or "").split(","))
+        held = _Holdings(node, whole[job] * share[:, None], ends[job])
+        return cls(hardware, held, queues, frozenset(running["username"].unique()))
+
+    def never(self, need: Need) -> str | None:
+        """Why the job cannot start however long it waits, as a clause."""
+        causes = [self._never_in(name, need) for name in self._queues(need)]
+        return causes[0] if causes and all(causes) else None
+
+    def held_cpus(self, need: Need) -> int:
+        """What the job will hold, which on whole nodes is more than it asks for."""
+        asked = int(need.amounts[CPUS])
+        partition = next(self._open_to(need), None)
+        if partition is None or self.hardware.is_pool or not (need.exclusive or partition.whole_nodes):
+            return asked
+        sizes = self.hardware.sizes[partition.nodes]
+        nodes = np.maximum(np.ceil(need.amounts / sizes.clip(_ROUNDING)).max(axis=1), need.nodes or 1)
+        return max(asked, int((nodes * sizes[:, CPUS]).min()))
+
+    def openings(self, need: Need, now: int) -> tuple[Opening, Opening]:
+        """The soonest start if the running jobs end as expected, and if they take as long as is likely at all."""
+        partitions = list(self._open_to(need))
+
+        def soonest(ends: Numbers) -> Opening:
+            return min((self._opening(one, need, ends, now) for one in partitions), key=lambda one: one.seconds)
+
+        expected = soonest(self._held.ends[:, 0])
+        return expected, soonest(self._held.ends[:, 1]) if expected.seconds else expected
+
+    def is_uncontested(self, need: Need, username: str | None) -> bool:
+        """Nobody waits for these nodes, and the user runs no job that could have used up a quota."""
+        nodes = np.concatenate([partition.nodes for partition in self._open_to(need)])
+        rivals = (self.hardware.partition(name) for name in self._waiting_in)
+        is_wanted = any(rival is None or np.isin(rival.nodes, nodes).any() for rival in rivals)
+        return not is_wanted and username not in self._users_at_work
+
+    def idle_cpus(self, partition: Partition) -> tuple[int, int]:
+        """Of all that it has."""
+        sizes = self.hardware.sizes[:, CPUS]
+        idle = (sizes - np.bincount(self._held.node, self._held.amounts[:, CPUS], len(sizes))) * self.hardware.is_up
+        return max(0, round(idle[partition.nodes].sum())), int(sizes[partition.nodes].sum())
+
+    def _queues(self, need: Need) -> list[str | None]:
+        return [*(need.queues or self.hardware.partitions)]
+
+    def _open_to(self, need: Need) -> Iterator[Partition]:
+        for name in self._queues(need):
+            if (partition := self.hardware.partition(name)) and not self._never_in(name, need):
+                yield partition
+
+    def _never_in(self, name: str | None, need: Need) -> str | None:
+        if (partition := self.hardware.partition(name)) is None:
+            known = sorted(filter(None, self.hardware.partitions))
+            return f"there is no partition {name}. The partitions are {units.listed(known)}"
+        place = f"the partition {name}" if name in self.hardware.partitions and name else "the machine"
+        if not need.has_qos:
+            if partition.most_seconds and (need.limit_seconds or np.inf) > partition.most_seconds:
+                return f"the longest limit in {place} is {units.duration(partition.most_seconds)}"
+            if partition.most_nodes and (need.nodes or 0) > partition.most_nodes:
+                return f"a job in {place} may have at most {units.counted(partition.most_nodes, 'node')}"
+        nodes = self._nodes_of(need) or (None if need.has_qos else partition.most_nodes)
+        return _shortage(self.hardware.sizes[partition.nodes], need.amounts, self._nodes_of(need), nodes, place)
+
+    def _nodes_of(self, need: Need) -> int | None:
+        return None if self.hardware.is_pool else need.nodes
+
+    def _opening(self, partition: Partition, need: Need, ends: Numbers, now: int) -> Opening:
+        if partition.state != "up":
+            return Opening(np.inf, f"the partition is {partition.state}")
+        closed_until = np.where(self.hardware.is_up, 0, np.inf)
+        closures = [one for one in self.hardware.closures if one.name != need.reservation]
+        start = self._first_fit(partition, need, ends, closed_until, now)
+        cause = self._lack(partition, need, now) if start > now else None
+        # A job cannot start on a node if its limit reaches into a reservation there.
+        while met := [
+            one for one in closures if one.start < start + (need.limit_seconds or np.inf) and start < one.end
+        ]:
+            for closure in met:
+                closed_until[closure.nodes] = np.maximum(closed_until[closure.nodes], closure.end)
+            closures = [one for one in closures if all(one is not other for other in met)]
+            if (later := self._first_fit(partition, need, ends, closed_until, start)) > start:
+                start, cause = (
+                    later,
+                    f"the reservation {min(met, key=lambda one: abs(one.end - later)).name} is in the way",
+                )
+        return Opening(start - now, cause)
+
+    def _lack(self, partition: Partition, need: Need, now: int) -> str:
+        sizes = self.hardware.sizes[partition.nodes[self.hardware.is_up[partition.nodes]]]
+        if not _fits(sizes, need.amounts, self._nodes_of(need)):
+            return "nodes that it needs are out of service"
+        return "running jobs hold what it needs"
+
+    def _first_fit(self, partition: Partition, need: Need, ends: Numbers, closed_until: Numbers, since: float) -> float:
+        sizes, nodes, held = self.hardware.sizes, partition.nodes, self._held
+        is_whole = (need.exclusive or partition.whole_nodes) and not self.hardware.is_pool
+
+        def fits_at(second: float) -> bool:
+            still = ends > second
+            used = [np.bincount(held.node[still], amounts[still], len(sizes))[nodes] for amounts in held.amounts.T]
+            is_open = (closed_until[nodes] <= second) & ((used[CPUS] == 0) | (not is_whole))
+            return _fits((sizes[nodes] - np.transpose(used))[is_open], need.amounts, self._nodes_of(need))
+
+        if fits_at(since):
+            return since
+        changes = np.unique(np.concatenate([ends, closed_until[nodes]]))
+        changes = changes[(changes > since) & np.isfinite(changes)]
+        place = bisect_left(changes, True, key=fits_at)
+        return float(changes[place]) if place < len(changes) else np.inf
+
+
+def _fits(free: Amounts, amounts: Amounts, nodes: int | None) -> bool:
+    free = free[free[:, CPUS] > _ROUNDING].clip(0) + _ROUNDING
+    if nodes == 1:
+        return bool((free >= amounts).all(axis=1).any())
+    return len(free) >= (nodes or 1) and bool((_most(free, nodes) >= amounts).all())
+
+
+def _most(sizes: Amounts, nodes: int | None) -> Amounts:
+    """Of each resource, on so many nodes."""
+    most: Amounts = (sizes if nodes is None else np.sort(sizes, axis=0)[-nodes:]).sum(axis=0)
+    return most
+
+
+def _shortage(sizes: Amounts, amounts: Amounts, least_nodes: int | None, nodes: int | None, place: str) -> str | None:
+    if len(sizes) < (least_nodes or 1):
+        return f"{place} has {units.counted(len(sizes), 'node')}"
+    most = _most(sizes, nodes)
+    if amounts[GPUS] and not most[GPUS]:
+        return f"{place} has no GPUs"
+    if nodes is None or nodes >= len(sizes):
+        subject = f"{place} has"
+    else:
+        subject = f"the largest node in {place} has" if nodes == 1 else f"the {nodes:,} largest nodes in {place} have"
+    words = (
+        units.counted(most[CPUS], "CPU"),
+        units.counted(most[GPUS], "GPU"),
+        f"{units.size(most[MEMORY])} of memory",
+    )
+    for resource, amount in enumerate(words):
+        if amounts[resource] > most[resource]:
+            return f"{subject} only {amount}"
+    return None if nodes != 1 or _fits(sizes, amounts, 1) else f"no node in {place} has all that it asks for"
+
+
+def _by_names(hardware: Hardware, running: pl.DataFrame) -> Iterator[tuple[int, Integers, Numbers]]:
+    """Each job's nodes, with an even share of it on each: squeue does not tell more."""
+    for job, (queue, names) in enumerate(running.select("queue", "node_list").iter_rows()):
+        nodes = [hardware.numbers[name] for name in nodes_in(names or "") if name in hardware.numbers]
+        if nodes and not ((partition := hardware.partition(queue)) and partition.yields):
+            yield job, np.array(nodes), np.full(len(nodes), 1 / len(nodes))
+
+
+def _packed(hardware: Hardware, running: pl.DataFrame, cpus: Numbers) -> Iterator[tuple[int, Integers, Numbers]]:
+    """The same where the nodes have no names. Packing the jobs tightly leaves the most room."""
+    free = hardware.sizes[:, CPUS].copy()
+    for job, queue in enumerate(running["queue"]):
+        if (partition := hardware.partition(queue)) and cpus[job]:
+            taken = np.diff(np.minimum(free[partition.nodes].cumsum(), cpus[job]), prepend=0)
+            free[partition.nodes] -= taken
+            yield job, partition.nodes[taken > 0], taken[taken > 0] / cpus[job]

@@ -1,0 +1,41 @@
+"""How long each request has stood. A user who has just asked for more probably has a longer or larger job."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.prediction.peers import PEERS, Keys, Requests
+
+_SAME, _NAMED = (list(PEERS).index(group) for group in ("same", "named"))
+
+
+class Settling:
+    def __init__(self, history: pl.DataFrame) -> None:
+        requests, limit, memory = Requests.of(history), col("limit_seconds"), col("memory_bytes")
+        jobs = history.select("submitted", limit, memory, completed=col("state") == "completed").with_columns(
+            same=requests.group_keys(_SAME), named=requests.group_keys(_NAMED)
+        )
+        del requests
+        limits = jobs.group_by("named", limit).agg(col("submitted").max()).sort(limit)
+        shorter = limits.select("named", limit, last_shorter=col("submitted").cum_max().shift().over("named"))
+        last_smaller = col("submitted").filter(memory < memory.last()).max().over("same")
+        since = pl.max_horizontal("last_shorter", last_smaller).fill_null(-(2**62))
+        groups = (
+            jobs.join(shorter, on=["named", "limit_seconds"], maintain_order="left")
+            .with_columns(is_settled=col("completed") & (col("submitted") > since))
+            .group_by("same")
+            .agg(memory.last(), runs=col("is_settled").sum())
+            .filter(col("runs") > 0)
+            .sort("same")
+        )
+        self._keys, self._runs = groups["same"].to_numpy(), groups["runs"].to_numpy()
+        self._memory = groups["memory_bytes"].cast(pl.Float64).to_numpy()
+
+    def runs(self, keys: Keys, memory_bytes: int | None) -> int:
+        """Count the completed runs of this request since its user last asked for less time or memory under its name."""
+        place = int(np.searchsorted(self._keys, keys[_SAME]))
+        if place == len(self._keys) or self._keys[place] != keys[_SAME] or (memory_bytes or 0) > self._memory[place]:
+            return 0
+        return int(self._runs[place])

@@ -1,0 +1,35 @@
+"""Hold a predicted start to the facts of the machine."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from queuewise.prediction.live import Answer
+from queuewise.prediction.room import Need, Room
+
+_UNKNOWN = dict.fromkeys(("wait_seconds_predicted", "wait_seconds_upper", "wait_seconds_least"))
+
+
+def with_start(answer: Answer, room: Room | None, need: Need, now: int, is_live: bool) -> Answer:
+    """Add `wait_seconds_least`, the wait that running jobs and reservations impose, and raise the waits to it."""
+    if room is None:
+        # Without the machine, we cannot tell whether a request beyond all others can start at all.
+        is_beyond = bool(answer.unprecedented)
+        return replace(answer, figures=answer.figures | (_UNKNOWN if is_beyond else {"wait_seconds_least": None}))
+    if never := room.never(need):
+        return replace(answer, figures=answer.figures | _UNKNOWN, never=never)
+    expected, latest = room.openings(need, now)
+    if math.isinf(expected.seconds):
+        return replace(answer, figures=answer.figures | _UNKNOWN, obstacle=expected.cause)
+    least, predicted, upper = (
+        math.ceil(expected.seconds),
+        *(answer.figures[f"wait_seconds_{name}"] for name in ("predicted", "upper")),
+    )
+    if least:
+        predicted = max(predicted or 0, least)
+        upper = None if upper is None or math.isinf(latest.seconds) else max(upper, math.ceil(latest.seconds))
+    elif is_live and room.is_uncontested(need, answer.request["username"]):
+        predicted = 0
+    waits = {"wait_seconds_predicted": predicted, "wait_seconds_upper": upper, "wait_seconds_least": least}
+    return replace(answer, figures=answer.figures | waits, obstacle=expected.cause)

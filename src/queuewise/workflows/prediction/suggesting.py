@@ -1,0 +1,71 @@
+"""What a job should ask for. That is the line of `findings`, now for a request and in the past for test jobs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cache, partial
+
+import polars as pl
+from polars import col
+
+from queuewise.efficiency import findings
+from queuewise.efficiency.findings.lines import Lines, joined
+from queuewise.jobs.measures import ENDED
+from queuewise.jobs.units import GIB
+from queuewise.prediction.live import Answer
+from queuewise.workflows.caution import checked_caution
+from queuewise.workflows.inputs.loading import Loaded, in_local_time, whole_history
+from queuewise.workflows.inputs.site import Site
+from queuewise.workflows.prediction.asking import Question
+
+# A daemon sizes the lines anew after each `collect`. That takes too long to repeat so often for a whole history.
+_JOBS_FOR_A_SIZING, _MOST_SIZINGS, _SIZINGS_FOR_A_CAUTION = 1000, 20, 5
+# As in the findings, a job that would be killed gets twice what it lacks.
+_GROWTH, _LIMIT_STEP_SECONDS = 2, 900
+
+
+def with_suggestions(answer: Answer, lines: Lines, question: Question, most_seconds: int | None) -> Answer:
+    """Take the line of the job's group. A request that has no group yet is raised only if its name's runs need more."""
+    request, own = answer.request, answer.habits
+    group = lines.find(request, question.memory_bytes, question.nodes)
+    group = group or lines.find(request | {"cpus_requested": request["cpus"]}, question.memory_bytes, question.nodes)
+    line = group or dict.fromkeys(("new_limit_seconds", "new_memory_bytes", "directive", "grounds"))
+    seconds, memory = line["new_limit_seconds"], line["new_memory_bytes"]
+    if not line["grounds"] and own.timeout[0]:
+        seconds = math.ceil(_GROWTH * own.longest_seconds[0] / _LIMIT_STEP_SECONDS) * _LIMIT_STEP_SECONDS
+        seconds = min(seconds, most_seconds or seconds)
+    if not memory and own.too_little_memory[0]:
+        memory = math.ceil(_GROWTH * own.usual_bytes[0] / GIB) * GIB
+    changes = {"limit_seconds_suggested": seconds, "memory_bytes_suggested": memory}
+    figures = answer.figures | {name: value for name, value in changes.items() if value}
+    return replace(answer, figures=figures | {"directive": line["directive"]}, line_grounds=line["grounds"])
+
+
+def lines_in_the_past(site: Site, files: Loaded | None, cluster: str | None, jobs: pl.DataFrame) -> pl.DataFrame:
+    """The `new_limit_seconds` and `new_memory_bytes` of these jobs of a history, from jobs that had ended before."""
+    settings, parts = site.settings.findings, []
+    step = max(_JOBS_FOR_A_SIZING, -(-jobs.height // _MOST_SIZINGS))
+    with whole_history(site, files, checked=False) as history:
+        there = in_local_time(history.filter("visible"), site.zone_of(cluster)[0])
+        for number, some in enumerate(jobs.iter_slices(step)):
+            site.source.progress("Sizing requests", number * step, jobs.height)
+            before = there.filter(ENDED.dt.epoch("s") < some["submitted"][0])
+            if number % _SIZINGS_FOR_A_CAUTION == 0:
+                caution = cache(partial(checked_caution, before, settings))
+            theirs = before.filter(col("username").is_in(some["username"].unique().implode(), nulls_equal=True))
+            lines = findings.lines_of(theirs.select(findings.COLUMNS).collect(), settings, caution)
+            parts.append(_while_they_hold(some, joined(some, lines)))
+    return pl.concat(parts)
+
+
+def _while_they_hold(jobs: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:
+    """Once a job that needed more than its line has ended, the next sizing would withdraw that line."""
+
+    def until_refuted(new: str, used: str) -> pl.Expr:
+        refuted_at = col("ended").filter(col(used) > col(new)).min().over("line")
+        return pl.when((col("submitted") <= refuted_at).fill_null(True)).then(new)
+
+    return jobs.hstack(lines).select(
+        until_refuted("new_limit_seconds", "run_seconds"), until_refuted("new_memory_bytes", "memory_used_bytes")
+    )
