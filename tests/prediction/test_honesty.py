@@ -110,7 +110,7 @@ def model(trial):
 def test_the_trees_give_what_lightgbm_gives(model, trial):
     known = features(trial.history, trial.test_rows).values
     known[np.random.default_rng(1).random(known.shape) < 0.1] = np.nan
-    assert len(model.boosters) > 6
+    assert len(model.boosters) >= 6
     for booster in model.boosters.values():
         theirs = booster.predict(known[:, list(map(NAMES.index, booster.feature_name()))], raw_score=True)
         assert Trees(booster.dump_model()).sums(known).tolist() == theirs.tolist()

@@ -55,7 +55,22 @@ def test_a_suggested_limit_reads_back(minutes):
     ],
 )
 def test_resources_are_for_the_whole_job(flags, cpus, gpus, memory):
-    assert request(flags)[4:] == (cpus, gpus, memory)
+    assert request(flags)[4:7] == (cpus, gpus, memory)
+
+
+@pytest.mark.parametrize(
+    ("flags", "nodes", "exclusive"),
+    [
+        ("-c 8", 1, False),
+        ("-n 8 --exclusive", None, True),
+        ("-N 3 --exclusive=user", 3, False),
+        ("-N 2-4", None, False),
+        ("-n 64 --ntasks-per-node=32", 2, False),
+        ("--gpus=8", None, False),
+    ],
+)
+def test_nodes_count_only_where_their_number_is_certain(flags, nodes, exclusive):
+    assert (request(flags).nodes, request(flags).exclusive) == (nodes, exclusive)
 
 
 def test_a_scripts_options_end_at_its_first_command():

@@ -65,6 +65,13 @@ def test_each_prediction_is_scored_on_one_job_and_slurm_on_its_first_estimate(jo
     assert "None of these jobs" in run("evaluate", "--live", "--user=user3").stderr
 
 
+def test_a_job_that_timed_out_at_its_lowered_limit_exceeded_it_and_the_verdict_leads_with_that(journal):
+    rows = run_json("evaluate", "--live")
+    scores = {row["metric"]: row["value"] for row in rows if row["target"] == "limit_seconds"}
+    assert (scores["lowered"], scores["exceeded_when_lowered"]) == (3, pytest.approx(1 / 3))
+    assert run("evaluate", "--live").stdout.startswith("apply has cost jobs: 1 of the 1 job whose limit it lowered")
+
+
 def test_a_damaged_journal_is_named_and_repaired(journal):
     before = run_json("evaluate", "--live")
     for commit in journal.path.glob("_delta_log/*.json"):

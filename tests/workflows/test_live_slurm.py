@@ -8,8 +8,10 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from steady import steady_log
 from support import COMMAND, picked, run, run_json, until
 
+import queuewise
 from queuewise.readers.slurm.commands import Slurm
 
 
@@ -84,6 +86,35 @@ def test_usage_equals_sreport_also_across_the_periods_edges(sandbox):
         (ours,) = run_json("usage", "--by=account", f"--since={since}", f"--until={end}")
         assert [ours["core_hours"] * hour, ours["billing_hours"] * hour] == pytest.approx(theirs, abs=0.01)
         assert theirs[0] > 0
+
+
+def test_predict_heeds_the_running_jobs_the_reservations_and_what_the_machine_cannot_hold(write):
+    run("ingest", f"sandbox={write(steady_log(500))}")
+
+    def asked(*flags):
+        return queuewise.predict(queuewise.Source(user="user1"), ["-Jrelax", *flags])
+
+    until(lambda: not shell("squeue", "-h", "--states=running,completing"))
+    blocker = submit("-n60", "-t35", script="sleep 600")
+    try:
+        until(lambda: shell("squeue", "-h", "-o", "%T", "-j", blocker) == "RUNNING")
+        wide, whole, narrow = asked("-n32"), asked("--exclusive"), asked("-n4")
+        for found in (wide.figures, whole.figures):
+            assert found["wait_seconds_upper"] >= found["wait_seconds_predicted"] == pytest.approx(2100, abs=120)
+        assert "running jobs hold what it needs" in wide.lines[2] and "4 of 64 CPUs idle" in wide.lines[-1]
+        assert (whole.figures["cpus"], narrow.figures["wait_seconds_least"]) == (64, 0)
+        closure = "starttime=now+60minutes", "duration=120", "user=root", "flags=maint", "nodes=ALL"
+        shell("scontrol", "create", "reservation", "reservationname=repairs", *closure)
+        late = asked("-n4", "-t240")
+        assert late.figures["wait_seconds_predicted"] == pytest.approx(3 * 3600, abs=120)
+        assert "the reservation repairs is in the way" in late.lines[2]
+    finally:
+        shell("scancel", blocker)
+        subprocess.run(["scontrol", "delete", "reservationname=repairs"])
+    for flag, cause in (("-pnope", "there is no partition nope"), ("-t3-0", "the longest limit in the partition")):
+        never = asked(flag)
+        assert never.lines[0].startswith(f"This job can never start: {cause}")
+        assert never.figures["wait_seconds_predicted"] is None
 
 
 def test_collect_follows_jobs_from_pending_to_their_end(monkeypatch):

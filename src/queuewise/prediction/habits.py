@@ -8,6 +8,7 @@ import numpy as np
 
 from queuewise.compiling import Flags
 from queuewise.prediction.features import Known, Values
+from queuewise.prediction.history import NO_LIMIT
 
 # The decayed share of kills after three in a row.
 _MOSTLY = 0.6
@@ -74,7 +75,7 @@ def habits(known: Known, limit: Values, is_named: Flags) -> Habits:
         return np.where((runs > 1) & (fact(kills) > _MOSTLY), fact(kills) * runs / (runs + 1), 0)
 
     shortest, usual, longest = (seconds(f"{name}_run") for name in ("shortest", "median", "longest"))
-    is_new = ~is_known & (fact("ended") >= _LEAST_RUNS)
+    is_new = (~is_known | (known["request.limit"] == NO_LIMIT)) & (fact("ended") >= _LEAST_RUNS)
     longer = (shortest > _OVERRUN * limit) / 2 + (usual > _OVERRUN * limit) / 2
     width = np.where(is_known, known["request.size"], known["named.usual_size"])
     used, asked = fact("last_memory") * width, known["request.memory"] * known["request.size"]

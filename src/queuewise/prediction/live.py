@@ -71,6 +71,8 @@ class Predictor:
     queues: frozenset[str]
     has_users: bool
     lacks_limits: bool
+    knows_limits: bool
+    """Some job has had one."""
 
     @classmethod
     def of(cls, model: Model, history: pl.DataFrame, now: int) -> Predictor:
@@ -94,7 +96,7 @@ class Predictor:
         return cls(
             *(model, standings[0], calibration, Defaults(history), settling, explanation.examples(history, now)),
             *(largest.row(0, named=True), frozenset(history["queue"].unique().drop_nulls())),
-            *(bool(history["username"].count()), lacks_limits(history)),
+            *(bool(history["username"].count()), lacks_limits(history), bool((history["limit_seconds"] != NO_LIMIT).any())),
         )
 
     def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Answer:
@@ -102,7 +104,7 @@ class Predictor:
         filled, assumed = self.defaults.fill(request if self.has_users else {**request, "username": None})
         limit, size = filled["limit_seconds"] or NO_LIMIT, filled["cpus_requested"]
         # Where no job has had a limit, the model knows run times only as shares of the stand-in.
-        job = filled | {"submitted": now, "limit_seconds": NO_LIMIT if self.lacks_limits else limit}
+        job = filled | {"submitted": now, "limit_seconds": limit if self.knows_limits else NO_LIMIT}
         keys, known = self._describe(job, size)
         in_the_queue = known
         if held_cpus and held_cpus != size:

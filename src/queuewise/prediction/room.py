@@ -201,11 +201,8 @@ def _shortage(sizes: Amounts, amounts: Amounts, least_nodes: int | None, nodes: 
         subject = f"{place} has"
     else:
         subject = f"the largest node in {place} has" if nodes == 1 else f"the {nodes:,} largest nodes in {place} have"
-    words = (
-        units.counted(most[CPUS], "CPU"),
-        units.counted(most[GPUS], "GPU"),
-        f"{units.size(most[MEMORY])} of memory",
-    )
+    cpus, gpus, memory = map(int, most)
+    words = units.counted(cpus, "CPU"), units.counted(gpus, "GPU"), f"{units.size(memory)} of memory"
     for resource, amount in enumerate(words):
         if amounts[resource] > most[resource]:
             return f"{subject} only {amount}"

@@ -77,6 +77,8 @@ def _time(answer: Answer) -> Iterator[str]:
         yield f"Time limit: {option} should be enough, if this job is like your others."
     elif answer.lately_timed_out:
         yield "Time limit: do not lower it. A job of this name has lately run out of time."
+    elif figures["run_seconds_predicted"] >= limit:
+        yield "Time limit: do not lower it. Jobs like this one take all of it, or more."
     else:
         yield "Time limit: keep it. The history does not show that less would be both safe and worth the change."
 
@@ -87,15 +89,18 @@ def _start(answer: Answer) -> str:
         if answer.obstacle:
             return f"unknown, since {answer.obstacle}"
         return "unknown" if _may_never_start(answer) else "unknown. The history is too short to predict waits from"
+    if least:
+        blocked = f"not for about {units.span(least)}, since {answer.obstacle}"
+        if upper is None:
+            return f"{blocked}. We cannot tell how much later"
+        usual = f"after {units.span(typical)}, and " if typical > _RUN_FACTOR * least else ""
+        return f"{blocked}. Expect it {usual}within {units.span(upper)} in 9 cases of 10"
     if upper is None:
-        if least:
-            return f"not for about {units.span(least)}, since {answer.obstacle}. We cannot tell how much later"
         return "probably at once, since there is room and no job waits for it"
     if upper == 0:
         return "at once, in 9 cases of 10"
     when = f"after about {units.span(typical)} in the queue" if typical else "probably at once"
-    cause = f". For about {units.span(least)}, {answer.obstacle}" if least else ""
-    return f"{when}, and within {units.span(upper)} in 9 cases of 10{cause}"
+    return f"{when}, and within {units.span(upper)} in 9 cases of 10"
 
 
 def _memory(answer: Answer, brief: bool) -> Iterator[str]:
@@ -152,8 +157,6 @@ def doubts(answer: Answer) -> Iterator[str]:
 
 def reasons(answer: Answer, grounds: Grounds) -> Iterator[str]:
     """For each prediction, what is known of the jobs that moved it the most, among those that agree with it."""
-    if answer.never:
-        return
     for target, describe in (("run_seconds", _runs), ("wait_seconds", _waits), ("failure", _failures)):
         sources = grounds.importance.filter(target=target)["source"].to_list()
         # The run time is a correction to that of the most similar jobs.

@@ -58,8 +58,8 @@ def policy_table(rows: pl.DataFrame, width: int) -> Table:
     return fitted_table(rows, policy_columns(rows), width)
 
 
-def score_list(scores: pl.DataFrame, words: Sequence[str]) -> Iterator[RenderableType]:
-    yield from map(plain, [*words, ""])
+def score_list(scores: pl.DataFrame, verdict: Sequence[str]) -> Iterator[RenderableType]:
+    yield from map(plain, [*verdict, ""])
     yield from (titled_table(*table) for table in score_tables(scores))
 
 

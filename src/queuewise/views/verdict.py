@@ -147,7 +147,7 @@ def trial_notes(trial: Trial, scores: pl.DataFrame) -> Iterator[str]:
     if count := bases.get(LITTLE_HISTORY):
         yield f"That is too little history for a model: {count:,} predictions are a fallback from simple rules."
     if count := bases.get(NEW_USER):
-        yield f"{units.counted(count, 'job')} had a new user, and kept the requested limit."
+        yield f"{units.counted(count, 'job')} had a new user, and rested on the jobs of others."
     slow = scores.filter(col("features").is_not_null())
     slow = slow.filter(col("training_jobs") < col("training_jobs").max().over("target"))
     if slow.height:

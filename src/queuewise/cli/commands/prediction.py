@@ -89,10 +89,10 @@ def evaluate(source: Source, chosen: str, **options: Any) -> Output:
 
     found = evaluating.evaluate(source, **options)
     if not isinstance(found, AdviceTrial):
-        words = [*found.verdict.splitlines(), "", *found.notes]
+        verdict = found.verdict.splitlines()
         if chosen != "table":
-            log.info("%s", " ".join(filter(None, words)))
-        return rows_as(chosen, found.scores, lambda scores: score_list(scores, words), limit=0)
+            log.info("%s", " ".join(verdict))
+        return rows_as(chosen, found.scores, lambda scores: score_list(scores, verdict), limit=0)
     if chosen == "json":
         whole, *parts = json.loads(to_json(found.scores))
         totals = {name: value for name, value in whole.items() if name not in ("part", "widening")}

@@ -41,8 +41,6 @@ class Evaluation:
     """A row for each target, method and metric."""
     predictions: pl.DataFrame
     """A row for each test job."""
-    notes: list[str]
-    """Which jobs were tested."""
 
     @property
     def verdict(self) -> str:
@@ -107,13 +105,13 @@ def _of_the_journal(site: Site) -> Evaluation:
         )
     predicted, scores = hindsight(history, entries)
     made = entries.filter(author=OURS).height
-    notes = [
-        f"Of {units.counted(made, 'prediction')}, {predicted.height:,} led to a job in the store, "
-        f"and {predicted['ended'].count():,} of those have ended."
-    ]
+    log.info(
+        "Of %s, %s led to a job in the store, and %s of those have ended.",
+        *(units.counted(made, "prediction"), f"{predicted.height:,}", f"{predicted['ended'].count():,}"),
+    )
     if not scores:
-        notes.append("None of these jobs has started yet, as far as the store knows. `queuewise collect` catches up.")
-    return Evaluation(as_rows(scores), predicted.select("job_id", *JOURNALED), notes)
+        log.warning("None of these jobs has started yet, as far as the store knows. `queuewise collect` catches up.")
+    return Evaluation(as_rows(scores), predicted.select("job_id", *JOURNALED))
 
 
 def _of_a_trial(
@@ -131,11 +129,13 @@ def _of_a_trial(
 
         scores += run_study(trial, compare_on, source.progress)
     rows = as_rows(scores)
+    for sentence in trial_notes(trial, rows):
+        log.info("%s", sentence)
     if output:
         from queuewise.views.report import render_evaluation
 
         write_text(Path(output), [render_evaluation(trial, rows)])
-    return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED), list(trial_notes(trial, rows)))
+    return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED))
 
 
 def _trial(site: Site, files: Loaded | None, history: pl.DataFrame, retrain_days: float | None = None) -> Trial:

@@ -91,8 +91,8 @@ class Outlook:
         answer = with_start(answer, self.room, need, now, self.is_live)
         partition = self.room.hardware.partition(answer.request["queue"]) if self.room else None
         answer = with_suggestions(answer, self.lines, question, partition.most_seconds if partition else None)
-        explanation = {}
-        if question.explain:
+        explanation: dict[str, Any] = {"reasons": [], "similar_jobs": []} if question.explain else {}
+        if question.explain and not answer.never:
             grounds = self.predictor.grounds(answer)
             reasons = [*forecasts.reasons(answer, grounds)]
             explanation = {"reasons": reasons, "similar_jobs": grounds.similar_jobs.to_dicts()}
