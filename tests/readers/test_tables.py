@@ -272,11 +272,12 @@ def test_gpus_from_lists_of_resources(read):
         ("", "", ""),
         ("1", "gres/gpu:v100=2", ""),
         ("", "cpu=4,gres/shard=2", ""),
+        ("", "1=4,2=8000,1001=2", ""),
     ]
     rows = "".join(f'{job},u,60,{gpus},"{asked}","{held}"\n' for job, (gpus, asked, held) in enumerate(lists))
     jobs = read("job,owner,duration,gpus,req_tres,alloc_tres\n" + rows, strict=True)
     assert picked(jobs[:5], "gpus", "gpu_model") == [(2, None), (4, "a100"), (0, None), (None, None), (1, "v100")]
-    assert picked(jobs[4:], "gpus", "gpu_shared") == [(1, None), (None, True)]
+    assert picked(jobs[4:], "gpus", "gpu_shared") == [(1, None), (None, True), (None, None)]
 
 
 @pytest.mark.parametrize(("title", "is_peak"), [("gpu_util", False), ("Max GPU use", True)])

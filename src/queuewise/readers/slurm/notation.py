@@ -39,8 +39,10 @@ def resources(lists: pl.Series) -> pl.Series:
             "gpu_shared": lists.str.contains(r"gres/(?:shard|mps)(?::[^=,]+)?=[1-9]"),
         }
     )
+    # Slurm's database writes resources by number, and which one above 1000 means GPUs differs from site to site.
+    may_hide_gpus = lists.str.contains(r"\+$|(?:^|,)\d{4,}=[1-9]")
     return parts.with_columns(
-        pl.when((col("gpus") > 0) | ~lists.str.ends_with("+")).then("gpus"), col("gpu_model").replace("", None)
+        pl.when((col("gpus") > 0) | ~may_hide_gpus).then("gpus"), col("gpu_model").replace("", None)
     ).to_struct()
 
 
