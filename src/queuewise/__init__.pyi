@@ -2,6 +2,7 @@ from .errors import QueuewiseError as QueuewiseError
 from .jobs.schema import describe_columns as describe_columns
 from .simulation.policies.own_order import WaitingJobs as WaitingJobs
 from .workflows.behavior import study_behavior as study_behavior
+from .workflows.daemon.keeping import restore as restore
 from .workflows.digest.letters import digest as digest
 from .workflows.efficiency.dismissing import dismiss as dismiss
 from .workflows.efficiency.job_lookup import look_up_job as look_up_job

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char WHOLE[] = "queuewise 1\nsay One %s.\nsay Two.\nlimit 90\nend\n";
+static const char WHOLE[] = "queuewise 1\nsay One %s.\nsay Two.\nend\n";
 
 static bool parse(struct qw_reply *reply, const char *bytes, size_t length)
 {
@@ -32,15 +32,13 @@ static void values_are_escaped_and_cut(struct qw_request *request)
 static void only_a_whole_reply_counts(struct qw_reply *reply)
 {
     assert(parse(reply, WHOLE, strlen(WHOLE)));
-    assert(reply->line_count == 2 && !strcmp(reply->lines[0], "One %s.") && reply->limit_minutes == 90);
+    assert(reply->line_count == 2 && !strcmp(reply->lines[0], "One %s."));
     for (size_t length = 0; length < strlen(WHOLE); length++)
-        assert(!parse(reply, WHOLE, length) && !reply->line_count && !reply->limit_minutes);
+        assert(!parse(reply, WHOLE, length) && !reply->line_count);
     static const char *const wrong[] = {
-        "queuewise 2\nsay A\nend\n",           "queuewise 1\nend\n",
-        "queuewise 1\nsay \x1b[2J\nend\n",     "queuewise 1\nsay A\nend\nmore",
-        "queuewise 1\nsay A\nlimit 0\nend\n",  "queuewise 1\nsay A\nlimit -5\nend\n",
-        "queuewise 1\nsay A\nlimit 5x\nend\n", "queuewise 1\nsay A\nlimit 99999999999999999999\nend\n",
-        "queuewise 1\nsay A\nlimit \nend\n",   "queuewise 1\nsay A\nlimit 5\nlimit 6\nend\n",
+        "queuewise 2\nsay A\nend\n",       "queuewise 1\nend\n",
+        "queuewise 1\nsay \x1b[2J\nend\n", "queuewise 1\nsay A\nend\nmore",
+        "queuewise 1\nsay A\nlimit 5\nend\n",
     };
     for (size_t place = 0; place < sizeof wrong / sizeof *wrong; place++)
         assert(!parse(reply, wrong[place], strlen(wrong[place])));
@@ -71,6 +69,7 @@ int main(int count, char **arguments)
     struct qw_request *request = calloc(1, sizeof *request);
     struct qw_reply *reply = calloc(1, sizeof *reply);
     assert(!strcmp(qw_ask(arguments[1], 500, request, reply), "the daemon cannot be reached"));
+    assert(!strcmp(qw_ask(arguments[1], 0, request, reply), "the daemon did not answer in time"));
     values_are_escaped_and_cut(request);
     assert(!strcmp(qw_ask(arguments[1], 500, request, reply), "the job's options are too long"));
     only_a_whole_reply_counts(reply);

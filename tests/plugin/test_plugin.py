@@ -39,8 +39,8 @@ def slurm():
         yield folder
 
 
-def call(*command, **environment):
-    done = subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=60)
+def call(*command, stdin=None, **environment):
+    done = subprocess.run(command, input=stdin, env=os.environ | environment, capture_output=True, timeout=60)
     done.stdout, done.stderr = (text.decode(errors="replace") for text in (done.stdout, done.stderr))
     assert done.returncode == 0, done.stderr
     return done
@@ -93,12 +93,15 @@ def route(request, slurm, libraries):
             return call(command, *arguments, QUEUEWISE_PREDICT_TIME=mode or "1", **environment)
         return call(command, "--predict-time" + (mode and f"={mode}"), *arguments, **environment, **tools)
 
-    def install(path):
+    def install(path, deadline_ms=10_000):
+        """A deadline of None is the plugin's own, which a busy test machine may miss."""
         if kind == "lua":
-            (etc / "cli_filter.lua").write_text(run("plugin", "lua", "--socket", path).stdout)
+            flags = ["--deadline-ms", deadline_ms] if deadline_ms else []
+            (etc / "cli_filter.lua").write_text(run("plugin", "lua", "--socket", path, *flags).stdout)
             (etc / "extra.conf").write_text(extra + "CliFilterPlugins=lua\n")
         else:
-            (etc / "plugstack.conf").write_text(f"optional {libraries}/{kind}.so socket={path}\n")
+            deadline = f" deadline_ms={deadline_ms}" if deadline_ms else ""
+            (etc / "plugstack.conf").write_text(f"optional {libraries}/{kind}.so socket={path}{deadline}\n")
         return submit
 
     yield install
@@ -112,16 +115,35 @@ def by(*kinds):
 
 @by("plain", "lua")
 @pytest.mark.parametrize("command", ["sbatch", "srun", "salloc"])
-def test_each_command_prints_a_prediction_and_apply_lowers_the_limit(command, route, daemon):
+def test_each_command_prints_a_prediction_and_apply_lowers_the_limit_of_a_batch_job(command, route, daemon):
     submit = route(daemon.socket)
     tail = HELD if command == "sbatch" else ("printenv", "SLURM_JOB_ID")
-    for mode, limit in (("", "1:00:00"), ("apply", "5:00")):
-        done = submit(command, mode, *WORK, *tail)
+    for mode in ("", "apply"):
+        done, is_lowered = submit(command, mode, *WORK, *tail), mode == "apply" and command == "sbatch"
         assert re.fullmatch(r"\d+\n", done.stdout)
         assert re.match(r"queuewise: Run time: about \d s, of a limit of 60 min.\n", done.stderr)
-        assert all(words in done.stderr for words in ("--time=00:05:00", "Start: ", "as Slurm showed it"))
-        assert (limit_of(done.stdout), "lowered from 60 to 5 minutes" in done.stderr) == (limit, bool(mode))
+        assert all(words in done.stderr for words in ("Time limit: ", "Start: ", "as Slurm showed it"))
+        assert limit_of(done.stdout) == ("5:00" if is_lowered else "1:00:00")
+        assert ("lowered from 60 to 5 minutes for planning" in done.stderr) == is_lowered
+        assert ("leaves salloc and srun alone" in done.stderr) == (mode == "apply" and command != "sbatch")
     assert "queuewise" not in call(command, *WORK, *tail).stderr
+
+
+@by("plain", "lua")
+def test_only_the_lua_filter_can_lower_the_limit_of_a_job_that_sbatch_waits_for(route, daemon, request):
+    done = route(daemon.socket)("sbatch", "apply", "--wait", "--parsable", *WORK, *WRAP)
+    is_lua = request.node.callspec.params["route"] == "lua"
+    assert (limit_of(done.stdout) == "5:00", "with --wait" in done.stderr) == (is_lua, not is_lua)
+
+
+@by("plain")
+def test_an_sbatch_that_submits_nothing_lowers_no_other_job(route, daemon):
+    route(daemon.socket)
+    earlier = call("sbatch", *WORK, *HELD).stdout
+    for flag in ("--test-only", "--dependency=afterok:99999999"):
+        done = subprocess.run(["sbatch", "--predict-time=apply", flag, *WORK, *HELD], capture_output=True, text=True)
+        assert ("Run time" in done.stderr, "The time limit" in done.stderr) == (True, False)
+    assert limit_of(earlier) == "1:00:00"
 
 
 @by("plain", "lua")
@@ -166,6 +188,10 @@ def test_a_heterogeneous_job_keeps_its_limit_and_gets_one_notice(route, daemon, 
         done = submit("sbatch", mode, "--hold", "--parsable", *WORK, *rest)
         assert limit_of(done.stdout).split() == ["1:00:00"] * 2
         assert done.stderr == "queuewise: No prediction: the job is heterogeneous. The job is submitted unchanged.\n"
+    # A script on standard input shows its second part only after the prediction.
+    done = submit("sbatch", "apply", "--hold", "--parsable", *WORK, stdin=parted.read_bytes())
+    assert limit_of(done.stdout).split() == ["1:00:00"] * 2
+    assert done.stderr.count("The time limit stays, since the job is heterogeneous.") == 1
 
 
 @by("sanitized", "lua")
@@ -184,35 +210,33 @@ def http(body, status=200):
     return b"HTTP/1.1 %d X\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
 
 
-def lowering(minutes):
-    return b"queuewise 1\nsay Lower it.\nlimit %d\nend\n" % minutes
-
-
+HELLO = b"queuewise 1\nsay Hello.\nend\n"
 # What each sends, with a pause between the pieces, and what the user is told.
 FAULTS = {
     "down": (None, "cannot be reached"),
     "hung": ([b""] * 30, "did not answer in time"),
-    "slow": ([bytes([byte]) for byte in http(lowering(5))], "did not answer in time"),
+    "slow": ([bytes([byte]) for byte in http(HELLO)], "did not answer in time"),
     "hangs up": ([], "cannot be understood"),
     "no HTTP": ([bytes(range(256))], "cannot be understood"),
     "a page": ([http(b"<html>%s%n\x1b[2J</html>")], "cannot be understood"),
-    "cut short": ([http(lowering(55))[:-6]], "cannot be understood"),
-    "endless": ([http(lowering(5)[:-4] + b"say x\n" * 10**6 + b"end\n")], "cannot be understood"),
-    "no limit": ([http(lowering(0))], "cannot be understood"),
-    "an error": ([http(lowering(5), 500)], "Lower it"),
-    "raises": ([http(lowering(61))], "Lower it"),
-    "below --time-min": ([http(lowering(1))], "Lower it"),
+    "cut short": ([http(HELLO)[:-6]], "cannot be understood"),
+    "endless": ([http(HELLO[:-4] + b"say x\n" * 10**6 + b"end\n")], "cannot be understood"),
+    "sends a limit": ([http(HELLO[:-4] + b"limit 5\nend\n")], "cannot be understood"),
+    "an error": ([http(HELLO, 500)], "Hello"),
 }
 
 
 @contextmanager
 def faulty_daemon(path, pieces):
+    """It answers two calls in the same way."""
+
     def answer():
-        with suppress(OSError), listener.accept()[0] as connection:
-            connection.recv(65_536)
-            for piece in pieces:
-                connection.sendall(piece)
-                time.sleep(0.1 * (len(pieces) > 1))
+        for _ in range(2):
+            with suppress(OSError), listener.accept()[0] as connection:
+                connection.recv(65_536)
+                for piece in pieces:
+                    time.sleep(0.1 * (len(pieces) > 1))
+                    connection.sendall(piece)
 
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(path))
@@ -227,15 +251,16 @@ def faulty_daemon(path, pieces):
 def test_whatever_the_daemon_does_the_job_goes_in_unchanged(fault, route):
     pieces, words = FAULTS[fault]
     with open_folder() as folder, faulty_daemon(folder / "s", pieces):
-        done = route(folder / "s")("sbatch", "apply", *WORK, "--time-min=2", *HELD)
+        done = route(folder / "s", None)("sbatch", "apply", *WORK, *HELD)
     assert (limit_of(done.stdout), done.stderr.count("\n"), words in done.stderr) == ("1:00:00", 1, True), done.stderr
 
 
 @by("plain", "lua")
-@pytest.mark.parametrize(("pause", "is_heeded"), [(1, True), (8, False)])
-def test_the_deadline_lies_between_100_and_800_ms(pause, is_heeded, route):
-    with open_folder() as folder, faulty_daemon(folder / "s", [b""] * pause + [http(lowering(5))]):
-        assert (limit_of(route(folder / "s")("sbatch", "apply", *WORK, *HELD).stdout) == "5:00") == is_heeded
+@pytest.mark.parametrize(("tenths", "answers", "notice"), [(0, 2, ""), (3, 1, "may not be lowered"), (8, 0, "No pre")])
+def test_both_calls_share_a_deadline_of_about_half_a_second(tenths, answers, notice, route):
+    with open_folder() as folder, faulty_daemon(folder / "s", [b""] * (tenths - 1) + [http(HELLO)]):
+        said = route(folder / "s", None)("sbatch", "apply", *WORK, *HELD).stderr
+    assert (said.count("Hello"), notice in said) == (answers, True), said
 
 
 def test_the_live_queue_counts_and_evaluate_scores_us_and_slurm(route, daemon):

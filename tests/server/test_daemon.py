@@ -148,6 +148,7 @@ def test_predict_asks_the_daemon_when_it_cannot_read_the_store(daemon):
         (b"time=soon\n", TEXT, 422, "say No prediction: --time=soon is not a time limit"),
         (b"time=5\nuser=user1\n", TEXT, 422, "Line 2 is not NAME=VALUE"),
         (b"time=5%0Alimit 1%1B\n", TEXT, 422, r"5\nlimit 1\x1b"),
+        (b"submitted-since=now\n", TEXT, 422, "not a whole number"),
         (b"predict-time=always\n", TEXT, 422, "nothing or apply"),
     ],
     ids=lambda value: str(value)[:30],
@@ -157,23 +158,16 @@ def test_a_malformed_or_oversized_request_is_refused_with_its_cause(body, header
     assert (response.status, words in response.text) == (status, True), response.text
 
 
-@pytest.mark.parametrize(
-    ("options", "minutes", "words"),
-    [
-        ("time=04:00:00", range(31, 41), "should be enough"),
-        ("time=04:00:00\r\ntime-min=02:00:00", [120], "should be enough"),
-        ("time=04:00:00\ntime-min=04:00:00", [0], "--time-min allows no less"),
-        ("time=04:00:00\nsignal=USR1@600", [0], "--signal counts back"),
-        ("mem=0?", [0], "no --time of its own"),
-        ("time=00:10:00", [0], "too short"),
-    ],
-)
-def test_apply_lowers_a_limit_only_where_that_breaks_nothing(options, minutes, words, daemon):
-    request = f"job-name=relax\nntasks=8\n{options}\n"
-    text = daemon.call(ROUTE, request + "predict-time=apply", TEXT | via_proxy("user1")).text
-    assert int(re.search(r"(?:\nlimit (\d+))?\nend\n$", text)[1] or 0) in minutes
-    assert words in text
-    assert "\nlimit" not in daemon.call(ROUTE, request, TEXT | via_proxy("user1")).text
+def test_a_plugin_that_would_set_the_limit_itself_is_told_none(daemon):
+    text = daemon.call(ROUTE, "job-name=relax\nntasks=8\ntime=240\npredict-time=apply", TEXT | via_proxy("user1")).text
+    assert ("say Run time" in text, "build it again" in text, "\nlimit" in text) == (True, True, False)
+
+
+def test_only_a_user_on_the_socket_can_have_a_limit_lowered(daemon):
+    request = "job-name=relax\ntime=240\nsubmitted-since=1"
+    for headers, over_socket in ((via_proxy("user1"), False), (STAFF, False), (STAFF, True)):
+        assert daemon.call(ROUTE, request, TEXT | headers, over_socket).status == 403
+    assert "say The time limit stays, since" in daemon.call(ROUTE, request, TEXT, over_socket=True).text
 
 
 def test_new_jobs_and_models_are_taken_up_without_dropping_a_request(trained_once, store, folder, write):
@@ -189,7 +183,6 @@ def test_new_jobs_and_models_are_taken_up_without_dropping_a_request(trained_onc
     with Daemon(folder, **NO_SLURM) as daemon, ThreadPoolExecutor(4) as pool:
         clients = [pool.submit(keep_asking) for _ in range(4)]
         try:
-            # A limit that was lowered, and too far, leaves such a job.
             killed = (
                 "9000|user1|relax_9|batch|TIMEOUT|2025-02-21T00:00:00|2025-02-21T00:00:00|2025-02-21T00:32:00|32:00"
             )
@@ -200,8 +193,6 @@ def test_new_jobs_and_models_are_taken_up_without_dropping_a_request(trained_onc
         finally:
             done.set()
         assert [client.result() for client in clients] == [{1, 2}] * 4
-        request = "job-name=relax\nntasks=8\ntime=240\npredict-time=apply"
-        assert "\nlimit" not in daemon.call(ROUTE, request, TEXT | via_proxy("user1")).text
         models.with_name("000003").mkdir()
         until(lambda: "The model is damaged" in daemon.log)
         assert daemon.predict(**JOB)["model_version"] == 2
@@ -246,3 +237,4 @@ def test_a_port_or_socket_that_is_taken_is_named(daemon, write):
 def test_the_unit_runs_the_same_command(tmp_path):
     unit = run("serve", "--print-unit", "--store", "my $tore", "--train-hours=24").stdout
     assert f'queuewise serve --host=127.0.0.1 --port=8460 "--store={tmp_path}/my $$tore" --train-hours=24\n' in unit
+    assert re.search(rf'\nExecStopPost=-.* queuewise restore "--store={tmp_path}/my \$\$tore"\n', unit)

@@ -3,24 +3,35 @@
 import http.client
 import json
 import os
+import pwd
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
+from pathlib import Path
 
 TOKEN, PROXY_SECRET = "test-token", "test-secret"
 STAFF = {"Authorization": f"Bearer {TOKEN}"}
 
 
-class Daemon:
-    """With its socket and its log in this folder."""
+def as_user(name):
+    """The start of a command that Slurm takes for this user's. It can still read a Python that lies in root's home."""
+    files = ("--inh-caps=+dac_override", "--ambient-caps=+dac_override")
+    return ["setpriv", f"--reuid={name}", f"--regid={pwd.getpwnam(name).pw_gid}", "--clear-groups", *files]
 
-    def __init__(self, folder, *flags, **environment):
+
+class Daemon:
+    """With its socket and its log in this folder. It runs as `user`, if there is one."""
+
+    def __init__(self, folder, *flags, user=None, **environment):
         self.socket, self._log = folder / "daemon.sock", folder / "daemon.log"
         secrets = {"QUEUEWISE_TOKEN": TOKEN, "QUEUEWISE_PROXY_SECRET": PROXY_SECRET}
         command = [sys.executable, "-m", "queuewise", "serve", "--port=0", "--socket", self.socket, *map(str, flags)]
+        if user:
+            command = [*as_user(user), *command]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | secrets | environment)
 
@@ -36,6 +47,21 @@ class Daemon:
     def __exit__(self, *_):
         self.process.terminate()
         self.process.wait(30)
+
+    def kill(self, with_guard):
+        """End it with SIGKILL, and first the guard that it has started if that is asked for."""
+        if with_guard:
+            (guard,) = self._guards()
+            os.kill(guard, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+
+    def _guards(self):
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                is_child = f"\nPPid:\t{self.process.pid}\n" in (folder / "status").read_text()
+                if is_child and b"queuewise-guard" in (folder / "cmdline").read_bytes():
+                    yield int(folder.name)
 
     def _wait_for(self, condition):
         end = time.monotonic() + 180

@@ -28,7 +28,7 @@ TASKS = {
     "See how users react": (behavior.behavior,),
     "Predict": (prediction.train, prediction.predict, prediction.evaluate),
     "Try other policies and machines": (simulation.simulate, simulation.whatif, simulation.tune, simulation.machine),
-    "Reach your users": (service.serve, service.plugin, service.digest, efficiency.dismiss),
+    "Reach your users": (service.serve, service.plugin, service.restore, service.digest, efficiency.dismiss),
     "Ask your own questions": (queries.sql, queries.columns, queries.export),
     "Set up your shell": (shell.completion,),
 }

@@ -117,6 +117,7 @@ class ServeSettings(Section, frozen=True):
     poll_seconds: Annotated[float, Meta(ge=1, le=3600)] = 30
     collect_minutes: Annotated[float, Meta(ge=0, le=1e6)] = 0
     train_hours: Annotated[float, Meta(ge=0, le=1e6)] = 0
+    shortest_limit_minutes: Annotated[int, Meta(ge=1, le=10**6)] = 5
 
 
 class AccessSettings(Section, frozen=True):

@@ -54,6 +54,8 @@ def build(target: Path, socket: Path, deadline_ms: int | None) -> str:
                 "-Wextra",
                 "-shared",
                 "-fPIC",
+                # The plugin's handler runs when sbatch exits, which may be after Slurm has unloaded its plugins.
+                "-Wl,-z,nodelete",
                 f'-DQW_DEFAULT_SOCKET="{DEFAULT_SOCKET}"',
             ]
             sources = [str(SOURCES / name) for name in ("spank.c", "daemon.c")]
@@ -74,12 +76,13 @@ def lua_filter(socket: Path, deadline_ms: int | None) -> str:
     return _filled("cli_filter.lua", SOCKET=f'"{text}"', DEADLINE_MS=str(deadline_ms or DEADLINE_MS), OPTIONS=options)
 
 
-def systemd_unit(user: str, command: Sequence[str]) -> str:
+def systemd_unit(user: str, command: Sequence[str], after_stop: Sequence[str]) -> str:
     def escaped(word: str) -> str:
         word = re.sub(r'["\\]', r"\\\g<0>", re.sub("[%$]", r"\g<0>\g<0>", word)).replace("\n", r"\n")
         return word if re.fullmatch(r"[\w/.=:-]+", word) else f'"{word}"'
 
-    return _filled("queuewise.service", USER=user, COMMAND=" ".join(map(escaped, command)))
+    start, stop = (" ".join(map(escaped, words)) for words in (command, after_stop))
+    return _filled("queuewise.service", USER=user, COMMAND=start, AFTER_STOP=stop)
 
 
 def _filled(template: str, **values: str) -> str:

@@ -1,5 +1,5 @@
 -- Predictions at sbatch, srun and salloc, for users who set QUEUEWISE_PREDICT_TIME=1 or =apply.
--- Whatever happens, this returns success and the job goes in.
+-- This never changes the job, and always returns success.
 
 local SOCKET = @SOCKET@
 local DEADLINE_MS = @DEADLINE_MS@
@@ -8,7 +8,8 @@ local FORWARDED = {
 }
 local MOST_VALUE_BYTES, MOST_REPLY_BYTES, MOST_SCRIPT_BYTES = 1024, 8192, 65536
 
-local parts, has_lowered = 0, false
+-- With apply there are two calls, which share one deadline. The second repeats the first one's request.
+local parts, left_ms, second_request = 0, DEADLINE_MS, nil
 
 local function say(line)
     io.stderr:write("queuewise: ", line, "\n")
@@ -40,39 +41,17 @@ local function given_options(options)
     return given
 end
 
--- Lua has no sockets. The last line is curl's exit status.
-local function ask(request)
+-- Lua has no sockets. The last line has the HTTP status, the seconds taken and curl's exit status.
+local function call(request)
     local pipe = assert(io.popen(string.format(
         "curl -q --silent --noproxy '*' --max-time %d.%03d --unix-socket %s -H 'Content-Type: text/plain' -H Expect: "
-            .. "--data-binary %s --write-out 'status %%{http_code}' http://localhost/api/v1/predict "
+            .. "--data-binary %s --write-out 'status %%{http_code} %%{time_total}' http://localhost/api/v1/predict "
             .. '</dev/null 2>/dev/null; echo " exit $?"',
-        math.floor(DEADLINE_MS / 1000), DEADLINE_MS % 1000, quoted(SOCKET), quoted(request)
+        math.floor(left_ms / 1000), left_ms % 1000, quoted(SOCKET), quoted(request)
     )))
     local output = pipe:read(MOST_REPLY_BYTES) or ""
     pipe:close()
     return output
-end
-
--- The lines to print and any limit in minutes; or nothing, unless it is a whole answer of the daemon's.
-local function parse(output)
-    local body, status = output:match("^queuewise 1\n([ -~\n]*\n)end\nstatus (%d+) exit 0\n$")
-    local lines, limit = {}, nil
-    for line in (body or ""):gmatch("([^\n]*)\n") do
-        if line:match("^say ") then
-            lines[#lines + 1] = line:sub(5)
-        elseif line:match("^limit [1-9]%d*$") and not limit then
-            limit = tonumber(line:sub(7))
-        else
-            return nil
-        end
-    end
-    return #lines > 0 and lines or nil, status == "200" and limit or nil
-end
-
--- Slurm writes a limit as [DAYS-]HH:MM:SS. Anything else, such as UNLIMITED, is 0.
-local function minutes_of(text)
-    local days, hours, minutes = (text or ""):match("^(%d-)%-?(%d%d):(%d%d):%d%d$")
-    return hours and ((tonumber(days) or 0) * 24 + tonumber(hours)) * 60 + tonumber(minutes) or 0
 end
 
 local FAILURES = {
@@ -81,25 +60,34 @@ local FAILURES = {
     ["127"] = "curl is not installed",
 }
 
-local function predict(options, applies)
-    local given, request = given_options(options), "predict-time=" .. (applies and "apply" or "") .. "\n"
-    for name, value in pairs(given) do
-        request = request .. name .. "=" .. encoded(value) .. "\n"
+-- Print the daemon's answer and return its HTTP status. Without a whole answer, return nil and the cause.
+local function ask(request)
+    local output = call(request)
+    local body, status, seconds, ms =
+        output:match("^queuewise 1\n([ -~\n]*\n)end\nstatus (%d+) (%d+)[.,](%d%d%d)%d* exit 0\n$")
+    if not body or body:gsub("say [^\n]*\n", "") ~= "" then
+        return nil, FAILURES[output:match(" exit (%d+)\n$") or ""] or "the daemon's answer cannot be understood"
     end
-    local output = ask(request)
-    local lines, limit = parse(output)
-    if not lines then
-        return give_up(FAILURES[output:match(" exit (%d+)\n$") or ""] or "the daemon's answer cannot be understood")
-    end
-    for _, line in ipairs(lines) do
+    for line in body:gmatch("say ([^\n]*)\n") do
         say(line)
     end
-    -- The daemon is not trusted with this: a limit never rises, or falls below --time-min.
-    local before = minutes_of(given["time"])
-    if applies and limit and limit < before and limit >= minutes_of(given["time-min"]) then
-        options["time"] = string.format("%d", limit)
-        has_lowered = true
-        say(string.format("The time limit is lowered from %d to %d minutes.", before, limit))
+    -- To curl, a deadline of 0 is none.
+    left_ms = math.max(left_ms - tonumber(seconds) * 1000 - tonumber(ms), 1)
+    return status
+end
+
+local function predict(options, applies)
+    local request = ""
+    for name, value in pairs(given_options(options)) do
+        request = request .. name .. "=" .. encoded(value) .. "\n"
+    end
+    local status, failure = ask(request)
+    if not status then
+        give_up(failure)
+    elseif applies and status == "200" and options["type"] == "sbatch" then
+        second_request = request .. string.format("submitted-since=%d\n", os.time())
+    elseif applies and status == "200" then
+        say("The time limit stays, since apply leaves salloc and srun alone.")
     end
 end
 
@@ -107,7 +95,7 @@ local function is_in_a_job(options)
     return os.getenv("SLURM_JOB_ID") or slurm.json_cli_options(options):gsub("\\.", ""):find('"jobid":', 1, true)
 end
 
--- Slurm calls us for each part, and the later ones inherit the first one's limit. It does not say that more follow.
+-- Slurm calls us for each part, and does not say that more follow.
 local function is_heterogeneous(options)
     local arguments = io.open("/proc/self/cmdline")
     local found = arguments and arguments:read("*a"):find("\0:\0", 1, true)
@@ -128,9 +116,6 @@ end
 
 local function queuewise_pre_submit(options)
     parts = parts + 1
-    if parts == 2 and has_lowered then
-        say("The job is heterogeneous, and all its parts may have the lowered limit.")
-    end
     local mode = os.getenv("QUEUEWISE_PREDICT_TIME") or ""
     -- An srun inside a job inherits the variable, and starts only a step.
     if mode == "" or mode == "0" or parts > 1 or (options["type"] == "srun" and is_in_a_job(options)) then
@@ -145,6 +130,18 @@ local function queuewise_pre_submit(options)
     predict(options, mode == "apply")
 end
 
+local function queuewise_post_submit(job_id)
+    local request = second_request
+    second_request = nil
+    if not request then
+        return
+    end
+    local status, failure = ask(request .. string.format("submitted-job=%d\n", job_id))
+    if not status then
+        say("The time limit may not be lowered, since " .. failure .. ". The job gets all its time either way.")
+    end
+end
+
 function slurm_cli_pre_submit(options)
     if not pcall(queuewise_pre_submit, options) then
         pcall(give_up, "the site's cli_filter.lua has failed")
@@ -156,6 +153,7 @@ function slurm_cli_setup_defaults()
     return slurm.SUCCESS
 end
 
-function slurm_cli_post_submit()
+function slurm_cli_post_submit(_, job_id)
+    pcall(queuewise_post_submit, job_id)
     return slurm.SUCCESS
 end

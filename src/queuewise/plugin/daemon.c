@@ -1,10 +1,7 @@
 #include "daemon.h"
 
 #include <curl/curl.h>
-#include <stdlib.h>
 #include <string.h>
-
-enum { MOST_LIMIT_DIGITS = 8 };
 
 static void put(struct qw_request *request, char byte)
 {
@@ -37,23 +34,6 @@ void qw_add(struct qw_request *request, const char *name, const char *value)
     put(request, '\n');
 }
 
-static bool parse_line(struct qw_reply *reply, const char *line)
-{
-    if (!strncmp(line, "say ", 4)) {
-        if (reply->line_count == QW_MOST_LINES)
-            return false;
-        reply->lines[reply->line_count++] = line + 4;
-        return true;
-    }
-    if (strncmp(line, "limit ", 6) || reply->limit_minutes)
-        return false;
-    size_t digits = strspn(line + 6, "0123456789");
-    if (digits > MOST_LIMIT_DIGITS || line[6 + digits])
-        return false;
-    reply->limit_minutes = strtol(line + 6, NULL, 10);
-    return reply->limit_minutes > 0;
-}
-
 static bool parse_lines(struct qw_reply *reply)
 {
     static const char first[] = "queuewise 1\n";
@@ -67,8 +47,9 @@ static bool parse_lines(struct qw_reply *reply)
         if (!(end = strchr(line, '\n')))
             return false;
         *end = '\0';
-        if (!parse_line(reply, line))
+        if (strncmp(line, "say ", 4) || reply->line_count == QW_MOST_LINES)
             return false;
+        reply->lines[reply->line_count++] = line + 4;
     }
     return reply->line_count > 0;
 }
@@ -76,11 +57,9 @@ static bool parse_lines(struct qw_reply *reply)
 bool qw_parse(struct qw_reply *reply)
 {
     reply->line_count = 0;
-    reply->limit_minutes = 0;
     if (parse_lines(reply))
         return true;
     reply->line_count = 0;
-    reply->limit_minutes = 0;
     return false;
 }
 
@@ -94,9 +73,10 @@ static size_t receive(char *bytes, size_t size, size_t count, void *target)
     return size * count;
 }
 
-static CURLcode post(const char *socket, long deadline_ms, const struct qw_request *request, struct qw_reply *reply,
-                     long *status)
+static CURLcode post(const char *socket, long deadline_ms, const struct qw_request *request, struct qw_reply *reply)
 {
+    long status = 0;
+    double seconds = 0;
     struct curl_slist no_expect = {"Expect:", NULL}, headers = {"Content-Type: text/plain", &no_expect};
     CURL *curl = curl_easy_init();
     /* Without the socket, libcurl would call localhost:80. */
@@ -112,26 +92,27 @@ static CURLcode post(const char *socket, long deadline_ms, const struct qw_reque
         curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
         curl_easy_setopt(curl, CURLOPT_WRITEDATA, reply);
         code = curl_easy_perform(curl);
-        curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, status);
+        curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
+        curl_easy_getinfo(curl, CURLINFO_TOTAL_TIME, &seconds);
     }
+    reply->is_refusal = status != 200;
+    reply->taken_ms = (long)(seconds * 1000);
     curl_easy_cleanup(curl);
     return code;
 }
 
 const char *qw_ask(const char *socket, long deadline_ms, const struct qw_request *request, struct qw_reply *reply)
 {
-    long status = 0;
     reply->length = 0;
     if (request->overflowed)
         return "the job's options are too long";
-    CURLcode code = post(socket, deadline_ms, request, reply, &status);
+    /* To libcurl, a deadline of 0 is none. */
+    CURLcode code = deadline_ms > 0 ? post(socket, deadline_ms, request, reply) : CURLE_OPERATION_TIMEDOUT;
     if (code == CURLE_OPERATION_TIMEDOUT)
         return "the daemon did not answer in time";
     if (code == CURLE_COULDNT_CONNECT || code == CURLE_COULDNT_RESOLVE_HOST)
         return "the daemon cannot be reached";
     if (code != CURLE_OK || !qw_parse(reply))
         return "the daemon's answer cannot be understood";
-    if (status != 200)
-        reply->limit_minutes = 0;
     return NULL;
 }

@@ -20,13 +20,14 @@ struct qw_reply {
     size_t length;
     const char *lines[QW_MOST_LINES]; /* Printable ASCII, inside text. */
     size_t line_count;
-    long limit_minutes; /* 0 leaves the limit alone. */
+    bool is_refusal;
+    long taken_ms;
 };
 
 /* Add an option to a zeroed request. Any bytes will do; a long value is cut. */
 void qw_add(struct qw_request *request, const char *name, const char *value);
 
-/* Split the reply's text. False, with no lines and no limit, unless it is a whole answer of the daemon's. */
+/* Split the reply's text. False, with no lines, unless it is a whole answer of the daemon's. */
 bool qw_parse(struct qw_reply *reply);
 
 /* Returns within the deadline: NULL with a reply, or else why there is none. */

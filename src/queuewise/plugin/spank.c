@@ -1,4 +1,4 @@
-/* The half of the plugin that talks to Slurm. Whatever happens, it returns success and the job goes in. */
+/* The half of the plugin that talks to Slurm. It never changes the job, and always returns success. */
 #define _GNU_SOURCE
 #include "daemon.h"
 
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 SPANK_PLUGIN(queuewise, 1)
@@ -26,12 +27,18 @@ static struct {
     void *options;
     bool (*isset)(void *options, const char *name);
     char *(*get)(void *options, const char *name);
-    int (*set)(void *options, const char *name, const char *value, bool early);
     void (*release)(void **text);
 } client;
 
 static enum { NOT_ASKED, PRINT, APPLY, MISSPELT } mode;
-static bool has_lowered;
+
+/* With apply there are two calls, which share one deadline. The second repeats the first one's request. */
+static struct {
+    struct qw_request request;
+    struct qw_reply reply;
+    char *socket;
+    long left_ms;
+} calls;
 
 static int note_option(int value, const char *argument, int remote)
 {
@@ -41,7 +48,7 @@ static int note_option(int value, const char *argument, int remote)
 }
 
 static struct spank_option option = {
-    "predict-time", "apply", "predict the job's run time and start; apply also lowers --time", 2, 0, note_option,
+    "predict-time", "apply", "predict the job's run time and start; apply also lowers --time for planning", 2, 0, note_option,
 };
 
 static void give_up(const char *cause)
@@ -54,9 +61,8 @@ static bool find_client(void)
     client.options = dlsym(RTLD_DEFAULT, "opt");
     *(void **)&client.isset = dlsym(RTLD_DEFAULT, "slurm_option_isset");
     *(void **)&client.get = dlsym(RTLD_DEFAULT, "slurm_option_get");
-    *(void **)&client.set = dlsym(RTLD_DEFAULT, "slurm_option_set");
     *(void **)&client.release = dlsym(RTLD_DEFAULT, "slurm_xfree");
-    return client.options && client.isset && client.get && client.set && client.release;
+    return client.options && client.isset && client.get && client.release;
 }
 
 static void forward(struct qw_request *request, const char *name)
@@ -68,33 +74,6 @@ static void forward(struct qw_request *request, const char *name)
     if (value)
         qw_add(request, name, value);
     client.release((void **)&value);
-}
-
-/* Slurm writes a limit as [DAYS-]HH:MM:SS. Anything else, such as UNLIMITED, is 0. */
-static long minutes_of(const char *name)
-{
-    char *text = client.isset(client.options, name) ? client.get(client.options, name) : NULL;
-    long days = 0, hours = 0, minutes = 0;
-    if (text && sscanf(text, "%6ld-%2ld:%2ld:", &days, &hours, &minutes) != 3) {
-        days = 0;
-        if (sscanf(text, "%2ld:%2ld:", &hours, &minutes) != 2)
-            hours = minutes = 0;
-    }
-    client.release((void **)&text);
-    return (days * 24 + hours) * 60 + minutes;
-}
-
-/* The daemon is not trusted with this: a limit never rises, or falls below --time-min. */
-static void lower_limit(long minutes)
-{
-    char text[24];
-    long before = minutes_of("time");
-    if (minutes <= 0 || minutes >= before || minutes < minutes_of("time-min"))
-        return;
-    snprintf(text, sizeof text, "%ld", minutes);
-    has_lowered = client.set(client.options, "time", text, false) == SLURM_SUCCESS;
-    if (has_lowered)
-        fprintf(stderr, "queuewise: The time limit is lowered from %ld to %ld minutes.\n", before, minutes);
 }
 
 static bool has_second_part(const char *script)
@@ -115,7 +94,7 @@ static bool has_second_part(const char *script)
     return found;
 }
 
-/* Slurm calls us for each part, and the later ones inherit the first one's limit. It does not say that more follow. */
+/* Slurm calls us for each part, and does not say that more follow. */
 static bool is_heterogeneous(bool is_srun)
 {
     FILE *arguments = fopen("/proc/self/cmdline", "re");
@@ -138,24 +117,51 @@ static const char *setting(int count, char **settings, const char *prefix, const
     return otherwise;
 }
 
+/* Print the daemon's answer and return NULL, or return why there is none. */
+static const char *ask(void)
+{
+    const char *failure = qw_ask(calls.socket, calls.left_ms, &calls.request, &calls.reply);
+    for (size_t place = 0; !failure && place < calls.reply.line_count; place++)
+        fprintf(stderr, "queuewise: %s\n", calls.reply.lines[place]);
+    calls.left_ms -= calls.reply.taken_ms;
+    return failure;
+}
+
+static void ask_to_lower(int exit_status, void *unused)
+{
+    (void)unused;
+    const char *failure = exit_status == EXIT_SUCCESS ? ask() : NULL;
+    if (failure)
+        fprintf(stderr, "queuewise: The time limit may not be lowered, since %s. The job gets all its time either way.\n",
+                failure);
+}
+
+static void apply_after_submission(void)
+{
+    char now[24];
+    snprintf(now, sizeof now, "%lld", (long long)time(NULL));
+    qw_add(&calls.request, "submitted-since", now);
+    /* Of the three commands, only sbatch has this variable. */
+    if (!dlsym(RTLD_DEFAULT, "sbopt"))
+        fputs("queuewise: The time limit stays, since apply leaves salloc and srun alone.\n", stderr);
+    else if (client.isset(client.options, "wait"))
+        fputs("queuewise: The time limit stays, since with --wait this plugin cannot act before the job ends.\n", stderr);
+    else if (!client.isset(client.options, "test-only"))
+        /* Unlike slurm_spank_exit, this is told whether the job went in. */
+        on_exit(ask_to_lower, NULL);
+}
+
 static void predict(const char *socket, long deadline_ms)
 {
-    static struct qw_request request;
-    static struct qw_reply reply;
-    request.length = 0;
-    request.overflowed = false;
-    qw_add(&request, "predict-time", mode == APPLY ? "apply" : "");
+    calls.socket = strdup(socket);
+    calls.left_ms = deadline_ms;
     for (size_t place = 0; place < sizeof FORWARDED / sizeof *FORWARDED; place++)
-        forward(&request, FORWARDED[place]);
-    const char *failure = qw_ask(socket, deadline_ms, &request, &reply);
-    if (failure) {
+        forward(&calls.request, FORWARDED[place]);
+    const char *failure = calls.socket ? ask() : "there is no memory left";
+    if (failure)
         give_up(failure);
-        return;
-    }
-    for (size_t place = 0; place < reply.line_count; place++)
-        fprintf(stderr, "queuewise: %s\n", reply.lines[place]);
-    if (mode == APPLY)
-        lower_limit(reply.limit_minutes);
+    else if (mode == APPLY && !calls.reply.is_refusal)
+        apply_after_submission();
 }
 
 static bool is_client(void)
@@ -180,8 +186,7 @@ int slurm_spank_init_post_opt(spank_t spank, int count, char **settings)
     (void)spank;
     static int parts;
     bool is_srun = spank_context() == S_CTX_LOCAL;
-    if (parts++ == 1 && has_lowered)
-        fputs("queuewise: The job is heterogeneous, and all its parts may have the lowered limit.\n", stderr);
+    parts++;
     /* An srun inside a job starts only a step. */
     if (mode == NOT_ASKED || parts > 1 || !is_client() || (is_srun && getenv("SLURM_JOB_ID")))
         return ESPANK_SUCCESS;

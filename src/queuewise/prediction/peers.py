@@ -47,7 +47,9 @@ PEERS = {
         (*OUTCOMES, *USAGE, "slow_failures", "slow_share", "last_wait", "waits", "pending"),
     ),
     "named": Peers(
-        "the user's jobs of this name", ("user", "series"), (*OUTCOMES, *USAGE, "usual_size", "timeouts", "memory_failures")
+        "the user's jobs of this name",
+        ("user", "series"),
+        (*OUTCOMES, *USAGE, "usual_size", "timeouts", "memory_failures"),
     ),
     "timed": Peers("the user's jobs with this limit", ("user", "limit"), OUTCOMES),
     "user": Peers("all of the user's jobs", ("user",), (*OUTCOMES, *HABITS, *USAGE, *WAITS, *LOAD)),

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from queuewise.errors import PredictionError
 from queuewise.readers.slurm import sbatch
 from queuewise.views.escapes import printable
-from queuewise.workflows.prediction.lowering import Lowering
+from queuewise.workflows.daemon.applying import Submission
 from queuewise.workflows.prediction.outlook import Reply
 
 _MOST_LINE_CHARACTERS = 300
+_OF_SECOND_CALL = ("submitted-since", "submitted-job")
+_OUTDATED = "The time limit stays, since this plugin is older than the daemon. Ask the staff to build it again."
 
 
-def read_options(body: bytes) -> tuple[sbatch.Options, bool]:
-    """sbatch's options by their long names, and whether the user asks to apply the suggested limit."""
+class Call(NamedTuple):
+    options: sbatch.Options
+    """sbatch's, by their long names."""
+    submission: Submission | None
+    """Only the second call has one, which comes after the job is submitted and asks to lower its limit."""
+    is_outdated: bool
+    """The plugin expects to be told a limit, and to set that itself."""
+
+
+def read_options(body: bytes) -> Call:
     options = sbatch.Options()
     for number, line in enumerate(body.decode(errors="replace").split("\n"), 1):
         name, is_pair, value = line.removesuffix("\r").partition("=")
-        if is_pair and name in sbatch.OPTION_NAMES:
+        if is_pair and (name in sbatch.OPTION_NAMES or name in _OF_SECOND_CALL):
             options[name] = unquote(value)
         elif line.strip():
             raise PredictionError(f"Line {number} is not NAME=VALUE with one of sbatch's long options: {line[:60]!r}.")
@@ -29,16 +41,22 @@ def read_options(body: bytes) -> tuple[sbatch.Options, bool]:
             options[name] = options[name].removesuffix("?")
     if (mode := options.pop("predict-time", "")) not in ("", "apply"):
         raise PredictionError(f"--predict-time takes nothing or apply, and not {mode[:60]!r}.")
-    return options, mode == "apply"
+    since, job_number = (_number(name, options.pop(name, None)) for name in _OF_SECOND_CALL)
+    return Call(options, None if since is None else Submission(options, since, job_number), mode == "apply")
 
 
-def write_reply(reply: Reply, lowered: Lowering) -> str:
-    stays = [f"The limit stays, since {lowered.objection}."] if lowered.objection else []
-    return write_lines([*reply.lines(brief=True), *reply.warnings, *stays], lowered.seconds)
+def _number(name: str, text: str | None) -> int | None:
+    if text is not None and not re.fullmatch(r"[0-9]{1,11}", text):
+        raise PredictionError(f"{name}={text[:60]} is not a whole number.")
+    return None if text is None else int(text)
 
 
-def write_lines(lines: Iterable[str], limit_seconds: int | None = None) -> str:
+def write_reply(reply: Reply, call: Call) -> str:
+    stays = [_OUTDATED] if call.is_outdated else []
+    return write_lines([*reply.lines(brief=True), *reply.warnings, *stays])
+
+
+def write_lines(lines: Iterable[str]) -> str:
     """In ASCII, between a first and a last line by which the plugin knows a whole answer of ours."""
     said = (printable(line).encode("ascii", "backslashreplace").decode()[:_MOST_LINE_CHARACTERS] for line in lines)
-    limit = f"limit {limit_seconds // 60}\n" if limit_seconds else ""
-    return "queuewise 1\n" + "".join(f"say {line}\n" for line in said) + limit + "end\n"
+    return "queuewise 1\n" + "".join(f"say {line}\n" for line in said) + "end\n"

@@ -61,7 +61,7 @@ def add_result_routes(app: FastAPI, service: Service) -> None:
         options = {name.replace("_", "-"): value for name, value in given.items() if name != "user"}
         try:
             question = Question.of(options, username=given.get("user"), explain=True)
-            reply = (await asyncio.to_thread(service.predict, caller, question))[0].as_json() if given else None
+            reply = (await asyncio.to_thread(service.predict, caller, question)).as_json() if given else None
         except QueuewiseError as error:
             return responses.as_page(
                 request, "predict", forms.prediction(given, caller.is_staff, str(error)), responses.status_of(error)

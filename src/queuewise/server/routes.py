@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import RedirectResponse
 
-from queuewise.errors import QueuewiseError
+from queuewise.errors import AccessError, QueuewiseError
 from queuewise.server import description, plain_text
 from queuewise.server.callers import COOKIE, COOKIE_SECONDS, Credentials, Gate
 from queuewise.server.responses import HEADERS, JSON, TEXT, as_json, content_type, refusal, unknown_caller
@@ -69,18 +69,25 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
         """Predict a job's run time, start and failure. The answer is of the request's content type."""
         caller, body = request.state.caller, await _body(request)
         if content_type(request) == TEXT:
-            options, applies = plain_text.read_options(body)
-            reply, lowered = service.predict(caller, Question.of(options), options if applies else None)
-            return Response(plain_text.write_reply(reply, lowered), headers=HEADERS, media_type=TEXT)
+            return Response(await _plain_answer(service, request, body), headers=HEADERS, media_type=TEXT)
         if (question := _question(request, body)).explain:
-            reply, _ = await asyncio.to_thread(service.predict, caller, question)
+            reply = await asyncio.to_thread(service.predict, caller, question)
         else:
-            reply, _ = service.predict(caller, question)
+            reply = service.predict(caller, question)
         return as_json(reply.as_json())
 
     add_result_routes(app, service)
     app.openapi()["components"] = description.COMPONENTS
     return app
+
+
+async def _plain_answer(service: Service, request: Request, body: bytes) -> str:
+    caller, call = request.state.caller, plain_text.read_options(body)
+    if call.submission is None:
+        return plain_text.write_reply(service.predict(caller, Question.of(call.options)), call)
+    if (uid := getattr(request.state, "peer_uid", None)) is None or caller.username is None:
+        raise AccessError("Only its own user can have a job's limit lowered, over the daemon's socket.")
+    return plain_text.write_lines([await asyncio.wrap_future(service.apply(caller.username, uid, call.submission))])
 
 
 async def _body(request: Request) -> bytes:

@@ -15,6 +15,7 @@ from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.store.dismissals import Dismissals
 from queuewise.store.durable import make_folder, remove_stale, replace_file, writing
 from queuewise.store.journal import JOURNAL
+from queuewise.store.lowered import LoweredLimits
 from queuewise.store.models import Models
 from queuewise.store.records import Documents, SentMail
 from queuewise.store.series import IO
@@ -54,6 +55,7 @@ class Store:
         self.what_ifs = Documents(self.path, self.path / "whatif")
         self.sent_mail = SentMail(self.path, self.path / "sent-mail.jsonl")
         self.dismissals = Dismissals(self.path)
+        self.lowered = LoweredLimits(self.path, self.journal)
         self._format_file = self.path / "format.json"
 
     def exists(self) -> bool:
@@ -97,7 +99,8 @@ class Store:
         with writing(self.path):
             self.jobs.tidy()
             self.rejected.tidy()
-            remove_stale([*self.path.glob(".new-*"), *self.path.glob("clusters/.new-*")], RETENTION_SECONDS)
+            for pattern in (".new-*", "clusters/.new-*", "lowered/.new-*"):
+                remove_stale(self.path.glob(pattern), RETENTION_SECONDS)
 
     def models(self, cluster: str | None) -> Models:
         return Models(self.path, self.path / "models" / _file_name(cluster))

@@ -56,6 +56,21 @@ def replace_file(path: Path, content: bytes | memoryview) -> None:
     flush(path.parent)
 
 
+def create_file(path: Path, content: bytes) -> bool:
+    """Write a whole file unless there is one of that name. Of several writers at once, only one gets True."""
+    temporary = temporary_name(path.parent)
+    try:
+        temporary.write_bytes(content)
+        flush(temporary)
+        os.link(temporary, path)
+    except FileExistsError:
+        return False
+    finally:
+        temporary.unlink(missing_ok=True)
+    flush(path.parent)
+    return True
+
+
 def is_stale(path: Path, seconds: float) -> bool:
     try:
         return path.stat().st_mtime < time.time() - seconds

@@ -1,4 +1,4 @@
-"""What the daemon has predicted, and when Slurm has expected pending jobs to start."""
+"""What the daemon has predicted, which limits it has lowered, and when Slurm has expected pending jobs to start."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _NUMBERS = ("cpus_predicted", "failure_probability", "timeout_probability", "out
 JOURNAL = pl.Schema(
     dict.fromkeys(_TEXTS, pl.String()) | dict.fromkeys(_INTEGERS, pl.Int64()) | dict.fromkeys(_NUMBERS, pl.Float64())
 )
-"""Times are epoch seconds. The author is queuewise or slurm, and only Slurm's entries name a job."""
+"""Times are epoch seconds. The author is queuewise, slurm or apply. A prediction of queuewise's names no job."""
 
 
 def add_entries(table: Table, entries: pl.DataFrame) -> None:

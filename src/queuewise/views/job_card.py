@@ -24,6 +24,7 @@ _LOW_SHARE = 0.25
 _MOST_CARDS = 4
 _MOST_TASKS = 20
 _TASK_COLUMNS = ("job_id", "state", "run_seconds", "category", "cpu_efficiency", "memory_efficiency", "gpu_utilization")
+_LOWERING = ("lowered_limit_seconds", "limit_seconds", "limit_restored", "state")
 
 _Bar = tuple[str, float | None, str]
 
@@ -37,7 +38,7 @@ def job_card(
     else:
         for job in jobs.iter_rows(named=True):
             yield from _one(job, zone)
-    if notes := list(caveats(jobs)):
+    if notes := [*lowering_in_words(jobs), *caveats(jobs)]:
         yield from map(plain, [*notes, ""])
     if has_io:
         yield from map(plain, [*io_in_words(jobs), ""])
@@ -48,7 +49,40 @@ def job_card(
 
 def with_advice(jobs: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
     """The same as rows, for programs."""
-    return jobs.with_columns(advice=pl.lit("\n".join(findings["advice"]) or None, pl.String))
+    notes = [_lowering_of(*row) for row in jobs.select(_LOWERING).iter_rows()]
+    return jobs.with_columns(
+        limit_note=pl.Series(notes, dtype=pl.String), advice=pl.lit("\n".join(findings["advice"]) or None, pl.String)
+    )
+
+
+def lowering_in_words(jobs: pl.DataFrame) -> Iterator[str]:
+    """Say that sbatch --predict-time=apply lowered these jobs' limit, if it did, and whether that was undone."""
+    lowered = jobs.drop_nulls("lowered_limit_seconds")
+    if lowered.height == 1:
+        yield _lowering_of(*lowered.select(_LOWERING).row(0)) or ""
+    elif lowered.height:
+        yield (
+            f"The time limit was lowered to {units.duration(lowered['lowered_limit_seconds'][0])} for planning, "
+            f"and restored for {lowered['limit_restored'].sum():,} of these {lowered.height:,}."
+        )
+
+
+def _lowering_of(lowered: int | None, limit: int | None, is_restored: bool | None, state: str) -> str | None:
+    if lowered is None:
+        return None
+    if limit is None:
+        outcome = "and the log does not tell what became of it"
+    elif is_restored:
+        outcome = f"and restored to {units.duration(limit)}"
+    elif limit < lowered:
+        outcome = f"and then changed to {units.duration(limit)}"
+    elif state in ("pending", "running"):
+        outcome = "and will be restored if the job needs it"
+    elif state == "timeout":
+        outcome = "and was not restored in time. Please tell the cluster's staff"
+    else:
+        outcome = "and did not have to be restored"
+    return f"The time limit was lowered to {units.duration(lowered)} for planning, {outcome}."
 
 
 def _one(job: dict[str, Any], zone: str) -> Iterator[RenderableType]:

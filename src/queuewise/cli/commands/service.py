@@ -68,6 +68,7 @@ def serve(source: Source, host: str, port: int, socket: str | None, print_unit: 
 
 def _unit(source: Source) -> str:
     from queuewise.plugin import systemd_unit
+    from queuewise.workflows.daemon.guard import restore_command
     from queuewise.workflows.inputs.site import store_path
 
     store = store_path(source).absolute()
@@ -82,7 +83,20 @@ def _unit(source: Source) -> str:
     owner = pwd.getpwuid(store.stat().st_uid if store.exists() else os.geteuid()).pw_name
     if not store.exists():
         logging.getLogger(__name__).warning("%s does not exist, so the unit runs the daemon as %s.", store, owner)
-    return systemd_unit(owner, [sys.executable, "-m", "queuewise", "serve", *flags])
+    return systemd_unit(owner, [sys.executable, "-m", "queuewise", "serve", *flags], restore_command(store))
+
+
+@command(
+    click.Option(["--due"], is_flag=True, help="Restore only the jobs that need their limit now. This is for cron."),
+    click.Option(["--store"], metavar="DIR", help="The daemon's store. Without it: QUEUEWISE_STORE."),
+    example="queuewise restore --due",
+)
+def restore(source: Source, due: bool) -> Output:
+    """Give jobs back the time limits that sbatch --predict-time=apply has lowered."""
+    from queuewise.jobs.units import counted
+    from queuewise.workflows.daemon import keeping
+
+    return [f"Restored the time limit of {counted(keeping.restore(source, due=due), 'job')}.\n"]
 
 
 @command(

@@ -53,6 +53,7 @@ _SQUEUE_FIELDS = {
 }
 _SQUEUE_TIMES = {"Eligible": "EligibleTime", "Start": "StartTime", "End": "EndTime", "Elapsed": "TimeUsed"}
 _SACCT_OPTIONS = ("--allusers", "--duplicates", "--noconvert", "--parsable2", f"--delimiter={DELIMITER}")
+CONTROLLER_TIMEOUT_SECONDS = 15
 _IDS_IN_ONE_CALL = 1000
 _OPTIONS = ReadOptions(zone_of=lambda _: "UTC")
 
@@ -154,13 +155,17 @@ class Slurm:
             for name, star, state, most, default, idle, cpus in found
         }
 
-    def show(self, what: str) -> str:
+    def show(self, what: str, *filters: str) -> str:
         """Return what `scontrol show` tells of nodes, partitions or the like, with a line for each."""
-        return self.answer(["scontrol", "--all", "--oneliner", *self._cluster_option, "show", what])
+        return self.answer(["scontrol", "--all", "--oneliner", *self._cluster_option, "show", what, *filters])
 
-    def answer(self, command: list[str]) -> str:
+    def setting(self, name: str) -> str:
+        """Return one of the controller's settings, which is empty if the controller does not answer."""
+        return self._controller_settings.get(name, "")
+
+    def answer(self, command: list[str], **variables: str) -> str:
         """Run one of Slurm's commands and return its output, in which times are epoch seconds."""
-        with self._output(command) as output:
+        with self._output(command, **variables) as output:
             return output.read().decode(errors="replace")
 
     def _squeue(self, fields: dict[str, str]) -> Batch:
@@ -206,12 +211,12 @@ class Slurm:
         return Batch(with_releases(jobs, self.releases), rejected)
 
     @contextmanager
-    def _output(self, command: list[str], header: str = "") -> Iterator[IO[bytes]]:
+    def _output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:
         # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
         # SLURM_CLUSTERS sends scontrol and squeue to another cluster, while sacct stays with this one.
         defaults = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
-        environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"}
+        environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"} | variables
         name = command[0]
         with tempfile.TemporaryFile() as output:
             output.write(header.encode())
@@ -241,6 +246,16 @@ class Slurm:
                 raise SchedulerError(f"{name} failed: {last_lines}")
             output.seek(0)
             yield output
+
+
+def local_slurm() -> tuple[Slurm, str]:
+    """Return this machine's Slurm, for questions to its controller, and the name of its cluster."""
+    if not shutil.which("squeue"):
+        raise SchedulerError("Slurm's squeue is not on the PATH.")
+    slurm = Slurm(timeout_seconds=CONTROLLER_TIMEOUT_SECONDS)
+    if (cluster := slurm.cluster_name()) is None:
+        raise SchedulerError("Slurm's controller does not answer.")
+    return slurm, cluster
 
 
 def _stamp(second: int) -> str:

@@ -10,7 +10,15 @@ from queuewise.jobs import units
 from queuewise.views.columns import DISPLAYS, describe_waste
 from queuewise.views.dashboard.listing import Links, Page, Parameters, link_from, listing
 from queuewise.views.dashboard.sections import JOB_COLUMNS
-from queuewise.views.job_card import bars_of, caveats, io_in_words, rating_in_words, start_in_words, why_no_advice
+from queuewise.views.job_card import (
+    bars_of,
+    caveats,
+    io_in_words,
+    lowering_in_words,
+    rating_in_words,
+    start_in_words,
+    why_no_advice,
+)
 from queuewise.views.report.blocks import Block, Figure, Figures, Prose, Row, Section, Table
 from queuewise.views.report.findings import COLUMNS, finding_cells
 
@@ -39,6 +47,8 @@ def job_sections(
             for label, share, words in bars_of(job)
         )
         blocks.append(Figures(list(used)))
+    if lowering := list(lowering_in_words(jobs)):
+        blocks.append(Prose(lowering))
     if notes := list(caveats(jobs)):
         blocks.append(Prose(notes, "gap"))
     if has_io:

@@ -30,11 +30,11 @@ class Journal:
         self._planned: set[tuple[int, int]] = set()
         self._changing, self._writing = threading.Lock(), threading.Lock()
 
-    def note_prediction(self, outlook: Outlook, username: str | None, answer: Answer, applied: int | None) -> None:
+    def note_prediction(self, outlook: Outlook, username: str | None, answer: Answer) -> None:
         with self._changing:
             self._counts[username] += 1
             if self._counts[username] <= _MOST_FOR_A_USER:
-                said = {"username": username, "model_version": outlook.model_version, "limit_seconds_applied": applied}
+                said = {"username": username, "model_version": outlook.model_version}
                 self._add(OURS, outlook.cluster, answer.figures | answer.request | said)
 
     def note_estimates(self, cluster: str | None, estimates: Iterable[tuple[int, int, int]]) -> None:

@@ -6,13 +6,11 @@ import shutil
 from dataclasses import replace
 
 from queuewise.errors import SchedulerError, UsageError
-from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm, local_slurm
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source
 from queuewise.workflows.prediction.outlook import Outlook, load_outlook
 from queuewise.workflows.prediction.training import train
-
-_SLURM_TIMEOUT_SECONDS = 15
 
 
 def load_local_outlook(source: Source, so_far: str | None) -> Outlook:
@@ -27,18 +25,14 @@ def _of_local_cluster(source: Source, so_far: str | None) -> Source:
     """Else of the one that has been predicted for so far, before the store had others."""
     if source.cluster or len(clusters := Site(source).clusters) < 2:
         return source
-    local = Slurm(timeout_seconds=_SLURM_TIMEOUT_SECONDS).cluster_name() if shutil.which("squeue") else None
+    local = Slurm(timeout_seconds=CONTROLLER_TIMEOUT_SECONDS).cluster_name() if shutil.which("squeue") else None
     if (chosen := local if local in clusters else so_far) not in clusters:
         raise UsageError(f"The store has {', '.join(clusters)}. For predictions, choose one with --cluster.")
     return replace(source, cluster=chosen)
 
 
 def slurm_of(cluster: str | None) -> Slurm:
-    if not shutil.which("squeue"):
-        raise SchedulerError("Slurm's squeue is not on the PATH.")
-    slurm = Slurm(timeout_seconds=_SLURM_TIMEOUT_SECONDS)
-    if (local := slurm.cluster_name()) is None:
-        raise SchedulerError("Slurm's controller does not answer.")
+    slurm, local = local_slurm()
     if cluster not in (None, local):
         raise SchedulerError(f"The store's jobs are of {cluster}, and this machine's Slurm is {local}.")
     if slurm.hides_other_users():

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import logging
+import shutil
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 
 import msgspec
 
 from queuewise.errors import QueuewiseError, SchedulerError, ServiceError, UsageError
 from queuewise.prediction.history import COLUMNS, as_history
-from queuewise.readers.slurm import sbatch
 from queuewise.readers.slurm.commands import Slurm
+from queuewise.store.lowered import Lowered, as_entries, with_asked_limits
+from queuewise.workflows.daemon.applying import Submission, lower_limit
+from queuewise.workflows.daemon.guard import Guard
 from queuewise.workflows.daemon.journal import Journal
+from queuewise.workflows.daemon.keeping import keep_limits
 from queuewise.workflows.daemon.local import load_local_outlook, slurm_of, train_local
 from queuewise.workflows.daemon.worker import run_apart
 from queuewise.workflows.inputs.access import Caller, require_whole_history
 from queuewise.workflows.inputs.source import Source
 from queuewise.workflows.prediction.asking import Question
-from queuewise.workflows.prediction.lowering import Lowering, lowering
+from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
 from queuewise.workflows.prediction.outlook import Outlook, Reply
 from queuewise.workflows.prediction.training import site_of_store
 from queuewise.workflows.storing.collecting import collect
@@ -29,6 +34,8 @@ log = logging.getLogger(__name__)
 
 _LOOK_AT_STORE_SECONDS = 1
 _RETRY_SECONDS = 60
+_MOST_LOOK_AT_LIMITS_SECONDS = 15
+_APPLYING_THREADS = 4
 
 
 class Service:
@@ -49,15 +56,25 @@ class Service:
         self._trained_at = 0.0
         self._slurm: Slurm | None = None
         self._last_said: dict[str, str] = {}
+        # Its own threads, so that a slow controller holds up no other request.
+        self._applying = ThreadPoolExecutor(_APPLYING_THREADS, "Applying")
+        self._guard: Guard | None = None
+        self._gone: list[Lowered] = []
 
     def start(self) -> None:
-        poll, collects, trains = msgspec.structs.astuple(self._settings)
+        settings = self._settings
+        if shutil.which("squeue"):
+            self._guard = Guard(self.site.store.path)
+        # That gives ten tries or more between when a limit is due back and when it would end the job.
+        look_seconds = min(3 * settings.shortest_limit_minutes, _MOST_LOOK_AT_LIMITS_SECONDS)
         tasks = {
+            "Restoring limits": (self._keep_limits, look_seconds),
+            "Closing records": (self._close_records, look_seconds),
             "Watching": (self._follow_store, _LOOK_AT_STORE_SECONDS),
-            "Polling": (self._follow_queue, poll),
-            "Recording": (self._journal.write, poll),
-            "Collecting": (partial(run_apart, collect, self.site.source), collects * 60),
-            "Training": (self._train_if_due, trains and _LOOK_AT_STORE_SECONDS),
+            "Polling": (self._follow_queue, settings.poll_seconds),
+            "Recording": (self._journal.write, settings.poll_seconds),
+            "Collecting": (partial(run_apart, collect, self.site.source), settings.collect_minutes * 60),
+            "Training": (self._train_if_due, settings.train_hours and _LOOK_AT_STORE_SECONDS),
         }
         for name, (task, seconds) in tasks.items():
             if seconds:
@@ -65,21 +82,62 @@ class Service:
 
     def stop(self) -> None:
         self._stopping.set()
+        self._applying.shutdown(cancel_futures=True)
+        try:
+            keep_limits(self.site.store, everything=True).raise_problems()
+        except QueuewiseError as error:
+            log.warning("Some jobs may still have a lowered limit: run `queuewise restore`. %s", error)
+        else:
+            if self._guard:
+                self._guard.dismiss()
         self._attempt("Recording", self._journal.write)
 
-    def predict(
-        self, caller: Caller, question: Question, to_lower: sbatch.Options | None = None
-    ) -> tuple[Reply, Lowering]:
-        """`to_lower` are the options of a job whose user has asked to apply the suggested limit."""
+    def predict(self, caller: Caller, question: Question) -> Reply:
         username = question.username or caller.username
         if username or not caller.is_staff:
             require_whole_history(caller, username or "")
+        outlook = self._ready_outlook()
+        reply = outlook.reply(question.but(username=username or ""))
+        self._journal.note_prediction(outlook, username, reply.answer)
+        return reply
+
+    def apply(self, username: str, uid: int, submission: Submission) -> Future[str]:
+        """Lower the limit of a job that this user has just submitted. The result tells the user what became of it."""
+        return self._applying.submit(self._apply, username, uid, submission)
+
+    def _apply(self, username: str, uid: int, submission: Submission) -> str:
+        outlook, shortest = self._ready_outlook(), self._settings.shortest_limit_minutes * 60
+        answer = outlook.reply(Question.of(submission.options, username=username)).answer
+        try:
+            seconds = lowered_seconds(answer, submission.options, shortest)
+            lower_limit(self.site.store, outlook.cluster, uid, submission, seconds)
+        except LimitStays as reason:
+            return f"The time limit stays, since {reason}."
+        except SchedulerError as error:
+            log.warning("A limit may not have been lowered. %s", error)
+            return (
+                "The time limit may not be lowered, since Slurm does not answer. The job gets all its time either way."
+            )
+        return (
+            f"The time limit is lowered from {answer.request['limit_seconds'] // 60:,} to {seconds // 60:,} minutes "
+            "for planning, and comes back if the job needs it."
+        )
+
+    def _ready_outlook(self) -> Outlook:
         if (outlook := self.outlook) is None:
             raise ServiceError(_NOT_READY[self.status])
-        reply = outlook.reply(question.but(username=username or ""))
-        lowered = Lowering() if to_lower is None else lowering(reply.answer, to_lower)
-        self._journal.note_prediction(outlook, username, reply.answer, lowered.seconds)
-        return reply, lowered
+        return outlook
+
+    def _keep_limits(self) -> None:
+        done = keep_limits(self.site.store)
+        self._gone = done.gone
+        done.raise_problems()
+
+    def _close_records(self) -> None:
+        """This has its own thread, since a slow write to the journal must not hold up a job's limit."""
+        gone, self._gone = self._gone, []
+        if gone := [record for record in gone if self.site.store.lowered.has(record.cluster, record.job_number)]:
+            self.site.store.lowered.close(gone)
 
     def _repeat(self, name: str, task: Callable[[], object], seconds: float) -> None:
         while not self._stopping.is_set():
@@ -136,6 +194,7 @@ class Service:
             slurm = self._slurm = self._slurm or slurm_of(outlook.cluster)
             seen_at = int(time.time())
             jobs, partitions = slurm.queue().jobs, slurm.partitions()
+            jobs = with_asked_limits(jobs, as_entries(self.site.store.lowered.open_records()[0]))
             self._journal.note_estimates(outlook.cluster, slurm.start_estimates() if "pending" in jobs["state"] else ())
         except SchedulerError as error:
             going_on = "Working from the store alone" if outlook.partitions is None else "The queue's data grows old"

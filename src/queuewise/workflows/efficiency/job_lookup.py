@@ -168,7 +168,7 @@ def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: 
     except SchedulerError as error:
         raise SchedulerError(f"{missing}, and {error}") from error
     report_rejected(batch.rejected, site.source.strict)
-    jobs = distinct_jobs(batch.jobs).drop("job").filter(is_it)
+    jobs = distinct_jobs(site.store.lowered.as_asked(batch.jobs)).drop("job").filter(is_it)
     if jobs.is_empty():
         raise SchedulerError(f"sacct knows no job {job_id} that you may see." + f" {missing} either." * has_store)
     report_implausible(jobs)

@@ -1,30 +1,33 @@
-"""Whether `--predict-time=apply` may lower a job's time limit. In doubt it stays."""
+"""To what `--predict-time=apply` may lower a job's time limit, going by the prediction. In doubt the limit stays."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 from queuewise.prediction.live import Answer
 from queuewise.readers.slurm import sbatch
 
-
-class Lowering(NamedTuple):
-    seconds: int | None = None
-    objection: str | None = None
-    """Why a lower limit, though suggested, is not applied."""
+# A smaller saving hardly helps the scheduler, and is not worth watching the job for.
+_LEAST_SHARE_SAVED = 0.2
 
 
-def lowering(answer: Answer, options: sbatch.Options) -> Lowering:
-    limit, suggested = answer.request["limit_seconds"], answer.figures["limit_seconds_suggested"]
-    if suggested >= limit:
-        return Lowering()
+class LimitStays(Exception):
+    """The job is left alone. The message is the reason, as it goes on after "since"."""
+
+
+def lowered_seconds(answer: Answer, options: sbatch.Options, shortest_seconds: int) -> int:
+    """Return the limit that the scheduler should plan with, or raise LimitStays."""
     if "time" not in options:
         # A QOS or an association may set a lower default than any that we know of.
-        return Lowering(objection="the job has no --time of its own")
+        raise LimitStays("the job has no --time of its own")
     if "signal" in options:
-        return Lowering(objection="--signal counts back from the limit, and would come too early")
+        raise LimitStays("--signal counts back from the limit, and would come too early")
     if answer.lately_timed_out:
-        # It may have been a lowered limit that killed it, which the history does not show.
-        return Lowering(objection="a job of this name has lately run out of time")
-    seconds = max(suggested, sbatch.limit_seconds(options.get("time-min", "0"), "time-min"))
-    return Lowering(seconds) if seconds < limit else Lowering(objection="--time-min allows no less")
+        raise LimitStays("a job of this name has lately run out of time")
+    bounds = {
+        "the job may need most of it": answer.figures["limit_seconds_soft"],
+        "it is short already": shortest_seconds,
+        "--time-min leaves little to save": sbatch.limit_seconds(options.get("time-min", "0"), "time-min"),
+    }
+    for reason, seconds in bounds.items():
+        if seconds > (1 - _LEAST_SHARE_SAVED) * answer.request["limit_seconds"]:
+            raise LimitStays(reason)
+    return int(max(bounds.values()))

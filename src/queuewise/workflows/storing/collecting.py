@@ -59,7 +59,7 @@ def collect(source: Source) -> Ingested:
     totals = Ingested()
     for batch, until in _batches(site, slurm, cluster, start, end):
         report_rejected(batch.rejected, source.strict)
-        with Incoming(batch.jobs) as incoming:
+        with Incoming(site.store.lowered.as_asked(batch.jobs)) as incoming:
             stored = store_jobs(site, incoming, batch.rejected)
         totals = Ingested(*map(sum, zip(astuple(totals), astuple(stored), strict=True)))
         # While the controller is down the name is a guess, and sacct's rows may show that it was wrong.

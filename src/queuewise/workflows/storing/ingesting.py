@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import logging
 from dataclasses import dataclass
+from functools import cache
 
 import polars as pl
 from polars import col
@@ -14,6 +15,7 @@ from queuewise.errors import LogError, StoreError, UsageError
 from queuewise.jobs.merge import distinct_jobs
 from queuewise.jobs.schema import SCHEMA
 from queuewise.store.incoming import Incoming
+from queuewise.store.lowered import with_asked_limits
 from queuewise.store.upsert import add_rejected, upsert_jobs
 from queuewise.workflows.inputs.loading import taken_together
 from queuewise.workflows.inputs.log_reading import read_source, report_implausible
@@ -43,11 +45,14 @@ def ingest(source: Source) -> Ingested:
     with Incoming() as incoming:
         only, places = site.only_cluster, [SCHEMA.to_frame().select(PROBED_COLUMNS)]
 
+        # Not before the log is there: what writes it to our standard input may see limits that are lowered meanwhile.
+        lowered = cache(site.store.lowered.history)
+
         def take(jobs: pl.DataFrame) -> None:
             if only:
                 assumed = pl.when(col("cluster").is_null()).then(True)
                 jobs = jobs.with_columns(col("cluster").fill_null(only), cluster_assumed=assumed)
-            incoming.add(jobs)
+            incoming.add(with_asked_limits(jobs, lowered()))
             places.append(jobs.select(PROBED_COLUMNS).unique())
 
         notes = read_source(site, take, only, needs_jobs=False)

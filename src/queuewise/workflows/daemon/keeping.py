@@ -1,0 +1,188 @@
+"""Give jobs whose time limit was lowered their own limit back, before the lowered one ends them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+import msgspec
+
+from queuewise.errors import SchedulerError, StoreError
+from queuewise.readers.slurm.allowances import Allowances, login
+from queuewise.readers.slurm.commands import Slurm, local_slurm
+from queuewise.readers.slurm.time_limits import Listed, ids_of, jobs_numbered, set_limit
+from queuewise.readers.slurm.triggers import clear_trigger, our_triggers, set_trigger
+from queuewise.store import Store
+from queuewise.store.lowered import Lowered
+from queuewise.workflows.inputs.site import store_path
+from queuewise.workflows.inputs.source import Source
+
+RESERVATION_MARGIN_SECONDS = 900
+_MOST_MARGIN_SECONDS = 900
+# Each trigger takes a call to set or clear, and a process on the controller if it fires.
+_MOST_TRIGGERS, _MOST_TRIGGER_CALLS = 1000, 100
+_MOST_PROBLEMS_TOLD = 5
+
+
+class Round(NamedTuple):
+    """What one look at the lowered jobs has done and found."""
+
+    restored: int
+    """Tasks of an array that wait as one count as one."""
+    gone: list[Lowered]
+    """The records of the jobs that Slurm has forgotten."""
+    problems: list[str]
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise SchedulerError(" ".join(list(dict.fromkeys(self.problems))[:_MOST_PROBLEMS_TOLD]))
+
+
+def restore(source: Source, *, due: bool = False) -> int:
+    """Give jobs back the time limit that `--predict-time=apply` has lowered, and count them.
+
+    With `due`, only those get it that the daemon would give it to now.
+    """
+    # Not through Site: a mistake in the settings must not cost anyone a job.
+    if not (store := Store(store_path(source))).exists():
+        raise StoreError(f"There is no store at {store.path}. Name the daemon's with --store.")
+    done = keep_limits(store, everything=not due)
+    done.raise_problems()
+    return done.restored
+
+
+def keep_limits(store: Store, everything: bool = False) -> Round:
+    """Look once at each job that has a record. Slurm is not asked if there is none."""
+    records, problems = store.lowered.open_records()
+    if not records:
+        return Round(0, [], problems)
+    slurm, cluster = local_slurm()
+    if not (local := {record.job_number: record for record in records if record.cluster == cluster}):
+        return Round(0, [], problems)
+    look = _Look(store, slurm, local, everything, problems)
+    jobs = look.jobs()
+    changed = look.change_limits(jobs)
+    gone = []
+    with look.noting_problems():
+        if not look.allowances.may_raise_limits():
+            raise SchedulerError(f"{login()} has no right to raise time limits. Make that user an Operator.")
+        listed = {job.number for job in jobs}
+        gone = [record for number, record in local.items() if number not in listed]
+        if look.allowances.may_set_triggers():
+            look.follow_with_triggers(jobs, changed)
+    return Round(len(changed), gone, problems)
+
+
+def is_due(record: Lowered, job: Listed) -> bool:
+    """Time in the queue or in suspension does not count, here as in Slurm."""
+    return job.used_seconds >= record.lowered_seconds - _margin_seconds(record)
+
+
+def _margin_seconds(record: Lowered) -> int:
+    return min(record.lowered_seconds // 2, _MOST_MARGIN_SECONDS)
+
+
+def _has_moved(record: Lowered, job: Listed) -> bool:
+    """A job that starts in one of its several partitions has not moved."""
+    _, partitions, qos, account = job.place
+    return not ({*partitions} <= {*record.partitions} and {*qos} <= {*record.qos} and account == record.account)
+
+
+class _Look:
+    """What fails for one job is noted, and does not stop the others."""
+
+    def __init__(
+        self, store: Store, slurm: Slurm, records: dict[int, Lowered], everything: bool, problems: list[str]
+    ) -> None:
+        self._store, self._slurm, self._records = store, slurm, records
+        self._everything, self._problems = everything, problems
+        self.allowances = Allowances(slurm)
+
+    @contextmanager
+    def noting_problems(self) -> Iterator[None]:
+        try:
+            yield
+        except (SchedulerError, StoreError) as error:
+            self._problems.append(str(error))
+
+    def jobs(self) -> list[Listed]:
+        return [
+            job
+            for job in jobs_numbered(self._slurm, self._records)
+            # Otherwise the id has come round again.
+            if job.uid == self._records[job.number].uid and job.submitted >= self._records[job.number].submitted
+        ]
+
+    def change_limits(self, jobs: list[Listed]) -> set[int]:
+        """Give each job the limit that it should now have, and return the raw ids of those that had another."""
+        changes = defaultdict[int, list[Listed]](list)
+        for job in jobs:
+            if not job.is_over and (seconds := self._new_limit(self._records[job.number], job)):
+                changes[seconds].append(job)
+        changed = {job.raw_id: job.limit_seconds for some in changes.values() for job in some}
+        failures = []
+        for seconds, some in changes.items():
+            try:
+                set_limit(self._slurm, ids_of(some), seconds)
+            except SchedulerError as error:
+                failures.append(str(error))
+        # scontrol also fails for a job that has ended meanwhile, which is no loss.
+        if failures and any(_still_has(job, changed) for job in self.jobs()):
+            self._problems += failures
+        return set(changed)
+
+    def follow_with_triggers(self, jobs: list[Listed], changed: set[int]) -> None:
+        """Keep a trigger on each job that has a lowered limit, and on no other."""
+        lowered = [job for job in jobs if job.limit_seconds == self._records[job.number].lowered_seconds]
+        wanted = {job.raw_id: job for job in lowered if job.single_id and not job.is_over and job.raw_id not in changed}
+        triggers, unwanted = our_triggers(self._slurm), {job.raw_id for job in jobs} - wanted.keys()
+        for trigger in [trigger for trigger, raw_id in triggers.items() if raw_id in unwanted][:_MOST_TRIGGER_CALLS]:
+            # It may have fired just now. If not, it does nothing to a limit that has changed.
+            with suppress(SchedulerError):
+                clear_trigger(self._slurm, trigger)
+        missing = [wanted[raw_id] for raw_id in wanted.keys() - triggers.values()]
+        room = min(max(_MOST_TRIGGERS - len(triggers), 0), _MOST_TRIGGER_CALLS)
+        for job in sorted(missing, key=lambda job: (job.state == "PENDING", job.raw_id))[:room]:
+            record = self._records[job.number]
+            try:
+                set_trigger(self._slurm, job, record.asked_seconds, _margin_seconds(record))
+            except SchedulerError as error:
+                # The job may have ended just now, or another daemon may have been quicker.
+                if not any(words in str(error) for words in ("already", "Duplicate")):
+                    raise
+
+    def _new_limit(self, record: Lowered, job: Listed) -> int | None:
+        limit, asked = job.limit_seconds, record.asked_seconds
+        if limit is None or limit > asked:
+            return None
+        is_ours = limit in (asked, record.lowered_seconds, *record.capped_seconds)
+        # If Slurm cannot say what it allows, the promise comes first. The next look can still take time away.
+        new = asked if is_ours and (self._everything or is_due(record, job)) else limit
+        with self.noting_problems():
+            if _has_moved(record, job):
+                allowed = self.allowances.allowed_seconds(job.place, asked)
+                # Slurm checks a limit that the user has edited, but only until the job starts.
+                if is_ours or (limit > allowed and job.state != "PENDING"):
+                    new = allowed
+                    self._note_cap(record, allowed)
+            elif is_ours and new != asked and (limit != record.lowered_seconds or self._is_hemmed_in(record, job)):
+                new = asked
+        return None if new == limit else new
+
+    def _is_hemmed_in(self, record: Lowered, job: Listed) -> bool:
+        """Tell whether Slurm has to know the job's own limit now, so as not to start it where that has no room."""
+        reach = record.asked_seconds - job.used_seconds + RESERVATION_MARGIN_SECONDS
+        return job.has_deadline or job.has_reservation or bool(self.allowances.reservation_within(job.place, reach))
+
+    def _note_cap(self, record: Lowered, seconds: int) -> None:
+        if seconds not in (record.asked_seconds, *record.capped_seconds):
+            record = msgspec.structs.replace(record, capped_seconds=(*record.capped_seconds, seconds))
+            self._records[record.job_number] = record
+            self._store.lowered.replace(record)
+
+
+def _still_has(job: Listed, limits: Mapping[int, int | None]) -> bool:
+    has_ended = job.is_over or job.state in ("COMPLETING", "STAGE_OUT")
+    return not has_ended and job.raw_id in limits and job.limit_seconds == limits[job.raw_id]
