@@ -344,4 +344,4 @@ def test_the_history_has_the_limits_that_were_asked_for_and_job_tells_of_the_low
     ):
         assert sentence + ending in " ".join(run("job", job_id, "--store", node.store).stdout.split())
     assert run_json("job", outrunning.plain, "--store", node.store)[0]["limit_note"].startswith(sentence)
-    assert sentence in node.daemon.call(f"/job/{outrunning.plain}").text
+    assert sentence in node.daemon.call(f"/job?job_id={outrunning.plain}").text

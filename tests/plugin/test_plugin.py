@@ -140,7 +140,7 @@ def test_only_the_lua_filter_can_lower_the_limit_of_a_job_that_sbatch_waits_for(
 def test_an_sbatch_that_submits_nothing_lowers_no_other_job(route, daemon):
     route(daemon.socket)
     earlier = call("sbatch", *WORK, *HELD).stdout
-    for flag in ("--test-only", "--dependency=afterok:99999999"):
+    for flag in ("--test-only", "--constraint=none-such"):
         done = subprocess.run(["sbatch", "--predict-time=apply", flag, *WORK, *HELD], capture_output=True, text=True)
         assert ("Run time" in done.stderr, "The time limit" in done.stderr) == (True, False)
     assert limit_of(earlier) == "1:00:00"

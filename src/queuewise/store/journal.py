@@ -13,7 +13,7 @@ _TEXTS = ("cluster", "author", "username", "name", "basis")
 _INTEGERS = (
     *("made_at", "model_version", "limit_seconds", "limit_seconds_applied", "run_seconds_predicted"),
     *("limit_seconds_suggested", "memory_bytes_suggested", "wait_seconds_predicted", "wait_seconds_upper"),
-    *("job_number", "submitted", "start_expected"),
+    *("job_number", "submitted", "start_expected", "limit_seconds_soft"),
 )
 _NUMBERS = ("cpus_predicted", "failure_probability", "timeout_probability", "out_of_memory_probability")
 JOURNAL = pl.Schema(
