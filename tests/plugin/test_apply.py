@@ -181,6 +181,8 @@ def node(outrunning):
         ("--signal=USR1@600", "--signal counts back"),
         ("--time-min=55", "--time-min leaves little to save"),
         ("--job-name=flaky", "lately run out of time"),
+        ("--job-name=novel", "a new name"),
+        ("--time=120", "just raised"),
         ("--deadline=now+5hours", "has a --deadline"),
         ("--partition=batch,debug", "30 minutes that the partition debug allows"),
         ("--qos=short", "10 minutes that the QOS short allows"),
@@ -193,7 +195,7 @@ def node(outrunning):
 def test_a_limit_that_could_not_be_given_back_stays_and_the_user_is_told_why(flags, words, node):
     job_id, said = node.sbatch("--hold", flags)
     assert said.startswith("queuewise: The time limit stays, since ") and words in said, said
-    assert (limits(job_id), job_id in node.open_records()) == ([OWN], False)
+    assert (limits(job_id) in ([OWN], ["2:00:00"]), job_id in node.open_records()) == (True, False)
 
 
 def test_the_limit_is_not_lowered_below_time_min(node):

@@ -7,6 +7,7 @@ from queuewise.readers.slurm import sbatch
 
 # A smaller saving hardly helps the scheduler, and is not worth watching the job for.
 _LEAST_SHARE_SAVED = 0.2
+_LEAST_SETTLED_RUNS = 3
 
 
 class LimitStays(Exception):
@@ -15,6 +16,8 @@ class LimitStays(Exception):
 
 def lowered_seconds(answer: Answer, options: sbatch.Options, shortest_seconds: int) -> int:
     """Return the limit that the scheduler should plan with, or raise LimitStays."""
+    if answer.never:
+        raise LimitStays("the job can never start")
     if "time" not in options:
         # A QOS or an association may set a lower default than any that we know of.
         raise LimitStays("the job has no --time of its own")
@@ -22,6 +25,8 @@ def lowered_seconds(answer: Answer, options: sbatch.Options, shortest_seconds: i
         raise LimitStays("--signal counts back from the limit, and would come too early")
     if answer.lately_timed_out:
         raise LimitStays("a job of this name has lately run out of time")
+    if answer.settled_runs < _LEAST_SETTLED_RUNS:
+        raise LimitStays("the job has a new name, or a limit or memory that was just raised")
     bounds = {
         "the job may need most of it": answer.figures["limit_seconds_soft"],
         "it is short already": shortest_seconds,
