@@ -23,6 +23,7 @@ settings.load_profile("quick")
 
 # These compile or wait for long, and would leave the other workers idle if they came last.
 FIRST = (
+    "test_apply.py",
     "test_nodes.py",
     "test_plugin.py",
     "test_durability.py",

@@ -4,11 +4,12 @@ import json
 import tarfile
 from pathlib import Path
 
+import polars as pl
 import pytest
 from support import picked, run, run_json
 
 from queuewise.store import Store
-from queuewise.store.journal import read_entries
+from queuewise.store.journal import JOURNAL, add_entries, read_entries
 from queuewise.workflows.simulation.saved import saved_what_if
 
 # These follow the clock.
@@ -55,6 +56,12 @@ def test_it_knows_its_own_logs_again_and_can_be_added_to(write):
     assert run_json("reprocess", "--dry-run")["changed"] == 0
     assert run_json("ingest", write("JobID|State\n9999|PENDING\n"), "--cluster=steady")["added"] == 1
     assert run_json("train", "--cluster=sandbox")["model_version"] == 2
+
+
+def test_its_journal_takes_entries_with_newer_columns(answers, store):
+    journal, made_at = Store(store).journal, answers["journal"][-1]["made_at"] + 1
+    add_entries(journal, pl.DataFrame([{"cluster": "steady", "made_at": made_at, "limit_seconds_soft": 60}], JOURNAL))
+    assert read_entries(journal, "steady")["limit_seconds_soft"].to_list() == [None] * len(answers["journal"]) + [60]
 
 
 def test_its_memory_is_only_a_lower_bound_where_steps_may_have_overlapped(write):

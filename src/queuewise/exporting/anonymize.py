@@ -21,7 +21,7 @@ _SAFE = (
     *("energy_joules", "gpu_model", "category", "cluster_cpus", "cluster_timezone"),
     *("scheduler_version", "hit_cpu_limit", "gpu_shared", "memory_resource", "parallel_steps", "interactive"),
     *("memory_is_lower_bound", "gpu_utilization_is_peak", "implausible"),
-    *("cluster_nodes", "step_memory_per_cpu_bytes", "gpus_in_use"),
+    *("cluster_nodes", "step_memory_per_cpu_bytes", "gpus_in_use", "lowered_limit_seconds", "limit_restored"),
 )
 _PSEUDONYMS = {
     "username": "user",

@@ -16,7 +16,6 @@ from queuewise.prediction.scores import OURS, WAIT_METHODS, Score, score_outcome
 
 SLURM = "slurm"
 APPLY_COLUMNS = ("lowered_limit_seconds", "limit_restored")
-JOURNALED = tuple(name for name in PREDICTED if name != "limit_seconds_soft")
 # How long after its prediction a job may be submitted, and how far the controller's clock may lag.
 _SUBMITTED_WITHIN_SECONDS, _CLOCK_LAG_SECONDS = 60, 2
 
@@ -88,6 +87,6 @@ def _matched(jobs: pl.DataFrame, predictions: pl.DataFrame) -> pl.DataFrame:
             candidates.remove(chosen)
             pairs[row] = chosen[0]
     # The limit that counts is the one that was asked for, before it was lowered.
-    said = predictions.select("limit_seconds", "limit_seconds_applied", *JOURNALED)
+    said = predictions.select("limit_seconds", "limit_seconds_applied", *PREDICTED)
     rows, places = (pl.Series(list(some), dtype=pl.Int64) for some in (pairs, pairs.values()))
     return jobs.drop("limit_seconds")[rows].hstack(said[places])

@@ -96,7 +96,11 @@ class Predictor:
         return cls(
             *(model, standings[0], calibration, Defaults(history), settling, explanation.examples(history, now)),
             *(largest.row(0, named=True), frozenset(history["queue"].unique().drop_nulls())),
-            *(bool(history["username"].count()), lacks_limits(history), bool((history["limit_seconds"] != NO_LIMIT).any())),
+            *(
+                bool(history["username"].count()),
+                lacks_limits(history),
+                bool((history["limit_seconds"] != NO_LIMIT).any()),
+            ),
         )
 
     def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Answer:

@@ -16,7 +16,7 @@ from polars import col
 
 from queuewise.compiling import Integers, Numbers
 from queuewise.jobs import units
-from queuewise.jobs.hardware import CPUS, GPUS, MEMORY, Amounts, Hardware, NodeNumbers, Partition
+from queuewise.jobs.hardware import CPUS, GPUS, Amounts, Hardware, NodeNumbers, Partition
 from queuewise.jobs.nodes import nodes_in
 
 # An even share of a job's CPUs need not be a whole number.

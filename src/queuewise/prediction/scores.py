@@ -94,7 +94,7 @@ def score_outcomes(jobs: pl.DataFrame) -> Iterator[Score]:
     if (some := jobs.filter(col("limit_seconds") != NO_LIMIT)).height:
         yield scored("run_seconds", "request", regression(some["run_seconds"], some["limit_seconds"]), some)
         yield scored("limit_seconds", OURS, _limits(some), some)
-    if "limit_seconds_soft" in jobs.columns and (some := told("limit_seconds_soft")).height:
+    if (some := told("limit_seconds_soft")).height:
         yield scored("limit_seconds_soft", OURS, _soft_limits(some), some)
     if (some := told("busy_cpus", "cpus_predicted")).height:
         for method, name in ((OURS, "cpus_predicted"), ("request", "size")):

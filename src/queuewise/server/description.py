@@ -29,8 +29,9 @@ class Health(Context, kw_only=True):
 _FIELDS: list[tuple[Any, ...]] = [
     *((name, kind | None) for name, kind in FIGURES.items()),
     ("basis", Literal["model", "new_user", "little_history"]),
-    *((name, str | None) for name in ("username", "name", "account", "queue")),
-    *((name, int | None) for name in ("limit_seconds", "cpus_requested", "gpus", "memory_bytes")),
+    *((name, str | None) for name in ("username", "name", "account", "queue", "directive", "never_starts")),
+    *((name, int | None) for name in ("limit_seconds", "cpus_requested", "cpus", "gpus", "memory_bytes")),
+    ("wait_seconds_least", int | None),
     *((name, list[str]) for name in ("assumed", "lines", "warnings")),
     ("reasons", list[str], []),
     ("similar_jobs", list[dict[str, str | int | None]], []),

@@ -14,13 +14,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import IO, NamedTuple
+from typing import IO
 
 import polars as pl
 
 from queuewise.errors import SchedulerError
 from queuewise.readers.reading import Batch, ReadOptions
-from queuewise.readers.slurm import sacct_text, sbatch
+from queuewise.readers.slurm import sacct_text
 from queuewise.readers.slurm.fields import SQUEUE_WORDS
 from queuewise.readers.slurm.releases import RELEASE, Release, with_releases
 from queuewise.readers.sources import logs_in
@@ -56,16 +56,6 @@ _SACCT_OPTIONS = ("--allusers", "--duplicates", "--noconvert", "--parsable2", f"
 CONTROLLER_TIMEOUT_SECONDS = 15
 _IDS_IN_ONE_CALL = 1000
 _OPTIONS = ReadOptions(zone_of=lambda _: "UTC")
-
-
-class Partition(NamedTuple):
-    is_default: bool
-    state: str
-    """up, down, drain or inact."""
-    most_seconds: int | None
-    default_seconds: int | None
-    idle_cpus: int
-    cpus: int
 
 
 def slurm_is_installed() -> bool:
@@ -143,17 +133,6 @@ class Slurm:
         show = ["scontrol", "--all", *self._cluster_option, "show"]
         needed = [self.answer([*show, what]) for what in ("config", "nodes", "partitions")]
         return "\n".join([*needed, *(self._answer_or_nothing([*show, what]) for what in ("reservations", "assoc_mgr"))])
-
-    def partitions(self) -> dict[str, Partition]:
-        def seconds(limit: str) -> int | None:
-            return sbatch.limit_seconds(limit) if limit[:1].isdigit() else None
-
-        text = self.answer(["sinfo", "--all", "--noheader", "--format=%P|%a|%l|%L|%C", *self._cluster_option])
-        found = re.findall(r"^([^|*\n]+)(\*?)\|(\w+)\|([^|]*)\|([^|]*)\|\d+/(\d+)/\d+/(\d+)$", text, re.MULTILINE)
-        return {
-            name: Partition(bool(star), state, seconds(most), seconds(default), int(idle), int(cpus))
-            for name, star, state, most, default, idle, cpus in found
-        }
 
     def show(self, what: str, *filters: str) -> str:
         """Return what `scontrol show` tells of nodes, partitions or the like, with a line for each."""
@@ -248,11 +227,11 @@ class Slurm:
             yield output
 
 
-def local_slurm() -> tuple[Slurm, str]:
+def local_slurm(timeout_seconds: float = CONTROLLER_TIMEOUT_SECONDS) -> tuple[Slurm, str]:
     """Return this machine's Slurm, for questions to its controller, and the name of its cluster."""
     if not shutil.which("squeue"):
         raise SchedulerError("Slurm's squeue is not on the PATH.")
-    slurm = Slurm(timeout_seconds=CONTROLLER_TIMEOUT_SECONDS)
+    slurm = Slurm(timeout_seconds=timeout_seconds)
     if (cluster := slurm.cluster_name()) is None:
         raise SchedulerError("Slurm's controller does not answer.")
     return slurm, cluster

@@ -5,8 +5,8 @@ from __future__ import annotations
 import shutil
 from dataclasses import replace
 
-from queuewise.errors import SchedulerError, UsageError
-from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm, local_slurm
+from queuewise.errors import UsageError
+from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm
 from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.inputs.source import Source
 from queuewise.workflows.prediction.outlook import Outlook, load_outlook
@@ -29,12 +29,3 @@ def _of_local_cluster(source: Source, so_far: str | None) -> Source:
     if (chosen := local if local in clusters else so_far) not in clusters:
         raise UsageError(f"The store has {', '.join(clusters)}. For predictions, choose one with --cluster.")
     return replace(source, cluster=chosen)
-
-
-def slurm_of(cluster: str | None) -> Slurm:
-    slurm, local = local_slurm()
-    if cluster not in (None, local):
-        raise SchedulerError(f"The store's jobs are of {cluster}, and this machine's Slurm is {local}.")
-    if slurm.hides_other_users():
-        raise SchedulerError("Slurm hides others' jobs from this user (PrivateData=jobs). Make it an Operator.")
-    return slurm

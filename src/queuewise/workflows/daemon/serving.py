@@ -13,20 +13,20 @@ from functools import partial
 import msgspec
 
 from queuewise.errors import QueuewiseError, SchedulerError, ServiceError, UsageError
-from queuewise.prediction.history import COLUMNS, as_history
 from queuewise.readers.slurm.commands import Slurm
-from queuewise.store.lowered import Lowered, as_entries, with_asked_limits
+from queuewise.store.lowered import Lowered
 from queuewise.workflows.daemon.applying import Submission, lower_limit
 from queuewise.workflows.daemon.guard import Guard
 from queuewise.workflows.daemon.journal import Journal
 from queuewise.workflows.daemon.keeping import keep_limits
-from queuewise.workflows.daemon.local import load_local_outlook, slurm_of, train_local
+from queuewise.workflows.daemon.local import load_local_outlook, train_local
 from queuewise.workflows.daemon.worker import run_apart
 from queuewise.workflows.inputs.access import Caller, require_whole_history
 from queuewise.workflows.inputs.source import Source
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
 from queuewise.workflows.prediction.outlook import Outlook, Reply
+from queuewise.workflows.prediction.polling import polled, slurm_of
 from queuewise.workflows.prediction.training import site_of_store
 from queuewise.workflows.storing.collecting import collect
 
@@ -192,16 +192,14 @@ class Service:
         """Or as it is, if Slurm cannot tell."""
         try:
             slurm = self._slurm = self._slurm or slurm_of(outlook.cluster)
-            seen_at = int(time.time())
-            jobs, partitions = slurm.queue().jobs, slurm.partitions()
-            jobs = with_asked_limits(jobs, as_entries(self.site.store.lowered.open_records()[0]))
-            self._journal.note_estimates(outlook.cluster, slurm.start_estimates() if "pending" in jobs["state"] else ())
+            current = polled(outlook, slurm, self.site.store)
+            self._journal.note_estimates(outlook.cluster, slurm.start_estimates())
         except SchedulerError as error:
-            going_on = "Working from the store alone" if outlook.partitions is None else "The queue's data grows old"
+            going_on = "The queue's data grows old" if outlook.is_live else "Working from the store alone"
             self._say_once("Slurm", logging.WARNING, f"{going_on}. {error}")
             return outlook
         self._say_once("Slurm", logging.INFO, f"Asking Slurm for its queue every {self._settings.poll_seconds:g} s.")
-        return outlook.with_queue(as_history(jobs.select(COLUMNS), is_live=True), partitions, seen_at)
+        return current
 
     def _train_if_due(self) -> None:
         """By the newest model's age, so that a restart changes nothing. A failure is tried again within the hour."""

@@ -70,10 +70,10 @@ def findings_of(
     return findings.costliest_first(pl.concat(found))
 
 
-def stored_lines(site: Site, cluster: str | None) -> pl.DataFrame:
-    """The line to paste of each of the cluster's groups that has one, as `findings` gives it."""
+def stored_lines(site: Site, cluster: str | None, username: str | None = None) -> pl.DataFrame:
+    """The line to paste of each group of the cluster, or of one of its users, as `findings` gives it."""
     with whole_history(site, checked=False) as history:
-        there = of_cluster(site, history, cluster)
+        there = of_cluster(site, history.filter(username=username) if username else history, cluster)
         caution, dismissed = cache(partial(stored_caution, site, cluster)), site.store.dismissals.ids()
         users = there.select(col("username").n_unique()).collect().item()
         parts = _by_users(there.select(findings.COLUMNS), users)

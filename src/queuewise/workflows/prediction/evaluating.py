@@ -14,7 +14,7 @@ from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.evaluation import Trial, run_trial
 from queuewise.prediction.forecast import PREDICTED
-from queuewise.prediction.hindsight import APPLY_COLUMNS, JOURNALED, hindsight
+from queuewise.prediction.hindsight import APPLY_COLUMNS, hindsight
 from queuewise.prediction.scores import OURS, as_rows, score_all
 from queuewise.store.journal import read_entries
 from queuewise.threads import Spread, in_threads
@@ -111,7 +111,7 @@ def _of_the_journal(site: Site) -> Evaluation:
     )
     if not scores:
         log.warning("None of these jobs has started yet, as far as the store knows. `queuewise collect` catches up.")
-    return Evaluation(as_rows(scores), predicted.select("job_id", *JOURNALED))
+    return Evaluation(as_rows(scores), predicted.select("job_id", *PREDICTED))
 
 
 def _of_a_trial(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ import polars as pl
 from polars import col
 
 from queuewise.efficiency.findings.lines import Lines
-from queuewise.errors import PredictionError
+from queuewise.errors import PredictionError, QueuewiseError
 from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.hardware import Hardware
@@ -30,6 +31,8 @@ from queuewise.workflows.inputs.source import Source, paths_in
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.suggesting import with_suggestions
 from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
+
+log = logging.getLogger(__name__)
 
 _STALE_SECONDS = 3600
 _ASKED = ("username", "name", "account", "cpus_requested", "gpus", "memory_bytes")
@@ -137,7 +140,8 @@ class Outlook:
             yield f"The last event known is {units.span(age)} old, so this is for a job submitted then.{advice}"
 
 
-def load_outlook(source: Source) -> Outlook:
+def load_outlook(source: Source, only_for: str | None = None) -> Outlook:
+    """It is quicker to load `only_for` one user, whose lines alone it then has."""
     # If the history is cut to its latest jobs, none from a wrong clock may take their place.
     site = site_of_store(replace(source, until=datetime.now(UTC)))
     history = load_for_prediction(site).drop("group_name", "reported")
@@ -152,13 +156,22 @@ def load_outlook(source: Source) -> Outlook:
     hardware = _stated_hardware(site, cluster)
     room = _room(hardware, history, predictor) if hardware else None
     del history
-    return Outlook(predictor, Lines(stored_lines(Site(source), cluster)), cluster, version, room)
+    return Outlook(
+        predictor,
+        Lines(stored_lines(Site(source), cluster, only_for if predictor.has_users else None)),
+        cluster,
+        version,
+        room,
+    )
 
 
 def _stated_hardware(site: Site, cluster: str | None) -> Hardware | None:
     settings = site.settings.of_cluster(cluster)
-    if (machine := load_machine(site, paths_in(settings.machine or ()), cluster).machine).nodes:
-        return Hardware.of_machine(machine)
+    try:
+        if (machine := load_machine(site, paths_in(settings.machine or ()), cluster).machine).nodes:
+            return Hardware.of_machine(machine)
+    except QueuewiseError as error:
+        log.warning("Predictions do without the machine file. %s", error)
     return Hardware.of_pool(settings.cpus) if settings.cpus else None
 
 

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import shutil
 import time
 
 from queuewise.errors import SchedulerError
 from queuewise.prediction.history import COLUMNS, as_history
-from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm, local_slurm
 from queuewise.readers.slurm.hardware import hardware_of
+from queuewise.store import Store
+from queuewise.store.lowered import as_entries, with_asked_limits
 from queuewise.workflows.prediction.outlook import Outlook
 
 
-def slurm_of(cluster: str | None, timeout_seconds: float) -> Slurm:
-    if not shutil.which("squeue"):
-        raise SchedulerError("Slurm's squeue is not on the PATH.")
-    slurm = Slurm(timeout_seconds=timeout_seconds)
-    if (local := slurm.cluster_name()) is None:
-        raise SchedulerError("Slurm's controller does not answer.")
+def slurm_of(cluster: str | None, timeout_seconds: float = CONTROLLER_TIMEOUT_SECONDS) -> Slurm:
+    slurm, local = local_slurm(timeout_seconds)
     if cluster not in (None, local):
         raise SchedulerError(f"The store's jobs are of {cluster}, and this machine's Slurm is {local}.")
     if slurm.hides_other_users():
@@ -25,7 +22,8 @@ def slurm_of(cluster: str | None, timeout_seconds: float) -> Slurm:
     return slurm
 
 
-def polled(outlook: Outlook, slurm: Slurm) -> Outlook:
+def polled(outlook: Outlook, slurm: Slurm, store: Store) -> Outlook:
     seen_at = int(time.time())
-    jobs = slurm.queue().jobs.select(*COLUMNS, "node_list")
-    return outlook.with_queue(as_history(jobs, is_live=True), hardware_of(slurm), seen_at)
+    jobs = with_asked_limits(slurm.queue().jobs, as_entries(store.lowered.open_records()[0]))
+    history = as_history(jobs.select(*COLUMNS, "node_list"), is_live=True)
+    return outlook.with_queue(history, hardware_of(slurm), seen_at)

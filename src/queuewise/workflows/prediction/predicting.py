@@ -56,28 +56,30 @@ def predict(source: Source, arguments: str | Sequence[str], *, socket: AnyPath |
     if socket or _is_for_the_daemon(source):
         reply = ask_daemon(daemon_socket(socket), question.but(cluster=cluster))
     else:
-        outlook = _own_outlook(replace(source, cluster=cluster, user=()))
-        reply = outlook.reply(question.but(username=question.username or getpass.getuser(), cluster=None)).as_json()
+        username = question.username or getpass.getuser()
+        outlook = _own_outlook(replace(source, cluster=cluster, user=()), username)
+        reply = outlook.reply(question.but(username=username, cluster=None)).as_json()
     for warning in reply.pop("warnings"):
         log.warning("%s", warning)
     lines, reasons, similar = (reply.pop(key) for key in ("lines", "reasons", "similar_jobs"))
     return Prediction(reply, lines, reasons, pl.DataFrame(similar, SIMILAR_JOBS))
 
 
-def _own_outlook(source: Source) -> Outlook:
+def _own_outlook(source: Source, username: str) -> Outlook:
     """From the store, and with the live queue if this machine's Slurm is the store's."""
+    from queuewise.store import Store
     from queuewise.workflows.prediction.outlook import load_outlook
     from queuewise.workflows.prediction.polling import polled, slurm_of
 
     try:
-        outlook = load_outlook(source)
+        outlook = load_outlook(source, only_for=username)
     except StoreError as error:
         if source.store or isinstance(error, DamagedStoreError):
             raise
         raise StoreError(f"{error} If your site runs the daemon, it is down: {daemon_socket()} is missing.") from error
     # The answer says which queue it has seen.
     with suppress(SchedulerError):
-        live = polled(outlook, slurm_of(outlook.cluster, _SLURM_TIMEOUT_SECONDS))
+        live = polled(outlook, slurm_of(outlook.cluster, _SLURM_TIMEOUT_SECONDS), Store(store_path(source)))
         # Jobs that name no cluster may be from elsewhere.
         if outlook.cluster or (live.room and outlook.predictor.queues & live.room.hardware.partitions.keys()):
             return live
