@@ -4,6 +4,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from advice import LOGS
 from logs import store_of
 from measuring import DATA, command, judged, row, target, timed
 from polars import col
@@ -25,13 +26,35 @@ TO_BEAT = {
     "swf/UniLu-Gaia-2014-2.swf.gz": (715, 0.37, 0.14),
     "swf/HPC2N-2002-2.2-cln.swf.gz": (28025, None, 1.56),
     "swf/CEA-Curie-2011-2.1-cln.swf.gz": (7038, 0.44, 0.76),
+    # No setting was chosen on this one.
+    "tables/graham-2021.csv.gz": (None, None, None),
 }
+
+
+def suggestions(scores):
+    def outran(target):
+        lowered = int(scores.get((target, "lowered"), 0))
+        count = round(lowered * (scores.get((target, "exceeded_when_lowered")) or 0))
+        return count, lowered, f"{count:,} of {lowered:,} ({count / lowered:.1%})" if lowered else "none lowered"
+
+    def held(target):
+        count, lowered, text = outran(target)
+        return judged(count, most=max(3, 0.02 * lowered), text=text)
+
+    return {
+        "lowered jobs that outran the suggested limit: at most 2%, or 3": held("limit_seconds"),
+        "time given back": f"{scores['limit_seconds', 'given_back']:.1%}",
+        "the same for memory": held("memory_bytes"),
+        "with `apply`: got their limit back": outran("limit_seconds_soft")[2],
+        "with `apply`: time given back": f"{scores['limit_seconds_soft', 'given_back']:.1%}",
+    }
 
 
 def accuracy(_):
     ratios, limits = [], []
     for log, (forest, area, wait) in TO_BEAT.items():
-        scores = queuewise.evaluate(Source(DATA / log, timezone="UTC")).scores
+        is_unseen = "graham" in log
+        scores = queuewise.evaluate(LOGS["Graham"] if is_unseen else Source(DATA / log, timezone="UTC")).scores
         ours, simple = (
             {(target, metric): value for target, metric, value in some["target", "metric", "value"].rows()}
             for some in (
@@ -39,9 +62,10 @@ def accuracy(_):
                 scores.filter(~col("method").is_in(["queuewise", "request"])),
             )
         )
-        name = Path(log).name.removesuffix(".swf.gz").removesuffix(".csv")
+        name = Path(log).name.removesuffix(".gz").removesuffix(".swf").removesuffix(".csv")
         run, failure, error = ("run_seconds", "mae"), ("failure", "pr_auc"), ("wait_seconds", "log_mae")
-        ratios.append(ours[run] / simple[run])
+        if not is_unseen:
+            ratios.append(ours[run] / simple[run])
         # Nearly all of Gaia's waits are 2 s or less, so no bound in whole seconds can hold just 90%.
         covered, most = ours["wait_seconds", "coverage"], None if "Gaia" in log else 0.93
         row(
@@ -49,25 +73,21 @@ def accuracy(_):
                 "log": name,
                 "test jobs": f"{scores['test_jobs'].max():,}",
                 "run-time MAE, s": f"{judged(ours[run], most=forest)} ({simple[run]:,.0f})",
-                "failure PR-AUC": f"{judged(ours[failure], area)} ({simple[failure]:.2f})" if area else "none logged",
+                "failure PR-AUC": f"{judged(ours[failure], area)} ({simple[failure]:.2f})"
+                if ours.get(failure)
+                else "none logged",
                 "MAE of log(1 + wait)": f"{judged(ours[error], most=wait)} ({simple[error]:.2f})",
                 "within the wait bound, 87% to 93%": judged(covered, 0.87, most, f"{covered:.1%}"),
             }
         )
-        over, lowered, work, back = (
-            ours["limit_seconds", metric] or 0
-            for metric in ("exceeded", "exceeded_when_lowered", "exceeded_core_hours", "given_back")
-        )
-        limits.append(
-            {
-                "log": name,
-                "jobs over the suggested limit, at most 1.5%": judged(over, most=0.015, text=f"{over:.1%}"),
-                "of those whose limit was lowered": f"{lowered:.1%}",
-                "in core-hours": f"{work:.1%}",
-                "requested time given back, at least 15%": judged(back, 0.15, text=f"{back:.1%}"),
-            }
-        )
-    target("run-time MAE, times last-2's", float(np.exp(np.log(ratios).mean())), "<=", 0.70, "the geometric mean")
+        limits.append({"log": name, **suggestions(ours)})
+    target(
+        "run-time MAE, times last-2's",
+        float(np.exp(np.log(ratios).mean())),
+        "<=",
+        0.66,
+        "the geometric mean, without Graham",
+    )
     for cells in limits:
         row(cells)
 

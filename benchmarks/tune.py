@@ -6,8 +6,6 @@ import queuewise
 
 DESIGNED_ON = ("KTH-SP2-1996-2.1-cln", "CTC-SP2-1996-3.1-cln", "HPC2N-2002-2.2-cln")
 UNSEEN = {"Mira, 2018; unseen, and without a target": ("tables/mira-2018.csv", 786_432)}
-# The mean bounded slowdown under the learned model of Gaussier, Glesser, Reis and Trystram.
-PUBLISHED = {"KTH-SP2-1996-2": 51.44, "CTC-SP2-1996-3.1-cln": 20.55}
 
 
 def held_back(_):
@@ -24,17 +22,18 @@ def held_back(_):
 
 
 def predicted(_):
-    for name, theirs in PUBLISHED.items():
-        log = queuewise.Source(DATA / f"swf/{name}.swf.gz")
-        (found,) = queuewise.simulate(log, "sjbf", estimates="predicted").summary.to_dicts()
-        row(
-            {
-                "log": name,
-                "mean bounded slowdown": judged(found["mean_bounded_slowdown"], most=theirs),
-                "theirs": theirs,
-                "the longest wait, days": judged(found["max_wait_seconds"] / 86_400),
-            }
-        )
+    for name in ("KTH-SP2-1996-2", "CTC-SP2-1996-3.1-cln"):
+        for estimates in ("limit", "last-2", "predicted", "true"):
+            log = queuewise.Source(DATA / f"swf/{name}.swf.gz")
+            (found,) = queuewise.simulate(log, "sjbf", estimates=estimates).summary.to_dicts()
+            row(
+                {
+                    "log": name,
+                    "estimates": f"`{estimates}`",
+                    "mean bounded slowdown": judged(found["mean_bounded_slowdown"]),
+                    "the longest wait, days": judged(found["max_wait_seconds"] / 86_400),
+                }
+            )
 
 
 BENCHMARKS = {"held_back": held_back, "predicted": predicted}

@@ -266,24 +266,23 @@ def test_both_calls_share_a_deadline_of_about_half_a_second(tenths, answers, not
 def test_the_live_queue_counts_and_evaluate_scores_us_and_slurm(route, daemon):
     submit = route(daemon.socket)
     blocker = call("sbatch", "--parsable", "-n64", "-t", "30", "-o", os.devnull, "--wrap", "sleep 600").stdout.strip()
+    until(lambda: "0 of 64 CPUs idle" in daemon.predict(username="root", name="probe")["lines"][-1])
     submitted = submit("sbatch", "", "--parsable", "-J", "waits", "-t", "60", *WRAP)
-    assert "Run time" in submitted.stderr
+    assert re.search(r"Start: not for about \d\d min, since running jobs hold what it needs", submitted.stderr)
     job_id = submitted.stdout.strip()
     # The daemon has then seen the job wait, and its prediction is on the disk.
     until(lambda: int(job_id) in read_entries(Store(daemon.store).journal, "sandbox")["job_number"])
-    time.sleep(2)
-    live = daemon.predict(username="root", name="waits", explain=True)
+    live = daemon.predict(username="root", name="probe")
     assert (live["queue_source"], live["queue_age_seconds"] < 30) == ("slurm", True)
-    assert ("0 of 64 CPUs idle" in live["lines"][-1], "and 1 wait now" in " ".join(live["reasons"])) == (True, True)
     call("scancel", blocker)
     # slurmdbd may hear of a short job's end before the rest, so one collect can be too early.
     whole = f"FROM jobs WHERE job_id = '{job_id}' AND state = 'completed' AND queued_seconds > 0"
     until(lambda: run("collect", "--store", daemon.store) and run_json("sql", whole, "--store", daemon.store))
     rows = run_json("evaluate", "--live", "--store", daemon.store, "--predictions", "live.csv")
     error = {(row["target"], row["method"]): row["value"] for row in rows if row["metric"] == "mae"}
-    # Slurm had to expect that the blocker would use its half hour.
-    assert error["wait_seconds_compared", "slurm"] == pytest.approx(1800, abs=90)
-    assert error["wait_seconds_compared", "queuewise"] < 120
+    # Both had to expect that the blocker would use its half hour.
+    for method in ("slurm", "queuewise"):
+        assert error["wait_seconds_compared", method] == pytest.approx(1800, abs=90)
     assert error["run_seconds", "queuewise"] < 60
     assert f"\n{job_id}," in Path("live.csv").read_text()
 

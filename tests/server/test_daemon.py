@@ -139,7 +139,6 @@ def test_predict_asks_the_daemon_when_it_cannot_read_the_store(daemon):
         ({"walltime": 5}, {}, 422, "unknown field `walltime`"),
         ({"cpus_requested": 0}, {}, 422, "cpus_requested"),
         ({"limit_seconds": "1:00"}, {}, 422, "limit_seconds"),
-        ({"limit_seconds": 0}, {}, 422, "Give one with --time"),
         ({"name": "x" * 2000}, {}, 422, "length <= 1024"),
         ({"name": "x" * 70_000}, {}, 413, "at most 65,536 bytes"),
         ([b" " * 40_000] * 2, {}, 413, "at most 65,536 bytes"),

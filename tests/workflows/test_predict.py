@@ -164,6 +164,12 @@ def test_a_stated_machine_bounds_the_start_and_refuses_what_it_cannot_hold(model
     assert (never.figures["wait_seconds_predicted"], never.figures["wait_seconds_upper"]) == (None, None)
 
 
+def test_a_job_without_a_limit_is_predicted_where_the_others_have_one(model):
+    known, new = (predicted("-Jrelax", "-n8", "-t0", user=user).figures for user in ("user1", "user9"))
+    assert (known["limit_seconds"], known["run_seconds_predicted"]) == (None, pytest.approx(1830, abs=40))
+    assert new["run_seconds_predicted"] <= 14_400
+
+
 def test_a_log_without_time_limits_gets_run_times_and_failures(write):
     run("ingest", log := write(steady_log(700, "UNLIMITED").replace("TIMEOUT", "FAILED")))
     run("train")

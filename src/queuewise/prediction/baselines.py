@@ -12,7 +12,7 @@ from queuewise.prediction.features import Known, otherwise
 from queuewise.prediction.history import NO_LIMIT
 
 _RECENT_STARTS = 100
-_FIRST_GUESS_SECONDS = 3600
+_FIRST_GUESS_SECONDS, _MOST_GUESS_SECONDS = 3600, 86_400
 
 
 def last_two_share(known: Known) -> Numbers:
@@ -24,7 +24,8 @@ def last_two_share(known: Known) -> Numbers:
 def unbounded_share(known: Known) -> Numbers:
     """For a job without a limit, the usual run of its queue's latest jobs. Otherwise NaN."""
     usual = np.exp(otherwise(known["queue.slow_share"], math.log(_FIRST_GUESS_SECONDS / NO_LIMIT)), dtype=np.float64)
-    return np.where(known["request.limit"] == NO_LIMIT, usual, np.nan)
+    # The shares of a few jobs that do have a limit would make it far too long.
+    return np.where(known["request.limit"] == NO_LIMIT, np.minimum(usual, _MOST_GUESS_SECONDS / NO_LIMIT), np.nan)
 
 
 def known_before(seconds: Integers, times: Integers, values: Numbers) -> Numbers:

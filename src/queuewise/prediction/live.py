@@ -95,20 +95,20 @@ class Predictor:
         largest = history.select(col("gpus", "memory_bytes", "limit_seconds").max(), cpus_requested=col("size").max())
         return cls(
             *(model, standings[0], calibration, Defaults(history), settling, explanation.examples(history, now)),
-            *(largest.row(0, named=True), frozenset(history["queue"].unique().drop_nulls())),
-            *(
-                bool(history["username"].count()),
-                lacks_limits(history),
-                bool((history["limit_seconds"] != NO_LIMIT).any()),
-            ),
+            largest=largest.row(0, named=True),
+            queues=frozenset(history["queue"].unique().drop_nulls()),
+            has_users=bool(history["username"].count()),
+            lacks_limits=lacks_limits(history),
+            knows_limits=bool((history["limit_seconds"] != NO_LIMIT).any()),
         )
 
     def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Answer:
         """`held_cpus` are those of its whole nodes, for which a job waits whatever it asks for."""
         filled, assumed = self.defaults.fill(request if self.has_users else {**request, "username": None})
         limit, size = filled["limit_seconds"] or NO_LIMIT, filled["cpus_requested"]
-        # Where no job has had a limit, the model knows run times only as shares of the stand-in.
-        job = filled | {"submitted": now, "limit_seconds": limit if self.knows_limits else NO_LIMIT}
+        # The model knows run times only as shares of such limits as it has seen.
+        is_familiar = self.knows_limits and limit != NO_LIMIT
+        job = filled | {"submitted": now, "limit_seconds": limit if is_familiar else self.largest["limit_seconds"]}
         keys, known = self._describe(job, size)
         in_the_queue = known
         if held_cpus and held_cpus != size:

@@ -113,23 +113,17 @@ def score_outcomes(jobs: pl.DataFrame) -> Iterator[Score]:
 
 
 def score_waits(jobs: pl.DataFrame, methods: Mapping[str, str], target: str = "wait_seconds") -> Iterator[Score]:
-    """On the jobs for which each method's column has a value."""
-    started = jobs.drop_nulls("queued_seconds")
+    """On the jobs for which each method's column has a value. If we gave no job a start, our scores are null."""
+    started, wait = jobs.drop_nulls("queued_seconds"), col("queued_seconds")
     some = started.drop_nulls([*methods.values()])
-    is_ours = target == "wait_seconds" and started.height
-    unknown: Metrics = {"unknown": started["wait_seconds_upper"].null_count() / started.height} if is_ours else {}
-    if some.is_empty() and unknown:
-        yield Score(target, OURS, unknown, started.height)
-    if some.height:
-        wait = col("queued_seconds")
-        for method, name in methods.items():
-            errors = {
-                "log_mae": (col(name).log1p() - wait.log1p()).abs().mean(),
-                "mae": (col(name) - wait).abs().mean(),
-            }
-            covered = {"coverage": (wait <= col("wait_seconds_upper")).mean()} if method == OURS else {}
-            metrics = some.select(**errors, **covered).row(0, named=True)
-            yield Score(target, method, metrics | unknown if method == OURS else metrics, some.height)
+    if some.is_empty() and target == "wait_seconds":
+        some = started
+    for method, name in methods.items() if some.height else ():
+        errors = {"log_mae": (col(name).log1p() - wait.log1p()).abs().mean(), "mae": (col(name) - wait).abs().mean()}
+        if method == OURS:
+            errors["coverage"] = (wait <= col("wait_seconds_upper")).mean()
+            errors["unknown"] = pl.lit(started["wait_seconds_upper"].null_count() / started.height)
+        yield Score(target, method, some.select(**errors).row(0, named=True), some.height)
 
 
 def _limits(jobs: pl.DataFrame) -> Metrics:

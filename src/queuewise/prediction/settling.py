@@ -14,13 +14,17 @@ _SAME, _NAMED = (list(PEERS).index(group) for group in ("same", "named"))
 class Settling:
     def __init__(self, history: pl.DataFrame) -> None:
         requests, limit, memory = Requests.of(history), col("limit_seconds"), col("memory_bytes")
-        jobs = history.select("submitted", limit, memory, completed=col("state") == "completed").with_columns(
-            same=requests.group_keys(_SAME), named=requests.group_keys(_NAMED)
-        )
+        jobs = history.select(
+            "submitted", "started", limit, memory, completed=col("state") == "completed"
+        ).with_columns(same=requests.group_keys(_SAME), named=requests.group_keys(_NAMED))
         del requests
-        limits = jobs.group_by("named", limit).agg(col("submitted").max()).sort(limit)
-        shorter = limits.select("named", limit, last_shorter=col("submitted").cum_max().shift().over("named"))
-        last_smaller = col("submitted").filter(memory < memory.last()).max().over("same")
+        # A request that never ran gave its user no reason to raise it.
+        tried = pl.when(col("started").is_not_null() | col("completed")).then("submitted")
+        limits = jobs.group_by("named", limit).agg(tried.max()).sort(limit)
+        shorter = limits.select(
+            "named", limit, last_shorter=col("submitted").cum_max().forward_fill().shift().over("named")
+        )
+        last_smaller = tried.filter(memory < memory.last()).max().over("same")
         since = pl.max_horizontal("last_shorter", last_smaller).fill_null(-(2**62))
         groups = (
             jobs.join(shorter, on=["named", "limit_seconds"], maintain_order="left")

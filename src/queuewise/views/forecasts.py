@@ -80,7 +80,7 @@ def _time(answer: Answer) -> Iterator[str]:
     elif figures["run_seconds_predicted"] >= limit:
         yield "Time limit: do not lower it. Jobs like this one take all of it, or more."
     else:
-        yield "Time limit: keep it. The history does not show that less would be both safe and worth the change."
+        yield "Time limit: keep it. The history does not show that asking for less is safe and worth it."
 
 
 def _start(answer: Answer) -> str:

@@ -73,7 +73,9 @@ def findings_of(
 def stored_lines(site: Site, cluster: str | None, username: str | None = None) -> pl.DataFrame:
     """The line to paste of each group of the cluster, or of one of its users, as `findings` gives it."""
     with whole_history(site, checked=False) as history:
-        there = of_cluster(site, history.filter(username=username) if username else history, cluster)
+        # In a log without users, all jobs are everyone's.
+        is_theirs = (col("username") == username).fill_null(True) if username else True
+        there = of_cluster(site, history.filter(is_theirs), cluster)
         caution, dismissed = cache(partial(stored_caution, site, cluster)), site.store.dismissals.ids()
         users = there.select(col("username").n_unique()).collect().item()
         parts = _by_users(there.select(findings.COLUMNS), users)

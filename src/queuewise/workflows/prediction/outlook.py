@@ -144,6 +144,8 @@ def load_outlook(source: Source, only_for: str | None = None) -> Outlook:
     """It is quicker to load `only_for` one user, whose lines alone it then has."""
     # If the history is cut to its latest jobs, none from a wrong clock may take their place.
     site = site_of_store(replace(source, until=datetime.now(UTC)))
+    # Before the history is loaded, since each takes much memory for a while.
+    lines = Lines(stored_lines(whole := Site(source), source.cluster or whole.only_cluster, only_for))
     history = load_for_prediction(site).drop("group_name", "reported")
     require_usable(history, 1, "predict")
     cluster = one_cluster(history, PredictionError)
@@ -154,15 +156,7 @@ def load_outlook(source: Source, only_for: str | None = None) -> Outlook:
         model, version = Model(boosters_from(saved.texts), saved.manifest.rates, saved.manifest.jobs), saved.version
     predictor = Predictor.of(model, history, int(time.time()) + 1)
     hardware = _stated_hardware(site, cluster)
-    room = _room(hardware, history, predictor) if hardware else None
-    del history
-    return Outlook(
-        predictor,
-        Lines(stored_lines(Site(source), cluster, only_for if predictor.has_users else None)),
-        cluster,
-        version,
-        room,
-    )
+    return Outlook(predictor, lines, cluster, version, _room(hardware, history, predictor) if hardware else None)
 
 
 def _stated_hardware(site: Site, cluster: str | None) -> Hardware | None:
