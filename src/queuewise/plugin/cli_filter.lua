@@ -29,14 +29,25 @@ local function quoted(word)
     return "'" .. word:gsub("'", "'\\''") .. "'"
 end
 
--- An option that is not set reads as junk, but for the name, which Slurm has by now taken from the script's.
+-- The path of sbatch's script, or the command of srun or salloc.
+local function first_argument(options)
+    local path = slurm.json_cli_options(options):match('"argv":%s*%[%s*"(.-)"[,%]]')
+    return path and (path:gsub("\\/", "/"))
+end
+
+-- An option that is not set reads as junk.
 local function given_options(options)
     -- Without the escapes, no value in Slurm's JSON holds a quote, so none can look like a key.
     local set, given = slurm.json_cli_options(options):gsub("\\.", ""), {}
     for _, name in ipairs(FORWARDED) do
-        if name == "job-name" or set:find('"' .. name .. '":', 1, true) then
+        if set:find('"' .. name .. '":', 1, true) then
             given[name] = options[name]
         end
+    end
+    -- Slurm names a job that has no name only after this filter has run.
+    if not given["job-name"] then
+        local script = set:find('"wrap":', 1, true) and "wrap" or first_argument(options)
+        given["job-name"] = script and script:match("[^/]*$") or (options["type"] == "sbatch" and "sbatch" or nil)
     end
     return given
 end
@@ -102,8 +113,7 @@ local function is_heterogeneous(options)
     if arguments then
         arguments:close()
     end
-    local name = slurm.json_cli_options(options):match('"argv":%s*%[%s*"(.-)"[,%]]')
-    name = options["type"] == "sbatch" and name and name:gsub("\\/", "/")
+    local name = options["type"] == "sbatch" and first_argument(options)
     -- A pipe or a terminal has been read to its end.
     local script = name and not name:match("^/dev/") and not name:match("^/proc/") and io.open(name)
     if script then
