@@ -31,11 +31,12 @@ PartitionName=tied Nodes=node01
 """
 ACCOUNTING = f"""add qos short MaxWall=10
 add qos long MaxWall=100
+add qos tiny MaxTRESMinsPerJob=cpu=7
 add qos metered GrpTRESRunMins=cpu=100000
 add account free,brief,funded
 add account project parent=funded
 modify account funded set GrpTRESMins=cpu=100000
-add user {USER} account=free,brief,project defaultaccount=free qos=normal,short,long,metered defaultqos=normal
+add user {USER} account=free,brief,project defaultaccount=free qos=normal,short,long,tiny,metered defaultqos=normal
 modify user {USER} where account=brief set MaxWall=20
 add user {OPERATOR} account=free adminlevel=Operator
 add user {PLAIN} account=free
@@ -202,10 +203,14 @@ def test_the_limit_is_not_lowered_below_time_min(node):
     assert limits(node.sbatch("--hold", "--time-min=7")[0]) == ["7:00"]
 
 
-def test_jobs_that_are_submitted_at_once_are_all_lowered(node):
+def test_a_job_that_did_not_ask_is_never_taken_for_one_that_did(node):
     node.lowered("--hold")
-    script = "for i in 1 2 3 4 5 6; do sbatch --predict-time=apply --parsable -H -J work -t 60 --wrap true & done; wait"
-    assert [limits(job_id) for job_id in call("sh", "-c", script, user=USER).stdout.split()] == [[LOWERED]] * 6
+    sbatch = "sbatch --parsable -H -J work -t 60 --wrap true"
+    plain = call("sh", "-c", sbatch, user=USER).stdout.split()
+    node.lowered("--hold")
+    at_once = f"for i in 1 2 3 4; do {sbatch} --predict-time=apply >/dev/null & sleep 0.01; {sbatch}; wait; done"
+    plain += call("sh", "-c", at_once, user=USER).stdout.split()
+    assert [limits(job_id) for job_id in plain] == [[OWN]] * 5
 
 
 def test_nothing_is_lowered_if_the_record_cannot_be_written(site):
@@ -233,9 +238,9 @@ def reservation(*words):
 def test_a_reservation_within_the_original_limit_brings_it_back_and_keeps_others_from_being_lowered(node):
     with reservation("start=now+2hours", "duration=10", "flags=maint"):
         array, elsewhere = node.lowered("-p", "other", "--array=1-99:7%2"), node.lowered("--hold")
-        call("scontrol", "update", f"jobid={array}_8", "timelimit=3")
+        call("scontrol", "update", f"jobid={array}_8", "timelimit=90")
         call("scontrol", "update", "reservationname=works", "start=now+50minutes")
-        until(lambda: limits(array) == [OWN, "3:00"] + [OWN] * 13)
+        until(lambda: limits(array) == [OWN, "1:30:00"] + [OWN] * 13)
         assert limits(elsewhere) == [LOWERED]
         assert "the reservation works" in node.sbatch("-p", "other")[1]
 
@@ -248,17 +253,18 @@ def test_a_reservation_that_has_begun_counts_only_if_it_comes_round_again(node):
         assert "the reservation works" in node.sbatch("-p", "other")[1]
 
 
-def test_a_moved_job_gets_no_more_than_is_allowed_there_and_an_edited_limit_is_left_alone(node):
+def test_a_moved_job_gets_no_more_than_is_allowed_there(node):
     def move(job_id, *changes, gets):
         call("scontrol", "update", f"jobid={job_id}", *changes, user=USER)
         return lambda: limits(job_id) == [gets]
 
-    first, second, third, edited = (node.lowered("--hold") for _ in range(4))
-    call("scontrol", "update", f"jobid={edited}", "timelimit=45")
+    first, second, third, fourth, fifth = (node.lowered("--hold") for _ in range(5))
     moves = [
         move(first, "partition=debug", gets="30:00"),
         move(second, "qos=long", gets=OWN),
         move(third, "account=brief", gets="20:00"),
+        move(fourth, "qos=tiny", gets="7:00"),
+        move(fifth, "qos=metered", gets=OWN),
     ]
     until(lambda: all(is_done() for is_done in moves))
     moves = [
@@ -269,7 +275,19 @@ def test_a_moved_job_gets_no_more_than_is_allowed_there_and_an_edited_limit_is_l
         move(third, "qos=long", gets=OWN),
     ]
     until(lambda: all(is_done() for is_done in moves))
-    assert limits(edited) == ["45:00"]
+
+
+def test_a_job_that_staff_extend_gets_its_own_limit_at_least_and_a_later_cut_stands(node):
+    job_id = node.lowered("--hold")
+    call("scontrol", "update", f"jobid={job_id}", "timelimit+=10")
+    until(lambda: any(int(job_id) in record.whole for record in Store(node.store).lowered.open_records()[0]))
+    assert limits(job_id) == [OWN]
+    call("scontrol", "update", f"jobid={job_id}", "timelimit=45", user=USER)
+    # Once another job has been dealt with, the daemon has seen the cut.
+    other = node.lowered("--hold")
+    call("scontrol", "update", f"jobid={other}", "timelimit+=10")
+    until(lambda: limits(other) == [OWN])
+    assert limits(job_id) == ["45:00"]
 
 
 def test_a_name_cannot_pose_as_another_job(node):

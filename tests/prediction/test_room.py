@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from queuewise.jobs.hardware import Closure, Hardware, Partition
+from queuewise.jobs.hardware import Closure, Hardware, Partition, Qos
 from queuewise.prediction.room import Need, Room
 
 GIB = 2**30
@@ -17,29 +17,31 @@ PARTITIONS = {
     "cpu": Partition(np.array([0, 1]), most_seconds=7200),
     "gpu": Partition(np.array([2])),
     "whole": Partition(np.array([0, 1]), whole_nodes=True, most_nodes=1),
-    "spare": Partition(np.array([0, 1]), yields=True),
+    "urgent": Partition(np.array([0, 1]), victims=frozenset(["cpu"]), is_hidden=True),
     "off": Partition(np.array([0]), state="down"),
 }
 
 
-def room(*jobs, closures=(), down=(), waiting=()):
+def room(*jobs, closures=(), down=(), waiting=(), **more):
     """Each job is its queue, nodes, CPUs, GPUs and end."""
     is_up = ~np.isin(np.arange(3), down)
-    hardware = Hardware(SIZES, is_up, PARTITIONS, list(closures), {"n0": 0, "n1": 1, "n2": 2})
+    hardware = Hardware(SIZES, is_up, PARTITIONS, list(closures), {"n0": 0, "n1": 1, "n2": 2}, **more)
     schema = {"queue": str, "node_list": str, "cpus": int, "gpus": int, "end": int}
     running = pl.DataFrame(list(jobs), schema, orient="row").with_columns(size=1, memory_bytes=0, username=pl.lit("u"))
+    running = running.with_columns(qos=pl.lit("normal"))
     ends = running.select("end", latest=pl.col("end") * 2).cast(pl.Float64).to_numpy()
     return Room.of(hardware, running, ends, pl.DataFrame({"queue": list(waiting)}, {"queue": str}))
 
 
-def need(queue="cpu", cpus=1, gpus=0, gib=0, limit=60, nodes=None, exclusive=False, reservation=None, qos=False):
-    return Need(queue.split(), np.array([cpus, gpus, gib * GIB], float), limit, nodes, exclusive, reservation, qos)
+def need(queue="cpu", cpus=1, gpus=0, gib=0, limit=60, nodes=None, **more):
+    return Need(queue.split(), np.array([cpus, gpus, gib * GIB], float), limit, nodes, **more)
 
 
 @pytest.mark.parametrize(
     ("asked", "cause"),
     [
-        (need("nope"), "there is no partition nope. The partitions are cpu, gpu, off, spare and whole"),
+        (need("nope"), "there is no partition nope. You could use cpu, gpu, off or whole"),
+        (need("cpu nope"), "there is no partition nope. You could use cpu, gpu, off or whole"),
         (need(limit=7260), "the longest limit in the partition cpu is 02:00:00"),
         (need(limit=None), "the longest limit in the partition cpu is 02:00:00"),
         (need(cpus=17), "the partition cpu has only 16 CPUs"),
@@ -49,7 +51,7 @@ def need(queue="cpu", cpus=1, gpus=0, gib=0, limit=60, nodes=None, exclusive=Fal
         (need(gpus=1), "the partition cpu has no GPUs"),
         (need("gpu", gpus=3), "the partition gpu has only 2 GPUs"),
         (need("whole", cpus=2, nodes=2), "a job in the partition whole may have at most 1 node"),
-        (need(limit=7260, qos=True), None),
+        (need(limit=7260, qos="long"), None),
         (need("cpu gpu", gpus=1), None),
         (need("", gpus=2), None),
         (need("off"), None),
@@ -70,6 +72,7 @@ BUSY = ("cpu", "n0", 6, 0, 100), ("cpu", "n1", 5, 0, 300), ("gpu", "n2", 1, 2, 5
         (need(cpus=12), 300),
         (need(exclusive=True), 100),
         (need("whole"), 100),
+        (need(all_memory=True), 100),
         (need(cpus=2, nodes=2, exclusive=True), 300),
         (need("gpu", gpus=1), 500),
         (need("gpu cpu", cpus=4, nodes=1), 100),
@@ -79,15 +82,33 @@ def test_a_job_waits_until_running_jobs_free_what_it_needs(asked, seconds):
     assert [opening.seconds for opening in room(*BUSY).openings(asked, 0)] == [seconds, 2 * seconds]
 
 
-def test_jobs_that_can_be_preempted_are_not_in_the_way():
-    assert room(("spare", "n[0-1]", 16, 0, 100)).openings(need(), 0)[0].seconds == 0
+QOS = {"normal": Qos(False, False, frozenset()), "boss": Qos(True, False, frozenset(["normal"]))}
+
+
+def test_only_the_jobs_that_this_one_can_preempt_are_out_of_its_way():
+    full = room(("cpu", "n[0-1]", 16, 0, 100), qos=QOS)
+    asked = need(qos="normal"), need(qos="boss"), need("urgent", qos="normal")
+    assert [full.openings(one, 0)[0].seconds for one in asked] == [100, 0, 0]
+    assert full.idle_cpus(PARTITIONS["cpu"]) == (0, 16)
+
+
+def test_only_a_qos_with_the_flag_lifts_the_partitions_limit():
+    causes = [room(qos=QOS).never(need(limit=9000, qos=qos)) for qos in ("boss", "normal", None, "nope")]
+    too_long = "the longest limit in the partition cpu is 02:00:00"
+    assert causes == [None, too_long, f"{too_long}, unless your default QOS allows more", "there is no QOS nope"]
+
+
+def test_a_private_reservation_is_not_named_and_a_missing_one_is():
+    closed = room(closures=[Closure("merger", 0, 900, np.arange(3))], hides_reservations=True, names_reservations=True)
+    assert closed.openings(need(), 0)[0] == (900, "a reservation is in the way")
+    assert closed.never(need(reservation="nope")) == "there is no reservation nope"
 
 
 def test_a_job_fits_before_a_reservation_or_waits_for_its_end():
     closed = room(*BUSY, closures=[Closure("repairs", 200, 900, np.array([0, 1]))])
     assert closed.openings(need(cpus=8, limit=100), 0)[0].seconds == 100
     assert closed.openings(need(cpus=8, limit=101), 0)[0] == (900, "the reservation repairs is in the way")
-    assert closed.openings(need(cpus=8, limit=101, reservation="repairs"), 0)[0].seconds == 100
+    assert closed.openings(need(cpus=8, limit=101, reservation="repairs"), 0)[0].seconds == 200
 
 
 def test_nothing_says_when_nodes_or_partitions_come_back():
@@ -96,8 +117,7 @@ def test_nothing_says_when_nodes_or_partitions_come_back():
 
 
 def test_only_jobs_that_wait_for_the_same_nodes_contest_them():
-    assert [room(waiting=[queue]).is_uncontested(need(), "u") for queue in ("gpu", "gpu,whole")] == [True, False]
-    assert not room(*BUSY).is_uncontested(need(), "u")
+    assert [room(waiting=[queue]).is_wanted(need()) for queue in ("gpu", "gpu,whole")] == [False, True]
 
 
 @given(

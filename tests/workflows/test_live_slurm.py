@@ -103,6 +103,10 @@ def test_predict_heeds_the_running_jobs_the_reservations_and_what_the_machine_ca
             assert found["wait_seconds_upper"] >= found["wait_seconds_predicted"] == pytest.approx(2100, abs=120)
         assert "running jobs hold what it needs" in wide.lines[2] and "4 of 64 CPUs idle" in wide.lines[-1]
         assert (whole.figures["cpus"], narrow.figures["wait_seconds_least"]) == (64, 0)
+        assert asked("--mem=0").figures["wait_seconds_least"] > 1800
+        waiting = submit("-n64", "-t600")
+        assert asked("-n32").figures["wait_seconds_upper"] is None
+        shell("scancel", waiting)
         closure = "starttime=now+60minutes", "duration=120", "user=root", "flags=maint", "nodes=ALL"
         shell("scontrol", "create", "reservation", "reservationname=repairs", *closure)
         late = asked("-n4", "-t240")
@@ -115,6 +119,11 @@ def test_predict_heeds_the_running_jobs_the_reservations_and_what_the_machine_ca
         never = asked(flag)
         assert never.lines[0].startswith(f"This job can never start: {cause}")
         assert never.figures["wait_seconds_predicted"] is None
+    for flags in (["-pdebug", "-t120", "--time-min=10"], ["-n128", "--overcommit"]):
+        assert asked(*flags).figures["never_starts"] is None
+    assert asked("-t3-0", "--qos=normal").figures["never_starts"]
+    cramped = asked("-n8", "-pdebug", "-t10")
+    assert cramped.figures["limit_seconds_suggested"] == 600 and any("choose another" in one for one in cramped.lines)
 
 
 def test_collect_follows_jobs_from_pending_to_their_end(monkeypatch):

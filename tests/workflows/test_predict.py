@@ -1,6 +1,7 @@
 """`train`, `predict` and `evaluate`, as a user calls them."""
 
 import json
+import re
 import resource
 import shutil
 import subprocess
@@ -94,6 +95,7 @@ def test_a_limit_or_memory_far_below_the_habit_raises_the_chance_of_failure(mode
     assert (short.figures["limit_seconds_suggested"], small.figures["memory_bytes_suggested"] >= 2**31) == (4500, True)
     assert "typically run for 31 min. Ask for --time=01:15:00." in short.lines[1]
     assert not any("have lately failed" in reason for reason in short.reasons)
+    assert predicted("-Jrelax", "-n8", "-t30").figures["timeout_probability"] > 0.5
     assert predicted("-Jrelax", "-n64", "-t10").figures["timeout_probability"] < 0.5
 
 
@@ -114,13 +116,28 @@ def test_a_job_that_has_always_timed_out_hears_that_it_will_again_and_what_to_as
     assert ("will probably time out" in again.lines[0], "Ask for --time=08:00:00" in again.lines[1]) == (True, True)
     assert "The latest ran out of time" in again.reasons[0]
     assert 14_400 < longer.figures["run_seconds_predicted"] < 28_800
+    hardly_longer = predicted("-Jsim", "-t255").figures
+    assert (hardly_longer["timeout_probability"] > 0.5, hardly_longer["limit_seconds_suggested"] > 28_800) == (
+        True,
+        True,
+    )
+
+
+def test_where_the_log_has_no_names_or_limits_a_request_is_known_by_the_rest(write):
+    run("ingest", write(re.sub(r"relax_\d+", "", steady_log(60))), "--cluster=unnamed")
+    run("ingest", write(steady_log(60, "UNLIMITED")), "--cluster=unlimited")
+    unnamed, unlimited = (
+        predicted("-Jrelax", "-n8", *flags, user="user2").figures for flags in (["-Munnamed", "-t240"], ["-Munlimited"])
+    )
+    assert (unnamed["limit_seconds_suggested"], unlimited["run_seconds_predicted"]) == (28_800, 14_400)
 
 
 def test_a_job_that_hangs_is_not_told_to_ask_for_more(model, write):
     run("ingest", write(later(5, state="TIMEOUT", run="04:00:10").replace("|04:00:10|2G", "|00:00:01|2G")))
     found = predicted("-Jsim", "-t240")
     assert (found.figures["limit_seconds_suggested"], found.figures["directive"]) == (14_400, None)
-    assert any("may hang" in line for line in found.lines)
+    assert any("may hang" in line for line in found.lines) and "too short" not in found.lines[1]
+    assert predicted("-Jsim", "-t60").figures["limit_seconds_suggested"] == 3600
 
 
 def test_predict_and_findings_give_a_job_the_same_request(model, write):

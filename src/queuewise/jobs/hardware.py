@@ -27,8 +27,20 @@ class Partition(NamedTuple):
     default_seconds: int | None = None
     most_nodes: int | None = None
     whole_nodes: bool = False
-    yields: bool = False
-    """Its running jobs may be preempted or made to share their CPUs, so they need not keep another job waiting."""
+    is_hidden: bool = False
+    """Some users may not know of it."""
+    shares_cpus: bool = False
+    """Several jobs may have one CPU, so running jobs need not keep another waiting."""
+    victims: frozenset[str] = frozenset()
+    """The partitions whose jobs its own may preempt."""
+
+
+class Qos(NamedTuple):
+    lifts_time: bool
+    """Its jobs may be longer than their partition allows."""
+    lifts_nodes: bool
+    victims: frozenset[str]
+    """The QOS whose jobs its own may preempt."""
 
 
 class Closure(NamedTuple):
@@ -38,6 +50,8 @@ class Closure(NamedTuple):
     start: float
     end: float
     nodes: NodeNumbers
+    keeps_out: bool = True
+    """False if jobs that do not name it can still use some of its nodes."""
 
 
 class Hardware(NamedTuple):
@@ -53,6 +67,11 @@ class Hardware(NamedTuple):
     """Only the number of CPUs is known, and one node stands for them all."""
     may_reroute: bool = False
     """A plugin of the site may choose the partition of a job that names none."""
+    qos: Mapping[str, Qos] | None = None
+    """None where they are not known."""
+    names_reservations: bool = False
+    """Its closures are all the reservations that there are."""
+    hides_reservations: bool = False
 
     @classmethod
     def of_pool(cls, cpus: int) -> Hardware:

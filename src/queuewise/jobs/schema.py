@@ -75,7 +75,7 @@ COLUMNS = {
     "run_seconds": Column(INTEGER, "Time spent running, without suspension; null if it never ran"),
     "limit_seconds": Column(INTEGER, "The time limit; null for none"),
     "lowered_limit_seconds": Column(INTEGER, "The limit that sbatch --predict-time=apply had the scheduler plan with"),
-    "limit_restored": Column(FLAG, "True if a lowered limit was raised again; null if it was never lowered"),
+    "limit_restored": Column(FLAG, "Whether a lowered job got its own limit back; null if it got another"),
     "nodes": Column(INTEGER, "Nodes allocated (requested, if it never ran)"),
     "cpus": Column(INTEGER, "CPUs allocated to the whole job (requested, if it never ran)"),
     "gpus": Column(INTEGER, "GPUs allocated to the whole job (requested, if it never ran)"),

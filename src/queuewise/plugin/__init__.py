@@ -20,7 +20,7 @@ FORWARDED = (
     *("job-name", "account", "partition", "clusters", "time", "time-min", "signal", "nodes", "ntasks"),
     *("ntasks-per-node", "ntasks-per-gpu", "cpus-per-task", "cpus-per-gpu", "mincpus", "sockets-per-node"),
     *("mem", "mem-per-cpu", "mem-per-gpu", "gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"),
-    *("tres-per-task", "exclusive", "reservation", "qos"),
+    *("tres-per-task", "exclusive", "reservation", "qos", "overcommit", "begin", "dependency"),
 )
 """The options that the daemon is told of."""
 DEADLINE_MS = 500

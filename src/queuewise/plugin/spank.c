@@ -136,19 +136,36 @@ static void ask_to_lower(int exit_status, void *unused)
                 failure);
 }
 
+static void add_number(const char *name, long long number)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%lld", number);
+    qw_add(&calls.request, name, text);
+}
+
+/* SPANK is never told the job's id. The next one at least rules out the user's earlier jobs. */
+static void note_what_comes_next(void)
+{
+    slurm_conf_t *configuration = NULL;
+    add_number("submitted-since", time(NULL));
+    if (slurm_load_ctl_conf(0, &configuration) == SLURM_SUCCESS) {
+        add_number("submitted-from", configuration->next_job_id);
+        slurm_free_ctl_conf(configuration);
+    }
+}
+
 static void apply_after_submission(void)
 {
-    char now[24];
-    snprintf(now, sizeof now, "%lld", (long long)time(NULL));
-    qw_add(&calls.request, "submitted-since", now);
     /* Of the three commands, only sbatch has this variable. */
-    if (!dlsym(RTLD_DEFAULT, "sbopt"))
+    if (!dlsym(RTLD_DEFAULT, "sbopt")) {
         fputs("queuewise: The time limit stays, since apply leaves salloc and srun alone.\n", stderr);
-    else if (client.isset(client.options, "wait"))
+    } else if (client.isset(client.options, "wait")) {
         fputs("queuewise: The time limit stays, since with --wait this plugin cannot act before the job ends.\n", stderr);
-    else if (!client.isset(client.options, "test-only"))
+    } else if (!client.isset(client.options, "test-only")) {
+        note_what_comes_next();
         /* Unlike slurm_spank_exit, this is told whether the job went in. */
         on_exit(ask_to_lower, NULL);
+    }
 }
 
 static void predict(const char *socket, long deadline_ms)

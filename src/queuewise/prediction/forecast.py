@@ -29,8 +29,6 @@ PREDICTED = (*FIGURES, "basis")
 MODEL, NEW_USER, LITTLE_HISTORY = "model", "new_user", "little_history"
 SHORTEST_LIMIT_SECONDS = 300
 _RUNS_FOR_A_SOFT_LIMIT = 10
-# A run that timed out would have gone on, by a part that the log does not tell.
-_BEYOND_A_TIMEOUT = 1.25
 
 
 class Calibration(NamedTuple):
@@ -131,9 +129,10 @@ def _run(model: Model, known: Known, limit: Numbers, own: Habits, timeout: Value
         share = otherwise(unscaled, np.exp(_raw(model, "run", known)))
     else:
         share = baselines.last_two_share(known)
-    run = np.fmax(share * known["request.limit"].astype(np.float64), _BEYOND_A_TIMEOUT * own.censored_seconds)
+    run = np.fmax(share * known["request.limit"].astype(np.float64), own.uncut_seconds)
     # The median of a job that probably times out is its limit.
-    return np.where((timeout > 0.5) & (own.timeout > 0), limit, np.minimum(np.maximum(np.rint(run), 1), limit))
+    is_cut = (timeout > 0.5) & (own.timeout > 0) & (limit != NO_LIMIT)
+    return np.where(is_cut, limit, np.minimum(np.maximum(np.rint(run), 1), limit))
 
 
 def _soft_limit(model: Model, known: Known, calibration: Calibration, run: Numbers) -> Numbers:

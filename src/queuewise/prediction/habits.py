@@ -17,8 +17,12 @@ LATELY = 0.05
 _LEAST_RUNS, _LONGEST_STREAK = 3, 6
 # That a job of a known name does its usual work, although it asks for less than that takes. It may be a test.
 _USUAL_WORK = 0.6
-# Slurm ends a job a little after its limit.
-_OVERRUN = 1.05
+# A run that timed out would have gone on, by a part that the log does not tell.
+_BEYOND_A_TIMEOUT = 1.25
+# So a limit that is only a little longer saves some jobs, and not most.
+_STILL_TOO_SHORT = 0.65
+# A request that differs by less than this factor is the same one.
+_ROUNDING = 1.05
 _SIMILAR_WIDTH = 0.75
 
 
@@ -33,8 +37,8 @@ class Habits(NamedTuple):
     """The chance of running out of memory, since the latest runs did with no less."""
     too_little_memory: Values
     """The same, since they used more than this request."""
-    censored_seconds: Values
-    """How long the latest runs had got when they timed out. The whole job takes longer. NaN if they did not."""
+    uncut_seconds: Values
+    """How long the latest runs would probably have taken at least, if they timed out. Otherwise NaN."""
     usual_seconds: Values
     longest_seconds: Values
     usual_bytes: Values
@@ -76,21 +80,22 @@ def habits(known: Known, limit: Values, is_named: Flags) -> Habits:
 
     shortest, usual, longest = (seconds(f"{name}_run") for name in ("shortest", "median", "longest"))
     is_new = (~is_known | (known["request.limit"] == NO_LIMIT)) & (fact("ended") >= _LEAST_RUNS)
-    longer = (shortest > _OVERRUN * limit) / 2 + (usual > _OVERRUN * limit) / 2
+    longer = (shortest > limit) / 2 + (usual > limit) / 2
     width = np.where(is_known, known["request.size"], known["named.usual_size"])
     used, asked = fact("last_memory") * width, known["request.memory"] * known["request.size"]
     had = used / fact("last_memory_use")
-    is_cut = is_named & (fact("ended") >= _LEAST_RUNS) & (used > asked) & ~(had <= _OVERRUN * asked)
-    last = seconds("last_run")
+    is_cut = is_named & (fact("ended") >= _LEAST_RUNS) & (used > asked) & ~(had <= _ROUNDING * asked)
+    censored = np.where((fact("timeouts") > _MOSTLY) & (fact("ended") > 1), np.fmax(seconds("last_run"), usual), np.nan)
+    shortness = np.where(is_known | (censored >= limit), 1, _STILL_TOO_SHORT * (_BEYOND_A_TIMEOUT * censored >= limit))
     return Habits(
-        timeouts_again=np.where(is_known | (_OVERRUN * last >= limit), again("timeouts"), 0),
+        timeouts_again=shortness * again("timeouts"),
         too_little_time=_USUAL_WORK * longer * is_new,
-        kills_again=np.where(asked <= _OVERRUN * had, again("memory_failures"), 0),
+        kills_again=np.where(asked <= _ROUNDING * had, again("memory_failures"), 0),
         too_little_memory=_USUAL_WORK * is_cut,
-        censored_seconds=np.where((fact("timeouts") > _MOSTLY) & (fact("ended") > 1), np.fmax(last, usual), np.nan),
+        uncut_seconds=np.where(limit == NO_LIMIT, 1, _BEYOND_A_TIMEOUT) * censored,
         usual_seconds=usual,
         longest_seconds=longest,
         usual_bytes=np.fmax(used, fact("most_memory") * width),
         lately_ran_out=fact("memory_failures") >= LATELY,
-        has_more_memory=asked > _OVERRUN * had,
+        has_more_memory=asked > _ROUNDING * had,
     )

@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import PredictionError
-from queuewise.jobs import trust
+from queuewise.jobs import trust, units
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.measures import BUSY_CPUS, ENDED
 from queuewise.jobs.sightings import IS_OPEN, given_up_at
@@ -83,6 +83,6 @@ def with_stand_in_limits(history: pl.DataFrame) -> pl.DataFrame:
 def require_usable(history: pl.DataFrame, least: int, purpose: str) -> None:
     if (count := history.select(USABLE.sum()).item()) < least:
         raise PredictionError(
-            f"Too little history to {purpose}: that takes {least} finished jobs with a submit time and a run time, "
-            f"and there are {count}."
+            f"Too little history to {purpose}: that takes {units.counted(least, 'finished job')} with a submit time "
+            f"and a run time, and there are {count}."
         )

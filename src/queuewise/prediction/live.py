@@ -50,6 +50,13 @@ class Answer:
     """What keeps it from starting now, as a clause."""
     line_grounds: str | None = None
     """What the findings' line for this request rests on, or why it cannot ask for more."""
+    is_deferred: bool = False
+    """It is not eligible at once."""
+
+    @property
+    def probably_times_out(self) -> bool:
+        """We say so only of a job that has runs of its own to go by."""
+        return bool((self.figures["timeout_probability"] or 0) > 0.5 and self.habits.longest_seconds[0] > 0)
 
 
 class Grounds(NamedTuple):
@@ -69,7 +76,8 @@ class Predictor:
     examples: pl.DataFrame
     largest: dict[str, int | None]
     queues: frozenset[str]
-    has_users: bool
+    unlogged: tuple[str, ...]
+    """Which of the user and the name the log does not have. A request's own would match no job."""
     lacks_limits: bool
     knows_limits: bool
     """Some job has had one."""
@@ -94,22 +102,30 @@ class Predictor:
         calibration = calibrate(model, history, np.array([now]), describe)
         largest = history.select(col("gpus", "memory_bytes", "limit_seconds").max(), cpus_requested=col("size").max())
         return cls(
-            *(model, standings[0], calibration, Defaults(history), settling, explanation.examples(history, now)),
+            model=model,
+            standing=standings[0],
+            calibration=calibration,
+            defaults=Defaults(history),
+            settling=settling,
+            examples=explanation.examples(history, now),
             largest=largest.row(0, named=True),
             queues=frozenset(history["queue"].unique().drop_nulls()),
-            has_users=bool(history["username"].count()),
+            unlogged=tuple(name for name in ("username", "name") if not history[name].count()),
             lacks_limits=lacks_limits(history),
             knows_limits=bool((history["limit_seconds"] != NO_LIMIT).any()),
         )
 
     def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Answer:
         """`held_cpus` are those of its whole nodes, for which a job waits whatever it asks for."""
-        filled, assumed = self.defaults.fill(request if self.has_users else {**request, "username": None})
+        filled, assumed = self.defaults.fill({**request, **dict.fromkeys(self.unlogged)})
         limit, size = filled["limit_seconds"] or NO_LIMIT, filled["cpus_requested"]
         # The model knows run times only as shares of such limits as it has seen.
         is_familiar = self.knows_limits and limit != NO_LIMIT
         job = filled | {"submitted": now, "limit_seconds": limit if is_familiar else self.largest["limit_seconds"]}
         keys, known = self._describe(job, size)
+        if "memory_bytes" in assumed and (usual := self.settling.memory_bytes(keys)):
+            filled["memory_bytes"] = job["memory_bytes"] = usual
+            keys, known = self._describe(job, size)
         in_the_queue = known
         if held_cpus and held_cpus != size:
             wide_keys, in_the_queue = self._describe(job, held_cpus)
@@ -119,6 +135,8 @@ class Predictor:
         amounts = np.array([[limit], [size], [filled["memory_bytes"]]], np.float64)
         asked = Asked(amounts[0], amounts[1], amounts[2], np.array([is_a_name(filled["name"])]))
         own = habits(known, asked.limit, asked.is_named)
+        if "memory_bytes" in assumed:
+            own = own._replace(too_little_memory=np.zeros(1))
         found = figures(self.model, known, self.calibration, asked, own)
         if in_the_queue is not known:
             found |= waits(self.model, in_the_queue, self.calibration)
@@ -126,7 +144,12 @@ class Predictor:
             filled["limit_seconds"], assumed = None, [name for name in assumed if name != "limit_seconds"]
         numbers = {name: _number(found[name].item(), kind) for name, kind in FIGURES.items()}
         return Answer(
-            *(filled, assumed, numbers | {"basis": found["basis"].item()}, known, keys, own),
+            request=filled,
+            assumed=assumed,
+            figures=numbers | {"basis": found["basis"].item()},
+            known=known,
+            keys=keys,
+            habits=own,
             lately_timed_out=bool(known["named.timeouts"][0] >= LATELY),
             settled_runs=self.settling.runs(keys, request["memory_bytes"]),
             unprecedented=self._unprecedented(request),

@@ -16,7 +16,7 @@ from polars import col
 
 from queuewise.compiling import Integers, Numbers
 from queuewise.jobs import units
-from queuewise.jobs.hardware import CPUS, GPUS, Amounts, Hardware, NodeNumbers, Partition
+from queuewise.jobs.hardware import CPUS, GPUS, Amounts, Closure, Hardware, NodeNumbers, Partition, Qos
 from queuewise.jobs.nodes import nodes_in
 
 # An even share of a job's CPUs need not be a whole number.
@@ -28,11 +28,13 @@ class Need(NamedTuple):
     """With none, the job may go to any."""
     amounts: Amounts
     limit_seconds: int | None
-    nodes: int | None
-    exclusive: bool
-    reservation: str | None
-    has_qos: bool
-    """A QOS can lift a partition's limits."""
+    """The shortest that it may be given."""
+    nodes: int | None = None
+    exclusive: bool = False
+    all_memory: bool = False
+    """It takes all the memory of its nodes, and so waits for empty ones."""
+    reservation: str | None = None
+    qos: str | None = None
 
 
 class Opening(NamedTuple):
@@ -49,6 +51,8 @@ class _Holdings(NamedTuple):
     amounts: Amounts
     ends: Numbers
     """The expected end, and the latest likely one."""
+    kinds: pl.DataFrame
+    """Its `queue` and `qos`."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Room:
     hardware: Hardware
     _held: _Holdings
     _waiting_in: frozenset[str | None]
-    _users_at_work: frozenset[str | None]
+    users_at_work: frozenset[str | None]
 
     @classmethod
     def of(cls, hardware: Hardware, running: pl.DataFrame, ends: Numbers, waiting: pl.DataFrame) -> Room:
@@ -68,11 +72,24 @@ class Room:
         node = np.concatenate([np.empty(0, np.int64), *(one[1] for one in found)])
         share = np.concatenate([np.empty(0), *(one[2] for one in found)])
         queues = frozenset(name for names in waiting["queue"].unique() for name in (names or "").split(","))
-        held = _Holdings(node, whole[job] * share[:, None], ends[job])
+        kinds = running.select(
+            col("queue").cast(pl.String), qos="qos" if "qos" in running.columns else pl.lit(None, pl.String)
+        )
+        held = _Holdings(node, whole[job] * share[:, None], ends[job], kinds[job])
         return cls(hardware, held, queues, frozenset(running["username"].unique()))
 
     def never(self, need: Need) -> str | None:
         """Why the job cannot start however long it waits, as a clause."""
+        hardware = self.hardware
+        if unknown := [name for name in need.queues if hardware.partition(name) is None]:
+            known = sorted(name for name, partition in hardware.partitions.items() if name and not partition.is_hidden)
+            return f"there is no partition {unknown[0]}" + (
+                f". You could use {units.listed(known, 'or')}" if known else ""
+            )
+        if need.qos and hardware.qos and not set(need.qos.lower().split(",")) <= hardware.qos.keys():
+            return f"there is no QOS {need.qos}"
+        if need.reservation and hardware.names_reservations and not self._own_closures(need):
+            return f"there is no reservation {need.reservation}"
         causes = [self._never_in(name, need) for name in self._queues(need)]
         return causes[0] if causes and all(causes) else None
 
@@ -91,17 +108,17 @@ class Room:
         partitions = list(self._open_to(need))
 
         def soonest(ends: Numbers) -> Opening:
-            return min((self._opening(one, need, ends, now) for one in partitions), key=lambda one: one.seconds)
+            each = (self._opening(one, need, self._unless_preempted(ends, one, need), now) for one in partitions)
+            return min(each, key=lambda opening: opening.seconds)
 
         expected = soonest(self._held.ends[:, 0])
         return expected, soonest(self._held.ends[:, 1]) if expected.seconds else expected
 
-    def is_uncontested(self, need: Need, username: str | None) -> bool:
-        """Nobody waits for these nodes, and the user runs no job that could have used up a quota."""
+    def is_wanted(self, need: Need) -> bool:
+        """Whether another job waits for some of the same nodes."""
         nodes = np.concatenate([partition.nodes for partition in self._open_to(need)])
         rivals = (self.hardware.partition(name) for name in self._waiting_in)
-        is_wanted = any(rival is None or np.isin(rival.nodes, nodes).any() for rival in rivals)
-        return not is_wanted and username not in self._users_at_work
+        return any(rival is None or np.isin(rival.nodes, nodes).any() for rival in rivals)
 
     def idle_cpus(self, partition: Partition) -> tuple[int, int]:
         """Of all that it has."""
@@ -118,17 +135,39 @@ class Room:
                 yield partition
 
     def _never_in(self, name: str | None, need: Need) -> str | None:
-        if (partition := self.hardware.partition(name)) is None:
-            known = sorted(filter(None, self.hardware.partitions))
-            return f"there is no partition {name}. The partitions are {units.listed(known)}"
+        partition = self.hardware.partitions.get(name) or self.hardware.partitions[None]
         place = f"the partition {name}" if name in self.hardware.partitions and name else "the machine"
-        if not need.has_qos:
-            if partition.most_seconds and (need.limit_seconds or np.inf) > partition.most_seconds:
-                return f"the longest limit in {place} is {units.duration(partition.most_seconds)}"
-            if partition.most_nodes and (need.nodes or 0) > partition.most_nodes:
-                return f"a job in {place} may have at most {units.counted(partition.most_nodes, 'node')}"
-        nodes = self._nodes_of(need) or (None if need.has_qos else partition.most_nodes)
+        qos = self._possible_qos(need)
+        lifts_time, lifts_nodes = any(one.lifts_time for one in qos), any(one.lifts_nodes for one in qos)
+
+        def unless(is_lifted: bool) -> str:
+            return ", unless your default QOS allows more" if is_lifted else ""
+
+        is_too_long = (need.limit_seconds or np.inf) > (partition.most_seconds or np.inf)
+        if is_too_long and not (need.qos and lifts_time):
+            return f"the longest limit in {place} is {units.duration(partition.most_seconds)}{unless(lifts_time)}"
+        if partition.most_nodes and (need.nodes or 0) > partition.most_nodes and not (need.qos and lifts_nodes):
+            most = units.counted(partition.most_nodes, "node")
+            return f"a job in {place} may have at most {most}{unless(lifts_nodes)}"
+        nodes = self._nodes_of(need) or (None if lifts_nodes else partition.most_nodes)
         return _shortage(self.hardware.sizes[partition.nodes], need.amounts, self._nodes_of(need), nodes, place)
+
+    def _possible_qos(self, need: Need) -> list[Qos]:
+        """We do not know a user's default, so it may be any."""
+        if self.hardware.qos is None:
+            return [Qos(lifts_time=True, lifts_nodes=True, victims=frozenset())] if need.qos else []
+        return [qos for name, qos in self.hardware.qos.items() if not need.qos or name in need.qos.lower().split(",")]
+
+    def _own_closures(self, need: Need) -> list[Closure]:
+        return [one for one in self.hardware.closures if one.name in (need.reservation or "").split(",")]
+
+    def _unless_preempted(self, ends: Numbers, partition: Partition, need: Need) -> Numbers:
+        """A job that this one may preempt, or share its CPUs with, is as good as gone."""
+        victims = {name for qos in self._possible_qos(need) for name in qos.victims if name}
+        if not (victims or partition.victims):
+            return np.zeros(len(ends)) if partition.shares_cpus else ends
+        is_victim = col("qos").is_in(list(victims)) | col("queue").is_in(list(partition.victims))
+        return np.where(self._held.kinds.select(is_victim.fill_null(False)).to_series().to_numpy(), 0, ends)
 
     def _nodes_of(self, need: Need) -> int | None:
         return None if self.hardware.is_pool else need.nodes
@@ -137,9 +176,12 @@ class Room:
         if partition.state != "up":
             return Opening(np.inf, f"the partition is {partition.state}")
         closed_until = np.where(self.hardware.is_up, 0, np.inf)
-        closures = [one for one in self.hardware.closures if one.name != need.reservation]
+        own = self._own_closures(need)
+        closures = [one for one in self.hardware.closures if one.keeps_out and not own]
         start = self._first_fit(partition, need, ends, closed_until, now)
-        cause = self._lack(partition, need, now) if start > now else None
+        cause = self._lack(partition, need) if start > now else None
+        if own and (begins := min(one.start for one in own)) > start:
+            start, cause = begins, "its reservation has not begun"
         # A job cannot start on a node if its limit reaches into a reservation there.
         while met := [
             one for one in closures if one.start < start + (need.limit_seconds or np.inf) and start < one.end
@@ -148,13 +190,12 @@ class Room:
                 closed_until[closure.nodes] = np.maximum(closed_until[closure.nodes], closure.end)
             closures = [one for one in closures if all(one is not other for other in met)]
             if (later := self._first_fit(partition, need, ends, closed_until, start)) > start:
-                start, cause = (
-                    later,
-                    f"the reservation {min(met, key=lambda one: abs(one.end - later)).name} is in the way",
-                )
+                name = min(met, key=lambda one: abs(one.end - later)).name
+                which = "a reservation" if self.hardware.hides_reservations else f"the reservation {name}"
+                start, cause = later, f"{which} is in the way"
         return Opening(start - now, cause)
 
-    def _lack(self, partition: Partition, need: Need, now: int) -> str:
+    def _lack(self, partition: Partition, need: Need) -> str:
         sizes = self.hardware.sizes[partition.nodes[self.hardware.is_up[partition.nodes]]]
         if not _fits(sizes, need.amounts, self._nodes_of(need)):
             return "nodes that it needs are out of service"
@@ -162,7 +203,7 @@ class Room:
 
     def _first_fit(self, partition: Partition, need: Need, ends: Numbers, closed_until: Numbers, since: float) -> float:
         sizes, nodes, held = self.hardware.sizes, partition.nodes, self._held
-        is_whole = (need.exclusive or partition.whole_nodes) and not self.hardware.is_pool
+        is_whole = (need.exclusive or need.all_memory or partition.whole_nodes) and not self.hardware.is_pool
 
         def fits_at(second: float) -> bool:
             still = ends > second
@@ -211,9 +252,8 @@ def _shortage(sizes: Amounts, amounts: Amounts, least_nodes: int | None, nodes: 
 
 def _by_names(hardware: Hardware, running: pl.DataFrame) -> Iterator[tuple[int, Integers, Numbers]]:
     """Each job's nodes, with an even share of it on each: squeue does not tell more."""
-    for job, (queue, names) in enumerate(running.select("queue", "node_list").iter_rows()):
-        nodes = [hardware.numbers[name] for name in nodes_in(names or "") if name in hardware.numbers]
-        if nodes and not ((partition := hardware.partition(queue)) and partition.yields):
+    for job, names in enumerate(running["node_list"]):
+        if nodes := [hardware.numbers[name] for name in nodes_in(names or "") if name in hardware.numbers]:
             yield job, np.array(nodes), np.full(len(nodes), 1 / len(nodes))
 
 

@@ -31,7 +31,6 @@ class Settling:
             .with_columns(is_settled=col("completed") & (col("submitted") > since))
             .group_by("same")
             .agg(memory.last(), runs=col("is_settled").sum())
-            .filter(col("runs") > 0)
             .sort("same")
         )
         self._keys, self._runs = groups["same"].to_numpy(), groups["runs"].to_numpy()
@@ -39,7 +38,14 @@ class Settling:
 
     def runs(self, keys: Keys, memory_bytes: int | None) -> int:
         """Count the completed runs of this request since its user last asked for less time or memory under its name."""
+        place = self._place(keys)
+        return 0 if place is None or (memory_bytes or 0) > self._memory[place] else int(self._runs[place])
+
+    def memory_bytes(self, keys: Keys) -> int | None:
+        """Return the memory of the user's latest job of this name, size and limit."""
+        place = self._place(keys)
+        return int(self._memory[place]) if place is not None and self._memory[place] > 0 else None
+
+    def _place(self, keys: Keys) -> int | None:
         place = int(np.searchsorted(self._keys, keys[_SAME]))
-        if place == len(self._keys) or self._keys[place] != keys[_SAME] or (memory_bytes or 0) > self._memory[place]:
-            return 0
-        return int(self._runs[place])
+        return place if place < len(self._keys) and self._keys[place] == keys[_SAME] else None

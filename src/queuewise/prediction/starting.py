@@ -28,8 +28,11 @@ def with_start(answer: Answer, room: Room | None, need: Need, now: int, is_live:
     )
     if least:
         predicted = max(predicted or 0, least)
-        upper = None if upper is None or math.isinf(latest.seconds) else max(upper, math.ceil(latest.seconds))
-    elif is_live and room.is_uncontested(need, answer.request["username"]):
+        # A model that has missed the running jobs knows no better of those that wait.
+        is_refuted = upper is None or (upper < least and room.is_wanted(need))
+        upper = None if is_refuted or math.isinf(latest.seconds) else max(upper, math.ceil(latest.seconds))
+    elif is_live and not room.is_wanted(need) and answer.request["username"] not in room.users_at_work:
+        # A user with running jobs could have used up a quota.
         predicted = 0
     waits = {"wait_seconds_predicted": predicted, "wait_seconds_upper": upper, "wait_seconds_least": least}
     return replace(answer, figures=answer.figures | waits, obstacle=expected.cause)

@@ -14,7 +14,7 @@ from queuewise.workflows.daemon.applying import Submission
 from queuewise.workflows.prediction.outlook import Reply
 
 _MOST_LINE_CHARACTERS = 300
-_OF_SECOND_CALL = ("submitted-since", "submitted-job")
+_OF_SECOND_CALL = ("submitted-since", "submitted-job", "submitted-from")
 _OUTDATED = "The time limit stays, since this plugin is older than the daemon. Ask the staff to build it again."
 
 
@@ -41,8 +41,9 @@ def read_options(body: bytes) -> Call:
             options[name] = options[name].removesuffix("?")
     if (mode := options.pop("predict-time", "")) not in ("", "apply"):
         raise PredictionError(f"--predict-time takes nothing or apply, and not {mode[:60]!r}.")
-    since, job_number = (_number(name, options.pop(name, None)) for name in _OF_SECOND_CALL)
-    return Call(options, None if since is None else Submission(options, since, job_number), mode == "apply")
+    since, job_number, first = (_number(name, options.pop(name, None)) for name in _OF_SECOND_CALL)
+    submission = None if since is None else Submission(options, since, job_number, first or 0)
+    return Call(options, submission, mode == "apply")
 
 
 def _number(name: str, text: str | None) -> int | None:

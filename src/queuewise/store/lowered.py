@@ -39,8 +39,10 @@ class Lowered(msgspec.Struct, frozen=True):
     account: str | None
     asked_seconds: int
     lowered_seconds: int
-    capped_seconds: tuple[int, ...] = ()
-    """The limits that we gave it in place of its own, where it was moved to. They are no one else's edits."""
+    allowed_seconds: dict[str, int] = {}
+    """What it may have in each place that it was moved to. These limits are no one else's edits."""
+    whole: frozenset[int] = frozenset()
+    """The raw ids of the job, or of its tasks, that have had their own limit back."""
     refused: bool = False
     """Slurm seems not to have lowered it. It is watched all the same, since a request may be carried out late."""
 
@@ -153,6 +155,7 @@ def with_asked_limits(jobs: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame
         .select("row", asked="limit_seconds", lowered="limit_seconds_applied")
     )
     shown, lowered = col("limit_seconds"), col("lowered")
+    is_ours = (shown == lowered) | (shown >= col("asked"))
     return (
         jobs.with_row_index("row")
         .join(found, on="row", how="left", maintain_order="left")
@@ -160,7 +163,7 @@ def with_asked_limits(jobs: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame
             # Any other limit is someone's edit, and stands as it does for every job.
             limit_seconds=pl.when(shown == lowered).then("asked").otherwise(shown),
             lowered_limit_seconds=pl.coalesce(lowered, "lowered_limit_seconds"),
-            limit_restored=pl.coalesce(shown > lowered, "limit_restored"),
+            limit_restored=pl.coalesce(pl.when(is_ours).then(shown != lowered), "limit_restored"),
         )
         .select(jobs.columns)
     )

@@ -14,6 +14,7 @@ from queuewise.prediction.sweep import RECENT_JOBS
 _NOTABLE_RISK, _NOTABLE_FAILURE = 0.05, 0.2
 # A group of jobs is a reason only if it agrees with the answer: by these factors, or within this share.
 _RUN_FACTOR, _WAIT_FACTOR, _FAILURE_SHARE = 1.25, 4, 0.2
+_NOTABLY_LATER = 1.25
 _FALLBACKS = {
     NEW_USER: "Fallback: none of your jobs has ended here yet, so this rests on other users' jobs.",
     LITTLE_HISTORY: "Fallback: there is no trained model, so this rests on simple rules.",
@@ -30,7 +31,8 @@ def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
     if _may_never_start(answer):
         yield f"This job may never start: {units.listed([*_novelties(answer)])}."
     yield from _time(answer)
-    yield f"Start: {_start(answer)}."
+    eligible = " That counts from its begin time or the end of its dependency." if answer.is_deferred else ""
+    yield f"Start: {_start(answer)}.{eligible}"
     if (cpus := figures["cpus_predicted"]) is not None and not brief:
         yield f"Cores: about {units.number(cpus)} of {request['cpus']:,} will be busy."
     yield from _memory(answer, brief)
@@ -51,7 +53,7 @@ def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
 
 
 def _is_at_risk(answer: Answer) -> bool:
-    return bool(answer.habits.timeout[0] or answer.habits.lately_ran_out[0])
+    return answer.probably_times_out or bool(answer.habits.timeout[0] or answer.habits.lately_ran_out[0])
 
 
 def _time(answer: Answer) -> Iterator[str]:
@@ -60,17 +62,18 @@ def _time(answer: Answer) -> Iterator[str]:
     if limit is None:
         yield f"Run time: about {run}."
         return
-    if own.timeout[0] and figures["timeout_probability"] > 0.5:
+    if answer.probably_times_out:
         yield f"Run time: it will probably time out, at its limit of {units.span(limit)}."
     else:
         yield f"Run time: about {run}, of a limit of {units.span(limit)}."
     option = f"--time={units.duration(suggested)}"
     more = f" Ask for {option}." if suggested > limit else ""
-    if own.too_little_time[0]:
+    if own.too_little_time[0] and not own.timeouts_again[0]:
         usual = units.span(own.usual_seconds[0])
         yield f"Time limit: it may be too short. Your jobs of this name typically run for {usual}.{more}"
-    elif own.timeouts_again[0]:
-        yield f"Time limit: it is too short, unless the job resumes from checkpoints.{more}"
+    elif own.timeouts_again[0] or answer.probably_times_out:
+        verdict = "it is too short, unless the job resumes from checkpoints" if more else "jobs like this one reach it"
+        yield f"Time limit: {verdict}.{more}"
     elif suggested > limit:
         yield f"Time limit: jobs with this request have run out of time. Unless they save their work, ask for {option}."
     elif suggested < limit:
@@ -93,7 +96,7 @@ def _start(answer: Answer) -> str:
         blocked = f"not for about {units.span(least)}, since {answer.obstacle}"
         if upper is None:
             return f"{blocked}. We cannot tell how much later"
-        usual = f"after {units.span(typical)}, and " if typical > _RUN_FACTOR * least else ""
+        usual = f"after {units.span(typical)}, and " if typical > _NOTABLY_LATER * least else ""
         return f"{blocked}. Expect it {usual}within {units.span(upper)} in 9 cases of 10"
     if upper is None:
         return "probably at once, since there is room and no job waits for it"
@@ -161,6 +164,9 @@ def reasons(answer: Answer, grounds: Grounds) -> Iterator[str]:
         sources = grounds.importance.filter(target=target)["source"].to_list()
         # The run time is a correction to that of the most similar jobs.
         groups = [*sources, "user", "site"] if target == "wait_seconds" else [*SIMILAR, *sources, "site"]
+        # A user's own record says more of failure than any group of others that happens to agree.
+        if target == "failure" and answer.known["user.ended"][0]:
+            groups = [*SIMILAR]
         if target != "wait_seconds" and (answer.habits.timeout[0] or answer.habits.out_of_memory[0]):
             groups = ["same", "named"]
         sentences = (describe(answer, grounds, group) for group in groups if group in PEERS)
@@ -181,7 +187,7 @@ def _runs(answer: Answer, grounds: Grounds, group: str) -> str | None:
     count = min(RECENT_JOBS, int(grounds.known[f"{group}.ended"] or 0))
     runs = f"for {usual}" if shortest == longest else f"from {shortest} to {longest}, typically {usual}"
     sentence = f"{_among(group)}, {'the only one' if count == 1 else f'the last {count}'} ran {runs}."
-    if group in ("same", "named") and answer.habits.censored_seconds[0] > 0:
+    if group in ("same", "named") and answer.habits.uncut_seconds[0] > 0:
         return f"{sentence} The latest ran out of time, so the work takes longer than that."
     agrees = seconds[0] / _RUN_FACTOR <= answer.figures["run_seconds_predicted"] <= seconds[2] * _RUN_FACTOR
     return sentence if agrees or answer.habits.too_little_time[0] else None

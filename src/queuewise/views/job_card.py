@@ -74,7 +74,7 @@ def _lowering_of(lowered: int | None, limit: int | None, is_restored: bool | Non
         outcome = "and the log does not tell what became of it"
     elif is_restored:
         outcome = f"and restored to {units.duration(limit)}"
-    elif limit < lowered:
+    elif is_restored is None:
         outcome = f"and then changed to {units.duration(limit)}"
     elif state in ("pending", "running"):
         outcome = "and will be restored if the job needs it"

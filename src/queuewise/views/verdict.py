@@ -70,8 +70,9 @@ def _suggestion(scores: _Scores, target: str, noun: str, resource: str) -> _Judg
         yield True, f"No job got a lower {noun} suggested, so none was put at risk and nothing was given back."
         return
     share = scores.value(target, "exceeded_when_lowered")
+    which = "it lowered" if resource == "time" else "it lowered, or that had stated none,"
     missed = round(share * lowered)
-    facts = f"{missed:,} of the {units.counted(lowered, 'job')} that it lowered needed more ({units.percent(share)})"
+    facts = f"{missed:,} of the {units.counted(int(lowered), 'job')} that {which} needed more ({units.percent(share)})"
     if back := scores.value(target, "given_back"):
         facts += f", and it gave back {units.percent(back)} of the requested {resource}"
     if missed > max(_FEW_JOBS, _MOST_MISSED_SHARE * lowered):
@@ -100,11 +101,7 @@ def _run_times(scores: _Scores) -> _Judged:
 def _starts(scores: _Scores) -> _Judged:
     count, held = scores.jobs("wait_seconds", "coverage"), scores.value("wait_seconds", "coverage")
     unknown = scores.value("wait_seconds", "unknown")
-    rest = (
-        f" For {units.percent(unknown)} of the jobs, the history was too short and the start unknown."
-        if unknown
-        else ""
-    )
+    rest = f" For {units.percent(unknown)} of the jobs, the start was given as unknown." if unknown else ""
     if held is None:
         if unknown:
             yield (

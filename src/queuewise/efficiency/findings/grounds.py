@@ -6,6 +6,7 @@ from queuewise.config import FindingSettings
 from queuewise.efficiency.findings.groups import Group
 from queuewise.jobs import units
 
+MAY_HANG = "Its runs timed out with almost no CPU time, so they may hang. More time would not help then."
 _NOUNS = {"cpu": "the cores", "gpu": "the GPUs", "memory": "the memory", "time": "the time limit"}
 _EVIDENCE = {"cpu": "cpu_runs", "gpu": "gpu_runs", "memory": "memory_runs", "time": "completed"}
 
@@ -35,7 +36,7 @@ def grounds(request: Group) -> str:
 def why_no_more(request: Group) -> str | None:
     """Why a group whose jobs are killed has no line that asks for more."""
     if request["hung_jobs"] or request["may_hang"]:
-        return "Its runs timed out with almost no CPU time, so they may hang. Look at their output."
+        return MAY_HANG
     if request["timed_out_jobs"] and request["has_most_time"]:
         return "No job in its queue has had more time. Save the work in checkpoints, or split it."
     if request["ran_out_jobs"] and request["has_most_memory"]:

@@ -10,7 +10,7 @@ import polars as pl
 from polars import col
 
 from queuewise.efficiency.findings.directives import directive_for
-from queuewise.efficiency.findings.grounds import grounds, why_no_more
+from queuewise.efficiency.findings.grounds import MAY_HANG, grounds, why_no_more
 from queuewise.efficiency.findings.groups import stem_of, stems_of
 from queuewise.jobs.schema import INTEGER, TEXT
 
@@ -67,6 +67,11 @@ class Lines:
         self._groups = defaultdict[tuple[Any, ...], list[dict[str, Any]]](list)
         for group in lines.iter_rows(named=True):
             self._groups[tuple(group[name] for name in _ASKED)].append(group)
+        self._hanging = set(lines.filter(grounds=MAY_HANG).select("username", "stem").rows())
+
+    def may_hang(self, request: Mapping[str, Any]) -> bool:
+        """Whether jobs of this name seem to have hung, whatever they asked for."""
+        return (request["username"], stem_of(request["name"])) in self._hanging
 
     def find(self, request: Mapping[str, Any], memory_bytes: int | None, nodes: int | None) -> dict[str, Any] | None:
         """The row of LINES of the group with the most runs that fits. None for the memory or the nodes fits any."""

@@ -6,6 +6,7 @@ See https://slurm.schedmd.com/resource_limits.html.
 
 from __future__ import annotations
 
+import math
 import os
 import pwd
 import re
@@ -28,6 +29,7 @@ _REPEATS = {"HOURLY": 3600, "DAILY": _DAY, "WEEKDAY": _DAY, "WEEKEND": _DAY, "WE
 _QUOTA = re.compile(r"GrpWall|\w*TRES\w*Mins\w*")
 # A quota that is not set reads N(0.00) or cpu=N(0), with what is used in the brackets.
 _IS_SET = re.compile(r"(?:^|=)\d")
+_AMOUNT = re.compile(r"(?:^|,)(?:([\w/:.-]+)=)?(\d+)(?:\(([\d.]+)\))?")
 
 
 class Allowances:
@@ -84,14 +86,30 @@ class Allowances:
                     return f"{key.replace('PJ', 'PerJob')} of {owner}"
         return None
 
+    def seconds_within_quotas(self, place: Place, resources: str) -> float:
+        """Return the longest limit, in whole minutes, that the quotas there have room for on these resources."""
+        held = {
+            name: float(number) * 1024 ** "MGTP".index(unit or "M")
+            for name, number, unit in re.findall(r"([\w/:.-]+)=([\d.]+)([MGTP]?)", resources)
+        }
+        minutes = [math.inf]
+        for _, entry in (*self._own_entries(place), *self._accounts_above(place)):
+            for value in (value for key, value in entry.items() if _QUOTA.fullmatch(key)):
+                for name, most, used in _AMOUNT.findall(value):
+                    # GrpWall names no resource, and counts the time alone.
+                    if amount := held.get(name) if name else 1:
+                        minutes.append((int(most) - float(used or 0)) // amount)
+        return 60 * min(minutes)
+
     def reservation_within(self, place: Place, seconds: int) -> str | None:
-        """Name a reservation on the partitions' nodes that a job which runs for so long from now could meet."""
+        """Speak of a reservation on the partitions' nodes that a job which runs for so long from now could meet."""
         now = time.time()
         for reservation in self._show("reservations"):
             if "ReservationName" in reservation and _next_start(reservation, now) <= now + seconds:
                 nodes = self._nodes(reservation.get("Nodes", ""))
                 if any(nodes & self._nodes(self._partition(name).get("Nodes", "")) for name in place.partitions):
-                    return reservation["ReservationName"]
+                    is_private = "reservations" in self._slurm.setting("PrivateData")
+                    return "a reservation" if is_private else f"the reservation {reservation['ReservationName']}"
         return None
 
     def _is_slurms_own_user(self) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from queuewise.jobs.hardware import PLENTY, Closure, Hardware, Partition
+from queuewise.errors import SchedulerError
+from queuewise.jobs.hardware import PLENTY, Closure, Hardware, Partition, Qos
 from queuewise.jobs.nodes import nodes_in
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.configuration import Configuration, Record
@@ -17,6 +18,7 @@ from queuewise.readers.slurm.sbatch import limit_seconds
 
 # sinfo puts equal nodes on one line, where scontrol would print a page for each.
 _SINFO = ["sinfo", "--all", "--local", "--exact", "--noheader", "--format=%R|%N|%c|%m|%G|%T"]
+_QOS = ["sacctmgr", "-n", "-P", "show", "qos", "format=Name,Flags,Preempt"]
 _NODES = re.compile(r"^([^|\n]+)\|([^|\n]+)\|(\d+)\|(\d+)\|([^|\n]*)\|(\S+)$", re.MULTILINE)
 # A star marks a node that does not answer.
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|unknown|\*")
@@ -37,19 +39,43 @@ def hardware_of(slurm: Slurm) -> Hardware:
                 sizes.append(size)
                 is_up.append(works)
             members[partition].append(numbers[name])
+    is_private = "partitions" in slurm.setting("PrivateData")
     return Hardware(
         np.array(sizes, np.float64).reshape(-1, 3),
         np.array(is_up, bool),
-        {one["name"]: _partition(one, given.settings, members[one["name"]]) for one in given.records["partition"]},
+        {one["name"]: _partition(one, given, members[one["name"]], is_private) for one in given.records["partition"]},
         list(_closures(given.records["reservation"], numbers)),
         numbers,
         may_reroute=given.settings.get("jobsubmitplugins", "") not in ("", "(null)"),
+        qos=_qos(slurm, given.settings),
+        names_reservations=True,
+        hides_reservations="reservations" in slurm.setting("PrivateData"),
     )
 
 
-def _partition(record: Record, settings: Record, nodes: list[int]) -> Partition:
+def _qos(slurm: Slurm, settings: Record) -> dict[str, Qos] | None:
+    try:
+        rows = [line.split("|") for line in slurm.answer(_QOS).splitlines() if line.count("|") == 2]
+    except SchedulerError:
+        return None
+    preempts = "qos" in settings.get("preempttype", "")
+    return {
+        name: Qos(
+            "PartitionTimeLimit" in flags,
+            "PartitionMaxNodes" in flags,
+            frozenset(victims.split(",") if preempts else ()),
+        )
+        for name, flags, victims in rows
+    } or None
+
+
+def _partition(record: Record, given: Configuration, nodes: list[int], is_private: bool) -> Partition:
     def seconds(key: str) -> int | None:
         return limit_seconds(record[key]) if record.get(key, "")[:1].isdigit() else None
+
+    def is_victim(other: Record) -> bool:
+        tier, own = (int(one.get("prioritytier", 1)) for one in (other, record))
+        return "partition" in given.settings.get("preempttype", "") and tier < own and other.get("preemptmode") != "OFF"
 
     most_nodes = record.get("maxnodes", "")
     return Partition(
@@ -59,17 +85,18 @@ def _partition(record: Record, settings: Record, nodes: list[int]) -> Partition:
         most_seconds=seconds("maxtime"),
         default_seconds=seconds("defaulttime"),
         most_nodes=int(most_nodes) if most_nodes.isdecimal() else None,
-        whole_nodes=takes_whole_nodes(record, settings),
-        yields=record.get("preemptmode", "OFF") != "OFF" or record.get("oversubscribe", "").startswith("FORCE"),
+        whole_nodes=takes_whole_nodes(record, given.settings),
+        is_hidden=is_private or record.get("hidden") == "YES" or record.get("allowgroups", "ALL") != "ALL",
+        shares_cpus=bool(re.fullmatch(r"FORCE(?!:1$).*", record.get("oversubscribe", ""))),
+        victims=frozenset(other["name"] for other in given.records["partition"] if is_victim(other)),
     )
 
 
 def _closures(reservations: list[Record], numbers: Mapping[str, int]) -> Iterator[Closure]:
     for record in reservations:
         # One of some cores leaves the rest of its nodes open, and a magnetic one takes in jobs that do not name it.
-        if "MAGNETIC" in record.get("flags", "") or "coreids" in record:
-            continue
+        keeps_out = "MAGNETIC" not in record.get("flags", "") and "coreids" not in record
         nodes = [numbers[name] for name in nodes_in(record.get("nodes", "")) if name in numbers]
         start, end = record.get("starttime", ""), record.get("endtime", "")
-        if nodes and start.isdecimal() and end.isdecimal():
-            yield Closure(record["name"], int(start), int(end), np.array(nodes))
+        if start.isdecimal() and end.isdecimal():
+            yield Closure(record["name"], int(start), int(end), np.array(nodes, np.int64), keeps_out)

@@ -64,6 +64,8 @@ class Request(NamedTuple):
     """0 asks for all that the nodes have."""
     nodes: int | None = None
     exclusive: bool = False
+    least_seconds: int | None = None
+    deferred: bool = False
     qos: str | None = None
     reservation: str | None = None
 
@@ -89,7 +91,7 @@ def split_flags(words: Sequence[str], unknown: list[str]) -> tuple[Options, list
             if not has_value and not rest:
                 raise PredictionError(f"{word} needs a value.")
             options = merged(options, {name: value if has_value else rest.pop(0)})
-        elif name == "exclusive":
+        elif name in ("exclusive", "overcommit"):
             options[name] = value if word.startswith("--") else ""
     return options, rest
 
@@ -156,7 +158,9 @@ def as_request(options: Options) -> Request:
     tasks = stated_tasks or (count("ntasks-per-gpu") or 0) * gpus or nodes * (each or 1)
     gpus = gpus or tasks * (gpus_in("gpus-per-task") or among_resources("tres-per-task", "gpu"))
     per_task = count("cpus-per-task") or among_resources("tres-per-task", "cpu") or 1
-    cpus = max((count("cpus-per-gpu") or 0) * gpus or tasks * per_task, nodes * (count("mincpus") or 0))
+    # With --overcommit, the tasks of a node share their CPUs.
+    sharers = nodes if "overcommit" in options else tasks
+    cpus = max((count("cpus-per-gpu") or 0) * gpus or sharers * per_task, nodes * (count("mincpus") or 0))
     # Slurm spreads the GPUs of --gpus over as many nodes as it takes, with a task on each.
     is_one_task = tasks == 1 and (stated_tasks or "gpus" not in options)
     if cpus > _MOST:
@@ -177,6 +181,8 @@ def as_request(options: Options) -> Request:
         nodes=nodes if (stated_nodes or is_one_task) and not is_range else None,
         # With =user or =mcs, it still shares its nodes with some jobs.
         exclusive=options.get("exclusive") in ("", "exclusive"),
+        least_seconds=limit_seconds(options["time-min"], "time-min") if "time-min" in options else None,
+        deferred=bool(options.keys() & {"begin", "dependency"}),
         qos=options.get("qos"),
         reservation=options.get("reservation"),
     )

@@ -13,7 +13,7 @@ from queuewise.readers.slurm.commands import Slurm
 
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "UserID", "UserName", "SubmitTime", "TimeLimit", "TimeUsed"),
-    *("Partition", "QOS", "Account", "Deadline", "Reservation", "HetJobID", "BatchFlag", "Name"),
+    *("Partition", "QOS", "Account", "Deadline", "Reservation", "HetJobID", "BatchFlag", "tres-alloc", "Name"),
 )
 _NOTHING = ("", "N/A", "(null)")
 _OVER = frozenset(
@@ -50,6 +50,8 @@ class Listed(NamedTuple):
     has_reservation: bool
     is_heterogeneous: bool
     is_batch: bool
+    resources: str
+    """What it holds or asks for, such as cpu=4,mem=8G."""
     name: str
 
     @property
@@ -162,5 +164,6 @@ def _job(cells: dict[str, str]) -> Listed:
         has_reservation=bool(given("Reservation")),
         is_heterogeneous=bool(given("HetJobID")),
         is_batch=cells["BatchFlag"] != "0",
+        resources=cells["tres-alloc"],
         name=cells["Name"],
     )

@@ -33,6 +33,9 @@ class Submission(NamedTuple):
     since: int
     """The second before it was submitted."""
     job_number: int | None
+    """The Lua filter is told it."""
+    first_number: int
+    """The C plugin knows only which number was next before the submission."""
 
 
 def lower_limit(store: Store, cluster: str | None, uid: int, submission: Submission, seconds: int) -> None:
@@ -66,20 +69,21 @@ def _recorded(store: Store, slurm: Slurm, cluster: str, uid: int, submission: Su
     allowances, asked = Allowances(slurm), sbatch.limit_seconds(submission.options["time"])
     if not allowances.may_raise_limits():
         raise LimitStays("the daemon has no right to raise it again")
-    for tasks in _candidates(slurm, uid, submission, asked):
-        job = tasks[0]
-        if store.lowered.has(cluster, job.number):
-            continue
-        record = Lowered(cluster, job.number, job.submitted, uid, *job.place, asked, seconds)
+    found = [one for one in _candidates(slurm, uid, submission, asked) if not store.lowered.has(cluster, one[0].number)]
+    if any(tasks[0].is_heterogeneous for tasks in found):
+        raise LimitStays("the job is heterogeneous")
+    if len(found) > 1:
+        raise LimitStays("several jobs of this name and limit were submitted at once, and we cannot tell them apart")
+    for tasks in found:
+        record = Lowered(cluster, tasks[0].number, tasks[0].submitted, uid, *tasks[0].place, asked, seconds)
         _check(record, [task for task in tasks if not task.is_over], allowances)
-        # A second sbatch of the same user may have taken this job for its own by now.
         if store.lowered.add(record):
             return record
     raise LimitStays("Slurm shows no new job of this name and limit")
 
 
 def _candidates(slurm: Slurm, uid: int, submission: Submission, asked: int) -> Iterator[list[Listed]]:
-    """Give the user's jobs that may be the submitted one, the newest first. A task that still waits leads its array."""
+    """Give the user's jobs that may be the submitted one. A task that still waits leads its array."""
     since = max(submission.since, time.time() - _SUBMITTED_WITHIN_SECONDS) - _CLOCK_LAG_SECONDS
     number, name = submission.job_number, submission.options.get("job-name")
     arrays = defaultdict[int, list[Listed]](list)
@@ -87,10 +91,10 @@ def _candidates(slurm: Slurm, uid: int, submission: Submission, asked: int) -> I
         arrays[job.number].append(job)
 
     def fits(job: Listed) -> bool:
-        is_named = number is not None or name in (None, job.name)
-        return job.uid == uid and job.is_batch and job.submitted >= since and job.limit_seconds == asked and is_named
+        is_it = number is not None or (name in (None, job.name) and job.number >= submission.first_number)
+        return job.uid == uid and job.is_batch and job.submitted >= since and job.limit_seconds == asked and is_it
 
-    for tasks in sorted(arrays.values(), key=lambda tasks: (tasks[0].submitted, tasks[0].number), reverse=True):
+    for tasks in arrays.values():
         if all(map(fits, tasks)):
             # A task that has started shows only one of the partitions that it was submitted to.
             yield sorted(tasks, key=lambda task: task.state != "PENDING")
@@ -100,8 +104,6 @@ def _check(record: Lowered, tasks: list[Listed], allowances: Allowances) -> None
     if not tasks:
         raise LimitStays("the job has ended already")
     job, asked = tasks[0], record.asked_seconds
-    if job.is_heterogeneous:
-        raise LimitStays("the job is heterogeneous")
     if job.has_deadline:
         raise LimitStays("the job has a --deadline")
     if job.has_reservation:
@@ -114,4 +116,4 @@ def _check(record: Lowered, tasks: list[Listed], allowances: Allowances) -> None
     if quota := allowances.quota(job.place):
         raise LimitStays(f"it counts against a quota, {quota}")
     if reservation := allowances.reservation_within(job.place, asked + RESERVATION_MARGIN_SECONDS):
-        raise LimitStays(f"the reservation {reservation} could keep the job from getting it back")
+        raise LimitStays(f"{reservation} could keep the job from getting it back")

@@ -64,6 +64,7 @@ def keep_limits(store: Store, everything: bool = False) -> Round:
     look = _Look(store, slurm, local, everything, problems)
     jobs = look.jobs()
     changed = look.change_limits(jobs)
+    look.note_whole_limits(jobs)
     gone = []
     with look.noting_problems():
         if not look.allowances.may_raise_limits():
@@ -153,33 +154,54 @@ class _Look:
                 if not any(words in str(error) for words in ("already", "Duplicate")):
                     raise
 
+    def note_whole_limits(self, jobs: list[Listed]) -> None:
+        """Remember who has had their own limit back, since only then is a shorter one meant as a cut."""
+        whole = {job.number: set[int]() for job in jobs}
+        for job in jobs:
+            record, limit = self._records[job.number], job.limit_seconds
+            was_whole = job.raw_id in record.whole and limit != record.lowered_seconds
+            if was_whole or limit is None or limit >= record.asked_seconds:
+                whole[job.number].add(job.raw_id)
+        for number, ids in whole.items():
+            with self.noting_problems():
+                self._change_record(number, whole=frozenset(ids))
+
     def _new_limit(self, record: Lowered, job: Listed) -> int | None:
         limit, asked = job.limit_seconds, record.asked_seconds
         if limit is None or limit > asked:
             return None
-        is_ours = limit in (asked, record.lowered_seconds, *record.capped_seconds)
+        # Staff who extend a lowered job, as with TimeLimit+=, do not mean to leave it less than it asked for.
+        is_extended = limit > record.lowered_seconds and job.raw_id not in record.whole
+        is_ours = is_extended or limit in (asked, record.lowered_seconds, *record.allowed_seconds.values())
         # If Slurm cannot say what it allows, the promise comes first. The next look can still take time away.
         new = asked if is_ours and (self._everything or is_due(record, job)) else limit
         with self.noting_problems():
             if _has_moved(record, job):
-                allowed = self.allowances.allowed_seconds(job.place, asked)
+                allowed = self._allowed_after_move(record, job)
                 # Slurm checks a limit that the user has edited, but only until the job starts.
                 if is_ours or (limit > allowed and job.state != "PENDING"):
                     new = allowed
-                    self._note_cap(record, allowed)
             elif is_ours and new != asked and (limit != record.lowered_seconds or self._is_hemmed_in(record, job)):
                 new = asked
         return None if new == limit else new
+
+    def _allowed_after_move(self, record: Lowered, job: Listed) -> int:
+        """It is worked out once, since what is left of a quota shrinks while the job runs."""
+        place = repr(tuple(job.place))
+        if place not in record.allowed_seconds:
+            within_quotas = max(self.allowances.seconds_within_quotas(job.place, job.resources), record.lowered_seconds)
+            allowed = int(min(self.allowances.allowed_seconds(job.place, record.asked_seconds), within_quotas))
+            self._change_record(record.job_number, allowed_seconds=record.allowed_seconds | {place: allowed})
+        return self._records[record.job_number].allowed_seconds[place]
 
     def _is_hemmed_in(self, record: Lowered, job: Listed) -> bool:
         """Tell whether Slurm has to know the job's own limit now, so as not to start it where that has no room."""
         reach = record.asked_seconds - job.used_seconds + RESERVATION_MARGIN_SECONDS
         return job.has_deadline or job.has_reservation or bool(self.allowances.reservation_within(job.place, reach))
 
-    def _note_cap(self, record: Lowered, seconds: int) -> None:
-        if seconds not in (record.asked_seconds, *record.capped_seconds):
-            record = msgspec.structs.replace(record, capped_seconds=(*record.capped_seconds, seconds))
-            self._records[record.job_number] = record
+    def _change_record(self, number: int, **changes: object) -> None:
+        if (record := msgspec.structs.replace(self._records[number], **changes)) != self._records[number]:
+            self._records[number] = record
             self._store.lowered.replace(record)
 
 

@@ -36,6 +36,8 @@ class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     memory_bytes: Annotated[int, Meta(ge=0, le=2**62, description="For the whole job.")] | None = None
     nodes: Annotated[int, Meta(ge=1, le=10**8, description="Exactly so many.")] | None = None
     exclusive: Annotated[bool, Meta(description="It shares its nodes with no other job.")] = False
+    least_seconds: Annotated[int, Meta(ge=0, le=10**11, description="As --time-min.")] | None = None
+    deferred: Annotated[bool, Meta(description="It has a begin time or a dependency.")] = False
     qos: _Text | None = None
     reservation: _Text | None = None
     cluster: _Text | None = None

@@ -16,6 +16,8 @@ class LimitStays(Exception):
 
 def lowered_seconds(answer: Answer, options: sbatch.Options, shortest_seconds: int) -> int:
     """Return the limit that the scheduler should plan with, or raise LimitStays."""
+    if "reservation" in options:
+        raise LimitStays("the job is in a reservation")
     if answer.never:
         raise LimitStays("the job can never start")
     if "time" not in options:

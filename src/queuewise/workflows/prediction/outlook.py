@@ -67,7 +67,7 @@ class Outlook:
     is_live: bool = False
 
     def with_queue(self, jobs: pl.DataFrame, hardware: Hardware, seen_at: int) -> Outlook:
-        """`jobs` are a history of what Slurm listed at this second, with their `node_list`."""
+        """`jobs` are a history of what Slurm listed at this second, with their `node_list` and `qos`."""
         jobs = with_stand_in_limits(jobs) if self.predictor.lacks_limits else jobs
         predictor = replace(self.predictor, standing=self.predictor.standing.advanced(jobs, seen_at))
         return replace(self, predictor=predictor, room=_room(hardware, jobs, predictor), is_live=True)
@@ -93,7 +93,8 @@ class Outlook:
         answer = replace(answer, request=answer.request | {"cpus": held_cpus or question.cpus_requested})
         answer = with_start(answer, self.room, need, now, self.is_live)
         partition = self.room.hardware.partition(answer.request["queue"]) if self.room else None
-        answer = with_suggestions(answer, self.lines, question, partition.most_seconds if partition else None)
+        most_seconds = partition.most_seconds if partition and not question.qos else None
+        answer = replace(with_suggestions(answer, self.lines, question, most_seconds), is_deferred=question.deferred)
         explanation: dict[str, Any] = {"reasons": [], "similar_jobs": []} if question.explain else {}
         if question.explain and not answer.never:
             grounds = self.predictor.grounds(answer)
@@ -117,17 +118,21 @@ class Outlook:
         """Only what is certain counts, and not what is assumed from the user's other jobs."""
         may_go_anywhere = not request["queue"] or (self.room is not None and self.room.hardware.may_reroute)
         return Need(
-            question.queue.split(",") if question.queue else [] if may_go_anywhere else [request["queue"]],
-            np.array([question.cpus_requested, question.gpus, question.memory_bytes or 0], np.float64),
-            request["limit_seconds"] or None,
-            *(question.nodes, question.exclusive, question.reservation, bool(question.qos)),
+            queues=question.queue.split(",") if question.queue else [] if may_go_anywhere else [request["queue"]],
+            amounts=np.array([question.cpus_requested, question.gpus, question.memory_bytes or 0], np.float64),
+            limit_seconds=question.least_seconds or request["limit_seconds"] or None,
+            nodes=question.nodes,
+            exclusive=question.exclusive,
+            all_memory=question.memory_bytes == 0,
+            reservation=question.reservation,
+            qos=question.qos,
         )
 
     def _queue_line(self, queue: str | None, age: int) -> str:
         if not (self.is_live and self.room):
             return f"Queue: as the store saw it {units.span(age)} ago, not live from Slurm."
         seen = f"Queue: as Slurm showed it {units.span(age)} ago"
-        if (partition := self.room.hardware.partition(queue)) is None:
+        if (partition := self.room.hardware.partition(queue)) is None or partition.is_hidden:
             return f"{seen}."
         idle, cpus = self.room.idle_cpus(partition)
         return f"{seen}, with {idle:,} of {cpus:,} CPUs idle in {queue}."

@@ -25,5 +25,5 @@ def slurm_of(cluster: str | None, timeout_seconds: float = CONTROLLER_TIMEOUT_SE
 def polled(outlook: Outlook, slurm: Slurm, store: Store) -> Outlook:
     seen_at = int(time.time())
     jobs = with_asked_limits(slurm.queue().jobs, as_entries(store.lowered.open_records()[0]))
-    history = as_history(jobs.select(*COLUMNS, "node_list"), is_live=True)
+    history = as_history(jobs.select(*COLUMNS, "node_list", "qos"), is_live=True)
     return outlook.with_queue(history, hardware_of(slurm), seen_at)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import polars as pl
 from polars import col
 
 from queuewise.efficiency import findings
-from queuewise.efficiency.findings.lines import Lines, joined
+from queuewise.efficiency.findings.grounds import MAY_HANG
+from queuewise.efficiency.findings.lines import LINES, Lines, joined
+from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import GIB
 from queuewise.prediction.live import Answer
@@ -28,18 +32,34 @@ _GROWTH, _LIMIT_STEP_SECONDS = 2, 900
 def with_suggestions(answer: Answer, lines: Lines, question: Question, most_seconds: int | None) -> Answer:
     """Take the line of the job's group. A request that has no group yet is raised only if its name's runs need more."""
     request, own = answer.request, answer.habits
-    group = lines.find(request, question.memory_bytes, question.nodes)
-    group = group or lines.find(request | {"cpus_requested": request["cpus"]}, question.memory_bytes, question.nodes)
-    line = group or dict.fromkeys(("new_limit_seconds", "new_memory_bytes", "directive", "grounds"))
+    line = _line_of(request, lines, question.nodes)
     seconds, memory = line["new_limit_seconds"], line["new_memory_bytes"]
-    if not line["grounds"] and own.timeout[0]:
-        seconds = math.ceil(_GROWTH * own.longest_seconds[0] / _LIMIT_STEP_SECONDS) * _LIMIT_STEP_SECONDS
-        seconds = min(seconds, most_seconds or seconds)
+    limit, times_out = request["limit_seconds"], own.timeout[0] or answer.probably_times_out
+    if limit and times_out and not line["grounds"]:
+        if lines.may_hang(request):
+            line["grounds"] = MAY_HANG
+        else:
+            needed = _GROWTH * max(own.longest_seconds[0], limit)
+            seconds = math.ceil(needed / _LIMIT_STEP_SECONDS) * _LIMIT_STEP_SECONDS
+    if limit and seconds and most_seconds and seconds > max(most_seconds, limit):
+        seconds, line["directive"] = most_seconds if most_seconds > own.longest_seconds[0] else limit, None
+        line["grounds"] = (
+            f"Its partition allows at most {units.duration(most_seconds)}. For more, choose another, "
+            "or save the work in checkpoints."
+        )
     if not memory and own.too_little_memory[0]:
         memory = math.ceil(_GROWTH * own.usual_bytes[0] / GIB) * GIB
     changes = {"limit_seconds_suggested": seconds, "memory_bytes_suggested": memory}
     figures = answer.figures | {name: value for name, value in changes.items() if value}
     return replace(answer, figures=figures | {"directive": line["directive"]}, line_grounds=line["grounds"])
+
+
+def _line_of(request: Mapping[str, Any], lines: Lines, nodes: int | None) -> dict[str, Any]:
+    """A log without the requested CPUs knows a job by those that it held."""
+    for cpus in (request["cpus_requested"], request["cpus"]):
+        if group := lines.find({**request, "cpus_requested": cpus}, request["memory_bytes"], nodes):
+            return dict(group)
+    return dict.fromkeys(LINES)
 
 
 def lines_in_the_past(site: Site, files: Loaded | None, cluster: str | None, jobs: pl.DataFrame) -> pl.DataFrame:
