@@ -17,9 +17,12 @@ from numpy.typing import NDArray
 from queuewise.compiling import Integers, Numbers
 from queuewise.prediction.peers import (
     AGES,
+    CHANGES,
     HABITS,
+    LANDMARKS,
     LOAD,
     OUTCOMES,
+    PACE,
     PEERS,
     RUNS,
     SIMILAR,
@@ -36,9 +39,25 @@ Values = NDArray[Any]
 
 _BEYOND_USUAL = {f"{fact}_beyond_usual": fact for fact in (*RUNS, *AGES) if fact != "median_run"}
 _OUTLOOK = ("spare_cpus", "turns", "backlog", "mean_time_left", "fit")
+_REQUEST = ("limit", "size", "work", "gpus", "memory", "hour", "weekday")
+# Between these every run ends: one second, and the limit.
+_EXTREMES = ("least_share", "most_share")
+_USUAL = ("usual_run", "usual_share", "newest_share")
+_LOG_SHARES = (
+    *RUNS,
+    *AGES,
+    *LANDMARKS,
+    *_EXTREMES,
+    "usual_share",
+    "newest_share",
+    "last_share",
+    "mean_share",
+    "slow_share",
+)
 # What each kind of model sees, beside the request.
 TOPICS = {
-    "outcome": (*OUTCOMES, *HABITS, "pending", "usual_run", "usual_share", "newest_share", *_BEYOND_USUAL),
+    "outcome": (*OUTCOMES, *HABITS, "pending", *_USUAL, *_BEYOND_USUAL),
+    "course": (*OUTCOMES, *HABITS, "pending", *_USUAL, *LANDMARKS, *PACE, *CHANGES, *_EXTREMES),
     "usage": (*USAGE, "memory_failures", "failures", "ended", "since_end", "usual_run", "memory_margin"),
     "wait": (*WAITS, *LOAD, *AGES, *_OUTLOOK, "running", "since_submit", "since_end", "usual_run"),
 }
@@ -47,7 +66,7 @@ _LOADED = ("user", "queue", "site")
 _JOBS_IN_CACHE = 2048
 
 NAMES = (
-    *(f"request.{name}" for name in ("limit", "size", "work", "gpus", "memory", "hour", "weekday")),
+    *(f"request.{name}" for name in (*_REQUEST, *_EXTREMES)),
     *(
         f"{group}.{fact}"
         for group, peers in PEERS.items()
@@ -122,7 +141,18 @@ def _narrowing(known: Known) -> Values:
 
 
 def of_topic(topic: str) -> tuple[str, ...]:
-    return tuple(name for name in NAMES if name.startswith("request.") or name.partition(".")[2] in TOPICS[topic])
+    return tuple(name for name in NAMES if name.partition(".")[2] in (*_REQUEST, *TOPICS[topic]))
+
+
+IS_LOG_SHARE = np.array([name.partition(".")[2] in _LOG_SHARES for name in NAMES])
+"""Which of NAMES are a length of time, given as the logarithm of its share of the job's limit."""
+
+
+def seen_from(known: Known, rows: Integers, log_shares: Values, names: tuple[str, ...]) -> Values:
+    """Give these features of these rows, with lengths of time measured against a point of the run, not the limit."""
+    values = known.values[np.ix_(rows, places(names))]
+    np.subtract(values, log_shares.astype(np.float32)[:, None], out=values, where=IS_LOG_SHARE[places(names)])
+    return values
 
 
 def features(
@@ -155,7 +185,8 @@ def features(
 _FACT_GROUPS = np.array([place for place, peers in enumerate(PEERS.values()) for _ in peers.facts])
 _FACT_FIELDS = np.concatenate([places_of(peers.facts) for peers in PEERS.values()])
 _FACT_PLACES = np.concatenate([_across((group,), peers.facts) for group, peers in PEERS.items()])
-_SHARE_PLACES = _across(tuple(PEERS), (*RUNS, *AGES))
+_SHARE_PLACES = _across(tuple(PEERS), (*RUNS, *AGES, *LANDMARKS, "last_limit"))
+_SIZE_PLACES = _across(tuple(PEERS), ("last_size",))
 
 
 def features_of_one(request: Requests, states: Numbers) -> Known:
@@ -183,11 +214,14 @@ def _complete(known: Known, jobs: Requests) -> None:
     limit, size = known["request.limit"][:, None], known["request.size"][:, None]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         values[:, _SHARE_PLACES] = np.log(values.take(_SHARE_PLACES, axis=1) / limit)
+        values[:, _SIZE_PLACES] = values.take(_SIZE_PLACES, axis=1) / size
+        log_limit = _log(known["request.limit"])
+        known["request.least_share"][:], known["request.most_share"][:] = -log_limit, 0
         usual, newest = (
             np.minimum(otherwise(known.of_the_closest(run), -1), 0) for run in ("median_run", "newest_run")
         )
         known["same.usual_share"][:], known["same.newest_share"][:] = usual, newest
-        known["same.usual_run"][:] = usual + _log(known["request.limit"])
+        known["same.usual_run"][:] = usual + log_limit
         known["same.memory_margin"][:] = _log(known["request.memory"]) - usual_memory(known)
         # How long the jobs ahead take, if as many run at a time as now.
         own, usual = ("same", "alike", "user"), usual[:, None]

@@ -16,16 +16,17 @@ from queuewise.compiling import Integers, Numbers
 from queuewise.config import PredictionSettings
 from queuewise.errors import PredictionError
 from queuewise.prediction.bounds import BOUNDS
-from queuewise.prediction.features import Describe, Known, Values, of_topic, places
+from queuewise.prediction.features import Describe, Known, Values, of_topic, places, seen_from
 from queuewise.prediction.history import USABLE
-from queuewise.prediction.targets import TARGETS, Target
+from queuewise.prediction.targets import OUTLASTS, TARGETS, Target, checkpoints
 from queuewise.prediction.trees import Trees
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-# Raise this when a feature or a target changes its meaning.
+# Raise this when a feature or a target changes its meaning, or is new to earlier releases.
 MODEL_FORMAT = 2
+_OUTLASTS = "outlasts"
 LEAST_JOBS = 10
 # Below these there are no trees, and simple rules stand in.
 LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20
@@ -51,6 +52,8 @@ class Model:
         """In the units of the target's outcome."""
         if name not in self.boosters or not known:
             return None
+        if name == "run" and _OUTLASTS in self.boosters:
+            return self._trees[_OUTLASTS].medians(known)
         target, sums = TARGETS[name], self._trees[name].sums(known.values)
         return 1 / (1 + np.exp(-sums)) if target.is_chance else sums + target.anchor(known)
 
@@ -102,7 +105,17 @@ def fit(
             distance, names = outcome - target.anchor(known), of_topic(target.about)
             examples = known.values[np.ix_(told, places(names))]
             boosters[name] = grow(target, examples, names, distance[told], weights[told])
+    if known is not None:
+        boosters[_OUTLASTS] = _grow_outlasts(jobs, known)
     return Model(boosters, rates, len(rows))
+
+
+def _grow_outlasts(jobs: pl.DataFrame, known: Known) -> Booster:
+    rows, points = checkpoints(jobs, known)
+    outlasted = jobs.select(OUTLASTS.outcome).to_series().to_numpy()[rows] > points
+    names = of_topic(OUTLASTS.about)
+    examples = seen_from(known, rows, points, names)
+    return grow(OUTLASTS, examples, names, outlasted.astype(np.float64), np.ones(len(rows)))
 
 
 def grow(target: Target, known: Values, names: Sequence[str], outcome: Numbers, weights: Numbers) -> Booster:

@@ -20,6 +20,13 @@ RUNS = ("last_run", "run_before", "newest_run", "median_run", "longest_run", "sh
 AGES = ("oldest_running", "newest_running")
 OUTCOMES = (*RUNS, *AGES, "ended", "since_end", "since_submit", "running", "failures", "last_failed")
 HABITS = ("last_share", "mean_share", "slow_share", "slow_failures", "timeouts", "memory_failures")
+LANDMARKS = (
+    *("lower_run", "upper_run", "middle_run", "newest_runs", "mean_running", "surviving_run"),
+    *("slow_lower_run", "slow_median_run", "slow_upper_run", "slow_mean_run"),
+)
+"""More lengths of time at which the new job might end."""
+PACE = ("outlasted", "since_newest", "place_in_burst", "pauses")
+CHANGES = ("last_limit", "last_size", "full_runs")
 USAGE = ("last_cpu_use", "cpu_use", "last_memory", "most_memory", "last_memory_use")
 WAITS = ("last_wait", "waits", "slow_waits", "since_start", "pending", "oldest_pending")
 LOAD = ("pending_cpus", "pending_work", "running_cpus", "free_cpus", "work_left")
@@ -39,22 +46,26 @@ PEERS = {
     "same": Peers(
         "the user's jobs of this name, size and limit",
         ("user", "series", "size", "limit"),
-        (*OUTCOMES, *HABITS, *USAGE, *WAITS),
+        (*OUTCOMES, *HABITS, *USAGE, *WAITS, *LANDMARKS, *PACE),
     ),
     "alike": Peers(
         "the user's jobs of this size and limit",
         ("user", "size", "limit"),
-        (*OUTCOMES, *USAGE, "slow_failures", "slow_share", "last_wait", "waits", "pending"),
+        (*OUTCOMES, *USAGE, "slow_failures", "slow_share", "last_wait", "waits", "pending", *LANDMARKS, *PACE),
     ),
     "named": Peers(
         "the user's jobs of this name",
         ("user", "series"),
-        (*OUTCOMES, *USAGE, "usual_size", "timeouts", "memory_failures"),
+        (*OUTCOMES, *USAGE, "usual_size", "timeouts", "memory_failures", *LANDMARKS, *PACE, *CHANGES),
     ),
-    "timed": Peers("the user's jobs with this limit", ("user", "limit"), OUTCOMES),
-    "user": Peers("all of the user's jobs", ("user",), (*OUTCOMES, *HABITS, *USAGE, *WAITS, *LOAD)),
+    "timed": Peers("the user's jobs with this limit", ("user", "limit"), (*OUTCOMES, *LANDMARKS, *PACE)),
+    "user": Peers(
+        "all of the user's jobs", ("user",), (*OUTCOMES, *HABITS, *USAGE, *WAITS, *LOAD, *LANDMARKS, *PACE, *CHANGES)
+    ),
     "sized": Peers(
-        "the user's jobs of this size", ("user", "size"), ("last_run", "median_run", "failures", "last_wait", "waits")
+        "the user's jobs of this size",
+        ("user", "size"),
+        ("last_run", "median_run", "failures", "last_wait", "waits", *LANDMARKS, *PACE, *CHANGES),
     ),
     "shape": Peers(
         "everyone's jobs of about this size and limit",

@@ -19,23 +19,37 @@ Records = NDArray[Any]
 _DESCRIBED, _SUBMITTED, _ELIGIBLE, _STARTED, _ENDED = range(5)
 RECENT_JOBS = 12
 _FAST, _SLOW = 0.3, 0.05
+# The most that one job moves the logarithm of a slow quantile.
+_QUANTILE_STEP = 0.15
+# A longer pause between two submissions ends a burst.
+_BURST_SECONDS = 600
+_NEARLY_ALL = 0.95
 
 _MEMORIES = (
     *("last_run", "run_before", "newest_run", "last_share", "mean_share", "slow_share"),
     *("last_failed", "failures", "slow_failures", "timeouts", "memory_failures"),
     *("last_cpu_use", "cpu_use", "last_memory", "most_memory", "last_memory_use", "usual_size"),
     *("last_wait", "waits", "slow_waits", "last_submit", "last_start", "last_end"),
+    *("slow_lower_run", "slow_median_run", "slow_upper_run", "slow_mean_run", "newest_runs", "full_runs"),
+    *("last_limit", "last_size", "pauses"),
 )
-OCCUPANCY = ("running", "running_cpus", "due_work", "pending", "pending_cpus", "pending_work")
-_COUNTS = (*OCCUPANCY, "ended", "newest", "most_cpus", "first_running", "last_running", "first_pending")
-# These follow from the rest, and from the second.
+OCCUPANCY = ("running", "running_cpus", "due_work", "sum_of_starts", "pending", "pending_cpus", "pending_work")
+_COUNTS = (*OCCUPANCY, "ended", "newest", "burst", "most_cpus", "first_running", "last_running", "first_pending")
+# These follow from the state and the second, and are not kept.
 _DERIVED = (
     *("median_run", "longest_run", "shortest_run", "since_submit", "since_start", "since_end"),
     *("oldest_running", "newest_running", "oldest_pending", "free_cpus", "work_left"),
+    *("lower_run", "upper_run", "middle_run", "mean_running", "surviving_run", "outlasted"),
+    *("since_newest", "place_in_burst"),
 )
 # A group's state is a row of numbers, which compiled code sees as a record.
-_FIELDS = (*_COUNTS, *_MEMORIES, *_DERIVED)
-_STATE = np.dtype([*((name, np.float64) for name in _FIELDS), ("recent_runs", np.float64, RECENT_JOBS)])
+_KEPT = (*_COUNTS, *_MEMORIES)
+_STATE = np.dtype([*((name, np.float64) for name in _KEPT), ("recent_runs", np.float64, RECENT_JOBS)])
+_PRESENT = np.dtype([*((name, np.float64) for name in _DERIVED), ("sorted_runs", np.float64, RECENT_JOBS)])
+_STATE_WIDTH, _PRESENT_WIDTH = len(_KEPT) + RECENT_JOBS, len(_DERIVED) + RECENT_JOBS
+_PLACES = {
+    name: place for first, names in ((0, _KEPT), (_STATE_WIDTH, _DERIVED)) for place, name in enumerate(names, first)
+}
 
 
 class Period(NamedTuple):
@@ -49,13 +63,14 @@ ALWAYS = Period(-(2**62), 2**62)
 
 
 def blank_states(groups: Sized) -> Numbers:
-    states = np.full((len(groups), len(_FIELDS) + RECENT_JOBS), np.nan)
+    states = np.full((len(groups), _STATE_WIDTH), np.nan)
     states[:, : len(_COUNTS)] = 0
     return states
 
 
 def places_of(fields: Sequence[str]) -> Integers:
-    return np.array(list(map(_FIELDS.index, fields)))
+    """Find these fields in a row of `states_at`. Those that are kept have the same place in a state."""
+    return np.array([_PLACES[name] for name in fields])
 
 
 class Jobs(NamedTuple):
@@ -122,12 +137,20 @@ class Groups(NamedTuple):
         group = self.records[self.of_job[job]]
         group.running += by
         group.running_cpus += by * jobs.size[job]
+        group.sum_of_starts += by * jobs.started[job]
         group.most_cpus = max(group.most_cpus, group.running_cpus)
         group.due_work += by * jobs.size[job] * (_minutes(jobs.started[job]) + _minutes(jobs.limit[job]))
         if by > 0:
             self.at_work.link(self.anchor(job), job)
         else:
             self.at_work.unlink(job)
+
+    def note_submission(self, jobs: Jobs, job: int, now: int) -> None:
+        group = self.records[self.of_job[job]]
+        pause = now - group.last_submit
+        group.burst = group.burst + 1 if pause < _BURST_SECONDS else 1
+        group.pauses = _blend(group.pauses, np.log1p(pause), _FAST)
+        group.last_submit, group.last_limit, group.last_size = now, jobs.limit[job], jobs.size[job]
 
     def note_start(self, jobs: Jobs, job: int, now: int) -> None:
         group, wait = self.records[self.of_job[job]], np.log1p(jobs.wait[job])
@@ -140,6 +163,9 @@ class Groups(NamedTuple):
         group.recent_runs[int(group.ended) % RECENT_JOBS] = run
         group.ended += 1
         group.last_end, group.run_before, group.last_run = now, group.last_run, run
+        _note_slowly(group, run)
+        if np.floor(jobs.order[job]) >= np.floor(group.newest):
+            group.newest_runs = np.exp(_blend(np.log(group.newest_runs), np.log(run), _FAST))
         # Short jobs end first, so the last to end says less of the next job than the last to be submitted.
         if group.ended == 1 or jobs.order[job] >= group.newest:
             group.newest, group.newest_run = jobs.order[job], run
@@ -147,6 +173,8 @@ class Groups(NamedTuple):
         group.last_share = _blend(group.last_share, share, 1.0)
         group.mean_share = _blend(group.mean_share, share, _FAST)
         group.slow_share = _blend(group.slow_share, share, _SLOW)
+        if not np.isnan(share):
+            group.full_runs = _blend(group.full_runs, 1.0 if run > _NEARLY_ALL * jobs.limit[job] else 0.0, _FAST / 2)
         group.last_failed = _blend(group.last_failed, jobs.failed[job], 1.0)
         group.failures = _blend(group.failures, jobs.failed[job], _FAST)
         group.slow_failures = _blend(group.slow_failures, jobs.failed[job], _SLOW)
@@ -173,29 +201,73 @@ class Told(NamedTuple):
     """These fields of a group's state go to the next row of the features, from this column on."""
 
     states: Numbers
+    present: Records
+    """One record, for what is derived from a state."""
+    derived: Numbers
+    """The same record as a row of numbers."""
     fields: Integers
     features: NDArray[np.float32]
     column: int
 
 
 @compiled
-def _derive(group: Any, now: int) -> None:
-    group.since_submit, group.since_start = now - group.last_submit, now - group.last_start
-    group.since_end = now - group.last_end
-    group.free_cpus = group.most_cpus - group.running_cpus
-    group.work_left = group.due_work - group.running_cpus * _minutes(now)
-    group.oldest_running = now - group.first_running if group.running else np.nan
-    group.newest_running = now - group.last_running if group.running else np.nan
-    group.oldest_pending = now - group.first_pending if group.pending else np.nan
-    count = min(int(group.ended), RECENT_JOBS)
+def _note_slowly(group: Any, run: float) -> None:
+    """One burst can fill all of the recent runs, so these remember further back."""
+    step = max(_QUANTILE_STEP, 2 / group.ended)
+    group.slow_lower_run = _nudge(group.slow_lower_run, run, 0.25, step)
+    group.slow_median_run = _nudge(group.slow_median_run, run, 0.5, step)
+    group.slow_upper_run = _nudge(group.slow_upper_run, run, 0.75, step)
+    group.slow_mean_run = _blend(group.slow_mean_run, run, max(_SLOW, 1 / group.ended))
+
+
+@compiled
+def _nudge(quantile: float, value: float, share: float, step: float) -> float:
+    """Move towards the value, by steps that cancel out where this share of the values lies below."""
+    if np.isnan(quantile):
+        return value
+    if value > quantile:
+        return min(value, quantile * (1 + step * share))
+    return max(value, quantile / (1 + step * (1 - share)))
+
+
+@compiled
+def _derive(group: Any, now: int, present: Any) -> None:
+    present.since_submit, present.since_start = now - group.last_submit, now - group.last_start
+    present.since_end = now - group.last_end
+    present.since_newest = now - np.floor(group.newest) if group.ended else np.nan
+    present.place_in_burst = group.burst if present.since_submit < _BURST_SECONDS else 0
+    present.free_cpus = group.most_cpus - group.running_cpus
+    present.work_left = group.due_work - group.running_cpus * _minutes(now)
+    present.oldest_running = now - group.first_running if group.running else np.nan
+    present.newest_running = now - group.last_running if group.running else np.nan
+    present.mean_running = now - group.sum_of_starts / group.running if group.running else np.nan
+    present.oldest_pending = now - group.first_pending if group.pending else np.nan
+    _derive_runs(group, present)
+
+
+@compiled
+def _derive_runs(group: Any, present: Any) -> None:
+    count, runs, outlasted = min(int(group.ended), RECENT_JOBS), present.sorted_runs, 0
+    runs[0] = np.nan
     for place in range(count):
         run, shorter = group.recent_runs[place], 0
         for other in range(count):
             other_run = group.recent_runs[other]
             shorter += (other_run < run) | ((other_run == run) & (other < place))
-        group.shortest_run = run if shorter == 0 else group.shortest_run
-        group.median_run = run if shorter == count // 2 else group.median_run
-        group.longest_run = run if shorter == count - 1 else group.longest_run
+        runs[shorter] = run
+        outlasted += run <= present.mean_running
+    last = max(count - 1, 0)
+    present.shortest_run, present.median_run, present.longest_run = runs[0], runs[count // 2], runs[last]
+    present.lower_run, present.upper_run = runs[last // 4], runs[last - last // 4]
+    present.middle_run = present.median_run
+    if count > 3:
+        third = group.recent_runs[(int(group.ended) - 3) % RECENT_JOBS]
+        low, high = min(group.last_run, group.run_before), max(group.last_run, group.run_before)
+        present.middle_run = min(max(third, low), high)
+    # The jobs that still run have ruled out the recent runs that are shorter than their age.
+    present.outlasted = outlasted / count if count and group.running else np.nan
+    has_longer = group.running > 0 and outlasted < count
+    present.surviving_run = runs[(outlasted + count) // 2] if has_longer else present.mean_running
 
 
 @compiled
@@ -218,13 +290,15 @@ def _sweep(jobs: Jobs, events: Events, groups: Groups, told: Told, since: int) -
         number = groups.of_job[job]
         if kind == _DESCRIBED:
             groups.note_ages(jobs, number)
-            _derive(groups.records[number], now)
+            _derive(groups.records[number], now, told.present[0])
             for place in range(len(told.fields)):
-                told.features[described, told.column + place] = told.states[number, told.fields[place]]
+                field = told.fields[place]
+                value = told.states[number, field] if field < _STATE_WIDTH else told.derived[field - _STATE_WIDTH]
+                told.features[described, told.column + place] = value
             described += 1
         elif kind == _SUBMITTED:
             if now >= since:
-                groups.records[number].last_submit = now
+                groups.note_submission(jobs, job, now)
         elif kind == _ELIGIBLE:
             groups.change_pending(jobs, job, 1)
         elif kind == _STARTED:
@@ -244,25 +318,26 @@ def _sweep(jobs: Jobs, events: Events, groups: Groups, told: Told, since: int) -
 
 
 @EntryPoint
-def _derive_all(records: Records, now: int) -> None:
+def _derive_all(records: Records, now: int, present: Records) -> None:
     for number in range(len(records)):
-        _derive(records[number], now)
+        _derive(records[number], now, present[number])
 
 
 @cache
-def _compiled_derive_all() -> Callable[[Records, int], None]:
+def _compiled_derive_all() -> Callable[[Records, int, Records], None]:
     """Finding the types of the arguments anew would take longer than the work."""
-    return _derive_all.compiled_for(np.zeros(1, _STATE), 0)
+    return _derive_all.compiled_for(np.zeros(1, _STATE), 0, np.zeros(1, _PRESENT))
 
 
 def states_at(states: Numbers, now: int) -> Numbers:
-    """Bring these states, in place, to a later second before which nothing more has happened."""
-    _compiled_derive_all()(_as_records(states), now)
-    return states
+    """Add to each state what follows from it at a later second, before which nothing more has happened."""
+    derived = np.empty((len(states), _PRESENT_WIDTH))
+    _compiled_derive_all()(_as_records(states, _STATE), now, _as_records(derived, _PRESENT))
+    return np.concatenate([states, derived[:, : len(_DERIVED)]], axis=1)
 
 
-def _as_records(states: Numbers) -> Records:
-    return states.reshape(-1).view(_STATE)
+def _as_records(rows: Numbers, record: np.dtype[np.void]) -> Records:
+    return rows.reshape(-1).view(record)
 
 
 def _events(history: pl.DataFrame, rows: Integers, until: int) -> Events:
@@ -298,5 +373,6 @@ class Sweep:
     ) -> None:
         """Change the groups' states, in which nothing may wait or run yet, and write these fields to the features."""
         chains = [Chains(*(np.arange(len(group_of_job) + len(states), dtype=np.int32) for _ in "ab")) for _ in "ab"]
-        groups = Groups(group_of_job, _as_records(states), *chains)
-        _sweep(self._jobs, self._events, groups, Told(states, places_of(fields), features, column), self._since)
+        groups, derived = Groups(group_of_job, _as_records(states, _STATE), *chains), np.empty(_PRESENT_WIDTH)
+        told = Told(states, _as_records(derived, _PRESENT), derived, places_of(fields), features, column)
+        _sweep(self._jobs, self._events, groups, told, self._since)

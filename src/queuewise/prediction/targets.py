@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 from polars import col
 
+from queuewise.compiling import Integers, Numbers
 from queuewise.prediction.features import Known, Values, longest_share, otherwise, usual_cpu_use
 
 LIMIT_COVERAGE, WAIT_COVERAGE = 0.99, 0.9
@@ -52,9 +54,8 @@ _SHARE = (col("run_seconds") / col("limit_seconds")).log()
 _WAIT = col("queued_seconds").log1p()
 
 TARGETS = {
-    "run": Target(
-        _SHARE, "outcome", _MEDIAN | {"learning_rate": 0.06, "feature_fraction": 0.6}, 250, _usual_share, recency=0
-    ),
+    # This explains a run time, and predicts it only in a model that was saved without OUTLASTS.
+    "run": Target(_SHARE, "outcome", _MEDIAN | {"learning_rate": 0.12}, 60, _usual_share, recency=0),
     "limit": Target(
         _SHARE.clip(upper_bound=0), "outcome", _quantile(LIMIT_COVERAGE), 150, longest_share, burst_damping=1
     ),
@@ -65,3 +66,30 @@ TARGETS = {
     "wait": Target(_WAIT, "wait", _MEDIAN | _FINE, 400, burst_damping=0.25, most_leaves=63),
     "wait_upper": Target(_WAIT, "wait", _quantile(WAIT_COVERAGE), 150),
 }
+
+# A job often ends about when one of several earlier jobs did, and trees cannot copy a number. But they can tell
+# whether it outlasts a point in its run, if the earlier runs are measured against that point.
+_BAGGED = {"learning_rate": 0.06, "feature_fraction": 0.12, "bagging_fraction": 0.3, "bagging_freq": 1}
+_QUICK_BINS = {"max_bin": 63, "bin_construct_sample_cnt": 10_000}
+OUTLASTS = Target(_SHARE, "course", _CHANCE | _BAGGED | _QUICK_BINS | {"extra_trees": False, "seed": 1}, 160)
+_MOST_CHECKPOINTS, _CHECKPOINTS_PER_JOB = 120_000, 8
+_SCATTERED_SHARE = 0.3
+
+
+def checkpoints(jobs: pl.DataFrame, known: Known) -> tuple[Integers, Numbers]:
+    """Draw what OUTLASTS learns from: rows of these jobs, each with a point in time as a log share of its limit."""
+    random, count = np.random.default_rng(0), min(_MOST_CHECKPOINTS, _CHECKPOINTS_PER_JOB * jobs.height)
+    # Errors grow with the limit, and the jobs of one user's day tell much the same.
+    weight = (col("limit_seconds") / pl.len().over("username", col("submitted") // 86_400)).sqrt()
+    totals = jobs.select(weight.cum_sum()).to_series().to_numpy()
+    rows = totals.searchsorted((np.arange(count) + 0.5) / count * totals[-1])
+
+    def either(chance: float, one: Values | float, other: Values | float) -> Values:
+        return np.where(random.random(count) < chance, one, other)
+
+    # Most points lie near the runs of similar jobs, where the answer turns. The rest cover the whole limit.
+    similar = either(0.5, known["same.usual_share"][rows], known["same.newest_share"][rows])
+    near = similar + random.laplace(size=count) * either(0.5, 0.1, 1)
+    spread = 1 - random.random(count)
+    scattered = either(0.7, np.log(spread), spread * known["request.least_share"][rows])
+    return rows, np.where(near < 0, either(_SCATTERED_SHARE, scattered, near), scattered)
