@@ -15,7 +15,7 @@ from queuewise.config import PredictionSettings
 from queuewise.jobs.schema import conform
 from queuewise.prediction import scores
 from queuewise.prediction.evaluation import run_trial
-from queuewise.prediction.features import NAMES, features
+from queuewise.prediction.features import NAMES, features, seen_from
 from queuewise.prediction.forecast import PREDICTED
 from queuewise.prediction.history import COLUMNS, as_history
 from queuewise.prediction.live import Predictor
@@ -114,6 +114,16 @@ def test_the_trees_give_what_lightgbm_gives(model, trial):
     for booster in model.boosters.values():
         theirs = booster.predict(known[:, list(map(NAMES.index, booster.feature_name()))], raw_score=True)
         assert Trees(booster.dump_model()).sums(known).tolist() == theirs.tolist()
+
+
+def test_the_predicted_run_is_where_lightgbms_odds_of_outlasting_it_turn(model, trial):
+    booster, known = model.boosters["outlasts_0"], features(trial.history, trial.test_rows[::40])
+    names, expected = tuple(booster.feature_name()), []
+    for row, least in enumerate(known["request.least_share"]):
+        points = least * (np.arange(1024) + 0.5) / 1024
+        odds = booster.predict(seen_from(known, np.full(1024, row), points, names), raw_score=True)
+        expected.append(least * np.clip(0.5 - odds / 0.6, 0, 1).mean())
+    assert Trees(booster.dump_model()).medians(known) == pytest.approx(expected, abs=0.02)
 
 
 def test_a_live_request_gets_the_features_and_predictions_of_the_same_job_in_a_test(jobs, trial, model):

@@ -61,6 +61,7 @@ TOPICS = {
     "usage": (*USAGE, "memory_failures", "failures", "ended", "since_end", "usual_run", "memory_margin"),
     "wait": (*WAITS, *LOAD, *AGES, *_OUTLOOK, "running", "since_submit", "since_end", "usual_run"),
 }
+_ONLY_FOR_HABITS = ("named.timeouts", "named.memory_failures")
 _WITH_USAGE = ("same", "alike", "named", "user")
 _LOADED = ("user", "queue", "site")
 _JOBS_IN_CACHE = 2048
@@ -141,7 +142,8 @@ def _narrowing(known: Known) -> Values:
 
 
 def of_topic(topic: str) -> tuple[str, ...]:
-    return tuple(name for name in NAMES if name.partition(".")[2] in (*_REQUEST, *TOPICS[topic]))
+    facts = (*_REQUEST, *TOPICS[topic])
+    return tuple(name for name in NAMES if name.partition(".")[2] in facts and name not in _ONLY_FOR_HABITS)
 
 
 IS_LOG_SHARE = np.array([name.partition(".")[2] in _LOG_SHARES for name in NAMES])

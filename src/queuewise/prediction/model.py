@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 # Raise this when a feature or a target changes its meaning, or is new to earlier releases.
 MODEL_FORMAT = 2
 _OUTLASTS = "outlasts"
+# A flood of similar jobs shares one error, so a single model's score is partly luck. The mean of several is steadier.
+_MOST_OUTLASTS, _JOBS_FOR_ANOTHER = 4, 5000
 LEAST_JOBS = 10
 # Below these there are no trees, and simple rules stand in.
 LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20
@@ -52,8 +54,8 @@ class Model:
         """In the units of the target's outcome."""
         if name not in self.boosters or not known:
             return None
-        if name == "run" and _OUTLASTS in self.boosters:
-            return self._trees[_OUTLASTS].medians(known)
+        if name == "run" and (committee := [self._trees[one] for one in self.boosters if one.startswith(_OUTLASTS)]):
+            return np.sum([trees.medians(known) for trees in committee], axis=0) / len(committee)
         target, sums = TARGETS[name], self._trees[name].sums(known.values)
         return 1 / (1 + np.exp(-sums)) if target.is_chance else sums + target.anchor(known)
 
@@ -106,16 +108,18 @@ def fit(
             examples = known.values[np.ix_(told, places(names))]
             boosters[name] = grow(target, examples, names, distance[told], weights[told])
     if known is not None:
-        boosters[_OUTLASTS] = _grow_outlasts(jobs, known)
+        seeds = range(min(_MOST_OUTLASTS, 1 + len(rows) // _JOBS_FOR_ANOTHER))
+        boosters |= {f"{_OUTLASTS}_{seed}": _grow_outlasts(jobs, known, seed) for seed in seeds}
     return Model(boosters, rates, len(rows))
 
 
-def _grow_outlasts(jobs: pl.DataFrame, known: Known) -> Booster:
-    rows, points = checkpoints(jobs, known)
+def _grow_outlasts(jobs: pl.DataFrame, known: Known, seed: int) -> Booster:
+    rows, points = checkpoints(jobs, known, seed)
     outlasted = jobs.select(OUTLASTS.outcome).to_series().to_numpy()[rows] > points
     names = of_topic(OUTLASTS.about)
     examples = seen_from(known, rows, points, names)
-    return grow(OUTLASTS, examples, names, outlasted.astype(np.float64), np.ones(len(rows)))
+    seeded = OUTLASTS._replace(parameters={**OUTLASTS.parameters, "seed": seed})
+    return grow(seeded, examples, names, outlasted.astype(np.float64), np.ones(len(rows)))
 
 
 def grow(target: Target, known: Values, names: Sequence[str], outcome: Numbers, weights: Numbers) -> Booster:

@@ -71,18 +71,18 @@ TARGETS = {
 # whether it outlasts a point in its run, if the earlier runs are measured against that point.
 _BAGGED = {"learning_rate": 0.06, "feature_fraction": 0.12, "bagging_fraction": 0.3, "bagging_freq": 1}
 _QUICK_BINS = {"max_bin": 63, "bin_construct_sample_cnt": 10_000}
-OUTLASTS = Target(_SHARE, "course", _CHANCE | _BAGGED | _QUICK_BINS | {"extra_trees": False, "seed": 1}, 160)
+OUTLASTS = Target(_SHARE, "course", _CHANCE | _BAGGED | _QUICK_BINS | {"extra_trees": False}, 160)
 _MOST_CHECKPOINTS, _CHECKPOINTS_PER_JOB = 120_000, 8
 _SCATTERED_SHARE = 0.3
 
 
-def checkpoints(jobs: pl.DataFrame, known: Known) -> tuple[Integers, Numbers]:
+def checkpoints(jobs: pl.DataFrame, known: Known, seed: int) -> tuple[Integers, Numbers]:
     """Draw what OUTLASTS learns from: rows of these jobs, each with a point in time as a log share of its limit."""
-    random, count = np.random.default_rng(0), min(_MOST_CHECKPOINTS, _CHECKPOINTS_PER_JOB * jobs.height)
+    random, count = np.random.default_rng(seed), min(_MOST_CHECKPOINTS, _CHECKPOINTS_PER_JOB * jobs.height)
     # Errors grow with the limit, and the jobs of one user's day tell much the same.
     weight = (col("limit_seconds") / pl.len().over("username", col("submitted") // 86_400)).sqrt()
     totals = jobs.select(weight.cum_sum()).to_series().to_numpy()
-    rows = totals.searchsorted((np.arange(count) + 0.5) / count * totals[-1])
+    rows = totals.searchsorted((np.arange(count) + random.random()) / count * totals[-1])
 
     def either(chance: float, one: Values | float, other: Values | float) -> Values:
         return np.where(random.random(count) < chance, one, other)
