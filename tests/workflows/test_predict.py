@@ -155,6 +155,15 @@ def test_predict_and_findings_give_a_job_the_same_request(model, write):
     assert predicted("-Jsim", "-t1-0").figures["limit_seconds_suggested"] == 86_400
 
 
+def test_a_lower_limit_is_held_back_while_such_a_job_runs_for_far_longer(model, write):
+    run("ingest", write(later(40, run="00:20:00", limit="1-00:00:00")))
+    assert predicted("-Jsim", "-t1-0").figures["limit_seconds_suggested"] == 21_600
+    running = "6000|user1|sim|batch|RUNNING|2025-04-20T00:00:00|2025-04-20T00:00:00|Unknown|1-00:00:00|1|||sbatch x\n"
+    other = "6001|user3|x|batch|PENDING|2025-04-20T05:00:00|Unknown|Unknown|1-00:00:00|1|||sbatch x\n"
+    run("ingest", write(HEADER + running + other))
+    assert picked([predicted("-Jsim", "-t1-0").figures], "limit_seconds_suggested", "directive") == [(86_400, None)]
+
+
 def test_a_request_is_settled_by_the_runs_since_it_was_last_raised(write):
     logs = later(5), later(1, limit="01:00:00", first=5), later(2, first=6), later(1, first=8, memory="16G")
     run("ingest", *map(write, logs))

@@ -16,6 +16,7 @@ from queuewise.prediction import baselines
 from queuewise.prediction.explanation import importance
 from queuewise.prediction.features import Known, features
 from queuewise.prediction.forecast import forecast
+from queuewise.prediction.habits import is_a_name, least_safe_limit
 from queuewise.prediction.history import USABLE, require_usable
 from queuewise.prediction.model import LEAST_JOBS, fit, training_rows
 
@@ -81,8 +82,11 @@ def run_trial(
         parts.append(forecast(model, history, test[period == number], describe))
     jobs = baselines.beside(pl.concat([history[test], pl.concat(parts)], how="horizontal"), history, describe(test))
     if advised is not None:
+        least = least_safe_limit(describe(test), np.array(list(map(is_a_name, jobs["name"]))))
+        new = pl.lit(advised["new_limit_seconds"])
+        holds = new >= pl.min_horizontal("limit_seconds", pl.Series(least))
         jobs = jobs.with_columns(
-            limit_seconds_suggested=pl.coalesce(advised["new_limit_seconds"], "limit_seconds_suggested"),
+            limit_seconds_suggested=pl.coalesce(pl.when(holds).then(new), "limit_seconds_suggested"),
             memory_bytes_suggested=pl.coalesce(advised["new_memory_bytes"], "memory_bytes_suggested"),
         )
     sample = describe(test[:: max(1, len(test) // _JOBS_FOR_IMPORTANCE)])

@@ -99,3 +99,12 @@ def habits(known: Known, limit: Values, is_named: Flags) -> Habits:
         lately_ran_out=fact("memory_failures") >= LATELY,
         has_more_memory=asked > _ROUNDING * had,
     )
+
+
+def least_safe_limit(known: Known, is_named: Flags) -> Values:
+    """Twice what the latest jobs of its kind have run, also those that still run. A line for less is out of date."""
+    same, timed = (
+        np.fmax(known[f"{group}.longest_run"], known[f"{group}.oldest_running"]) for group in ("same", "timed")
+    )
+    least: Values = 2 * np.nan_to_num(np.exp(np.where(is_named, same, timed))) * known["request.limit"]
+    return least

@@ -55,7 +55,8 @@ class Model:
         if name not in self.boosters or not known:
             return None
         if name == "run" and (committee := [self._trees[one] for one in self.boosters if one.startswith(_OUTLASTS)]):
-            return np.sum([trees.medians(known) for trees in committee], axis=0) / len(committee)
+            mean: Numbers = np.mean([trees.medians(known) for trees in committee], axis=0)
+            return mean
         target, sums = TARGETS[name], self._trees[name].sums(known.values)
         return 1 / (1 + np.exp(-sums)) if target.is_chance else sums + target.anchor(known)
 

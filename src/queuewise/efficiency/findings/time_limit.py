@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import STEM, Finding, Group, Kind, is_enough, subject
+from queuewise.efficiency.findings.groups import IS_NAMED, STEM, Finding, Group, Kind, is_enough, subject
 from queuewise.jobs import units
 
 # A later run that outgrows its group does so by far, so the user's own limit says more than the peak. Cutting it to a
@@ -14,7 +14,7 @@ from queuewise.jobs import units
 _LEAST_SHARE = 1 / 4
 # With fewer than this many times the runs that any line needs, the limit is only halved.
 _RUNS_FOR_A_DEEP_CUT = 3
-# Where more of the user's jobs with this limit, at any size, have needed over half of it, the limit is no careless one.
+# A user of whose jobs more than this need over half of their limit does not choose limits carelessly.
 _MOST_PAST_HALF = 0.1
 # Each line is a risk, which a smaller saving does not repay.
 _LEAST_SAVED_SECONDS = 2 * 3600
@@ -44,7 +44,11 @@ def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.
     at_other_sizes = col("longest").cast(pl.Float64).max().over(*STEM, "limit_seconds")
     least = pl.when(is_well_known).then(at_other_sizes.clip(_LEAST_SHARE * limit, limit / 2)).otherwise(limit / 2)
     enough = pl.max_horizontal(widening * factor * longest, widening * least, 2 * col("family_timed_out_at"))
-    past_half = (col("past_half_runs").sum() / col("runs").sum()).over(*STEM, "limit_seconds")
+    # Jobs of one name that share the limit share `longest` too. Unnamed ones may be any of the user's work.
+    share = col("past_half_runs").sum() / col("runs").sum()
+    past_half = (
+        pl.when(IS_NAMED).then(0).otherwise(pl.max_horizontal(share.over(STEM), share.over(*STEM, "limit_seconds")))
+    )
     is_safe = is_enough("completed", settings) & (past_half <= _MOST_PAST_HALF)
     is_worth_it = (enough <= limit / 2) & (limit - enough >= _LEAST_SAVED_SECONDS)
     return pl.when(_excess(settings), is_safe, is_worth_it).then(round_limit(enough))

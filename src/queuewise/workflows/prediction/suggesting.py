@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 from polars import col
 
@@ -17,6 +18,7 @@ from queuewise.efficiency.findings.lines import LINES, Lines, joined
 from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import GIB
+from queuewise.prediction.habits import is_a_name, least_safe_limit
 from queuewise.prediction.live import Answer
 from queuewise.workflows.caution import checked_caution
 from queuewise.workflows.inputs.loading import Loaded, in_local_time, whole_history
@@ -35,6 +37,9 @@ def with_suggestions(answer: Answer, lines: Lines, question: Question, most_seco
     line = _line_of(request, lines, question.nodes)
     seconds, memory = line["new_limit_seconds"], line["new_memory_bytes"]
     limit, times_out = request["limit_seconds"], own.timeout[0] or answer.probably_times_out
+    (least,) = least_safe_limit(answer.known, np.array([is_a_name(request["name"])]))
+    if limit and seconds and seconds < min(limit, least):
+        seconds, line["directive"], line["grounds"] = None, None, None
     if limit and times_out and not line["grounds"]:
         if lines.may_hang(request):
             line["grounds"] = MAY_HANG
