@@ -43,6 +43,11 @@ LINES = {
         [*runs(30, limit=48, name=""), job(limit=48, hours=40, cpus=9, name="")],
         "--time=1-00:00:00",
     ),
+    "no time, as the user's unnamed jobs with a similar limit need it": (
+        [*runs(30, limit=48, name=""), *runs(5, limit=50, hours=40, cpus=9, name="")],
+        None,
+    ),
+    "no time from one small array": ([job(limit=48) for _ in range(29)], None),
     "memory, for a run with another limit too": (
         [*runs(**SMALL), job(gib=120, used=25, limit=4, hours=0.1)],
         "--mem=50G",

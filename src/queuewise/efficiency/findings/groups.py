@@ -136,7 +136,8 @@ def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
     )
     is_evidence = col("completed") & col("trusted") & is_measurable
     spare_seconds = col("limit_seconds") - col("run_seconds")
-    day = pl.when("completed").then(pl.coalesce("start_time", "ended").dt.date())
+    # An array that runs past midnight is still one day's work.
+    day = pl.when("completed").then(pl.coalesce("submit_time", "start_time", "ended").dt.date())
     sums = {
         "completed": col("completed"),
         "completed_hours": RUN_HOURS * col("completed"),

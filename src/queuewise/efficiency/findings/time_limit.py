@@ -14,7 +14,7 @@ from queuewise.jobs import units
 _LEAST_SHARE = 1 / 4
 # With fewer than this many times the runs that any line needs, the limit is only halved.
 _RUNS_FOR_A_DEEP_CUT = 3
-# A user of whose jobs more than this need over half of their limit does not choose limits carelessly.
+# A limit is no careless one if so many of the user's jobs take over half of it, or half of a similar one.
 _MOST_PAST_HALF = 0.1
 # Each line is a risk, which a smaller saving does not repay.
 _LEAST_SAVED_SECONDS = 2 * 3600
@@ -36,6 +36,14 @@ def _excess(settings: FindingSettings) -> pl.Expr:
     )
 
 
+def _other_work_needs_it() -> pl.Expr:
+    """A job without a name may be any of its user's work."""
+    past_half = col("past_half_runs").sum() / col("runs").sum()
+    # Two overlapping sets of classes, so that limits within a factor of two share one.
+    classes = ((col("limit_seconds").log(4) + shift).floor() for shift in (0, 0.5))
+    return pl.any_horizontal(past_half.over(*STEM, kin) > _MOST_PAST_HALF for kin in (col("limit_seconds"), *classes))
+
+
 def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.Expr:
     """The limit that is enough for a group whose runs take up to `longest`, or null if it should keep its own."""
     limit, factor = col("limit_seconds"), max(settings.time_factor, 1 + settings.margin)
@@ -44,12 +52,9 @@ def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.
     at_other_sizes = col("longest").cast(pl.Float64).max().over(*STEM, "limit_seconds")
     least = pl.when(is_well_known).then(at_other_sizes.clip(_LEAST_SHARE * limit, limit / 2)).otherwise(limit / 2)
     enough = pl.max_horizontal(widening * factor * longest, widening * least, 2 * col("family_timed_out_at"))
-    # Jobs of one name that share the limit share `longest` too. Unnamed ones may be any of the user's work.
-    share = col("past_half_runs").sum() / col("runs").sum()
-    past_half = (
-        pl.when(IS_NAMED).then(0).otherwise(pl.max_horizontal(share.over(STEM), share.over(*STEM, "limit_seconds")))
-    )
-    is_safe = is_enough("completed", settings) & (past_half <= _MOST_PAST_HALF)
+    # One small array may be a trial run.
+    is_no_trial = is_well_known | (col("last_day") > col("first_day"))
+    is_safe = is_enough("completed", settings) & is_no_trial & (IS_NAMED | ~_other_work_needs_it())
     is_worth_it = (enough <= limit / 2) & (limit - enough >= _LEAST_SAVED_SECONDS)
     return pl.when(_excess(settings), is_safe, is_worth_it).then(round_limit(enough))
 
