@@ -43,11 +43,6 @@ LINES = {
         [*runs(30, limit=48, name=""), job(limit=48, hours=40, cpus=9, name="")],
         "--time=1-00:00:00",
     ),
-    "no time, as the user's unnamed jobs with a similar limit need it": (
-        [*runs(30, limit=48, name=""), *runs(5, limit=50, hours=40, cpus=9, name="")],
-        None,
-    ),
-    "no time from one small array": ([job(limit=48) for _ in range(29)], None),
     "memory, for a run with another limit too": (
         [*runs(**SMALL), job(gib=120, used=25, limit=4, hours=0.1)],
         "--mem=50G",
@@ -103,6 +98,11 @@ LINES = {
 NO_LINE = {
     "nine runs": runs(9, busy=1, limit=48, **SMALL),
     "nineteen runs of one day": [job(busy=1, limit=48, **SMALL) for _ in range(19)],
+    "one small array, for less time": [job(limit=48) for _ in range(29)],
+    "unnamed jobs whose user needs a similar limit": [
+        *runs(30, limit=48, name=""),
+        *runs(5, limit=50, hours=40, cpus=9, name=""),
+    ],
     "crashed runs": runs(40, state="FAILED", busy=1, limit=48, **SMALL),
     "cancelled runs": runs(40, state="CANCELLED", busy=1, limit=48, **SMALL),
     "sessions": runs(40, line="srun --pty bash", busy=1, limit=48, **SMALL),

@@ -12,7 +12,7 @@ from queuewise.readers.slurm.commands import SACCT_FIELDS
 
 # The sandbox has no cgroups, so Slurm's sampler enforces memory. Its GPUs are pretend ones.
 CONFIGURATION = "GresTypes=gpu\nAccountingStorageTRES=gres/gpu,gres/gpu:h100\nJobAcctGatherParams=OverMemoryKill\n"
-# So that two runs of a few seconds are evidence enough.
+# So that two runs of a few seconds are evidence enough, and three for less time.
 SETTINGS = "[findings]\nmin_run_seconds = 1\nadvice_runs = 1\nserial_tolerance = 0.99\n"
 HOLD = sys.executable + " -c 'import time; held = b\"x\" * (%d * 2**20); time.sleep(8)'"
 SPIN = sys.executable + " -c 'import time\nwhile time.process_time() < 1: pass\ntime.sleep(4)'"
@@ -23,7 +23,7 @@ SCRIPTS = {
     "gpu": (["--gpus-per-node=h100:4", "--cpus-per-gpu=1", "--mem-per-gpu=1G"], HOLD % 10),
 }
 LINES = {
-    "serial": "--ntasks=1 --cpus-per-task=1 --mem=4000M --time=12:00:00",
+    "serial": "--ntasks=1 --cpus-per-task=1 --mem=4000M --time=06:00:00",
     "steps": "--mem-per-cpu=2100M",
     "memory": "--mem=1G",
     "gpu": "--ntasks=1 --cpus-per-task=4 --mem=4G --gres=gpu:h100:1",
@@ -58,7 +58,9 @@ def accounted(ids):
 
 def test_sbatch_takes_each_kind_of_line_and_the_job_completes(slurm, write):
     directives = {name: [f"#SBATCH {option}" for option in options] for name, (options, _) in SCRIPTS.items()}
-    text = accounted([submit(name, own) for name, own in directives.items() for _ in range(2)])
+    text = accounted(
+        [submit(name, own) for name, own in directives.items() for _ in range(3 if name == "serial" else 2)]
+    )
     # Slurm 22.05 measures no GPU, and without cgroups it calls a kill for memory a failure.
     text = re.sub(r"(gres/gpu:h100=4.*\|cpu=[\d:]+),", r"\1,gres/gpumem=1G,gres/gpuutil=10,", text)
     assert text.count("|memory|FAILED|") == 2

@@ -50,6 +50,7 @@ def as_history(jobs: pl.DataFrame, is_live: bool = False) -> pl.DataFrame:
     # It waits for a release or for another job, not for the machine.
     is_held = col("eligible_time").is_null() & started.is_null() & (is_live or col("eligible_time").count() > 0)
     timed = jobs.filter(col("submit_time").is_not_null()).with_columns(given_up=given_up)
+    del jobs
     timed = timed.with_columns(
         run_seconds=pl.when(col("given_up").is_null()).then("run_seconds"),
         submitted=submitted,

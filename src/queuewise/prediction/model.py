@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import polars as pl
@@ -70,8 +70,25 @@ class Model:
         return {name: booster.model_to_string() for name, booster in self.boosters.items()}
 
 
-def boosters_from(texts: Mapping[str, str]) -> dict[str, Booster]:
-    return {name: _lightgbm().Booster(model_str=text) for name, text in texts.items()}
+class SavedBoosters(Mapping[str, "Booster"]):
+    """Each is parsed when it is first used, so that LightGBM takes no memory while a history is swept."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        self._held: dict[str, str | Booster] = dict(texts)
+
+    def __getitem__(self, name: str) -> Booster:
+        if isinstance(held := self._held[name], str):
+            held = self._held[name] = _lightgbm().Booster(model_str=held)
+        return cast("Booster", held)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._held
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._held)
+
+    def __len__(self) -> int:
+        return len(self._held)
 
 
 def training_rows(history: pl.DataFrame, until: int, settings: PredictionSettings) -> Integers:

@@ -20,7 +20,7 @@ from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.hardware import Hardware
 from queuewise.prediction.history import require_usable, with_stand_in_limits
 from queuewise.prediction.live import Answer, Predictor
-from queuewise.prediction.model import MODEL_FORMAT, Model, boosters_from
+from queuewise.prediction.model import MODEL_FORMAT, Model, SavedBoosters
 from queuewise.prediction.room import Need, Room
 from queuewise.prediction.starting import with_start
 from queuewise.views import forecasts
@@ -158,7 +158,7 @@ def load_outlook(source: Source, only_for: str | None = None) -> Outlook:
     history = history.drop("cluster").cast(dict.fromkeys(("username", "queue", "name", "state"), pl.Categorical))
     model, version = Model({}, {}, 0), None
     if saved := site.store.models(cluster).newest(MODEL_FORMAT):
-        model, version = Model(boosters_from(saved.texts), saved.manifest.rates, saved.manifest.jobs), saved.version
+        model, version = Model(SavedBoosters(saved.texts), saved.manifest.rates, saved.manifest.jobs), saved.version
     predictor = Predictor.of(model, history, int(time.time()) + 1)
     hardware = _stated_hardware(site, cluster)
     return Outlook(predictor, lines, cluster, version, _room(hardware, history, predictor) if hardware else None)

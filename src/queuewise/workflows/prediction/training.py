@@ -63,10 +63,14 @@ def load_for_prediction(
     """Load the cluster's history, with `also` these columns of the job table."""
     settings = site.settings.prediction
     latest = latest or max(settings.history_jobs, settings.training_jobs)
-    jobs = load_history(site, [*COLUMNS, *also, "submit_line"], files, latest)
-    limit = pl.coalesce(pl.lit(submitted_limits(jobs["submit_line"])), "limit_seconds")
-    history = as_history(jobs.with_columns(limit_seconds=limit).drop("submit_line"))
+    # No name holds on to the jobs, so that each column is freed as the history replaces it.
+    history = as_history(_as_submitted(load_history(site, [*COLUMNS, *also, "submit_line"], files, latest)))
     return with_stand_in_limits(history) if lacks_limits(history) else history
+
+
+def _as_submitted(jobs: pl.DataFrame) -> pl.DataFrame:
+    limit = pl.coalesce(pl.lit(submitted_limits(jobs["submit_line"])), "limit_seconds")
+    return jobs.with_columns(limit_seconds=limit).drop("submit_line")
 
 
 def models_of(site: Site, history: pl.DataFrame) -> Models:
