@@ -32,11 +32,12 @@ PartitionName=tied Nodes=node01
 ACCOUNTING = f"""add qos short MaxWall=10
 add qos long MaxWall=100
 add qos tiny MaxTRESMinsPerJob=cpu=7
+add qos busy GrpTRESRunMins=cpu=100
 add qos metered GrpTRESRunMins=cpu=100000
 add account free,brief,funded
 add account project parent=funded
 modify account funded set GrpTRESMins=cpu=100000
-add user {USER} account=free,brief,project defaultaccount=free qos=normal,short,long,tiny,metered defaultqos=normal
+add user {USER} account=free,brief,project defaultaccount=free qos=normal,short,long,tiny,busy,metered defaultqos=normal
 modify user {USER} where account=brief set MaxWall=20
 add user {OPERATOR} account=free adminlevel=Operator
 add user {PLAIN} account=free
@@ -277,17 +278,28 @@ def test_a_moved_job_gets_no_more_than_is_allowed_there(node):
     until(lambda: all(is_done() for is_done in moves))
 
 
-def test_a_job_that_staff_extend_gets_its_own_limit_at_least_and_a_later_cut_stands(node):
+def test_a_job_that_is_moved_under_a_busy_quota_is_not_cut_to_what_is_free(node):
+    busy = call("sbatch", "--parsable", "-q", "busy", "-t", "99", "-o", os.devnull, "--wrap", "sleep 60", user=USER)
+    until(lambda: outcomes(busy.stdout.strip())[:1] == [("RUNNING", 99, False)])
     job_id = node.lowered("--hold")
+    call("scontrol", "update", f"jobid={job_id}", "qos=busy", user=USER)
+    until(lambda: limits(job_id) == [OWN])
+    call("scancel", busy.stdout.strip())
+
+
+def test_a_job_that_staff_extend_gets_its_own_limit_at_least_and_a_later_cut_stands(node):
+    job_id = node.lowered("--hold", "--array=1-2")
     call("scontrol", "update", f"jobid={job_id}", "timelimit+=10")
     until(lambda: any(int(job_id) in record.whole for record in Store(node.store).lowered.open_records()[0]))
-    assert limits(job_id) == [OWN]
+    assert limits(job_id) == [OWN] * 2
     call("scontrol", "update", f"jobid={job_id}", "timelimit=45", user=USER)
+    # This gives a task an id of its own, as its start would.
+    call("scontrol", "update", f"jobid={job_id}_1", "comment=first")
     # Once another job has been dealt with, the daemon has seen the cut.
     other = node.lowered("--hold")
     call("scontrol", "update", f"jobid={other}", "timelimit+=10")
     until(lambda: limits(other) == [OWN])
-    assert limits(job_id) == ["45:00"]
+    assert limits(job_id) == ["45:00"] * 2
 
 
 def test_a_name_cannot_pose_as_another_job(node):

@@ -87,8 +87,8 @@ QOS = {"normal": Qos(False, False, frozenset()), "boss": Qos(True, False, frozen
 
 def test_only_the_jobs_that_this_one_can_preempt_are_out_of_its_way():
     full = room(("cpu", "n[0-1]", 16, 0, 100), qos=QOS)
-    asked = need(qos="normal"), need(qos="boss"), need("urgent", qos="normal")
-    assert [full.openings(one, 0)[0].seconds for one in asked] == [100, 0, 0]
+    asked = need(qos="normal"), need(qos="boss"), need("urgent"), need()
+    assert [full.openings(one, 0)[0].seconds for one in asked] == [100, 0, 0, 100]
     assert full.idle_cpus(PARTITIONS["cpu"]) == (0, 16)
 
 
@@ -96,6 +96,11 @@ def test_only_a_qos_with_the_flag_lifts_the_partitions_limit():
     causes = [room(qos=QOS).never(need(limit=9000, qos=qos)) for qos in ("boss", "normal", None, "nope")]
     too_long = "the longest limit in the partition cpu is 02:00:00"
     assert causes == [None, too_long, f"{too_long}, unless your default QOS allows more", "there is no QOS nope"]
+
+
+def test_the_longest_limit_is_that_of_any_partition_that_the_job_may_use():
+    asked = need(), need(qos="normal"), need(qos="boss"), need("cpu gpu")
+    assert [room(qos=QOS).most_seconds(one) for one in asked] == [7200, 7200, None, None]
 
 
 def test_a_private_reservation_is_not_named_and_a_missing_one_is():

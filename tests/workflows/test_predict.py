@@ -202,6 +202,7 @@ def test_a_log_without_time_limits_gets_run_times_and_failures(write):
     steady, failing, new = (predicted("-Jrelax", "-n8", user=f"user{number}").figures for number in (1, 2, 9))
     assert picked([steady], "basis", "limit_seconds", "limit_seconds_suggested") == [("model", None, None)]
     assert [one["run_seconds_predicted"] for one in (steady, failing)] == pytest.approx([1830, 14_400], rel=0.03)
+    assert predicted("-Jnovel", "-c1").figures["run_seconds_predicted"] > 900
     assert 1800 < new["run_seconds_predicted"] < 14_400
     assert steady["failure_probability"] < 0.05 < 0.9 < failing["failure_probability"]
     assert predicted("-Jrelax", "-n8", "-t10").figures["timeout_probability"] > 0.5

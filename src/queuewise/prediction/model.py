@@ -29,6 +29,7 @@ MODEL_FORMAT = 2
 _OUTLASTS = "outlasts"
 # A flood of similar jobs shares one error, so a single model's score is partly luck. The mean of several is steadier.
 _MOST_OUTLASTS, _JOBS_FOR_ANOTHER = 4, 5000
+_LOG_TOO_FAR = np.log(2)
 LEAST_JOBS = 10
 # Below these there are no trees, and simple rules stand in.
 LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20
@@ -54,11 +55,18 @@ class Model:
         """In the units of the target's outcome."""
         if name not in self.boosters or not known:
             return None
-        if name == "run" and (committee := [self._trees[one] for one in self.boosters if one.startswith(_OUTLASTS)]):
-            mean: Numbers = np.mean([trees.medians(known) for trees in committee], axis=0)
-            return mean
         target, sums = TARGETS[name], self._trees[name].sums(known.values)
-        return 1 / (1 + np.exp(-sums)) if target.is_chance else sums + target.anchor(known)
+        found: Numbers = 1 / (1 + np.exp(-sums)) if target.is_chance else sums + target.anchor(known)
+        return self._by_committee(known, found) if name == "run" else found
+
+    def _by_committee(self, known: Known, regressed: Numbers) -> Numbers:
+        """Where a site has hardly had a job of a new kind, the classifiers have no landmark and may say anything."""
+        if not (committee := [self._trees[name] for name in self.boosters if name.startswith(_OUTLASTS)]):
+            return regressed
+        mean = np.mean([trees.medians(known) for trees in committee], axis=0)
+        least = np.fmin(known["user.shortest_run"], np.minimum(regressed, 0)) - _LOG_TOO_FAR
+        most = np.fmax(known["user.longest_run"], regressed) + _LOG_TOO_FAR
+        return np.where((known["same.ended"] == 0) & ((mean < least) | (mean > most)), regressed, mean)
 
     def contributions(self, name: str, known: Known) -> dict[str, float]:
         """How far each feature moves these jobs' predictions, on average."""

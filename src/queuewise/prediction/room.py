@@ -21,6 +21,8 @@ from queuewise.jobs.nodes import nodes_in
 
 # An even share of a job's CPUs need not be a whole number.
 _ROUNDING = 1e-6
+# A QOS that preempts is mostly a privilege, so a job that names none is taken to have Slurm's default.
+_DEFAULT_QOS = "normal"
 
 
 class Need(NamedTuple):
@@ -103,6 +105,12 @@ class Room:
         nodes = np.maximum(np.ceil(need.amounts / sizes.clip(_ROUNDING)).max(axis=1), need.nodes or 1)
         return max(asked, int((nodes * sizes[:, CPUS]).min()))
 
+    def most_seconds(self, need: Need) -> int | None:
+        """The longest limit that the job could ask for in its partitions, if there is one."""
+        limits = [partition.most_seconds or 0 for partition in self._open_to(need)]
+        is_lifted = need.qos and any(qos.lifts_time for qos in self._possible_qos(need))
+        return max(limits) if limits and all(limits) and not is_lifted else None
+
     def openings(self, need: Need, now: int) -> tuple[Opening, Opening]:
         """The soonest start if the running jobs end as expected, and if they take as long as is likely at all."""
         partitions = list(self._open_to(need))
@@ -163,7 +171,8 @@ class Room:
 
     def _unless_preempted(self, ends: Numbers, partition: Partition, need: Need) -> Numbers:
         """A job that this one may preempt, or share its CPUs with, is as good as gone."""
-        victims = {name for qos in self._possible_qos(need) for name in qos.victims if name}
+        own = self._possible_qos(need._replace(qos=need.qos or _DEFAULT_QOS))
+        victims = {name for qos in own for name in qos.victims if name}
         if not (victims or partition.victims):
             return np.zeros(len(ends)) if partition.shares_cpus else ends
         is_victim = col("qos").is_in(list(victims)) | col("queue").is_in(list(partition.victims))

@@ -54,7 +54,7 @@ _SHARE = (col("run_seconds") / col("limit_seconds")).log()
 _WAIT = col("queued_seconds").log1p()
 
 TARGETS = {
-    # This explains a run time, and predicts it only in a model that was saved without OUTLASTS.
+    # This explains a run time, and predicts it where OUTLASTS is missing or at a loss.
     "run": Target(_SHARE, "outcome", _MEDIAN | {"learning_rate": 0.12}, 60, _usual_share, recency=0),
     "limit": Target(
         _SHARE.clip(upper_bound=0), "outcome", _quantile(LIMIT_COVERAGE), 150, longest_share, burst_damping=1

@@ -94,11 +94,13 @@ class Allowances:
         }
         minutes = [math.inf]
         for _, entry in (*self._own_entries(place), *self._accounts_above(place)):
-            for value in (value for key, value in entry.items() if _QUOTA.fullmatch(key)):
-                for name, most, used in _AMOUNT.findall(value):
+            for key in filter(_QUOTA.fullmatch, entry):
+                for name, most, used in _AMOUNT.findall(entry[key]):
+                    # What running jobs hold of a quota comes free again, so a job could have waited for it.
+                    left = int(most) - (0 if "Run" in key else float(used or 0))
                     # GrpWall names no resource, and counts the time alone.
                     if amount := held.get(name) if name else 1:
-                        minutes.append((int(most) - float(used or 0)) // amount)
+                        minutes.append(left // amount)
         return 60 * min(minutes)
 
     def reservation_within(self, place: Place, seconds: int) -> str | None:

@@ -64,7 +64,7 @@ def keep_limits(store: Store, everything: bool = False) -> Round:
     look = _Look(store, slurm, local, everything, problems)
     jobs = look.jobs()
     changed = look.change_limits(jobs)
-    look.note_whole_limits(jobs)
+    look.note_whole_limits(jobs, set() if problems else changed)
     gone = []
     with look.noting_problems():
         if not look.allowances.may_raise_limits():
@@ -83,6 +83,11 @@ def is_due(record: Lowered, job: Listed) -> bool:
 
 def _margin_seconds(record: Lowered) -> int:
     return min(record.lowered_seconds // 2, _MOST_MARGIN_SECONDS)
+
+
+def _was_whole(record: Lowered, job: Listed) -> bool:
+    """A task gets an id of its own when it starts, and until then goes by its array's."""
+    return bool({job.raw_id, job.number} & record.whole)
 
 
 def _has_moved(record: Lowered, job: Listed) -> bool:
@@ -154,13 +159,13 @@ class _Look:
                 if not any(words in str(error) for words in ("already", "Duplicate")):
                     raise
 
-    def note_whole_limits(self, jobs: list[Listed]) -> None:
+    def note_whole_limits(self, jobs: list[Listed], just_raised: set[int]) -> None:
         """Remember who has had their own limit back, since only then is a shorter one meant as a cut."""
         whole = {job.number: set[int]() for job in jobs}
         for job in jobs:
             record, limit = self._records[job.number], job.limit_seconds
-            was_whole = job.raw_id in record.whole and limit != record.lowered_seconds
-            if was_whole or limit is None or limit >= record.asked_seconds:
+            was_whole = _was_whole(record, job) and limit != record.lowered_seconds
+            if was_whole or job.raw_id in just_raised or limit is None or limit >= record.asked_seconds:
                 whole[job.number].add(job.raw_id)
         for number, ids in whole.items():
             with self.noting_problems():
@@ -171,7 +176,7 @@ class _Look:
         if limit is None or limit > asked:
             return None
         # Staff who extend a lowered job, as with TimeLimit+=, do not mean to leave it less than it asked for.
-        is_extended = limit > record.lowered_seconds and job.raw_id not in record.whole
+        is_extended = limit > record.lowered_seconds and not _was_whole(record, job)
         is_ours = is_extended or limit in (asked, record.lowered_seconds, *record.allowed_seconds.values())
         # If Slurm cannot say what it allows, the promise comes first. The next look can still take time away.
         new = asked if is_ours and (self._everything or is_due(record, job)) else limit

@@ -92,8 +92,7 @@ class Outlook:
         answer = replace(answer, assumed=[*given_by_slurm, *answer.assumed])
         answer = replace(answer, request=answer.request | {"cpus": held_cpus or question.cpus_requested})
         answer = with_start(answer, self.room, need, now, self.is_live)
-        partition = self.room.hardware.partition(answer.request["queue"]) if self.room else None
-        most_seconds = partition.most_seconds if partition and not question.qos else None
+        most_seconds = self.room.most_seconds(need) if self.room else None
         answer = replace(with_suggestions(answer, self.lines, question, most_seconds), is_deferred=question.deferred)
         explanation: dict[str, Any] = {"reasons": [], "similar_jobs": []} if question.explain else {}
         if question.explain and not answer.never:
