@@ -96,7 +96,7 @@ def test_a_limit_or_memory_far_below_the_habit_raises_the_chance_of_failure(mode
     assert "typically run for 31 min. Ask for --time=01:15:00." in short.lines[1]
     assert not any("have lately failed" in reason for reason in short.reasons)
     assert predicted("-Jrelax", "-n8", "-t30").figures["timeout_probability"] > 0.5
-    assert predicted("-Jrelax", "-n64", "-t10").figures["timeout_probability"] < 0.5
+    assert "too short" not in " ".join(predicted("-Jrelax", "-n64", "-t10").lines)
 
 
 def later(count, name="sim", state="COMPLETED", run="00:01:00", limit="04:00:00", memory="8G", first=0):

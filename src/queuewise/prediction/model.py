@@ -29,7 +29,7 @@ MODEL_FORMAT = 2
 _OUTLASTS = "outlasts"
 # A flood of similar jobs shares one error, so a single model's score is partly luck. The mean of several is steadier.
 _MOST_OUTLASTS, _JOBS_FOR_ANOTHER = 4, 5000
-_LOG_TOO_FAR = np.log(2)
+_NEW_KIND, _LEAST_NEW_KINDS = "new_kind", 200
 LEAST_JOBS = 10
 # Below these there are no trees, and simple rules stand in.
 LEAST_JOBS_FOR_TREES, _LEAST_CASES = 500, 20
@@ -44,7 +44,7 @@ _PARAMETERS = {
 class Model:
     boosters: Mapping[str, Booster]
     rates: Mapping[str, float]
-    """How often each kind of failure that the log tells of came about."""
+    """How often each kind of failure that the log tells of came about, and a job of a new kind."""
     jobs: int
 
     @cached_property
@@ -60,13 +60,12 @@ class Model:
         return self._by_committee(known, found) if name == "run" else found
 
     def _by_committee(self, known: Known, regressed: Numbers) -> Numbers:
-        """Where a site has hardly had a job of a new kind, the classifiers have no landmark and may say anything."""
         if not (committee := [self._trees[name] for name in self.boosters if name.startswith(_OUTLASTS)]):
             return regressed
         mean = np.mean([trees.medians(known) for trees in committee], axis=0)
-        least = np.fmin(known["user.shortest_run"], np.minimum(regressed, 0)) - _LOG_TOO_FAR
-        most = np.fmax(known["user.longest_run"], regressed) + _LOG_TOO_FAR
-        return np.where((known["same.ended"] == 0) & ((mean < least) | (mean > most)), regressed, mean)
+        # A job of a new kind lacks the landmarks that they go by. Unless they have met many such, they may say anything.
+        is_unfamiliar = (known["same.ended"] == 0) & (self.rates.get(_NEW_KIND, 0) * self.jobs < _LEAST_NEW_KINDS)
+        return np.where(is_unfamiliar, regressed, mean)
 
     def contributions(self, name: str, known: Known) -> dict[str, float]:
         """How far each feature moves these jobs' predictions, on average."""
@@ -134,6 +133,7 @@ def fit(
             examples = known.values[np.ix_(told, places(names))]
             boosters[name] = grow(target, examples, names, distance[told], weights[told])
     if known is not None:
+        rates[_NEW_KIND] = float(np.mean(known["same.ended"] == 0))
         seeds = range(min(_MOST_OUTLASTS, 1 + len(rows) // _JOBS_FOR_ANOTHER))
         boosters |= {f"{_OUTLASTS}_{seed}": _grow_outlasts(jobs, known, seed) for seed in seeds}
     return Model(boosters, rates, len(rows))
