@@ -26,7 +26,7 @@ TO_BEAT = {
     "swf/UniLu-Gaia-2014-2.swf.gz": (715, 0.37, 0.14),
     "swf/HPC2N-2002-2.2-cln.swf.gz": (28025, None, 1.56),
     "swf/CEA-Curie-2011-2.1-cln.swf.gz": (7038, 0.44, 0.76),
-    # No setting was chosen on this one.
+    # The run time's settings were chosen without this one.
     "tables/graham-2021.csv.gz": (None, None, None),
 }
 

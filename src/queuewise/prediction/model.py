@@ -63,7 +63,7 @@ class Model:
         if not (committee := [self._trees[name] for name in self.boosters if name.startswith(_OUTLASTS)]):
             return regressed
         mean = np.mean([trees.medians(known) for trees in committee], axis=0)
-        # A job of a new kind lacks the landmarks that they go by. Unless they have met many such, they may say anything.
+        # A job of a new kind lacks the landmarks that they go by. If they have met few such, they may say anything.
         is_unfamiliar = (known["same.ended"] == 0) & (self.rates.get(_NEW_KIND, 0) * self.jobs < _LEAST_NEW_KINDS)
         return np.where(is_unfamiliar, regressed, mean)
 
