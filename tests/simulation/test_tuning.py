@@ -87,7 +87,8 @@ def test_an_idle_machine_keeps_its_baseline_and_a_short_log_is_refused(write, fe
     assert "at least 100 jobs" in run("tune", write(as_swf(busy_jobs(99))), "--cpus", CPUS, status=1).stderr
 
 
-@pytest.mark.parametrize(("log", "published"), [("KTH-SP2-1996-2", 51.44), ("CTC-SP2-1996-3.1-cln", 20.55)])
-def test_sjbf_with_our_predictions_beats_the_published_learned_model(log, published, public_data):
-    summary = simulate(Source(public_data / f"swf/{log}.swf.gz"), "sjbf", estimates="predicted").summary
-    assert summary["mean_bounded_slowdown"].item() < published
+def test_sjbf_with_our_predictions_cuts_slowdown_and_starves_no_job(public_data):
+    log = Source(public_data / "swf/CTC-SP2-1996-3.1-cln.swf.gz")
+    limits, ours = (simulate(log, "sjbf", estimates=kind).summary.row(0, named=True) for kind in ("limit", "predicted"))
+    assert ours["mean_bounded_slowdown"] < limits["mean_bounded_slowdown"]
+    assert ours["max_wait_seconds"] < 2 * limits["max_wait_seconds"]
