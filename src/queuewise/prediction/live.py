@@ -19,12 +19,11 @@ from queuewise.prediction.forecast import FIGURES, Asked, Calibration, calibrate
 from queuewise.prediction.habits import LATELY, Habits, habits, is_a_name
 from queuewise.prediction.history import NO_LIMIT, lacks_limits
 from queuewise.prediction.model import Model
-from queuewise.prediction.peers import PEERS, Keys, Requests
+from queuewise.prediction.peers import NAMED, SAME, Keys, Requests
 from queuewise.prediction.settling import Settling
 from queuewise.prediction.standing import Standing
 from queuewise.prediction.sweep import places_of, states_at
 
-_SAME, _NAMED = (list(PEERS).index(group) for group in ("same", "named"))
 _RUNS = places_of(["ended", "median_run", "longest_run"])
 _RUNS_FOR_A_LATEST_END = 3
 
@@ -122,10 +121,10 @@ class Predictor:
         # The model knows run times only as shares of such limits as it has seen.
         is_familiar = self.knows_limits and limit != NO_LIMIT
         job = filled | {"submitted": now, "limit_seconds": limit if is_familiar else self.largest["limit_seconds"]}
+        if "memory_bytes" in assumed:
+            usual = self.settling.memory_bytes(Requests.of_one(job | {"size": size}).group_keys()[0])
+            filled["memory_bytes"] = job["memory_bytes"] = usual or job["memory_bytes"]
         keys, known = self._describe(job, size)
-        if "memory_bytes" in assumed and (usual := self.settling.memory_bytes(keys)):
-            filled["memory_bytes"] = job["memory_bytes"] = usual
-            keys, known = self._describe(job, size)
         in_the_queue = known
         if held_cpus and held_cpus != size:
             wide_keys, in_the_queue = self._describe(job, held_cpus)
@@ -173,7 +172,7 @@ class Predictor:
         if running.is_empty():
             return np.empty((0, 2))
         keys = Requests.of(running).group_keys()
-        same, named = (states_at(self.standing.states(keys[:, group]), now)[:, _RUNS] for group in (_SAME, _NAMED))
+        same, named = (states_at(self.standing.states(keys[:, group]), now)[:, _RUNS] for group in (SAME, NAMED))
         started, limit = (running[name].cast(pl.Float64).to_numpy() for name in ("started", "limit_seconds"))
         limit = np.where(limit < NO_LIMIT, limit, np.inf)
         _, usual, longest = np.where(same[:, :1] > 0, same, named).T

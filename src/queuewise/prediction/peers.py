@@ -81,6 +81,8 @@ PEERS = {
     "queue": Peers("the queue's jobs", ("queue",), (*WAITS, *LOAD, "slow_failures", "slow_share")),
     "site": Peers("all jobs", (), (*WAITS, *LOAD, "failures", "slow_failures", "since_end")),
 }
+SAME, NAMED = (list(PEERS).index(group) for group in ("same", "named"))
+"""The places of these two groups among a job's keys."""
 _TRAITS = ("user", "series", "queue", "size", "limit", "size_class", "limit_class")
 _NUMBERING = re.compile(r"[\d_.-]+")
 

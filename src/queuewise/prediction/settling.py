@@ -6,9 +6,7 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.prediction.peers import PEERS, Keys, Requests
-
-_SAME, _NAMED = (list(PEERS).index(group) for group in ("same", "named"))
+from queuewise.prediction.peers import NAMED, SAME, Keys, Requests
 
 
 class Settling:
@@ -16,7 +14,7 @@ class Settling:
         requests, limit, memory = Requests.of(history), col("limit_seconds"), col("memory_bytes")
         jobs = history.select(
             "submitted", "started", limit, memory, completed=col("state") == "completed"
-        ).with_columns(same=requests.group_keys(_SAME), named=requests.group_keys(_NAMED))
+        ).with_columns(same=requests.group_keys(SAME), named=requests.group_keys(NAMED))
         del requests
         # A request that never ran gave its user no reason to raise it.
         tried = pl.when(col("started").is_not_null() | col("completed")).then("submitted")
@@ -47,5 +45,5 @@ class Settling:
         return int(self._memory[place]) if place is not None and self._memory[place] > 0 else None
 
     def _place(self, keys: Keys) -> int | None:
-        place = int(np.searchsorted(self._keys, keys[_SAME]))
-        return place if place < len(self._keys) and self._keys[place] == keys[_SAME] else None
+        place = int(np.searchsorted(self._keys, keys[SAME]))
+        return place if place < len(self._keys) and self._keys[place] == keys[SAME] else None

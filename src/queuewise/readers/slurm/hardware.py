@@ -14,7 +14,7 @@ from queuewise.jobs.nodes import nodes_in
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.configuration import Configuration, Record
 from queuewise.readers.slurm.machine import counts_memory, gpus_in, takes_whole_nodes
-from queuewise.readers.slurm.sbatch import limit_seconds
+from queuewise.readers.slurm.time_limits import seconds_in
 
 # sinfo puts equal nodes on one line, where scontrol would print a page for each.
 _SINFO = ["sinfo", "--all", "--local", "--exact", "--noheader", "--format=%R|%N|%c|%m|%G|%T"]
@@ -70,9 +70,6 @@ def _qos(slurm: Slurm, settings: Record) -> dict[str, Qos] | None:
 
 
 def _partition(record: Record, given: Configuration, nodes: list[int], is_private: bool) -> Partition:
-    def seconds(key: str) -> int | None:
-        return limit_seconds(record[key]) if record.get(key, "")[:1].isdigit() else None
-
     def is_victim(other: Record) -> bool:
         tier, own = (int(one.get("prioritytier", 1)) for one in (other, record))
         return "partition" in given.settings.get("preempttype", "") and tier < own and other.get("preemptmode") != "OFF"
@@ -82,8 +79,8 @@ def _partition(record: Record, given: Configuration, nodes: list[int], is_privat
         np.array(nodes, np.int64),
         is_default=record.get("default") == "YES",
         state=record.get("state", "up").lower(),
-        most_seconds=seconds("maxtime"),
-        default_seconds=seconds("defaulttime"),
+        most_seconds=seconds_in(record.get("maxtime", "")),
+        default_seconds=seconds_in(record.get("defaulttime", "")),
         most_nodes=int(most_nodes) if most_nodes.isdecimal() else None,
         whole_nodes=takes_whole_nodes(record, given.settings),
         is_hidden=is_private or record.get("hidden") == "YES" or record.get("allowgroups", "ALL") != "ALL",
