@@ -11,8 +11,8 @@ import queuewise
 from queuewise.behavior.study import side_by_side, study
 from queuewise.behavior.submissions import COLUMNS
 from queuewise.config import BehaviorSettings, ClusterSettings
-from queuewise.workflows.inputs.loading import load_history
-from queuewise.workflows.inputs.site import Site
+from queuewise.query.loading import load_history
+from queuewise.query.site import Site
 
 LOGS = (
     "KTH-SP2-1996-2.1-cln",

@@ -15,7 +15,7 @@ from queuewise import Source
 from queuewise.config import PredictionSettings
 from queuewise.prediction.features import features
 from queuewise.prediction.model import training_rows
-from queuewise.workflows.inputs.site import Site
+from queuewise.query.site import Site
 from queuewise.workflows.prediction.training import load_for_prediction
 
 # What an untuned LightGBM prototype reached on the same split: the MAE of the study's forest, failure PR-AUC, and MAE

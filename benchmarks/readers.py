@@ -12,7 +12,7 @@ _MEASURE = """
 import json, resource, sys, time
 import polars as pl
 from queuewise.readers import read_logs
-from queuewise.readers.reading import Batch, ReadOptions
+from queuewise.readers.parsing.reading import Batch, ReadOptions
 
 path, separator, width = sys.argv[1], sys.argv[2], int(sys.argv[3])
 peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024

@@ -12,11 +12,11 @@ from measuring import BIN, DATA, command, measure, target, timed
 
 from queuewise import Source
 from queuewise.config import SimulationSettings
-from queuewise.simulation.comparison import compare, prepare
+from queuewise.query.loading import load_history
+from queuewise.query.site import Site
 from queuewise.simulation.policies import POLICIES, recipes
-from queuewise.simulation.selection import COLUMNS, select
-from queuewise.workflows.inputs.loading import load_history
-from queuewise.workflows.inputs.site import Site
+from queuewise.simulation.studies.comparison import compare, prepare
+from queuewise.simulation.studies.selection import COLUMNS, select
 
 LOGS = {
     "KTH": DATA / "swf/KTH-SP2-1996-2.swf.gz",

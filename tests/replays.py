@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from queuewise.config import SimulationSettings
 from queuewise.jobs.schema import conform
-from queuewise.simulation.comparison import compare, prepare
 from queuewise.simulation.policies import recipes
-from queuewise.simulation.selection import COLUMNS, DETAILS, select
+from queuewise.simulation.studies.comparison import compare, prepare
+from queuewise.simulation.studies.selection import COLUMNS, DETAILS, select
 
 CLASSIC = ("fcfs", "easy", "sjbf", "conservative")
 CPUS = 8

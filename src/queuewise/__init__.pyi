@@ -1,5 +1,8 @@
 from .errors import QueuewiseError as QueuewiseError
 from .jobs.schema import describe_columns as describe_columns
+from .query.loading import load_jobs as load_jobs
+from .query.machines import describe_machine as describe_machine
+from .query.source import Source as Source
 from .simulation.policies.own_order import WaitingJobs as WaitingJobs
 from .workflows.behavior import study_behavior as study_behavior
 from .workflows.daemon.keeping import restore as restore
@@ -9,9 +12,6 @@ from .workflows.efficiency.job_lookup import look_up_job as look_up_job
 from .workflows.efficiency.waste import list_findings as list_findings
 from .workflows.efficiency.waste import summarize_efficiency as summarize_efficiency
 from .workflows.exporting import export as export
-from .workflows.inputs.loading import load_jobs as load_jobs
-from .workflows.inputs.machines import describe_machine as describe_machine
-from .workflows.inputs.source import Source as Source
 from .workflows.ioload.assessing import assess_io as assess_io
 from .workflows.ioload.ingesting import ingest_io as ingest_io
 from .workflows.prediction.evaluating import evaluate as evaluate

@@ -114,7 +114,8 @@ class EntryPoint(Generic[_P, _T]):
     def _compile(self, types: tuple[Any, ...]) -> Callable[_P, _T]:
         # Numba sees only changes to the function's own file, and processes that compile different types at once can
         # overwrite each other's code. So the name of the cache's file tells apart both sources and types.
-        sources = sorted(Path(inspect.getfile(self._function)).parent.rglob("*.py"))
+        package = Path(__file__).parent / self._function.__module__.split(".")[1]
+        sources = sorted(package.rglob("*.py"))
         digest = hashlib.sha256(b"".join(path.read_bytes() for path in (Path(__file__), *sources)))
         digest.update(repr(types).encode())
         function = FunctionType(self._function.__code__, self._function.__globals__)

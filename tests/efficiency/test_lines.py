@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from sacct_rows import HEADER, id_of, job, runs
 from support import CASES, run, run_json
 
+from queuewise.query.access import Caller, Restricted
 from queuewise.workflows.efficiency.waste import list_findings
-from queuewise.workflows.inputs.access import Caller, Restricted
 
 BUSY_GPU = job(user="other", gpus=1, gpu_use=0.9)
 SMALL = {"gib": 120, "used": 1}

@@ -27,13 +27,13 @@ from queuewise.config.files import load_settings
 from queuewise.efficiency.rule import Rule
 from queuewise.jobs.nodes import nodes_in
 from queuewise.jobs.schema import AMOUNTS
+from queuewise.query.filters import moment
+from queuewise.query.site import Site
 from queuewise.readers.series.limits import read_limits
 from queuewise.readers.slurm.jobstats import read_jobstats
 from queuewise.readers.slurm.sbatch import submitted_limits
 from queuewise.server.plain_text import read_options
 from queuewise.views.json_csv import to_csv
-from queuewise.workflows.inputs.filters import moment
-from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.predicting import sbatch_options
 from queuewise.workflows.simulation.options import Experiment

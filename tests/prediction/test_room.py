@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from queuewise.jobs.hardware import Closure, Hardware, Partition, Qos
+from queuewise.jobs.hardware import Closure, Hardware, Partition, QosPowers
 from queuewise.prediction.room import Need, Room
 
 GIB = 2**30
@@ -82,7 +82,7 @@ def test_a_job_waits_until_running_jobs_free_what_it_needs(asked, seconds):
     assert [opening.seconds for opening in room(*BUSY).openings(asked, 0)] == [seconds, 2 * seconds]
 
 
-QOS = {"normal": Qos(False, False, frozenset()), "boss": Qos(True, False, frozenset(["normal"]))}
+QOS = {"normal": QosPowers(False, False, frozenset()), "boss": QosPowers(True, False, frozenset(["normal"]))}
 
 
 def test_only_the_jobs_that_this_one_can_preempt_are_out_of_its_way():

@@ -8,7 +8,7 @@ from support import CASES, picked, run
 from writers import changed
 
 from queuewise.readers import read_logs
-from queuewise.readers.reading import Batch, ReadOptions
+from queuewise.readers.parsing.reading import Batch, ReadOptions
 
 GIB = 2**30
 JOB = writers.Job(7, "user1", "run", 1_700_000_000, 60, 7200, 9000, 8, 7100, 1024, False)

@@ -7,7 +7,7 @@ import writers
 from support import picked, run, run_json
 from writers import changed
 
-from queuewise.readers.lines import CUT_OFF
+from queuewise.readers.parsing.lines import CUT_OFF
 
 JOB = writers.Job(7, "user1", "run", 1_700_000_000, 60, 7200, 9000, 8, 7100, 900, False)
 

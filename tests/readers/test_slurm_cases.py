@@ -10,7 +10,7 @@ from support import CASES, SANDBOX, picked, run, run_json
 
 import queuewise
 from queuewise.errors import LogError
-from queuewise.readers import lines
+from queuewise.readers.parsing import lines
 
 GIB, MIB = 2**30, 2**20
 T0 = 1_750_000_000

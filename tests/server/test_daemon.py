@@ -16,9 +16,9 @@ from steady import HEADER, steady_log
 from support import open_folder, require, run, run_json, until
 
 from queuewise.config import AccessSettings
+from queuewise.query.access import Caller, visible
 from queuewise.server.callers import Credentials
 from queuewise.store import Store
-from queuewise.workflows.inputs.access import Caller, visible
 
 ROUTE = "/api/v1/predict"
 JOB = {"name": "relax", "limit_seconds": 14_400, "cpus_requested": 8}

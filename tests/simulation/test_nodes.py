@@ -13,9 +13,9 @@ from queuewise.config import SimulationSettings
 from queuewise.config.machine import Machine
 from queuewise.errors import SimulationError
 from queuewise.jobs.schema import conform
-from queuewise.simulation.comparison import compare, prepare
 from queuewise.simulation.policies import recipes
-from queuewise.simulation.selection import COLUMNS, DETAILS, select
+from queuewise.simulation.studies.comparison import compare, prepare
+from queuewise.simulation.studies.selection import COLUMNS, DETAILS, select
 
 AT_ONCE = {"delay_seconds": 0, "backfill_interval_seconds": 1, "backfill_resolution_seconds": 1}
 ONE_NODE = {"n": {"count": 1, "cpus": 8, "memory_gib": 16, "gpus": 2}}

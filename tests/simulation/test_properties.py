@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from replays import CLASSIC, CPUS, replay, starts, workloads
 
-from queuewise.simulation import timeline
 from queuewise.simulation.policies import POLICIES
+from queuewise.simulation.studies import timeline
 
 
 def widest_first(jobs):

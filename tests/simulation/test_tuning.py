@@ -10,8 +10,8 @@ from support import picked, run, run_json
 
 from queuewise import Source, simulate, tune
 from queuewise.config import WeightedSettings
-from queuewise.simulation import tuning
-from queuewise.workflows.inputs.site import Site
+from queuewise.query.site import Site
+from queuewise.simulation.studies import tuning
 from queuewise.workflows.simulation.replay_jobs import Needs, load_for_replay
 
 

@@ -7,18 +7,18 @@ from support import counts, run_json
 
 import queuewise
 from queuewise import Source
+from queuewise.query.loading import load_history
+from queuewise.query.site import Site
 from queuewise.synthetic import synthetic_log
-from queuewise.workflows.inputs.loading import load_history
-from queuewise.workflows.inputs.site import Site
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
     def little_memory():
-        monkeypatch.setattr("queuewise.readers.sources._CHUNK_BYTES", 40_000)
-        monkeypatch.setattr("queuewise.readers.lines.BLOCK_CHARACTERS", 100_000)
+        monkeypatch.setattr("queuewise.readers.parsing.sources._CHUNK_BYTES", 40_000)
+        monkeypatch.setattr("queuewise.readers.parsing.lines.BLOCK_CHARACTERS", 100_000)
         monkeypatch.setattr("queuewise.store.incoming._MOST_BYTES_HELD", 1)
-        monkeypatch.setattr("queuewise.workflows.inputs.loading._MOST_JOBS_HELD", 10)
+        monkeypatch.setattr("queuewise.query.loading._MOST_JOBS_HELD", 10)
         monkeypatch.setattr("queuewise.workflows.efficiency.waste._JOBS_AT_ONCE", 1500)
         monkeypatch.setattr("queuewise.workflows.efficiency.waste._MOST_BYTES_HELD", 1)
 

@@ -15,9 +15,9 @@ import queuewise
 from queuewise.cli import options
 from queuewise.config.files import load_settings
 from queuewise.jobs.schema import SCHEMA
+from queuewise.query.access import Caller, Restricted
 from queuewise.readers import READERS
 from queuewise.simulation.policies import POLICIES
-from queuewise.workflows.inputs.access import Caller, Restricted
 
 LOG = """JobID|JobIDRaw|User|Account|Partition|JobName|State|End|Elapsed|Timelimit|AllocTRES|TotalCPU|MaxRSS
 1|1|user1|bio|cpu|fit|COMPLETED|2025-01-31T23:59:59|02:00:00|03:00:00|cpu=20,mem=10G|02:00:00|

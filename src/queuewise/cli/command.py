@@ -17,7 +17,7 @@ from queuewise.cli.limits import limit_threads
 from queuewise.cli.messages import messages, say
 from queuewise.cli.options import LOGS
 from queuewise.errors import QueuewiseError, UsageError
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 Output = Iterable[str]
 

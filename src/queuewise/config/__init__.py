@@ -16,11 +16,11 @@ Count = Annotated[int, Meta(ge=0, le=10**9)]
 Size = Annotated[int, Meta(ge=1, le=10**9)]
 
 
-class Section(Struct, frozen=True, forbid_unknown_fields=True):
+class SettingsSection(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class FindingSettings(Section, frozen=True):
+class FindingSettings(SettingsSection, frozen=True):
     min_run_seconds: Count = 600
     margin: Annotated[float, Meta(ge=0, le=10)] = 0.2
     serial_tolerance: Share = 0.2
@@ -41,14 +41,14 @@ class FindingSettings(Section, frozen=True):
     gib_per_core: Positive = 4
 
 
-class CollectSettings(Section, frozen=True):
+class CollectSettings(SettingsSection, frozen=True):
     first_days: Positive = 30
     window_hours: Positive = 24
     overlap_hours: Positive = 1
     timeout_seconds: Positive = 1800
 
 
-class GeneticSettings(Section, frozen=True):
+class GeneticSettings(SettingsSection, frozen=True):
     population: Annotated[int, Meta(ge=6, le=10_000)] = 20
     elite: Annotated[int, Meta(ge=1, le=10_000)] = 2
     crossover: Share = 0.7
@@ -63,7 +63,7 @@ class GeneticSettings(Section, frozen=True):
             raise ValueError("elite must be smaller than population")
 
 
-class WeightedSettings(Section, frozen=True):
+class WeightedSettings(SettingsSection, frozen=True):
     wait: Weight = 0
     run: Weight = 1
     size: Weight = 1
@@ -73,7 +73,7 @@ class WeightedSettings(Section, frozen=True):
     backfill: Literal["order", "shortest"] = "order"
 
 
-class SimulationSettings(Section, frozen=True):
+class SimulationSettings(SettingsSection, frozen=True):
     depth: Size = 10_000
     utility_depth: Size = 2000
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
@@ -88,13 +88,13 @@ class SimulationSettings(Section, frozen=True):
     genetic: GeneticSettings = GeneticSettings()
 
 
-class PredictionSettings(Section, frozen=True):
+class PredictionSettings(SettingsSection, frozen=True):
     training_jobs: Annotated[int, Meta(ge=1000, le=10**9)] = 300_000
     history_jobs: Annotated[int, Meta(ge=1000, le=10**9)] = 2_000_000
     keep_models: Annotated[int, Meta(ge=2)] = 5
 
 
-class BehaviorSettings(Section, frozen=True):
+class BehaviorSettings(SettingsSection, frozen=True):
     field_column: str = "science_field"
     fields: dict[str, str] = {}
     """The field of each account, or of those that match a pattern such as phy*."""
@@ -107,34 +107,34 @@ class BehaviorSettings(Section, frozen=True):
             raise ValueError("resamples must be 0, or at least 100 to give an interval")
 
 
-class IoSettings(Section, frozen=True):
+class IoSettings(SettingsSection, frozen=True):
     limits: str = ""
     min_segments: Size = 1000
     keep_samples_days: Annotated[float, Meta(ge=0, le=1e5)] = 3
 
 
-class ServeSettings(Section, frozen=True):
+class ServeSettings(SettingsSection, frozen=True):
     poll_seconds: Annotated[float, Meta(ge=1, le=3600)] = 30
     collect_minutes: Annotated[float, Meta(ge=0, le=1e6)] = 0
     train_hours: Annotated[float, Meta(ge=0, le=1e6)] = 0
     shortest_limit_minutes: Annotated[int, Meta(ge=1, le=10**6)] = 5
 
 
-class AccessSettings(Section, frozen=True):
+class AccessSettings(SettingsSection, frozen=True):
     staff: list[str] = []
     managers: dict[str, list[str]] = {}
     """For each account, the logins that manage it."""
     user_header: Annotated[str, Meta(pattern=r"^[A-Za-z][\w-]*$")] = "X-Remote-User"
 
 
-class Exemptions(Section, frozen=True):
+class Exemptions(SettingsSection, frozen=True):
     users: list[str] = []
     accounts: list[str] = []
     qos: list[str] = []
     queues: list[str] = []
 
 
-class DigestSettings(Section, frozen=True):
+class DigestSettings(SettingsSection, frozen=True):
     days: Annotated[float, Meta(gt=0, le=1e4)] = 7
     cool_down_days: Annotated[float, Meta(ge=0, le=1e4)] = 7
     min_core_hours: Annotated[float, Meta(ge=0)] = 100
@@ -152,7 +152,7 @@ class DigestSettings(Section, frozen=True):
     exempt: Exemptions = Exemptions()
 
 
-class ClusterSettings(Section, frozen=True):
+class ClusterSettings(SettingsSection, frozen=True):
     """These may also stand at the top of the file, for every cluster."""
 
     timezone: str | None = None

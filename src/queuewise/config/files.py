@@ -12,14 +12,14 @@ import msgspec
 import webencodings
 from msgspec.structs import replace
 
-from queuewise.config import SETTINGS_VERSION, Section, Settings
+from queuewise.config import SETTINGS_VERSION, Settings, SettingsSection
 from queuewise.config.places import check_zone, with_home
 from queuewise.errors import QueuewiseError, SettingsError
 
 MOST_FILE_BYTES = 20_000_000
 
 Table = dict[str, Any]
-_Checked = TypeVar("_Checked", bound=Section)
+_Checked = TypeVar("_Checked", bound=SettingsSection)
 
 
 def load_settings(path: Path) -> Settings:
@@ -93,5 +93,5 @@ def checked(table: Table, kind: type[_Checked], origin: str) -> _Checked:
         raise SettingsError(f"{origin}: {cause}{where}.") from error
 
 
-def _keys_of(kind: type[Section]) -> set[str]:
+def _keys_of(kind: type[SettingsSection]) -> set[str]:
     return {key for part in msgspec.json.schema(kind)["$defs"].values() for key in part["properties"]}

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from queuewise.config import Count, Section, Size
+from queuewise.config import Count, SettingsSection, Size
 
 MACHINE_VERSION = 1
 MOST_NODES, MOST_CPUS = 200_000, 50_000_000
@@ -18,7 +18,7 @@ Seconds = Annotated[int, Meta(ge=1, le=10**8)]
 Shares = PriorityWeight | Literal["parent"]
 
 
-class NodeGroup(Section, frozen=True):
+class NodeGroup(SettingsSection, frozen=True):
     count: Count
     cpus: Size
     memory_gib: Annotated[float, Meta(gt=0, le=1e9)] | None = None
@@ -28,23 +28,23 @@ class NodeGroup(Section, frozen=True):
     """With none, it serves all."""
 
 
-class QueueRules(Section, frozen=True):
+class QueueRules(SettingsSection, frozen=True):
     whole_nodes: bool = False
     priority: Count = 1
     tier: Annotated[int, Meta(ge=0, le=65_535)] = 1
 
 
-class Qos(Section, frozen=True):
+class Qos(SettingsSection, frozen=True):
     priority: PriorityWeight = 0
 
 
-class Account(Section, frozen=True):
+class Account(SettingsSection, frozen=True):
     shares: Shares = 1
     parent: str | None = None
     users: dict[str, Shares] = {}
 
 
-class Limit(Section, frozen=True):
+class Limit(SettingsSection, frozen=True):
     """Of the jobs that match, so many may run at once."""
 
     jobs: Size
@@ -55,7 +55,7 @@ class Limit(Section, frozen=True):
     qos: str | None = None
 
 
-class Downtime(Section, frozen=True):
+class Downtime(SettingsSection, frozen=True):
     start: datetime
     end: datetime
     nodes: dict[str, Size] = {}
@@ -73,7 +73,7 @@ class Reservation(Downtime, frozen=True):
     accounts: list[str] = []
 
 
-class Multifactor(Section, frozen=True):
+class Multifactor(SettingsSection, frozen=True):
     """The defaults are Slurm's."""
 
     age: PriorityWeight = 0
@@ -95,7 +95,7 @@ class Multifactor(Section, frozen=True):
     delay_seconds: Annotated[int, Meta(ge=0, le=3600)] = 2
 
 
-class Machine(Section, frozen=True):
+class Machine(SettingsSection, frozen=True):
     """Without nodes, it is one pool of CPUs."""
 
     nodes: dict[str, NodeGroup] = {}

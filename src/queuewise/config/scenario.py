@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from queuewise.config import Section, Size, WeightedSettings
+from queuewise.config import SettingsSection, Size, WeightedSettings
 from queuewise.config.files import Table
 from queuewise.config.machine import Machine
 from queuewise.errors import SettingsError
@@ -20,7 +20,7 @@ _NAMED = ("nodes", "queues", "qos", "accounts", "limits", "downtime", "reservati
 Feedback = Literal["none", "gaps", "model"]
 
 
-class Load(Section, frozen=True):
+class Load(SettingsSection, frozen=True):
     factor: Annotated[float, Meta(ge=0, le=10)] = 1
     users: list[str] = []
     accounts: list[str] = []
@@ -44,7 +44,7 @@ class Scenario(Machine, frozen=True):
             raise ValueError("cpus is the size of a pool, and this machine has nodes. Change a group's count instead")
 
 
-class ScenarioFile(Section, frozen=True):
+class ScenarioFile(SettingsSection, frozen=True):
     version: int = SCENARIO_VERSION
     machine: str | list[str] | None = None
     runs: Annotated[int, Meta(ge=1, le=100)] = 5

@@ -5,13 +5,13 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import COUNTERS, SEGMENT_SECONDS, Kind, Tally
+from queuewise.jobs.samples import COUNTERS, SEGMENT_SECONDS, SampleKind, Tally
 from queuewise.jobs.units import MIB
 
 # Spread over more than this, an amount would say little of any segment.
 LONGEST_INTERVAL_SECONDS = 3600
 _SERIES = ("run", "node", "filesystem", "metric", "kind")
-_IS_GAUGE = col("kind") == Kind.GAUGE
+_IS_GAUGE = col("kind") == SampleKind.GAUGE
 
 
 def mean_amounts(samples: pl.DataFrame, runs: pl.DataFrame, tally: Tally) -> pl.DataFrame:
@@ -41,9 +41,9 @@ def mean_amounts(samples: pl.DataFrame, runs: pl.DataFrame, tally: Tally) -> pl.
         )
     )
     # Parts that run side by side share their seconds, unless each of them sees the whole.
-    span = pl.when(col("kind") != Kind.NODE_VIEW).then(col("ends") - col("begins"))
+    span = pl.when(col("kind") != SampleKind.NODE_VIEW).then(col("ends") - col("begins"))
     # A server goes on watching after the last change that it states.
-    rest = pl.when(col("kind") == Kind.JOB_COUNTER).then(
+    rest = pl.when(col("kind") == SampleKind.JOB_COUNTER).then(
         col("length").clip(upper_bound=(col("segment") + 1) * SEGMENT_SECONDS) - col("begins")
     )
     mean = col("amount") / pl.coalesce(rest, pl.min_horizontal("seconds", span))
@@ -66,7 +66,7 @@ def _in_order(samples: pl.DataFrame, tally: Tally) -> pl.DataFrame:
 
 def _with_origins(readings: pl.DataFrame, tally: Tally) -> pl.DataFrame:
     """A job's own counter was 0 at its `origin`, if that is recent. Else its first reading may hold hours."""
-    time, is_first = col("time"), (col("kind") == Kind.JOB_COUNTER) & ~col("follows")
+    time, is_first = col("time"), (col("kind") == SampleKind.JOB_COUNTER) & ~col("follows")
     is_young = col("recorded") & (time - col("start") <= LONGEST_INTERVAL_SECONDS)
     came_late = time - col("first") > SEGMENT_SECONDS
     origin = pl.when(came_late).then(time - SEGMENT_SECONDS).when(is_young).then(pl.min_horizontal("start", time - 1))
@@ -80,7 +80,7 @@ def _as_increases(readings: pl.DataFrame, tally: Tally) -> pl.DataFrame:
         col("value"),
         pl.when("follows").then(col("value").shift()).when(col("origin").is_not_null()).then(0),
     )
-    falls, is_view = (value < before).fill_null(False), col("kind") == Kind.NODE_VIEW
+    falls, is_view = (value < before).fill_null(False), col("kind") == SampleKind.NODE_VIEW
     readings = readings.with_columns(before=before, falls=falls, is_counter=col("kind").is_in(COUNTERS))
     is_total = col("is_counter") | (is_view & ~(col("falls") & is_view).any().over("run"))
     # A counter of unknown width has wrapped if it stood in the top tenth of one of the usual ones.

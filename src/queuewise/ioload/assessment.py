@@ -8,7 +8,7 @@ import polars as pl
 from polars import col
 
 from queuewise.ioload import scores
-from queuewise.ioload.diagnosis import Load, loads
+from queuewise.ioload.diagnosis import HighLoad, loads
 from queuewise.ioload.records import LABELS
 from queuewise.jobs.samples import RUN, Cut
 from queuewise.jobs.schema import as_time
@@ -25,7 +25,7 @@ class Case(NamedTuple):
     """A job that is looked at closely."""
 
     figures: dict[str, Any]
-    loads: list[Load]
+    loads: list[HighLoad]
     segments: pl.DataFrame
     limits: pl.DataFrame
 

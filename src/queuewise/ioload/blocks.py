@@ -17,17 +17,17 @@ _BLOCK_ROWS = 2_000_000
 _MOST_SLICES = 100
 
 
-class Plan(NamedTuple):
+class BlockPlan(NamedTuple):
     block: Callable[[str], int]
     is_whole: Callable[[int, int], bool]
     """Whether a block has all its samples, once this many rows have been read."""
 
     @classmethod
-    def as_stored(cls) -> Plan:
+    def as_stored(cls) -> BlockPlan:
         return cls(cache(block_of), lambda *_: False)
 
     @classmethod
-    def by_last_row(cls, jobs: pl.DataFrame) -> Plan:
+    def by_last_row(cls, jobs: pl.DataFrame) -> BlockPlan:
         """From each job's count of `rows`, and its `last`. Series in the order of jobs or time then need no spill."""
         planned = jobs.sort("last").with_columns(block=(col("rows").cum_sum() - 1) // _BLOCK_ROWS)
         lasts = dict(planned.group_by("block").agg(col("last").max()).iter_rows())

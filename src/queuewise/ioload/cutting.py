@@ -20,7 +20,7 @@ from queuewise.jobs.samples import (
     SEGMENT_SECONDS,
     SEGMENTS,
     Cut,
-    Kind,
+    SampleKind,
     Tally,
     with_details,
 )
@@ -81,7 +81,7 @@ def _means(samples: pl.DataFrame, run: Array, runs: pl.DataFrame, tally: Tally) 
     if "kind" not in samples.columns and samples.height:
         return mean_rates(samples, run, runs, tally).with_columns(is_plain=True)
     samples = with_details(samples).with_columns(run=pl.Series(run, dtype=pl.UInt32))
-    rates, others = samples.filter(col("kind") == Kind.RATE), samples.filter(col("kind") != Kind.RATE)
+    rates, others = samples.filter(col("kind") == SampleKind.RATE), samples.filter(col("kind") != SampleKind.RATE)
     amounts = mean_amounts(others.filter(col("value").is_not_nan()), runs, tally).with_columns(is_plain=False)
     if rates.is_empty():
         return amounts

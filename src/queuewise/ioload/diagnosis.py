@@ -12,7 +12,7 @@ from queuewise.jobs.units import MIB
 MOST_OF_IT = 0.9
 
 
-class Load(NamedTuple):
+class HighLoad(NamedTuple):
     """One metric that was high, on one file system."""
 
     filesystem: str
@@ -27,7 +27,7 @@ class Load(NamedTuple):
     """For a metric of calls, their mean size while there were many."""
 
 
-def loads(segments: pl.DataFrame, scored: pl.DataFrame, nodes: int) -> list[Load]:
+def loads(segments: pl.DataFrame, scored: pl.DataFrame, nodes: int) -> list[HighLoad]:
     """The heaviest first."""
     series = scored.group_by("filesystem", "metric").agg(col("score").sum())
     ordered = series.cast({pl.Categorical: pl.String}).sort(
@@ -49,7 +49,7 @@ def loads(segments: pl.DataFrame, scored: pl.DataFrame, nodes: int) -> list[Load
         peak = own.group_by("time").agg(col("value").sum()).select(col("value").max()).item()
         size = _call_bytes(there, scored.filter(filesystem=filesystem, metric=metric), metric)
         busy = int((shares.cum_sum() < MOST_OF_IT).sum()) + 1
-        found.append(Load(filesystem, metric, peak, busy, by_node["node"][0], shares[0], size))
+        found.append(HighLoad(filesystem, metric, peak, busy, by_node["node"][0], shares[0], size))
     return found
 
 

@@ -35,7 +35,7 @@ class Partition(NamedTuple):
     """The partitions whose jobs its own may preempt."""
 
 
-class Qos(NamedTuple):
+class QosPowers(NamedTuple):
     lifts_time: bool
     """Its jobs may be longer than their partition allows."""
     lifts_nodes: bool
@@ -67,7 +67,7 @@ class Hardware(NamedTuple):
     """Only the number of CPUs is known, and one node stands for them all."""
     may_reroute: bool = False
     """A plugin of the site may choose the partition of a job that names none."""
-    qos: Mapping[str, Qos] | None = None
+    qos: Mapping[str, QosPowers] | None = None
     """None where they are not known."""
     names_reservations: bool = False
     """Its closures are all the reservations that there are."""

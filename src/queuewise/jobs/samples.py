@@ -23,7 +23,7 @@ METRICS = (
 )
 
 
-class Kind(IntEnum):
+class SampleKind(IntEnum):
     """What a sample's value is. These numbers are stored."""
 
     RATE = 0
@@ -40,7 +40,7 @@ class Kind(IntEnum):
     """A server's counter for one job. It begins at 0, and is there only while the job does I/O."""
 
 
-COUNTERS = (Kind.COUNTER.value, Kind.JOB_COUNTER.value)
+COUNTERS = (SampleKind.COUNTER.value, SampleKind.JOB_COUNTER.value)
 
 
 def _names(column: str, codes: type[pl.DataType] = pl.UInt32) -> dict[str, pl.DataType]:
@@ -100,7 +100,9 @@ Tally = Counter[Oddity]
 
 def with_details(samples: pl.DataFrame) -> pl.DataFrame:
     lacking = (pl.lit(None, dtype).alias(name) for name, dtype in DETAILS.items() if name not in samples.columns)
-    return samples.with_columns(lacking).with_columns(pl.col("kind").fill_null(Kind.RATE)).select(*SAMPLES, *DETAILS)
+    return (
+        samples.with_columns(lacking).with_columns(pl.col("kind").fill_null(SampleKind.RATE)).select(*SAMPLES, *DETAILS)
+    )
 
 
 def block_of(job_id: str) -> int:

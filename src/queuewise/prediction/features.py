@@ -32,7 +32,7 @@ from queuewise.prediction.peers import (
     Requests,
     group_keys,
 )
-from queuewise.prediction.sweep import ALWAYS, Period, Sweep, blank_states, places_of, states_at
+from queuewise.prediction.sweep import ALWAYS, Sweep, SweptPeriod, blank_states, places_of, states_at
 
 Values = NDArray[Any]
 """One for each job. NaN is unknown."""
@@ -160,7 +160,7 @@ def seen_from(known: Known, rows: Integers, log_shares: Values, names: tuple[str
 def features(
     history: pl.DataFrame,
     rows: Integers,
-    period: Period = ALWAYS,
+    period: SweptPeriod = ALWAYS,
     start: Callable[[Keys], Numbers] = blank_states,
     keep: Callable[[Keys, Numbers], None] = lambda *_: None,
 ) -> Known:

@@ -29,7 +29,7 @@ _RUNS_FOR_A_LATEST_END = 3
 
 
 @dataclass(frozen=True)
-class Answer:
+class Predicted:
     request: dict[str, Any]
     """In the job table's terms, with what was assumed."""
     assumed: list[str]
@@ -114,7 +114,7 @@ class Predictor:
             knows_limits=bool((history["limit_seconds"] != NO_LIMIT).any()),
         )
 
-    def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Answer:
+    def answer(self, request: Mapping[str, Any], now: int, held_cpus: int | None = None) -> Predicted:
         """`held_cpus` are those of its whole nodes, for which a job waits whatever it asks for."""
         filled, assumed = self.defaults.fill({**request, **dict.fromkeys(self.unlogged)})
         limit, size = filled["limit_seconds"] or NO_LIMIT, filled["cpus_requested"]
@@ -142,7 +142,7 @@ class Predictor:
         if limit == NO_LIMIT:
             filled["limit_seconds"], assumed = None, [name for name in assumed if name != "limit_seconds"]
         numbers = {name: _number(found[name].item(), kind) for name, kind in FIGURES.items()}
-        return Answer(
+        return Predicted(
             request=filled,
             assumed=assumed,
             figures=numbers | {"basis": found["basis"].item()},
@@ -182,7 +182,7 @@ class Predictor:
         ends: Numbers = np.maximum(started + np.minimum([expected, latest], limit), now + 1).T
         return ends
 
-    def grounds(self, answer: Answer) -> Grounds:
+    def grounds(self, answer: Predicted) -> Grounds:
         """This takes many times as long as the answer."""
         values = answer.known.values[0].tolist()
         return Grounds(

@@ -16,7 +16,7 @@ from polars import col
 
 from queuewise.compiling import Integers, Numbers
 from queuewise.jobs import units
-from queuewise.jobs.hardware import CPUS, GPUS, Amounts, Closure, Hardware, NodeNumbers, Partition, Qos
+from queuewise.jobs.hardware import CPUS, GPUS, Amounts, Closure, Hardware, NodeNumbers, Partition, QosPowers
 from queuewise.jobs.nodes import nodes_in
 
 # An even share of a job's CPUs need not be a whole number.
@@ -160,10 +160,10 @@ class Room:
         nodes = self._nodes_of(need) or (None if lifts_nodes else partition.most_nodes)
         return _shortage(self.hardware.sizes[partition.nodes], need.amounts, self._nodes_of(need), nodes, place)
 
-    def _possible_qos(self, need: Need) -> list[Qos]:
+    def _possible_qos(self, need: Need) -> list[QosPowers]:
         """We do not know a user's default, so it may be any."""
         if self.hardware.qos is None:
-            return [Qos(lifts_time=True, lifts_nodes=True, victims=frozenset())] if need.qos else []
+            return [QosPowers(lifts_time=True, lifts_nodes=True, victims=frozenset())] if need.qos else []
         return [qos for name, qos in self.hardware.qos.items() if not need.qos or name in need.qos.lower().split(",")]
 
     def _own_closures(self, need: Need) -> list[Closure]:

@@ -11,7 +11,7 @@ import polars as pl
 from queuewise.compiling import Integers, Numbers
 from queuewise.prediction.features import Known, features
 from queuewise.prediction.peers import Keys
-from queuewise.prediction.sweep import ALWAYS, OCCUPANCY, Period, blank_states, places_of
+from queuewise.prediction.sweep import ALWAYS, OCCUPANCY, SweptPeriod, blank_states, places_of
 
 # Of each kind of group, those with the latest submissions are kept. This bounds the memory where every name differs.
 MOST_GROUPS = 100_000
@@ -56,7 +56,7 @@ class Standing:
     def after(cls, history: pl.DataFrame, last_event: int, now: int, rows: Integers) -> tuple[Standing, Known]:
         """With the features of the jobs at these rows, since they take the same sweep."""
         gathered = _Gathered()
-        known = features(history, rows, Period(ALWAYS.since, now), keep=gathered.keep)
+        known = features(history, rows, SweptPeriod(ALWAYS.since, now), keep=gathered.keep)
         nothing = _States(np.empty(0, np.uint64), blank_states(()))
         return cls(gathered.joined(), nothing, last_event + 1), known
 
@@ -72,7 +72,7 @@ class Standing:
             return states
 
         gathered = _Gathered()
-        features(queue, _NO_ROWS, Period(self.until, now), vacated, gathered.keep)
+        features(queue, _NO_ROWS, SweptPeriod(self.until, now), vacated, gathered.keep)
         for keys in (self._changed.keys, self._stored.keys[self._stored.values[:, _OCCUPANCY].any(axis=1)]):
             gathered.append(_States(keys, vacated(keys)))
         return replace(self, _changed=gathered.joined(), until=max(self.until, now))

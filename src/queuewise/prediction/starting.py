@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from queuewise.prediction.live import Answer
+from queuewise.prediction.live import Predicted
 from queuewise.prediction.room import Need, Room
 
 _UNKNOWN = dict.fromkeys(("wait_seconds_predicted", "wait_seconds_upper", "wait_seconds_least"))
 
 
-def with_start(answer: Answer, room: Room | None, need: Need, now: int, is_live: bool) -> Answer:
+def with_start(answer: Predicted, room: Room | None, need: Need, now: int, is_live: bool) -> Predicted:
     """Add `wait_seconds_least`, the wait that running jobs and reservations impose, and raise the waits to it."""
     if room is None:
         # Without the machine, we cannot tell whether a request beyond all others can start at all.

@@ -52,14 +52,14 @@ _PLACES = {
 }
 
 
-class Period(NamedTuple):
+class SweptPeriod(NamedTuple):
     """Earlier events are remembered already, and tell only what waits and runs. Later ones are left out."""
 
     since: int
     until: int
 
 
-ALWAYS = Period(-(2**62), 2**62)
+ALWAYS = SweptPeriod(-(2**62), 2**62)
 
 
 def blank_states(groups: Sized) -> Numbers:
@@ -364,7 +364,7 @@ def _jobs(history: pl.DataFrame) -> Jobs:
 class Sweep:
     """For the jobs at these ascending rows of the history."""
 
-    def __init__(self, history: pl.DataFrame, rows: Integers, period: Period) -> None:
+    def __init__(self, history: pl.DataFrame, rows: Integers, period: SweptPeriod) -> None:
         # The events first: sorting them takes the most memory.
         self._events, self._jobs, self._since = _events(history, rows, period.until), _jobs(history), period.since
 

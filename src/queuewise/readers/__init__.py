@@ -13,10 +13,10 @@ from queuewise.jobs.plausibility import without_stray_dates
 from queuewise.jobs.schema import REJECTED
 from queuewise.jobs.sightings import IS_OPEN, newest_event, seen_at
 from queuewise.readers import grid_engine, htcondor, lsf, pbs, swf, tables
-from queuewise.readers.reading import Batch, Log, Reader, ReadOptions
-from queuewise.readers.row_keys import RowKeys
+from queuewise.readers.parsing.reading import Batch, Log, Reader, ReadOptions
+from queuewise.readers.parsing.row_keys import RowKeys
+from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
 from queuewise.readers.slurm import completion_log, sacct_json, sacct_text
-from queuewise.readers.sources import byte_counter, files_of, read_each, unknown_format
 
 # Tried in this order: the formats with the surest marks come first.
 READERS = {

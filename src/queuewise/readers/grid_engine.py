@@ -13,8 +13,8 @@ from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel, reached_limit
 from queuewise.jobs.schema import REJECTED
-from queuewise.readers import values
-from queuewise.readers.checked import (
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.checked import (
     CheckedRows,
     as_job_table,
     epoch_time,
@@ -24,8 +24,8 @@ from queuewise.readers.checked import (
     read_by_blocks,
     record_lines,
 )
-from queuewise.readers.lines import Block
-from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.parsing.lines import Block
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
 
 _POSITIONS = {
     **{"qname": 0, "hostname": 1, "group": 2, "owner": 3, "job_name": 4, "job_number": 5, "account": 6},

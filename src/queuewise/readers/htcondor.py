@@ -13,7 +13,7 @@ from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import REJECTED
-from queuewise.readers.checked import (
+from queuewise.readers.parsing.checked import (
     CheckedRows,
     as_job_table,
     epoch_time,
@@ -22,10 +22,10 @@ from queuewise.readers.checked import (
     positive,
     read_by_blocks,
 )
-from queuewise.readers.json_stream import array_elements
-from queuewise.readers.lines import CUT_OFF, Block
-from queuewise.readers.reading import Batch, Log, ReadOptions, as_faults
-from queuewise.readers.values import per_distinct
+from queuewise.readers.parsing.json_stream import array_elements
+from queuewise.readers.parsing.lines import CUT_OFF, Block
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions, as_faults
+from queuewise.readers.parsing.values import per_distinct
 
 _NEEDED = ("ClusterId", "ProcId", "JobStatus")
 _STAMPS = ("QDate", "JobCurrentStartDate", "JobStartDate", "CompletionDate", "EnteredCurrentStatus")

@@ -13,8 +13,8 @@ from polars import col
 
 from queuewise.config import ClusterSettings
 from queuewise.jobs.plausibility import as_sentinel
-from queuewise.readers import values
-from queuewise.readers.checked import (
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.checked import (
     as_job_table,
     epoch_time,
     first_case,
@@ -23,8 +23,8 @@ from queuewise.readers.checked import (
     read_by_blocks,
     record_lines,
 )
-from queuewise.readers.lines import Block
-from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.parsing.lines import Block
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel, reached_limit
-from queuewise.readers import values
-from queuewise.readers.checked import (
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.checked import (
     as_job_table,
     epoch_time,
     first_case,
@@ -20,8 +20,8 @@ from queuewise.readers.checked import (
     read_by_blocks,
     record_lines,
 )
-from queuewise.readers.lines import CUT_OFF, Block
-from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.parsing.lines import CUT_OFF, Block
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
 
 _RECORD = r"^\d\d/\d\d/\d{4} \d\d:\d\d:\d\d(?:\.\d+)?;[A-Za-z];[^;]*(?:;|$)"
 # Nothing is escaped: a value with a space is wrapped in ", or in ' if it holds a ". So a lone apostrophe is legal.

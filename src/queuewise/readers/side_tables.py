@@ -9,11 +9,11 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.readers.checked import CheckedRows
-from queuewise.readers.lines import Block, blocks
-from queuewise.readers.reading import Log
-from queuewise.readers.sources import open_logs
-from queuewise.readers.tables.header import Header, Source, head_rows
+from queuewise.readers.parsing.checked import CheckedRows
+from queuewise.readers.parsing.lines import Block, blocks
+from queuewise.readers.parsing.reading import Log
+from queuewise.readers.parsing.sources import open_logs
+from queuewise.readers.tables.header import Header, MappedColumn, head_rows
 from queuewise.readers.tables.names import plain
 from queuewise.readers.tables.numbers import NumberReader
 from queuewise.readers.tables.rows import split_rows, starts_row
@@ -74,10 +74,10 @@ def header_with(head: str, titles: Titles, optional: Titles) -> Header | None:
     return None
 
 
-def columns_among(cells: Sequence[str], titles: Titles) -> dict[str, Source]:
+def columns_among(cells: Sequence[str], titles: Titles) -> dict[str, MappedColumn]:
     places = {plain(cell): place for place, cell in enumerate(cells)}
     return {
-        name: Source(places[title], cells[places[title]], 1)
+        name: MappedColumn(places[title], cells[places[title]], 1)
         for name, others in titles.items()
         for title in map(plain, reversed([name, *others]))
         if title in places

@@ -11,9 +11,9 @@ from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import TIME
-from queuewise.readers.checked import as_job_table, first_case, positive, read_by_blocks, record_lines
-from queuewise.readers.lines import Block
-from queuewise.readers.reading import Batch, Log, ReadOptions
+from queuewise.readers.parsing.checked import as_job_table, first_case, positive, read_by_blocks, record_lines
+from queuewise.readers.parsing.lines import Block
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
 
 _FIELDS = (
     *("job", "submit", "wait", "run", "cpus", "cpu_each", "used_kb_each", "asked_cpus", "limit", "asked_kb_each"),

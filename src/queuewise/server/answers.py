@@ -9,11 +9,11 @@ from contextlib import suppress
 from dataclasses import fields
 
 from queuewise.errors import ServiceError, StoreError
+from queuewise.query.access import Caller, Restricted
+from queuewise.query.site import Site
 from queuewise.workflows import dashboard
 from queuewise.workflows.daemon.worker import Worker
 from queuewise.workflows.dashboard.asks import Answer, Ask, Query
-from queuewise.workflows.inputs.access import Caller, Restricted
-from queuewise.workflows.inputs.site import Site
 
 _MOST_CACHED_BYTES = 64_000_000
 _IDLE_SECONDS, _LONGEST_SECONDS = 900, 300

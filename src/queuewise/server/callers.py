@@ -18,8 +18,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from queuewise.config import AccessSettings
+from queuewise.query.access import Caller
 from queuewise.server.responses import unknown_caller
-from queuewise.workflows.inputs.access import Caller
 
 COOKIE, COOKIE_SECONDS = "queuewise", 12 * 3600
 SECRET_HEADER = "X-Queuewise-Proxy-Secret"

@@ -10,6 +10,7 @@ from functools import cache
 from fastapi import FastAPI, Request, Response
 
 from queuewise.errors import NotFoundError, QueuewiseError
+from queuewise.query.access import require_staff
 from queuewise.server import description, responses
 from queuewise.server.answers import Answers
 from queuewise.views import dashboard
@@ -17,7 +18,6 @@ from queuewise.views.dashboard import forms
 from queuewise.views.dashboard.metrics import gauges
 from queuewise.workflows.daemon.serving import Service
 from queuewise.workflows.dashboard import asks
-from queuewise.workflows.inputs.access import require_staff
 from queuewise.workflows.prediction.asking import Question
 
 OPEN_PATHS = {f"/static/{name}" for name in dashboard.ASSETS}

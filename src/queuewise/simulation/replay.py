@@ -11,15 +11,15 @@ import polars as pl
 from polars import col
 
 from queuewise.compiling import Integers, integers, variables
-from queuewise.simulation.arrivals import as_logged, reacting
 from queuewise.simulation.estimates import Estimates
-from queuewise.simulation.events import Cluster, run_events
-from queuewise.simulation.heap import NEVER, empty_heap
-from queuewise.simulation.machine import idle_machine
+from queuewise.simulation.kernel.arrivals import as_logged, reacting
+from queuewise.simulation.kernel.events import Cluster, run_events
+from queuewise.simulation.kernel.heap import NEVER, empty_heap
+from queuewise.simulation.kernel.machine import idle_machine
+from queuewise.simulation.kernel.queue import empty_queue
+from queuewise.simulation.kernel.stage import Stage
+from queuewise.simulation.kernel.workload import Workload
 from queuewise.simulation.policies import POLICIES, Recipe
-from queuewise.simulation.queue import empty_queue
-from queuewise.simulation.stage import Stage
-from queuewise.simulation.workload import Workload
 
 _PROGRESS_SECONDS = 0.1
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from queuewise.synthetic.queueing import nodes_of
-from queuewise.synthetic.workload import DAY, Job
+from queuewise.synthetic.workload import DAY, SyntheticJob
 
 # Monitoring is newer than accounting, as at most sites.
 _DAYS, _STEP_SECONDS = 14, 600
@@ -32,7 +32,7 @@ _PATTERNS = {
 }
 
 
-def series_lines(jobs: list[Job], chance: random.Random) -> Iterator[str]:
+def series_lines(jobs: list[SyntheticJob], chance: random.Random) -> Iterator[str]:
     yield "time,job_id,node,filesystem,metric,value\n"
     since = max((job.submit for job in jobs), default=0) - _DAYS * DAY
     for job in jobs:
@@ -40,7 +40,7 @@ def series_lines(jobs: list[Job], chance: random.Random) -> Iterator[str]:
             yield from _samples(job, job.start, chance)
 
 
-def _samples(job: Job, start: int, chance: random.Random) -> Iterator[str]:
+def _samples(job: SyntheticJob, start: int, chance: random.Random) -> Iterator[str]:
     pattern, zeal = _PATTERNS.get(job.habit.name, _Pattern({}, 0)), chance.lognormvariate(0, 0.5)
     period = math.ceil(1 / min(1, pattern.share * zeal**2)) if pattern.share else 0
     for step, time in enumerate(range(start, start + job.run_seconds, _STEP_SECONDS), 1):

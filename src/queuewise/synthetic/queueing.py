@@ -7,23 +7,27 @@ import math
 from collections import deque
 from typing import NamedTuple
 
-from queuewise.synthetic.workload import HOUR, Job
+from queuewise.synthetic.workload import HOUR, SyntheticJob
 
 
-class Partition(NamedTuple):
+class SyntheticPartition(NamedTuple):
     prefix: str
     nodes: int
     cpus_per_node: int
     gpus: int = 0
 
 
-PARTITIONS = {"compute": Partition("c", 14, 64), "bigmem": Partition("m", 2, 64), "gpu": Partition("g", 2, 64, gpus=8)}
+PARTITIONS = {
+    "compute": SyntheticPartition("c", 14, 64),
+    "bigmem": SyntheticPartition("m", 2, 64),
+    "gpu": SyntheticPartition("g", 2, 64, gpus=8),
+}
 # Smaller jobs may overtake the head of the queue until it has waited this long.
 _PATIENCE_SECONDS = 3 * HOUR
 _MOST_OVERTAKERS = 50
 
 
-def nodes_of(job: Job) -> list[str]:
+def nodes_of(job: SyntheticJob) -> list[str]:
     partition = PARTITIONS[job.habit.queue]
     return [
         f"{partition.prefix}{job.first_node + place:02}"
@@ -31,14 +35,14 @@ def nodes_of(job: Job) -> list[str]:
     ]
 
 
-def schedule(jobs: list[Job]) -> None:
+def schedule(jobs: list[SyntheticJob]) -> None:
     for name, partition in PARTITIONS.items():
         capacity = partition.gpus or partition.nodes * partition.cpus_per_node
         _run(deque(job for job in jobs if job.habit.queue == name), capacity)
 
 
-def _run(arrivals: deque[Job], free: int) -> None:
-    waiting: deque[Job] = deque()
+def _run(arrivals: deque[SyntheticJob], free: int) -> None:
+    waiting: deque[SyntheticJob] = deque()
     ends: list[tuple[int, int]] = []
     while arrivals or waiting:
         if arrivals and (not ends or arrivals[0].submit < ends[0][0]):
@@ -47,7 +51,7 @@ def _run(arrivals: deque[Job], free: int) -> None:
         else:
             now, released = heapq.heappop(ends)
             free += released
-        passed: list[Job] = []
+        passed: list[SyntheticJob] = []
         while waiting and len(passed) < _MOST_OVERTAKERS:
             job = waiting.popleft()
             if (size := job.habit.gpus or job.cpus) <= free:

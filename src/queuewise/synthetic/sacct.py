@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from queuewise.jobs.units import duration
 from queuewise.synthetic.queueing import PARTITIONS, nodes_of
-from queuewise.synthetic.workload import Job
+from queuewise.synthetic.workload import SyntheticJob
 
 FIELDS = (
     *("JobID", "JobIDRaw", "Cluster", "User", "Group", "Account", "Partition", "QOS", "JobName", "State", "ExitCode"),
@@ -23,14 +23,14 @@ _EXIT_CODES = {"FAILED": "1:0", "OUT_OF_MEMORY": "0:125"}
 _Row = dict[str, object]
 
 
-def sacct_lines(jobs: list[Job], chance: random.Random) -> Iterator[str]:
+def sacct_lines(jobs: list[SyntheticJob], chance: random.Random) -> Iterator[str]:
     yield "|".join(FIELDS) + "\n"
     for raw_id, job in enumerate(jobs, _FIRST_ID):
         for row in _rows(job, raw_id, chance):
             yield "|".join([str(row.get(field, "")) for field in FIELDS]) + "\n"
 
 
-def _rows(job: Job, raw_id: int, chance: random.Random) -> list[_Row]:
+def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
     habit, partition, start = job.habit, PARTITIONS[job.habit.queue], job.start or job.submit
     nodes = len(nodes_of(job))
     first = chance.randint(1, partition.nodes - nodes + 1)

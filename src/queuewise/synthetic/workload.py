@@ -60,7 +60,7 @@ _HOUR_WEIGHTS = (2, 1, 1, 1, 1, 1, 2, 4, 8, 12, 13, 12, 9, 11, 13, 13, 12, 9, 6,
 
 
 @dataclass(slots=True)
-class Job:
+class SyntheticJob:
     habit: Habit
     user: str
     name: str
@@ -82,7 +82,7 @@ class Job:
         return int(self.habit.limit_hours * HOUR)
 
 
-def submissions(days: int, chance: random.Random) -> list[Job]:
+def submissions(days: int, chance: random.Random) -> list[SyntheticJob]:
     """Every job of every user, in order of submission."""
     owners = [habit for habit in HABITS for _ in range(habit.users)]
     chance.shuffle(owners)
@@ -90,9 +90,9 @@ def submissions(days: int, chance: random.Random) -> list[Job]:
     return sorted(jobs, key=lambda job: job.submit)
 
 
-def _jobs_of(user: str, habit: Habit, days: int, chance: random.Random) -> list[Job]:
+def _jobs_of(user: str, habit: Habit, days: int, chance: random.Random) -> list[SyntheticJob]:
     cpus, skill, zeal = chance.choice(habit.cpus), chance.uniform(0.85, 1.05), chance.uniform(0.7, 1.4)
-    jobs: list[Job] = []
+    jobs: list[SyntheticJob] = []
     campaign = 1.0
     for day in range(days):
         if day % 7 == 0:
@@ -107,7 +107,7 @@ def _jobs_of(user: str, habit: Habit, days: int, chance: random.Random) -> list[
                 gpu_use = habit.gpu_use * skill * chance.uniform(0.8, 1.1)
                 run_seconds, state = _outcome(habit, memory_use, chance)
                 uses = min(cpu_use, 0.995), min(memory_use, 0.995), min(gpu_use, 0.995)
-                jobs.append(Job(habit, user, name, task, cpus, submit, run_seconds, state, *uses))
+                jobs.append(SyntheticJob(habit, user, name, task, cpus, submit, run_seconds, state, *uses))
     return jobs
 
 

@@ -33,22 +33,22 @@ _METRICS = {
 }
 
 
-class Titled(NamedTuple):
+class BehaviorTable(NamedTuple):
     title: str
     rows: pl.DataFrame
     displays: Mapping[str, Display]
 
 
-class Cluster(NamedTuple):
+class ClusterBehavior(NamedTuple):
     name: str
     figures: dict[str, Any]
     tables: dict[str, pl.DataFrame]
 
 
-def clusters(found: Behavior) -> Iterator[Cluster]:
+def clusters(found: Behavior) -> Iterator[ClusterBehavior]:
     for figures in found.tables["clusters"].to_dicts():
         is_own = col("cluster").eq_missing(pl.lit(figures["cluster"], pl.String))
-        yield Cluster(
+        yield ClusterBehavior(
             figures["cluster"] or "unnamed", figures, {name: rows.filter(is_own) for name, rows in found.tables.items()}
         )
 
@@ -86,7 +86,7 @@ _SUMMARY = {
 }
 
 
-def comparison(found: Behavior) -> Titled:
+def comparison(found: Behavior) -> BehaviorTable:
     """A column for each cluster."""
     each = list(clusters(found))
     columns = {
@@ -98,10 +98,10 @@ def comparison(found: Behavior) -> Titled:
         str(place): Display(one.name if one.figures["cluster"] or len(each) > 1 else "", numeric=True)
         for place, one in enumerate(each)
     }
-    return Titled("Submissions", rows, {"figure": Display("")} | headings)
+    return BehaviorTable("Submissions", rows, {"figure": Display("")} | headings)
 
 
-def workload(cluster: Cluster) -> Titled:
+def workload(cluster: ClusterBehavior) -> BehaviorTable:
     rows = cluster.tables["workload"]
     displays = {
         "field": Display("Field"),
@@ -115,26 +115,26 @@ def workload(cluster: Cluster) -> Titled:
             if rows[f"{name}_share"].max()
         },
     }
-    return Titled("The workload", rows, displays)
+    return BehaviorTable("The workload", rows, displays)
 
 
-def groups(cluster: Cluster) -> Titled:
+def groups(cluster: ClusterBehavior) -> BehaviorTable:
     displays = {"group": Display("The job before")} | _THINK | {"median_think_seconds": _numeric("Median", span)}
     named = pl.when(split="field").then("field: " + col("group")).otherwise("group")
-    return Titled("Think time, by the kind of job", cluster.tables["groups"].with_columns(group=named), displays)
+    return BehaviorTable("Think time, by the kind of job", cluster.tables["groups"].with_columns(group=named), displays)
 
 
-def by_response(cluster: Cluster) -> Titled:
+def by_response(cluster: ClusterBehavior) -> BehaviorTable:
     rows = cluster.tables["curves"].filter(split="all", attribute="response")
-    return Titled("Think time, by response time", rows, {"below": _numeric("Response below", span)} | _THINK)
+    return BehaviorTable("Think time, by response time", rows, {"below": _numeric("Response below", span)} | _THINK)
 
 
-def scripted(cluster: Cluster) -> Titled:
+def scripted(cluster: ClusterBehavior) -> BehaviorTable:
     displays = {"username": DISPLAYS["username"], "scripted_pairs": _numeric("Scripted"), "pairs": _numeric("Of pairs")}
-    return Titled("The users with the most scripted submissions", cluster.tables["scripted"].head(5), displays)
+    return BehaviorTable("The users with the most scripted submissions", cluster.tables["scripted"].head(5), displays)
 
 
-def batches(cluster: Cluster) -> Titled:
+def batches(cluster: ClusterBehavior) -> BehaviorTable:
     displays = {
         "threshold_seconds": _numeric("Gaps up to", span),
         "batches": _numeric("Batches"),
@@ -143,12 +143,12 @@ def batches(cluster: Cluster) -> Titled:
         "not_alone_share": _numeric("Jobs not alone", units.percent),
         "mean_length_seconds": _numeric("Mean length", span),
     }
-    return Titled(
+    return BehaviorTable(
         "Batches: at 60 s they are bags of tasks, and at 60 min sessions", cluster.tables["batches"], displays
     )
 
 
-def groupings(cluster: Cluster) -> Titled:
+def groupings(cluster: ClusterBehavior) -> BehaviorTable:
     displays = {
         "grouping": Display("Grouped by"),
         "bags": _numeric("Bags"),
@@ -156,10 +156,10 @@ def groupings(cluster: Cluster) -> Titled:
         "median_think_seconds": _numeric("Median think time", span),
         "rmse_seconds": _numeric("RMSE", span),
     }
-    return Titled("Think time between bags", cluster.tables["groupings"], displays)
+    return BehaviorTable("Think time between bags", cluster.tables["groupings"], displays)
 
 
-def bag_waits(cluster: Cluster) -> Titled:
+def bag_waits(cluster: ClusterBehavior) -> BehaviorTable:
     displays = {
         "jobs_from": _numeric("Jobs from"),
         "bags": _numeric("Bags"),
@@ -168,10 +168,10 @@ def bag_waits(cluster: Cluster) -> Titled:
         "median_range_seconds": _numeric("Median range", span),
         "p90_range_seconds": _numeric("90th-percentile range", span),
     }
-    return Titled("How far the waits inside a bag spread", cluster.tables["bag_waits"], displays)
+    return BehaviorTable("How far the waits inside a bag spread", cluster.tables["bag_waits"], displays)
 
 
-def model_scores(cluster: Cluster) -> Titled:
+def model_scores(cluster: ClusterBehavior) -> BehaviorTable:
     def score(value: float) -> str:
         return units.number(value) if value >= 100 else f"{value:.3f}"
 
@@ -183,12 +183,12 @@ def model_scores(cluster: Cluster) -> Titled:
         **{name: _numeric(name.capitalize(), score) for name in ("model", "constant")},
         **{"gain": _numeric("Gain", gain), "low": _numeric("Interval from", gain), "high": _numeric("to", gain)},
     }
-    return Titled(
+    return BehaviorTable(
         "The model of think time against a constant, on the last fifth", cluster.tables["model_scores"], displays
     )
 
 
-def borders_note(cluster: Cluster) -> str:
+def borders_note(cluster: ClusterBehavior) -> str:
     unit, size, work = (
         cluster.figures[name] for name in ("size_unit", "large_above_nodes", "complex_above_node_seconds")
     )
@@ -199,7 +199,7 @@ def borders_note(cluster: Cluster) -> str:
     return f"{dominance} It is large above {large}, and complex above {work:,.0f} {unit}-seconds."
 
 
-def field_note(cluster: Cluster) -> str | None:
+def field_note(cluster: ClusterBehavior) -> str | None:
     if cluster.tables["workload"].height > 1:
         return None
     return (
@@ -208,7 +208,7 @@ def field_note(cluster: Cluster) -> str | None:
     )
 
 
-def groupings_note(cluster: Cluster) -> str:
+def groupings_note(cluster: ClusterBehavior) -> str:
     errors = dict(cluster.tables["groupings"].select("grouping", "rmse_seconds").rows())
     if TRUTH not in errors:
         return (
@@ -223,7 +223,7 @@ def groupings_note(cluster: Cluster) -> str:
     )
 
 
-def model_note(cluster: Cluster) -> str:
+def model_note(cluster: ClusterBehavior) -> str:
     scores = cluster.tables["model_scores"].filter(metric="crps_log")
     if scores.is_empty():
         return f"Scoring a model of think time takes {LEAST_PAIRS} counted pairs before the last fifth."

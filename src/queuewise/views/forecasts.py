@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from queuewise.jobs import units
 from queuewise.prediction.forecast import LITTLE_HISTORY, NEW_USER
-from queuewise.prediction.live import Answer, Grounds
+from queuewise.prediction.live import Grounds, Predicted
 from queuewise.prediction.peers import PEERS, SIMILAR
 from queuewise.prediction.sweep import RECENT_JOBS
 
@@ -22,7 +22,7 @@ _FALLBACKS = {
 _BEYOND_ALL = {"cpus_requested": "CPUs", "gpus": "GPUs", "memory_bytes": "memory", "limit_seconds": "time"}
 
 
-def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
+def in_words(answer: Predicted, brief: bool = False) -> Iterator[str]:
     """`brief` leaves out cores, memory and failure, unless they are a notable risk."""
     figures, request = answer.figures, answer.request
     if answer.never:
@@ -52,11 +52,11 @@ def in_words(answer: Answer, brief: bool = False) -> Iterator[str]:
         yield f"Assumed: {', '.join(assumed)}."
 
 
-def _is_at_risk(answer: Answer) -> bool:
+def _is_at_risk(answer: Predicted) -> bool:
     return answer.probably_times_out or bool(answer.habits.timeout[0] or answer.habits.lately_ran_out[0])
 
 
-def _time(answer: Answer) -> Iterator[str]:
+def _time(answer: Predicted) -> Iterator[str]:
     figures, own, limit = answer.figures, answer.habits, answer.request["limit_seconds"]
     run, suggested = units.span(figures["run_seconds_predicted"]), figures["limit_seconds_suggested"]
     if limit is None:
@@ -86,7 +86,7 @@ def _time(answer: Answer) -> Iterator[str]:
         yield "Time limit: keep it. The history does not show that asking for less is safe and worth it."
 
 
-def _start(answer: Answer) -> str:
+def _start(answer: Predicted) -> str:
     typical, upper, least = (answer.figures[f"wait_seconds_{name}"] for name in ("predicted", "upper", "least"))
     if typical is None:
         if answer.obstacle:
@@ -106,7 +106,7 @@ def _start(answer: Answer) -> str:
     return f"{when}, and within {units.span(upper)} in 9 cases of 10"
 
 
-def _memory(answer: Answer, brief: bool) -> Iterator[str]:
+def _memory(answer: Predicted, brief: bool) -> Iterator[str]:
     own, suggested, asked = answer.habits, answer.figures["memory_bytes_suggested"], answer.request["memory_bytes"]
     amount = f"{units.size(suggested)} in all"
     if suggested and not answer.figures["directive"]:
@@ -124,7 +124,7 @@ def _memory(answer: Answer, brief: bool) -> Iterator[str]:
             yield f"Memory: {amount} should be enough."
 
 
-def _failure(answer: Answer, brief: bool) -> Iterator[str]:
+def _failure(answer: Predicted, brief: bool) -> Iterator[str]:
     figures = answer.figures
     if (failure := figures["failure_probability"]) is None:
         return
@@ -140,12 +140,12 @@ def _failure(answer: Answer, brief: bool) -> Iterator[str]:
         yield f"Failure: a chance of {units.percent(failure)}."
 
 
-def _may_never_start(answer: Answer) -> bool:
+def _may_never_start(answer: Predicted) -> bool:
     """Where the machine is known, we can tell."""
     return bool(answer.unprecedented) and not answer.obstacle and answer.figures["wait_seconds_least"] is None
 
 
-def _novelties(answer: Answer) -> Iterator[str]:
+def _novelties(answer: Predicted) -> Iterator[str]:
     for name, noun in _BEYOND_ALL.items():
         if name in answer.unprecedented:
             yield f"no job here has had {'so many' if noun.endswith('s') else 'so much'} {noun}"
@@ -153,12 +153,12 @@ def _novelties(answer: Answer) -> Iterator[str]:
         yield f"no job has run in the queue {answer.request['queue']}"
 
 
-def doubts(answer: Answer) -> Iterator[str]:
+def doubts(answer: Predicted) -> Iterator[str]:
     if answer.unprecedented and not answer.never:
         yield f"This is only a guess, since {units.listed([*_novelties(answer)])}."
 
 
-def reasons(answer: Answer, grounds: Grounds) -> Iterator[str]:
+def reasons(answer: Predicted, grounds: Grounds) -> Iterator[str]:
     """For each prediction, what is known of the jobs that moved it the most, among those that agree with it."""
     for target, describe in (("run_seconds", _runs), ("wait_seconds", _waits), ("failure", _failures)):
         sources = grounds.importance.filter(target=target)["source"].to_list()
@@ -178,7 +178,7 @@ def _among(group: str) -> str:
     return "Among " + PEERS[group].label.replace("the user's", "your")
 
 
-def _runs(answer: Answer, grounds: Grounds, group: str) -> str | None:
+def _runs(answer: Predicted, grounds: Grounds, group: str) -> str | None:
     shares = [grounds.known.get(f"{group}.{name}_run") for name in ("shortest", "median", "longest")]
     seconds = [math.exp(share) * (grounds.known["request.limit"] or 0) for share in shares if share is not None]
     if len(seconds) < len(shares):
@@ -193,7 +193,7 @@ def _runs(answer: Answer, grounds: Grounds, group: str) -> str | None:
     return sentence if agrees or answer.habits.too_little_time[0] else None
 
 
-def _waits(answer: Answer, grounds: Grounds, group: str) -> str | None:
+def _waits(answer: Predicted, grounds: Grounds, group: str) -> str | None:
     wait, pending = grounds.known.get(f"{group}.last_wait"), grounds.known.get(f"{group}.pending")
     predicted = answer.figures["wait_seconds_predicted"]
     if wait is None or pending is None or answer.figures["wait_seconds_upper"] is None:
@@ -203,7 +203,7 @@ def _waits(answer: Answer, grounds: Grounds, group: str) -> str | None:
     return f"{_among(group)}, the last to start had waited {units.span(math.expm1(wait))}, and {pending:,.0f} wait now."
 
 
-def _failures(answer: Answer, grounds: Grounds, group: str) -> str | None:
+def _failures(answer: Predicted, grounds: Grounds, group: str) -> str | None:
     chance = answer.figures["failure_probability"]
     for share in (grounds.known.get(f"{group}.{name}") for name in ("slow_failures", "failures")):
         if share is not None and chance is not None and abs(share - chance) <= _FAILURE_SHARE:

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from queuewise.ioload.assessment import Case
-from queuewise.ioload.diagnosis import MOST_OF_IT, Load
+from queuewise.ioload.diagnosis import MOST_OF_IT, HighLoad
 from queuewise.jobs import units
 from queuewise.jobs.samples import ALL_FILESYSTEMS, Oddity, Tally
 
@@ -75,14 +75,14 @@ def what_to_look_at(case: Case) -> str:
     return " ".join([*signs.values(), *shared])
 
 
-def _heavy(load: Load, nodes: int) -> str:
+def _heavy(load: HighLoad, nodes: int) -> str:
     spread = ", spread over its nodes" * (nodes > 1 and load.top_node is not None and 2 * load.busy_nodes > nodes)
     if load.peak < _LEAST_HEAVY:
         return f"More {_activity(load)}{_place(load)} than usual here, but little, {_peak(load)}."
     return f"Heavy {_activity(load)}{_place(load)}{spread}, {_peak(load)}. Check that it needs that much, and so often."
 
 
-def _few_nodes(load: Load, nodes: int) -> str | None:
+def _few_nodes(load: HighLoad, nodes: int) -> str | None:
     if load.top_node is None or nodes == 1 or load.busy_nodes > max(1, nodes // 4):
         return None
     who = f"{load.busy_nodes} of its {nodes:,} nodes do {MOST_OF_IT:.0%} of"
@@ -92,14 +92,14 @@ def _few_nodes(load: Load, nodes: int) -> str | None:
     return f"{who} the {_activity(load)}{_place(load)}, {_peak(load)}. Look for a rank that does it for all."
 
 
-def _storm(load: Load, _: int) -> str | None:
+def _storm(load: HighLoad, _: int) -> str | None:
     if not load.metric.startswith("md_"):
         return None
     what = "A metadata storm" if load.peak >= _STORM_CALLS else "More metadata calls than usual"
     return f"{what}{_place(load)} ({load.metric}), {_peak(load)}. Look for many small files, or files opened in a loop."
 
 
-def _small_calls(load: Load, _: int) -> str | None:
+def _small_calls(load: HighLoad, _: int) -> str | None:
     if load.call_bytes is None or load.call_bytes >= _SMALL_CALL_BYTES:
         return None
     return (
@@ -108,14 +108,14 @@ def _small_calls(load: Load, _: int) -> str | None:
     )
 
 
-def _activity(load: Load) -> str:
+def _activity(load: HighLoad) -> str:
     kinds = {"md_": "metadata work", "write": "writing", "read": "reading", "total_bytes": "reading and writing"}
     return next((words for mark, words in kinds.items() if mark in load.metric), load.metric)
 
 
-def _place(load: Load) -> str:
+def _place(load: HighLoad) -> str:
     return "" if load.filesystem == ALL_FILESYSTEMS else f" on {load.filesystem}"
 
 
-def _peak(load: Load) -> str:
+def _peak(load: HighLoad) -> str:
     return f"at up to {units.number(load.peak)} {unit_of(load.metric)}"

@@ -8,9 +8,9 @@ from logging import INFO, WARNING
 from polars import col
 
 from queuewise.jobs import units
-from queuewise.simulation.comparison import Comparison
 from queuewise.simulation.policies.conservative import CROWDED_DEPTH
-from queuewise.simulation.selection import Selection, describe
+from queuewise.simulation.studies.comparison import Comparison
+from queuewise.simulation.studies.selection import Selection, describe
 from queuewise.simulation.utility import count_own
 
 _NOTABLE_SHARE = 0.1

@@ -11,8 +11,8 @@ from polars import col
 from rich.console import Group, RenderableType
 
 from queuewise.jobs import units
-from queuewise.simulation.scenarios import FIGURES, WhatIf
-from queuewise.simulation.selection import Selection
+from queuewise.simulation.studies.scenarios import FIGURES, WhatIf
+from queuewise.simulation.studies.selection import Selection
 from queuewise.views.columns import DISPLAYS, Display
 from queuewise.views.replays import left_out, machine_in_words
 from queuewise.views.terminal import plain, titled_table

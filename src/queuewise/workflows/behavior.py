@@ -17,11 +17,11 @@ from queuewise.behavior.submissions import COLUMNS, NEEDS
 from queuewise.config import BehaviorSettings
 from queuewise.errors import BehaviorError, SettingsError, UsageError
 from queuewise.jobs.schema import SCHEMA
-from queuewise.readers.sources import STANDARD_INPUT, files_of
+from queuewise.query.loading import Loaded, load_history
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
+from queuewise.readers.parsing.sources import STANDARD_INPUT, files_of
 from queuewise.views.gaps import describe_gap
-from queuewise.workflows.inputs.loading import Loaded, load_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def study_behavior(
     if not behavior.summary["jobs"]:
         log.warning("No job that the filters choose has a user, a wait and a run time.")
     if output:
-        from queuewise.views.report import render_behavior
+        from queuewise.views.html import render_behavior
 
         write_text(Path(output), [render_behavior(behavior)])
     return behavior

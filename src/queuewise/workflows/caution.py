@@ -14,9 +14,9 @@ from queuewise.efficiency.findings.backtest import MOST_CHECKED_JOBS, caution_of
 from queuewise.efficiency.findings.requests import MAXIMA, Caution
 from queuewise.errors import StoreError
 from queuewise.jobs.measures import ENDED
+from queuewise.query.loading import of_cluster, stored_jobs
+from queuewise.query.site import Site
 from queuewise.store.commit_log import digest_of
-from queuewise.workflows.inputs.loading import of_cluster, stored_jobs
-from queuewise.workflows.inputs.site import Site
 
 
 class _Kept(msgspec.Struct):

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from queuewise.config import SETTINGS_FILE
 from queuewise.errors import StoreError
+from queuewise.query.site import Site, store_path
+from queuewise.query.source import Source
 from queuewise.synthetic import example_files, example_settings, synthetic_files
-from queuewise.views.report.facts import Facts
-from queuewise.workflows.inputs.site import Site, store_path
-from queuewise.workflows.inputs.source import Source
+from queuewise.views.html.facts import Facts
 from queuewise.workflows.ioload.ingesting import ingest_io
 from queuewise.workflows.outputs import write_text
 from queuewise.workflows.prediction.training import train

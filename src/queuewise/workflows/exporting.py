@@ -14,11 +14,11 @@ from xopen import xopen
 from queuewise.errors import QueuewiseError
 from queuewise.exporting.anonymize import anonymized
 from queuewise.exporting.swf import to_swf
+from queuewise.query.loading import load
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
 from queuewise.store.durable import temporary_name
 from queuewise.views.json_csv import to_csv
-from queuewise.workflows.inputs.loading import load
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import refuse_overwriting
 
 log = logging.getLogger(__name__)

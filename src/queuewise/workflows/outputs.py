@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from queuewise.errors import QueuewiseError
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 
 def refuse_overwriting(source: Source, output: Path, flag: str = "-o", other_inputs: Sequence[str] = ()) -> None:

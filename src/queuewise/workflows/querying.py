@@ -10,10 +10,10 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from queuewise.jobs.schema import REJECTED, SCHEMA
-from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import checked_snapshot, load, warn_of_stale_ratings
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.filters import conditions
+from queuewise.query.loading import checked_snapshot, load, warn_of_stale_ratings
+from queuewise.query.site import Site
+from queuewise.query.source import Source
 
 
 def run_sql(source: Source, query: str) -> pl.DataFrame:

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 import polars as pl
 from polars import col
 
+from queuewise.query.choices import UsageBy, check_choice
+from queuewise.query.filters import moment
+from queuewise.query.loading import Loaded, read_files, scanning
+from queuewise.query.machines import load_machine
+from queuewise.query.site import Site
+from queuewise.query.source import Source, paths_in
 from queuewise.usage import Capacity, Period, extent, usage
 from queuewise.views.usage import NO_CAPACITY
-from queuewise.workflows.inputs.choices import UsageBy, check_choice
-from queuewise.workflows.inputs.filters import moment
-from queuewise.workflows.inputs.loading import Loaded, read_files, scanning
-from queuewise.workflows.inputs.machines import load_machine
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source, paths_in
 
 log = logging.getLogger(__name__)
 

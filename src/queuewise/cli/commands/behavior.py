@@ -10,7 +10,7 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT
 from queuewise.cli.output import drawn, rows_as
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 _TABLES = (
     *("clusters", "conclusions", "workload", "sizes", "hours", "groups", "curves", "scripted"),
@@ -47,8 +47,8 @@ def behavior(source: Source, table: str | None, chosen: str, **options: Any) -> 
 
     All jobs of a cluster are history. The other filters choose the jobs that count, by their submit time."""
     from queuewise.views.behavior_tables import as_object
-    from queuewise.views.behavior_text import overview
     from queuewise.views.terminal import query_table
+    from queuewise.views.terminal.behavior import overview
     from queuewise.workflows.behavior import study_behavior
 
     found = study_behavior(source, **options)

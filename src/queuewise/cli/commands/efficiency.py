@@ -7,8 +7,8 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, choice
 from queuewise.cli.output import drawn, rows_as, width
-from queuewise.workflows.inputs.choices import EfficiencyBy, UsageBy
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.choices import EfficiencyBy, UsageBy
+from queuewise.query.source import Source
 
 
 @command(
@@ -80,7 +80,7 @@ def job(source: Source, job_id: str, chosen: str) -> Output:
     """Show what one job or a whole array used, with advice.
 
     JOB_ID is such as 123, 123_4 or slurm-123.out. If no log is named and the store lacks the job, sacct is asked."""
-    from queuewise.views.job_card import job_card, with_advice
+    from queuewise.views.terminal.job_card import job_card, with_advice
     from queuewise.workflows.efficiency.job_lookup import look_up_job
 
     found = look_up_job(source, job_id)

@@ -9,8 +9,8 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import CLUSTER, DASK, FILTERS, FORMAT, LIMIT, READING, SITE, choice
 from queuewise.cli.output import counts_as, rows_as
-from queuewise.workflows.inputs.choices import IoBy, IoRank
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.choices import IoBy, IoRank
+from queuewise.query.source import Source
 
 _SERIES = click.Argument(["series"], nargs=-1, metavar="[SERIES]...")
 _READING = (

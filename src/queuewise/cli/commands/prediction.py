@@ -12,7 +12,7 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, DASK, FORMAT, SITE, STORED_CLUSTER
 from queuewise.cli.output import counts_as, drawn, rows_as
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -81,9 +81,9 @@ def evaluate(source: Source, chosen: str, **options: Any) -> Output:
 
     All jobs of the cluster are history. The other filters choose the test jobs that count, by their submit time.
     With --advice, it tests whether the lines to paste are safe on this cluster, and shows what came of the mails."""
-    from queuewise.views.advice_trial import advice_trial
     from queuewise.views.json_csv import to_json
     from queuewise.views.terminal import score_list
+    from queuewise.views.terminal.advice_trial import advice_trial
     from queuewise.workflows.efficiency.advice_trial import AdviceTrial
     from queuewise.workflows.prediction import evaluating
 

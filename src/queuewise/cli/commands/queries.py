@@ -7,7 +7,7 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, SITE
 from queuewise.cli.output import rows_as
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 
 @command(

@@ -11,7 +11,7 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, QUIET, RULE, SIMULATION, THREADS, output_file, policy_option
 from queuewise.cli.output import drawn
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 
 @command(
@@ -34,7 +34,7 @@ from queuewise.workflows.inputs.source import Source
 )
 def demo(source: Source, output: str, days: int, seed: int) -> Output:
     """Make up a cluster, and show all five analyses on it."""
-    from queuewise.views.report.highlights import highlights
+    from queuewise.views.html.highlights import highlights
     from queuewise.views.terminal import labelled
     from queuewise.workflows.demo import write_demo
 

@@ -16,7 +16,7 @@ from queuewise.cli.limits import give_back_freed_memory
 from queuewise.cli.options import ANALYSIS, FORMAT, SITE, STORED_CLUSTER
 from queuewise.cli.output import rows_as
 from queuewise.config.places import DEFAULT_SOCKET, daemon_socket
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 _SOCKET = click.Option(
     ["--socket"], metavar="PATH", help=f"The daemon's socket. Without it: QUEUEWISE_SOCKET, else {DEFAULT_SOCKET}."
@@ -68,8 +68,8 @@ def serve(source: Source, host: str, port: int, socket: str | None, print_unit: 
 
 def _unit(source: Source) -> str:
     from queuewise.plugin import systemd_unit
+    from queuewise.query.site import store_path
     from queuewise.workflows.daemon.guard import restore_command
-    from queuewise.workflows.inputs.site import store_path
 
     store = store_path(source).absolute()
     given: dict[str, Any] = click.get_current_context().params | {"store": store, "print_unit": None}

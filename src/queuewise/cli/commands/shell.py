@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from queuewise.cli.command import Output, command
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 
 @command(click.Argument(["shell"], type=click.Choice(["bash", "zsh", "fish"])), example="queuewise completion bash")

@@ -19,7 +19,7 @@ from queuewise.cli.options import (
     simulation_options,
 )
 from queuewise.cli.output import drawn, rows_as, width
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 
 @command(
@@ -75,8 +75,8 @@ def machine(source: Source, files: tuple[str, ...]) -> Output:
     """Print Slurm's configuration as a machine for replays, and what they do not model.
 
     FILE is slurm.conf, or saved output of `scontrol show`. Without any, scontrol is asked."""
+    from queuewise.query.machines import describe_machine
     from queuewise.views.escapes import printable
-    from queuewise.workflows.inputs.machines import describe_machine
 
     return [printable(line) + "\n" for line in describe_machine(source, files).splitlines()]
 
@@ -100,7 +100,7 @@ def tune(source: Source, chosen: str, **options: Any) -> Output:
     """Search for a queue order with less slowdown, and test it on jobs that were held back.
 
     The search sees the first 70% of the jobs. The baseline is easy, or with --machine the site's own policy."""
-    from queuewise.views.tuning import tuning_tables
+    from queuewise.views.terminal.tuning import tuning_tables
     from queuewise.workflows.simulation import tuning
 
     found = tuning.tune(source, **options)

@@ -9,7 +9,7 @@ import click
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import CLUSTER, FILTERS, FORMAT, PERIOD, READING, RULE, SITE, STRICT, TIMEZONE
 from queuewise.cli.output import counts_as
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 
 def _counts(chosen: str, counts: dict[str, int]) -> Output:

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 import polars as pl
 
 from queuewise.errors import LogError, UsageError
-from queuewise.readers.reading import Log
+from queuewise.readers.parsing.reading import Log
+from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
 from queuewise.readers.series import clustercockpit, influx, job_stats, llview, prometheus, table, tacc_stats
 from queuewise.readers.series.reading import Reading, SeriesReader
-from queuewise.readers.sources import byte_counter, files_of, read_each, unknown_format
 
 READERS = {
     "prometheus": SeriesReader("Prometheus' JSON", prometheus.recognizes, prometheus.read),

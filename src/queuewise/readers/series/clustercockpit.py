@@ -13,9 +13,9 @@ import polars as pl
 from msgspec import Meta, Struct
 
 from queuewise.errors import LogError
-from queuewise.jobs.samples import ALL_FILESYSTEMS, Kind
-from queuewise.readers.json_stream import MOST_ELEMENT_CHARACTERS
-from queuewise.readers.reading import Log
+from queuewise.jobs.samples import ALL_FILESYSTEMS, SampleKind
+from queuewise.readers.parsing.json_stream import MOST_ELEMENT_CHARACTERS
+from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, to_our_unit
 from queuewise.readers.series.reading import Reading, samples_of
 
@@ -91,7 +91,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
         whose: dict[str, Any] = {"job_id": str(job.job_id), "time": pl.col("time") + job.start_time}
         yield samples_of(edges, ("node", "time"), filesystem=None, metric=None, value=math.nan, **whose)
         during = [row for row in rows or () if row[-2] < (job.duration or math.inf)]
-        yield samples_of(during, _COLUMNS, kind=Kind.GAUGE, **whose)
+        yield samples_of(during, _COLUMNS, kind=SampleKind.GAUGE, **whose)
 
 
 def _whole(opened: Log) -> str:

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import ALL_FILESYSTEMS, Kind
-from queuewise.readers.checked import record_lines
-from queuewise.readers.lines import blocks
-from queuewise.readers.reading import Log
+from queuewise.jobs.samples import ALL_FILESYSTEMS, SampleKind
+from queuewise.readers.parsing.checked import record_lines
+from queuewise.readers.parsing.lines import blocks
+from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.reading import EARLIEST_SECONDS, Reading, as_samples, epoch_seconds
 
 _LINE = r"^(?P<name>\w+)(?P<tags>,\S*\bjob=\S+) (?P<fields>\w+=\S+) (?P<time>\d+)\s*$"
@@ -48,7 +48,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
             node=tag("host"),
             filesystem=pl.when(is_lustre).then(pl.lit("lustre")).otherwise(pl.lit(ALL_FILESYSTEMS)),
             metric=col("name").replace_strict(_METRICS, return_dtype=pl.String),
-            kind=pl.when(is_lustre).then(Kind.NODE_VIEW).otherwise(Kind.INCREASE),
+            kind=pl.when(is_lustre).then(SampleKind.NODE_VIEW).otherwise(SampleKind.INCREASE),
             part=pl.concat_str(tag("step"), tag("task"), separator=" ", ignore_nulls=True),
         )
 

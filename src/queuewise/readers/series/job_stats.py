@@ -9,10 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from queuewise.jobs.samples import Kind
-from queuewise.readers.checked import LARGEST_SECONDS
-from queuewise.readers.lines import blocks
-from queuewise.readers.reading import Log
+from queuewise.jobs.samples import SampleKind
+from queuewise.readers.parsing.checked import LARGEST_SECONDS
+from queuewise.readers.parsing.lines import blocks
+from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, job_and_node
 from queuewise.readers.series.reading import EARLIEST_SECONDS, Reading, samples_of
 
@@ -44,9 +44,9 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
         if now := max((entry.times.get("snapshot", 0) for entry in dump), default=0):
             rows += [row for entry in dump for row in _rows(entry, now)]
         if len(rows) > _MOST_ROWS_HELD:
-            yield samples_of(rows, _COLUMNS, kind=Kind.JOB_COUNTER)
+            yield samples_of(rows, _COLUMNS, kind=SampleKind.JOB_COUNTER)
             rows = []
-    yield samples_of(rows, _COLUMNS, kind=Kind.JOB_COUNTER)
+    yield samples_of(rows, _COLUMNS, kind=SampleKind.JOB_COUNTER)
 
 
 def _rows(entry: _Entry, now: int) -> Iterator[tuple[Any, ...]]:

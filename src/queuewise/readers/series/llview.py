@@ -10,9 +10,9 @@ from polars import col
 
 from queuewise.errors import UnknownFormatError
 from queuewise.jobs.samples import ALL_FILESYSTEMS
-from queuewise.readers.checked import record_lines
-from queuewise.readers.lines import blocks
-from queuewise.readers.reading import Log
+from queuewise.readers.parsing.checked import record_lines
+from queuewise.readers.parsing.lines import blocks
+from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.reading import Reading, as_samples, epoch_seconds
 
 _HEADER = re.compile(r"^ *jobid[ \t]+ts[ \t]+nodeid[ \t].*", re.MULTILINE | re.IGNORECASE)

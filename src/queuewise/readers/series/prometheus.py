@@ -13,11 +13,11 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.jobs.samples import ALL_FILESYSTEMS, METRICS, Kind
+from queuewise.jobs.samples import ALL_FILESYSTEMS, METRICS, SampleKind
 from queuewise.jobs.units import MIB
-from queuewise.readers.checked import LARGEST_SECONDS
-from queuewise.readers.json_stream import array_elements
-from queuewise.readers.reading import Log
+from queuewise.readers.parsing.checked import LARGEST_SECONDS
+from queuewise.readers.parsing.json_stream import array_elements
+from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, job_and_node
 from queuewise.readers.series.reading import Reading, samples_of
 
@@ -66,7 +66,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _as_samples(rows: list[tuple[Any, ...]]) -> pl.DataFrame:
-    is_in_bytes = (col("kind") == Kind.GAUGE) & col("metric").str.ends_with("_bytes")
+    is_in_bytes = (col("kind") == SampleKind.GAUGE) & col("metric").str.ends_with("_bytes")
     return samples_of(rows, _COLUMNS, value=col("value") / pl.when(is_in_bytes).then(MIB).otherwise(1))
 
 
@@ -87,14 +87,15 @@ def _rows(series: _Series, file: str, reading: Reading) -> list[tuple[Any, ...]]
         return []
     job, node, filesystem = _place(name, labels)
     # A colon marks a recording rule, which is a rate whatever it was made of.
-    kind = Kind.COUNTER if re.fullmatch(r"[^:]*_total", labels.get("__name__", "")) else Kind.GAUGE
-    if kind == Kind.COUNTER and job and _is_a_servers(name, labels):
-        kind = Kind.JOB_COUNTER
+    kind = SampleKind.COUNTER if re.fullmatch(r"[^:]*_total", labels.get("__name__", "")) else SampleKind.GAUGE
+    if kind == SampleKind.COUNTER and job and _is_a_servers(name, labels):
+        kind = SampleKind.JOB_COUNTER
     times = sorted({time for time, _ in points})
     step = min((later - earlier for earlier, later in pairwise(times)), default=_USUAL_STEP_SECONDS)
     part = ",".join(f"{label}={text}" for label, text in sorted(labels.items()) if label not in _JOB)
     return [
-        (job, node, filesystem, metric, part, kind, step if kind == Kind.GAUGE else None, *point) for point in points
+        (job, node, filesystem, metric, part, kind, step if kind == SampleKind.GAUGE else None, *point)
+        for point in points
     ]
 
 

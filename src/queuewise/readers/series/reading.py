@@ -13,9 +13,9 @@ from polars import col
 from queuewise.jobs.nodes import short_name
 from queuewise.jobs.samples import DETAILS, SAMPLES, Tally, as_text
 from queuewise.jobs.schema import REJECTED
-from queuewise.readers.checked import LARGEST_SECONDS, CheckedRows
-from queuewise.readers.lines import Block, rejected_rows, warn_of_open_end
-from queuewise.readers.reading import Log, ReadOptions
+from queuewise.readers.parsing.checked import LARGEST_SECONDS, CheckedRows
+from queuewise.readers.parsing.lines import Block, rejected_rows, warn_of_open_end
+from queuewise.readers.parsing.reading import Log, ReadOptions
 
 # In 1973. A monitoring tool's stamp before that was cut short, or counts from a boot.
 EARLIEST_SECONDS = 10**8

@@ -10,9 +10,9 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.jobs.samples import Kind
-from queuewise.readers.lines import CUT_OFF, blocks
-from queuewise.readers.reading import Log
+from queuewise.jobs.samples import SampleKind
+from queuewise.readers.parsing.lines import CUT_OFF, blocks
+from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS
 from queuewise.readers.series.reading import Reading, samples_of
 
@@ -63,7 +63,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
                     for job in jobs
                     for place, metric, part, bits in fields
                 ]
-        samples = samples_of(rows, _COLUMNS, kind=Kind.COUNTER)
+        samples = samples_of(rows, _COLUMNS, kind=SampleKind.COUNTER)
         reading.tally["shared"] += int(samples["shared"].sum())
         yield samples
 

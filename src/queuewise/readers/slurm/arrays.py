@@ -6,7 +6,7 @@ import re
 
 import polars as pl
 
-from queuewise.readers.reading import FAULTS
+from queuewise.readers.parsing.reading import FAULTS
 
 MOST_TASKS_IN_A_ROW = 1_000_000
 MOST_TASKS_IN_A_FILE = 2_000_000

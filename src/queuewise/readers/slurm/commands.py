@@ -19,11 +19,11 @@ from typing import IO
 import polars as pl
 
 from queuewise.errors import SchedulerError
-from queuewise.readers.reading import Batch, ReadOptions
+from queuewise.readers.parsing.reading import Batch, ReadOptions
+from queuewise.readers.parsing.sources import logs_in
 from queuewise.readers.slurm import sacct_text
 from queuewise.readers.slurm.fields import SQUEUE_WORDS
 from queuewise.readers.slurm.releases import RELEASE, Release, with_releases
-from queuewise.readers.sources import logs_in
 
 DELIMITER = "^|^"
 SACCT_FIELDS = (

@@ -8,12 +8,20 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, TOO_LONG, Block, blocks, convert_blocks, rejected_rows
-from queuewise.readers.reading import Batch, Log, ReadOptions, as_faults
+from queuewise.readers.parsing.lines import (
+    CUT_OFF,
+    MOST_LINE_BYTES,
+    TOO_LONG,
+    Block,
+    blocks,
+    convert_blocks,
+    rejected_rows,
+)
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions, as_faults
+from queuewise.readers.parsing.values import word_after
 from queuewise.readers.slurm.layout import is_filler
 from queuewise.readers.slurm.numbering import STEP_RANGE
 from queuewise.readers.slurm.records import RecordReader
-from queuewise.readers.values import word_after
 
 _START = r"JobId=\d+ UserId="
 # Nothing is quoted, so the name and the folder reach up to the key that the plugin writes next.

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from queuewise.errors import SettingsError
-from queuewise.readers.sources import open_logs
+from queuewise.readers.parsing.sources import open_logs
 
 _MOST_CHARACTERS, _MOST_FILES = 100_000_000, 200
 _KINDS = {

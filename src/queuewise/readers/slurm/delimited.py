@@ -5,13 +5,13 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
-from queuewise.readers.columns import split_columns
-from queuewise.readers.lines import MOST_LINE_BYTES, Block
+from queuewise.readers.parsing.columns import split_columns
+from queuewise.readers.parsing.lines import MOST_LINE_BYTES, Block
 from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES
-from queuewise.readers.slurm.layout import Layout
+from queuewise.readers.slurm.layout import DumpLayout
 
 
-def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
+def split_regular(block: Block, layout: DumpLayout) -> pl.DataFrame:
     """The used fields, and `line`, of each line that has as many fields as the header."""
     positions = {name: index for name, index in layout.used.items() if name in layout.columns}
     width, names = len(layout.columns), list(positions)
@@ -29,7 +29,7 @@ def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
     return rows.filter(col("regular") & _plausible(layout, names)).drop("regular")
 
 
-def _plausible(layout: Layout, names: list[str]) -> pl.Expr:
+def _plausible(layout: DumpLayout, names: list[str]) -> pl.Expr:
     """False for a header, and for a piece of a broken row that happens to have the right number of fields."""
     checks = [col(name).str.len_bytes().fill_null(0) <= MOST_LINE_BYTES for name in names if name in FREE_TEXT]
     if layout.id_column:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from queuewise.readers.values import DURATION
+from queuewise.readers.parsing.values import DURATION
 
 STATES = {
     "COMPLETED": "completed",

@@ -5,15 +5,15 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
-from queuewise.readers.lines import Block
+from queuewise.readers.parsing.lines import Block
 from queuewise.readers.slurm.fields import FREE_TEXT, NAMES, TRES_LISTS, USED
-from queuewise.readers.slurm.layout import Layout
+from queuewise.readers.slurm.layout import DumpLayout
 
 MISALIGNED = "the row does not line up with the header's columns. Export with sacct --parsable2"
 _MOST_LINES_IN_A_ROW = 10
 
 
-def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
+def split_regular(block: Block, layout: DumpLayout) -> pl.DataFrame:
     """The used fields, and `line`, of each ASCII line that keeps to the columns."""
     text = col("text")
     gaps = [text.str.slice(end, 1).is_in(["", " "]) for _, end in layout.spans]
@@ -32,7 +32,7 @@ def split_regular(block: Block, layout: Layout) -> pl.DataFrame:
     )
 
 
-def split_ragged(lines: dict[int, str], layout: Layout) -> tuple[pl.DataFrame, dict[int, str]]:
+def split_ragged(lines: dict[int, str], layout: DumpLayout) -> tuple[pl.DataFrame, dict[int, str]]:
     """The rows that hold a line break or other scripts, or have lost their trailing blanks; and the lines left over."""
     left, rows = dict(lines), {}
     for first in lines:
@@ -54,7 +54,7 @@ def split_ragged(lines: dict[int, str], layout: Layout) -> tuple[pl.DataFrame, d
     return pl.DataFrame({**columns, "line": pl.Series(list(rows), dtype=pl.Int64)}), left
 
 
-def _fields(text: str, layout: Layout, exact: bool) -> list[str] | None:
+def _fields(text: str, layout: DumpLayout, exact: bool) -> list[str] | None:
     """sacct pads by bytes, and may cut a character in two, which leaves one to three bytes that are not UTF-8."""
     width = layout.spans[-1][1]
     ends = {end for _, end in layout.spans}

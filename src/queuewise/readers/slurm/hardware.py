@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from queuewise.errors import SchedulerError
-from queuewise.jobs.hardware import PLENTY, Closure, Hardware, Partition, Qos
+from queuewise.jobs.hardware import PLENTY, Closure, Hardware, Partition, QosPowers
 from queuewise.jobs.nodes import nodes_in
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.configuration import Configuration, Record
@@ -53,14 +53,14 @@ def hardware_of(slurm: Slurm) -> Hardware:
     )
 
 
-def _qos(slurm: Slurm, settings: Record) -> dict[str, Qos] | None:
+def _qos(slurm: Slurm, settings: Record) -> dict[str, QosPowers] | None:
     try:
         rows = [line.split("|") for line in slurm.answer(_QOS).splitlines() if line.count("|") == 2]
     except SchedulerError:
         return None
     preempts = "qos" in settings.get("preempttype", "")
     return {
-        name: Qos(
+        name: QosPowers(
             "PartitionTimeLimit" in flags,
             "PartitionMaxNodes" in flags,
             frozenset(victims.split(",") if preempts else ()),

@@ -8,9 +8,9 @@ from polars import col
 from queuewise.jobs.measures import JOB_NUMBER, ratio
 from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import SCHEMA
-from queuewise.readers import values
-from queuewise.readers.checked import positive
-from queuewise.readers.row_keys import facts_of
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.checked import positive
+from queuewise.readers.parsing.row_keys import facts_of
 from queuewise.readers.slurm import notation
 from queuewise.readers.slurm.fields import STATES
 from queuewise.readers.slurm.numbering import STEP_RANGE

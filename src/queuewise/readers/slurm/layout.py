@@ -23,7 +23,7 @@ _COMMAND = re.compile(r"\bsacct\s|--format|^[^\s|#]*[$#%>]\s*$|^\[[^\]]+\][$#%]\
 _XDMOD_ROW = re.compile(r"\d[^|]*\|\d+\|(?:[^|]*\|){5}\d*\|[^|]*\|\d*\|\d[^|]{7,}\|(?:[^|]*\|){4}[\d:]+\|[A-Za-z]")
 
 
-class Layout(NamedTuple):
+class DumpLayout(NamedTuple):
     columns: tuple[str, ...]
     """In lower case. A trailing delimiter gives a last column named ""."""
     delimiter: str = ""
@@ -81,7 +81,7 @@ def is_filler(line: str) -> bool:
     return not re.search(r"[^\W_]", line) or bool(_COMMAND.search(line[:300]) and not re.match(r"\s*\d+[^\d]", line))
 
 
-def find_layout(head: str, columns: Sequence[str]) -> tuple[Layout, int] | None:
+def find_layout(head: str, columns: Sequence[str]) -> tuple[DumpLayout, int] | None:
     """The layout, and the number of the first line that holds data."""
     lines = head.split("\n", _MOST_HEAD_LINES)[:_MOST_HEAD_LINES]
     for index, line in enumerate(lines):
@@ -96,7 +96,7 @@ def find_layout(head: str, columns: Sequence[str]) -> tuple[Layout, int] | None:
     return None
 
 
-def header_layout(line: str, following: str) -> Layout | None:
+def header_layout(line: str, following: str) -> DumpLayout | None:
     """The layout that this line declares, if it is a header."""
     if len(line) > _MOST_HEADER_CHARACTERS or _COMMAND.search(line) or line.rstrip().endswith("\\"):
         return None
@@ -109,7 +109,7 @@ def header_layout(line: str, following: str) -> Layout | None:
     # The likely delimiters too, for a header whose known names have unknown ones between them.
     delimiters = {gap.strip("\"'").strip(" ") or gap for gap in gaps if 0 < len(gap) <= 12} | {"|", ",", ";", "\t"}
     layouts = [
-        Layout(
+        DumpLayout(
             tuple(_field_name(name) for name in line.split(delimiter)),
             delimiter,
             quoted=len(delimiter) == 1 and (delimiter in _SPREADSHEET_DELIMITERS or line.startswith('"')),
@@ -119,7 +119,7 @@ def header_layout(line: str, following: str) -> Layout | None:
         if delimiter.strip(" ") or "  " not in line.strip()
     ]
 
-    def fit(layout: Layout) -> tuple[int, int, int]:
+    def fit(layout: DumpLayout) -> tuple[int, int, int]:
         # Names are known in spite of a "#" or "%" beside them, but a delimiter that takes those in fits better.
         marks = sum(name != name.strip("#%") for name in line.split(layout.delimiter))
         return len(KNOWN.intersection(layout.columns)), -len(layout.columns), -marks
@@ -134,7 +134,7 @@ def _field_name(text: str) -> str:
     return text.strip().strip("\"'#").replace(" ", "").partition("%")[0].lower()
 
 
-def _is_sacct_header(layout: Layout) -> bool:
+def _is_sacct_header(layout: DumpLayout) -> bool:
     names = [name for name in layout.columns if name]
     known = KNOWN.intersection(names)
     if any(re.fullmatch(r"[\d:._-]+", name) for name in names):
@@ -145,7 +145,7 @@ def _is_sacct_header(layout: Layout) -> bool:
     return len(known) > 1 and 4 * len(known) >= 3 * len(names) and plainly_sacct
 
 
-def _fixed_layout(header: str, ruler: str) -> Layout | None:
+def _fixed_layout(header: str, ruler: str) -> DumpLayout | None:
     spans = tuple(dashes.span() for dashes in re.finditer("-+", ruler))
     columns = []
     for start, end in spans:
@@ -153,21 +153,21 @@ def _fixed_layout(header: str, ruler: str) -> Layout | None:
         # A name is cut to its column's width: TimelimitRaw becomes TimelimitR.
         longer = [known for known in KNOWN if known.startswith(name) and len(name) == end - start]
         columns.append(min(longer, key=len) if longer and not name.startswith("tresusage") else name)
-    layout = Layout(tuple(columns), spans=spans)
+    layout = DumpLayout(tuple(columns), spans=spans)
     return layout if _is_sacct_header(layout) else None
 
 
-def _xdmod_layout(line: str) -> Layout | None:
+def _xdmod_layout(line: str) -> DumpLayout | None:
     columns = tuple(XDMOD_LAYOUT.split())
     for delimiter in ("|", *_SPREADSHEET_DELIMITERS):
-        layout = Layout(columns, delimiter, quoted=delimiter != "|" or line.startswith('"'))
+        layout = DumpLayout(columns, delimiter, quoted=delimiter != "|" or line.startswith('"'))
         fields = [field.strip() for field in layout.split(line[:_MOST_HEADER_CHARACTERS])]
         if len(fields) >= len(columns) and _XDMOD_ROW.match("|".join(fields)):
             return layout if fields[-1] or len(fields) == len(columns) else layout._replace(columns=(*columns, ""))
     return None
 
 
-def _named_layout(lines: list[str], names: Sequence[str]) -> Layout:
+def _named_layout(lines: list[str], names: Sequence[str]) -> DumpLayout:
     """For a dump without a header: the delimiter that makes the most fields look as their names promise."""
     columns = tuple(_field_name(name) for name in names)
     if not KNOWN.intersection(columns):
@@ -176,7 +176,7 @@ def _named_layout(lines: list[str], names: Sequence[str]) -> Layout:
     runs = Counter(re.findall(r"[^\w\n :./\[\]()=+-]{2,5}", sample))
     marks = Counter(re.findall(r"[^\w\n:./=-]", sample))
     delimiters = ["|", *(mark for mark, _ in marks.most_common(5)), *(run for run, _ in runs.most_common(8))]
-    layouts = [Layout(columns, mark, quoted=mark in _SPREADSHEET_DELIMITERS, padded=True) for mark in delimiters]
+    layouts = [DumpLayout(columns, mark, quoted=mark in _SPREADSHEET_DELIMITERS, padded=True) for mark in delimiters]
     best = max(layouts, key=lambda layout: (sum(_fit(layout, line) for line in lines), -len(layout.delimiter)))
     widths = Counter(len(best.split(line)) for line in lines if best.delimiter in line or len(columns) == 1)
     if not widths or (best.delimiter == " " and "  " in sample):
@@ -193,7 +193,7 @@ def _named_layout(lines: list[str], names: Sequence[str]) -> Layout:
     return best
 
 
-def _fit(layout: Layout, line: str) -> int:
+def _fit(layout: DumpLayout, line: str) -> int:
     fields = layout.split(line[:_MOST_HEADER_CHARACTERS])
     return sum(
         bool(re.fullmatch(SHAPES.get(name, r"(?:\w.*)?"), field.strip()))
@@ -201,7 +201,7 @@ def _fit(layout: Layout, line: str) -> int:
     )
 
 
-def _first_row(lines: list[str], layout: Layout) -> int:
+def _first_row(lines: list[str], layout: DumpLayout) -> int:
     """Skip a title above a dump that has no header."""
     rows = (number for number, line in enumerate(lines, 1) if len([field for field in layout.split(line) if field]) > 1)
     return next(rows, 1)

@@ -6,8 +6,8 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.units import MIB
+from queuewise.readers.parsing.values import count, size
 from queuewise.readers.slurm.fields import STATE_CODES, STATES
-from queuewise.readers.values import count, size
 
 _PER_CPU_FLAG_BYTES = 2**31 * MIB
 MOST_LISTED_NODES = 5_000_000

@@ -9,7 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.schema import RETRIED_STATES
-from queuewise.readers.reading import Batch
+from queuewise.readers.parsing.reading import Batch
 
 STEP_RANGE = ("first_step", "last_step")
 

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.readers.lines import MOST_LINES_IN_A_ROW
-from queuewise.readers.reading import FAULTS
+from queuewise.readers.parsing.lines import MOST_LINES_IN_A_ROW
+from queuewise.readers.parsing.reading import FAULTS
 from queuewise.readers.slurm.fields import FREE_TEXT, JOB_ID, SHAPES
-from queuewise.readers.slurm.layout import Layout, split_quoted
+from queuewise.readers.slurm.layout import DumpLayout, split_quoted
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _MARK = "\x00"
 _WORD = r"[^\x00\n ]"
 
 
-def split_ragged(lines: dict[int, str], layout: Layout) -> tuple[pl.DataFrame, dict[int, str]]:
+def split_ragged(lines: dict[int, str], layout: DumpLayout) -> tuple[pl.DataFrame, dict[int, str]]:
     """The used fields, and `line`, of the rows that these lines make up; and the lines that are left over."""
     columns = (*layout.columns, *layout.optional)
     rows = [_to_frame({}, layout)]
@@ -52,7 +52,7 @@ def split_ragged(lines: dict[int, str], layout: Layout) -> tuple[pl.DataFrame, d
     return pl.concat(rows), {number: text for number, text in left.items() if number not in fitting}
 
 
-def describe_leftovers(lines: dict[int, str], layout: Layout) -> pl.DataFrame:
+def describe_leftovers(lines: dict[int, str], layout: DumpLayout) -> pl.DataFrame:
     expected = len(layout.columns) + len(layout.optional)
     source = "--columns names" if layout.padded else "the header has"
     faults = []
@@ -63,7 +63,7 @@ def describe_leftovers(lines: dict[int, str], layout: Layout) -> pl.DataFrame:
     return pl.DataFrame(faults, schema=FAULTS, orient="row")
 
 
-def continue_last_field(rows: pl.DataFrame, lines: dict[int, str], layout: Layout, name: str) -> pl.DataFrame:
+def continue_last_field(rows: pl.DataFrame, lines: dict[int, str], layout: DumpLayout, name: str) -> pl.DataFrame:
     """Take from `lines` those that go on with the free text that ends the row above, and add them to it."""
     last = layout.columns[-1]
     if not lines or last not in FREE_TEXT or layout.optional:
@@ -85,19 +85,19 @@ def continue_last_field(rows: pl.DataFrame, lines: dict[int, str], layout: Layou
     return rows.with_columns(col(last) + col("line").replace_strict(endings, default="", return_dtype=pl.String))
 
 
-def _is_prose(text: str, layout: Layout) -> bool:
+def _is_prose(text: str, layout: DumpLayout) -> bool:
     if re.fullmatch(JOB_ID, text.partition(layout.delimiter)[0]) or "\x00" in text:
         return False
     return text.count(layout.delimiter) < (len(layout.columns) // 2 if layout.columns[-1] == "submitline" else 1)
 
 
-def _has_width(fields: list[str], layout: Layout) -> bool:
+def _has_width(fields: list[str], layout: DumpLayout) -> bool:
     most = len(layout.columns) + len(layout.optional)
     least = min(2, most) if layout.padded else most - (layout.columns[-1] == "")
     return least <= len(fields) and (len(fields) <= most or not any(fields[most:]))
 
 
-def _to_frame(rows: dict[int, list[str]], layout: Layout) -> pl.DataFrame:
+def _to_frame(rows: dict[int, list[str]], layout: DumpLayout) -> pl.DataFrame:
     def values(index: int, name: str) -> Iterator[str | None]:
         for fields in rows.values():
             text = fields[index] if index < len(fields) else ""
@@ -107,7 +107,7 @@ def _to_frame(rows: dict[int, list[str]], layout: Layout) -> pl.DataFrame:
     return pl.DataFrame({**columns, "line": pl.Series(list(rows), dtype=pl.Int64)})
 
 
-def _take_quoted(left: dict[int, str], layout: Layout) -> pl.DataFrame:
+def _take_quoted(left: dict[int, str], layout: DumpLayout) -> pl.DataFrame:
     rows = {}
     for first in [number for number, text in left.items() if '"' in text]:
         last, text = first, left.get(first, "")
@@ -122,7 +122,7 @@ def _take_quoted(left: dict[int, str], layout: Layout) -> pl.DataFrame:
     return _to_frame(rows, layout)
 
 
-def _may_begin(text: str, layout: Layout) -> bool:
+def _may_begin(text: str, layout: DumpLayout) -> bool:
     """Whether a line is sound up to its first free text, where it may have been broken."""
     first_free = next(index for index, name in enumerate((*layout.columns, *layout.optional)) if name in FREE_TEXT)
     if text.count(layout.delimiter) < first_free:
@@ -131,7 +131,7 @@ def _may_begin(text: str, layout: Layout) -> bool:
     return all(re.fullmatch(SHAPES[name], field) for name, field in fields if name in SHAPES)
 
 
-def _endings(first: int, left: dict[int, str], counts: dict[int, int], layout: Layout) -> Iterator[int]:
+def _endings(first: int, left: dict[int, str], counts: dict[int, int], layout: DumpLayout) -> Iterator[int]:
     """The lines at which a row that begins at `first` would have enough fields."""
     count = counts[first]
     for last in range(first + 1, first + MOST_LINES_IN_A_ROW):
@@ -142,7 +142,7 @@ def _endings(first: int, left: dict[int, str], counts: dict[int, int], layout: L
             yield last
 
 
-def _take_matches(spans: set[tuple[int, int]], left: dict[int, str], layout: Layout) -> pl.DataFrame:
+def _take_matches(spans: set[tuple[int, int]], left: dict[int, str], layout: DumpLayout) -> pl.DataFrame:
     """Match each span of lines as one row, and remove from `left` those that can be read in only one way."""
     if not spans:
         return _to_frame({}, layout)
@@ -165,7 +165,7 @@ def _take_matches(spans: set[tuple[int, int]], left: dict[int, str], layout: Lay
     return rows.filter(pl.Series(taken, dtype=pl.Boolean)).drop("last")
 
 
-def _extract(frame: pl.DataFrame, layout: Layout, strict: bool) -> pl.DataFrame:
+def _extract(frame: pl.DataFrame, layout: DumpLayout, strict: bool) -> pl.DataFrame:
     """Read each text with its free text as long, and as short, as can be; keep it if the other fields agree."""
     names = list(layout.used)
     readings = frame.select(
@@ -183,7 +183,7 @@ def _extract(frame: pl.DataFrame, layout: Layout, strict: bool) -> pl.DataFrame:
     )
 
 
-def _pattern(layout: Layout, *, strict: bool, greedy: bool) -> str:
+def _pattern(layout: DumpLayout, *, strict: bool, greedy: bool) -> str:
     """With `strict`, free text neither begins nor ends with a delimiter, so it cannot swallow an empty neighbour."""
     more, maybe = ("*", "?") if greedy else ("*?", "??")
     inner = rf"(?s:.){more}"

@@ -10,7 +10,8 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.schema import conform
-from queuewise.readers.reading import Log, ReadOptions, as_faults
+from queuewise.readers.parsing.reading import Log, ReadOptions, as_faults
+from queuewise.readers.parsing.stamps import NEVER, in_utc, is_epoch, parse_stamps, settle_repeated_hour
 from queuewise.readers.slurm.arrays import ArrayExpander
 from queuewise.readers.slurm.fields import COUNTS, DURATIONS, JOB_ID, SIZES, STAMPS, USED
 from queuewise.readers.slurm.job_columns import job_columns, parse_lists
@@ -18,7 +19,6 @@ from queuewise.readers.slurm.jobstats import read_jobstats
 from queuewise.readers.slurm.numbering import STEP_RANGE
 from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, STEP_TEXTS, fold_steps
 from queuewise.readers.slurm.typed_fields import markers_in, parse_fields, unreadable
-from queuewise.readers.stamps import NEVER, in_utc, is_epoch, parse_stamps, settle_repeated_hour
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
 _STEP_FIELDS = (

@@ -14,8 +14,8 @@ from polars import col
 
 from queuewise.jobs.schema import REJECTED
 from queuewise.jobs.sightings import newest_event
-from queuewise.readers.json_stream import Element, array_elements
-from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
+from queuewise.readers.parsing.json_stream import Element, array_elements
+from queuewise.readers.parsing.reading import FAULTS, Batch, Log, ReadOptions
 from queuewise.readers.slurm.fields import STATES
 from queuewise.readers.slurm.numbering import mark_missing_steps
 from queuewise.readers.slurm.records import RecordReader

@@ -9,7 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import UnknownFormatError
-from queuewise.readers.lines import (
+from queuewise.readers.parsing.lines import (
     CUT_OFF,
     MOST_LINE_BYTES,
     TOO_LONG,
@@ -19,16 +19,16 @@ from queuewise.readers.lines import (
     rejected_rows,
     warn_of_open_end,
 )
-from queuewise.readers.reading import FAULTS, Batch, Log, ReadOptions
+from queuewise.readers.parsing.reading import FAULTS, Batch, Log, ReadOptions
+from queuewise.readers.parsing.stamps import has_dates_in_doubt
 from queuewise.readers.slurm import delimited, fixed_width, ragged
 from queuewise.readers.slurm.fields import FREE_TEXT
-from queuewise.readers.slurm.layout import Layout, find_layout, header_layout, is_filler
+from queuewise.readers.slurm.layout import DumpLayout, find_layout, header_layout, is_filler
 from queuewise.readers.slurm.numbering import mark_missing_steps
 from queuewise.readers.slurm.records import RecordReader
-from queuewise.readers.stamps import has_dates_in_doubt
 
 # A block, its layout, its rows and its faults.
-_Part = tuple[Block, Layout, pl.DataFrame, pl.DataFrame]
+_Part = tuple[Block, DumpLayout, pl.DataFrame, pl.DataFrame]
 
 
 def recognizes(head: str, options: ReadOptions) -> bool:
@@ -54,7 +54,7 @@ def read(
     return mark_missing_steps(batches, whole_since)
 
 
-def _broken_steps(block: Block, layout: Layout, faults: pl.DataFrame) -> set[str]:
+def _broken_steps(block: Block, layout: DumpLayout, faults: pl.DataFrame) -> set[str]:
     """The jobs that these unreadable lines seem to be steps of."""
     if faults.is_empty() or layout.id_column is None:
         return set()
@@ -83,7 +83,7 @@ def _split_log(log: Log, options: ReadOptions) -> Iterator[_Part]:
             layout = next_layout
 
 
-def _split_regular(block: Block, layout: Layout) -> tuple[pl.DataFrame, dict[int, str]]:
+def _split_regular(block: Block, layout: DumpLayout) -> tuple[pl.DataFrame, dict[int, str]]:
     """The rows that need no second look, and the other lines by number."""
     rows = (fixed_width if layout.spans else delimited).split_regular(block, layout)
     if rows.height == block.line_count:
@@ -92,7 +92,7 @@ def _split_regular(block: Block, layout: Layout) -> tuple[pl.DataFrame, dict[int
     return rows, dict(zip(odd["line"], odd["text"], strict=True))
 
 
-def _next_header(odd: dict[int, str], layout: Layout) -> tuple[int, Layout] | None:
+def _next_header(odd: dict[int, str], layout: DumpLayout) -> tuple[int, DumpLayout] | None:
     """Drop repeats of the header from `odd`, up to one with other columns, as in dumps that were concatenated."""
     for number in [number for number, text in odd.items() if not any(map(str.isdigit, text[:2000]))]:
         found = header_layout(odd[number], odd.get(number + 1, ""))
@@ -104,7 +104,7 @@ def _next_header(odd: dict[int, str], layout: Layout) -> tuple[int, Layout] | No
 
 
 def _add_ragged(
-    rows: pl.DataFrame, odd: dict[int, str], block: Block, layout: Layout, log: Log
+    rows: pl.DataFrame, odd: dict[int, str], block: Block, layout: DumpLayout, log: Log
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """All the rows of a block, in order, and the faults of the lines that make none."""
     causes = {number: TOO_LONG for number, text in odd.items() if len(text) > MOST_LINE_BYTES}
@@ -129,11 +129,11 @@ def _add_ragged(
     return rows, pl.concat(faults)
 
 
-def _is_empty_row(text: str, layout: Layout) -> bool:
+def _is_empty_row(text: str, layout: DumpLayout) -> bool:
     return layout.delimiter in text and not text.replace(layout.delimiter, "").strip(' "')
 
 
-def _is_cut(last_line: str | None, layout: Layout, log: Log) -> bool:
+def _is_cut(last_line: str | None, layout: DumpLayout, log: Log) -> bool:
     """A last line without an ending is whole if it has all its fields: editors save files so."""
     if log.cut_short or last_line is None or is_filler(last_line):
         return log.cut_short

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from queuewise.errors import PredictionError
-from queuewise.readers.values import per_distinct
+from queuewise.readers.parsing.values import per_distinct
 
 Options = dict[str, str]
 

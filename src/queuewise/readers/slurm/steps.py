@@ -7,7 +7,7 @@ from polars import col
 
 from queuewise.jobs.measures import total
 from queuewise.jobs.plausibility import LONGEST_RUN_SECONDS
-from queuewise.readers import values
+from queuewise.readers.parsing import values
 from queuewise.readers.slurm.notation import tres
 from queuewise.readers.slurm.overlap import ReadTimes, peaks
 

@@ -32,7 +32,7 @@ class Place(NamedTuple):
     account: str | None
 
 
-class Listed(NamedTuple):
+class ListedJob(NamedTuple):
     """A job, a task of an array, or those of an array's tasks that wait as one."""
 
     raw_id: int
@@ -66,11 +66,11 @@ class Listed(NamedTuple):
         return f"{self.number}_{self.tasks}" if self.tasks.isdecimal() else None
 
 
-def jobs_of_user(slurm: Slurm, uid: int) -> list[Listed]:
+def jobs_of_user(slurm: Slurm, uid: int) -> list[ListedJob]:
     return _listed(slurm, f"--user={uid}")
 
 
-def jobs_numbered(slurm: Slurm, numbers: Collection[int]) -> list[Listed]:
+def jobs_numbered(slurm: Slurm, numbers: Collection[int]) -> list[ListedJob]:
     """List these jobs and arrays in any state, for as long as the controller remembers them."""
     selection = [f"--jobs={','.join(map(str, numbers))}"] if len(numbers) <= _MOST_IDS else []
     try:
@@ -99,7 +99,7 @@ def set_limit(slurm: Slurm, ids: Iterable[str], seconds: int) -> None:
         raise failures[0]
 
 
-def ids_of(jobs: Iterable[Listed]) -> Iterator[str]:
+def ids_of(jobs: Iterable[ListedJob]) -> Iterator[str]:
     """Name these jobs as scontrol takes them, which is without a range's step."""
     arrays = defaultdict[int, list[str]](list)
     for job in jobs:
@@ -123,7 +123,7 @@ def seconds_in(text: str) -> int | None:
     return sum(int(part or 0) * weight for part, weight in zip(found.groups(), (86_400, 3600, 60, 1), strict=True))
 
 
-def _listed(slurm: Slurm, *selection: str) -> list[Listed]:
+def _listed(slurm: Slurm, *selection: str) -> list[ListedJob]:
     # A name or an account may hold anything. It cannot pose as another job if its user cannot know the delimiter.
     delimiter = f"|{secrets.token_hex(8)}|"
     text = slurm.answer(
@@ -141,7 +141,7 @@ def _listed(slurm: Slurm, *selection: str) -> list[Listed]:
         raise SchedulerError(f"squeue's answer cannot be understood: {error}.") from error
 
 
-def _job(cells: dict[str, str]) -> Listed:
+def _job(cells: dict[str, str]) -> ListedJob:
     def given(field: str) -> str | None:
         return None if cells[field] in _NOTHING else cells[field]
 
@@ -149,7 +149,7 @@ def _job(cells: dict[str, str]) -> Listed:
         return tuple(cells[field].split(",")) if given(field) else ()
 
     tasks = given("ArrayTaskID")
-    return Listed(
+    return ListedJob(
         raw_id=int(cells["JobID"]),
         number=int(given("ArrayJobID") or cells["JobID"]),
         tasks=tasks and tasks.partition("%")[0],

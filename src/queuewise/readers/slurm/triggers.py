@@ -10,7 +10,7 @@ import shlex
 import shutil
 
 from queuewise.readers.slurm.commands import Slurm
-from queuewise.readers.slurm.time_limits import Listed
+from queuewise.readers.slurm.time_limits import ListedJob
 
 # Slurm splits the program at blanks and knows no quotes, so the shell is made to join the words again.
 _SHELL = '/bin/sh -c "$@" queuewise eval'
@@ -23,7 +23,7 @@ def our_triggers(slurm: Slurm) -> dict[int, int]:
     return {int(trigger): int(raw_id) for trigger, raw_id in found}
 
 
-def set_trigger(slurm: Slurm, job: Listed, limit_seconds: int, before_seconds: int) -> None:
+def set_trigger(slurm: Slurm, job: ListedJob, limit_seconds: int, before_seconds: int) -> None:
     """The job will get this limit, unless someone has changed its present one by then."""
     squeue, scontrol = (shlex.quote(shutil.which(name) or name) for name in ("squeue", "scontrol"))
     is_unchanged = f'test "$({squeue} --all -h -o %l -j {job.single_id})" = {shlex.quote(job.limit_text)}'

@@ -8,8 +8,8 @@ from functools import partial
 import polars as pl
 from polars import col
 
-from queuewise.readers import values
-from queuewise.readers.reading import FAULTS, as_faults
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.reading import FAULTS, as_faults
 from queuewise.readers.slurm.fields import COUNTS, DURATIONS, NO_VALUES, SIZES
 
 _SPELLING = """

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from queuewise.errors import UnknownFormatError
-from queuewise.readers.checked import CheckedRows, as_job_table, positive
-from queuewise.readers.lines import CUT_OFF, Block, blocks, convert_blocks, rejected_rows
-from queuewise.readers.reading import Batch, Log, ReadOptions
-from queuewise.readers.row_keys import RowKeys
+from queuewise.readers.parsing.checked import CheckedRows, as_job_table, positive
+from queuewise.readers.parsing.lines import CUT_OFF, Block, blocks, convert_blocks, rejected_rows
+from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
+from queuewise.readers.parsing.row_keys import RowKeys
+from queuewise.readers.parsing.stamps import has_dates_in_doubt
 from queuewise.readers.slurm.fields import SHAPES
-from queuewise.readers.stamps import has_dates_in_doubt
 from queuewise.readers.tables.cells import CellReader
 from queuewise.readers.tables.completion import fill_in, without_false_inferences
 from queuewise.readers.tables.header import Header, find_header, split_line

@@ -11,12 +11,12 @@ from polars import col
 
 from queuewise.errors import LogError
 from queuewise.jobs.schema import FLAG, SCHEMA, STATES, TEXT, TIME
-from queuewise.readers import values
-from queuewise.readers.checked import LARGEST_SECONDS, CheckedRows, number
-from queuewise.readers.reading import Log, ReadOptions
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.checked import LARGEST_SECONDS, CheckedRows, number
+from queuewise.readers.parsing.reading import Log, ReadOptions
 from queuewise.readers.slurm import fields as slurm
 from queuewise.readers.tables.completion import wall_time_as_limit
-from queuewise.readers.tables.header import Header, Source
+from queuewise.readers.tables.header import Header, MappedColumn
 from queuewise.readers.tables.names import READINGS, plain
 from queuewise.readers.tables.numbers import NumberReader
 from queuewise.readers.tables.times import TimeReader
@@ -108,12 +108,12 @@ class CellReader:
             jobs = wall_time_as_limit(jobs)
         return jobs
 
-    def _extra(self, texts: pl.Series, source: Source) -> pl.Series:
+    def _extra(self, texts: pl.Series, source: MappedColumn) -> pl.Series:
         if source.unit is None:
             return texts
         return (self._numbers.read(texts, whole=source.unit == 1) * source.unit).alias(texts.name)
 
-    def _column(self, checked: CheckedRows, name: str, source: Source) -> pl.Series:
+    def _column(self, checked: CheckedRows, name: str, source: MappedColumn) -> pl.Series:
         texts = checked.rows[name]
         if name == "state":
             return self._states(texts, source)
@@ -141,7 +141,7 @@ class CellReader:
             )
         return amounts
 
-    def _flags(self, checked: CheckedRows, name: str, source: Source) -> pl.Series:
+    def _flags(self, checked: CheckedRows, name: str, source: MappedColumn) -> pl.Series:
         def parse(cells: pl.Series) -> pl.Series:
             return cells.str.to_lowercase().replace_strict(_FLAGS, default=None, return_dtype=FLAG)
 
@@ -158,7 +158,7 @@ class CellReader:
             return numbers
         return numbers.zip_with((numbers >= -1) & (numbers <= 2**32), numbers.clear(len(numbers)))
 
-    def _seconds(self, texts: pl.Series, source: Source) -> pl.Series:
+    def _seconds(self, texts: pl.Series, source: MappedColumn) -> pl.Series:
         seconds = self._numbers.read(texts) * (source.unit or 1)
         if source.unit is None and seconds.count() and texts.name not in _UNIT_BY_FIT:
             self._tell(f"reading {source.title} as seconds. Give another unit with --map.")
@@ -174,7 +174,7 @@ class CellReader:
         seconds = seconds.set((seconds > LARGEST_SECONDS).fill_null(False), _NO_VALUE_SECONDS)
         return seconds.zip_with(seconds >= -1, seconds.clear(len(seconds)))
 
-    def _with_hours(self, texts: pl.Series, source: Source) -> pl.Series:
+    def _with_hours(self, texts: pl.Series, source: MappedColumn) -> pl.Series:
         """1:30 is minutes and seconds beside values with hours, as in sacct. Alone it could be hours and minutes."""
         short = texts.str.contains(r"^\d+:\d\d$").fill_null(False)
         if source.unit == 3600:
@@ -186,7 +186,7 @@ class CellReader:
             )
         return texts
 
-    def _bytes(self, checked: CheckedRows, name: str, source: Source) -> pl.Series:
+    def _bytes(self, checked: CheckedRows, name: str, source: MappedColumn) -> pl.Series:
         texts = checked.rows[name]
         if source.unit is None and not texts.str.contains("[A-Za-z]$").any():
             if texts.count():
@@ -207,7 +207,7 @@ class CellReader:
 
         return checked.parse(name, parse, "a size with a unit", source.title)
 
-    def _states(self, texts: pl.Series, source: Source) -> pl.Series:
+    def _states(self, texts: pl.Series, source: MappedColumn) -> pl.Series:
         def parse(words: pl.Series) -> pl.Series:
             bare = words.str.to_lowercase().str.replace(r" by .*|[+.]$", "").str.replace_all(r"[ -]", "_")
             states = bare.replace_strict(_STATES, default=None, return_dtype=pl.String)

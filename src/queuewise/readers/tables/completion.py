@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.plausibility import reached_limit
-from queuewise.readers.checked import positive
+from queuewise.readers.parsing.checked import positive
 
 
 def wall_time_as_limit(jobs: pl.DataFrame) -> pl.DataFrame:

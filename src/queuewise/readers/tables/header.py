@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from queuewise.errors import LogError, UsageError
 from queuewise.jobs.schema import SCHEMA
-from queuewise.readers.reading import ReadOptions
+from queuewise.readers.parsing.reading import ReadOptions
 from queuewise.readers.slurm.fields import KNOWN
 from queuewise.readers.tables.names import DERIVED, EXTRAS, READINGS, plain, units_of
 
@@ -22,7 +22,7 @@ _MEASURES = {"submit_time", "start_time", "end_time", "run_seconds", "cpus", "no
 _EXPORT_MARKS = {"job_id", "attempt", "row_key"}
 
 
-class Source(NamedTuple):
+class MappedColumn(NamedTuple):
     position: int
     title: str
     unit: float | None
@@ -33,9 +33,9 @@ class Header(NamedTuple):
     """0 for a table whose columns were named by --columns."""
     delimiter: str
     titles: list[str]
-    sources: dict[str, Source]
+    sources: dict[str, MappedColumn]
     """For each column of the job table that this table has."""
-    extras: Mapping[str, Source] = MappingProxyType({})
+    extras: Mapping[str, MappedColumn] = MappingProxyType({})
     """The table's other columns that can fill gaps, by their names in `EXTRAS`."""
     mapped: frozenset[str] = frozenset()
     """The columns of the job table that --map names."""
@@ -106,11 +106,11 @@ def split_line(line: str, delimiter: str) -> list[str]:
 def _header(line: int, delimiter: str, titles: list[str], mapping: dict[str, tuple[str, float | None]]) -> Header:
     if _EXPORT_MARKS.issubset(lowered := [title.lower() for title in titles]):
         titles = lowered
-        own = {title: Source(position, title, 1) for position, title in enumerate(titles) if title in SCHEMA}
+        own = {title: MappedColumn(position, title, 1) for position, title in enumerate(titles) if title in SCHEMA}
         return Header(line, delimiter, titles, {name: source for name, source in own.items() if name not in DERIVED})
     names = [plain(title) for title in titles]
     sources = {
-        column: Source(names.index(plain(title)), title, unit)
+        column: MappedColumn(names.index(plain(title)), title, unit)
         for column, (title, unit) in mapping.items()
         if plain(title) in names
     }
@@ -121,10 +121,10 @@ def _header(line: int, delimiter: str, titles: list[str], mapping: dict[str, tup
     for (column, _, unit), position in sorted(known, key=lambda entry: entry[0][1]):
         if column == "wall":
             column = "limit_seconds" if "run_seconds" in sources else "run_seconds"
-        sources.setdefault(column, Source(position, titles[position], unit))
+        sources.setdefault(column, MappedColumn(position, titles[position], unit))
     taken = {source.position for source in sources.values()}
     extras = {
-        EXTRAS[name][0]: Source(position, titles[position], EXTRAS[name][1])
+        EXTRAS[name][0]: MappedColumn(position, titles[position], EXTRAS[name][1])
         for position, name in enumerate(names)
         if name in EXTRAS and position not in taken
     }

@@ -9,8 +9,8 @@ from polars import col
 
 from queuewise.errors import LogError
 from queuewise.jobs.plausibility import LONGEST_RUN_SECONDS
-from queuewise.readers import values
-from queuewise.readers.checked import positive
+from queuewise.readers.parsing import values
+from queuewise.readers.parsing.checked import positive
 from queuewise.readers.slurm.notation import resources
 from queuewise.readers.tables.completion import fill_in
 from queuewise.readers.tables.header import Header

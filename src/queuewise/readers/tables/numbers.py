@@ -6,7 +6,7 @@ import polars as pl
 
 from queuewise.errors import LogError
 from queuewise.jobs.schema import SCHEMA
-from queuewise.readers.checked import number
+from queuewise.readers.parsing.checked import number
 
 _SURELY_DECIMAL = r"^-?(?:0|\d{{4,}}){0}\d+$|{0}(?:\d\d?|\d{{4,}})$|\d{1}\d{{3}}{0}|{1}\d{{3}}{1}"
 _EITHER_WAY = r"^[1-9]\d{0,2}[.,]\d{3}$"

@@ -8,9 +8,9 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.readers.columns import split_columns
-from queuewise.readers.lines import CUT_OFF, MOST_LINE_BYTES, MOST_LINES_IN_A_ROW, TOO_LONG, Block
-from queuewise.readers.reading import FAULTS, Log
+from queuewise.readers.parsing.columns import split_columns
+from queuewise.readers.parsing.lines import CUT_OFF, MOST_LINE_BYTES, MOST_LINES_IN_A_ROW, TOO_LONG, Block
+from queuewise.readers.parsing.reading import FAULTS, Log
 from queuewise.readers.tables.header import Header, split_line
 
 _FREE_TEXT = ("name", "submit_line", "work_dir", "constraints")

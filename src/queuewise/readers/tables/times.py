@@ -6,10 +6,10 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.readers.checked import LARGEST_SECONDS, CheckedRows
-from queuewise.readers.reading import Log, ReadOptions
-from queuewise.readers.stamps import NEVER, in_utc, parse_stamps, settle_repeated_hour
-from queuewise.readers.tables.header import Header, Source
+from queuewise.readers.parsing.checked import LARGEST_SECONDS, CheckedRows
+from queuewise.readers.parsing.reading import Log, ReadOptions
+from queuewise.readers.parsing.stamps import NEVER, in_utc, parse_stamps, settle_repeated_hour
+from queuewise.readers.tables.header import Header, MappedColumn
 from queuewise.readers.tables.numbers import NumberReader
 
 _STAMPS = {"submit": "submit_time", "eligible": "eligible_time", "start": "start_time", "end": "end_time"}
@@ -48,7 +48,7 @@ class TimeReader:
         )
         return [times[short].alias(name) for short, name in _STAMPS.items()]
 
-    def _epoch_seconds(self, texts: pl.Series, source: Source) -> pl.Series | None:
+    def _epoch_seconds(self, texts: pl.Series, source: MappedColumn) -> pl.Series | None:
         """The column as seconds since 1970, if it is of numbers that are no spreadsheet's days."""
         if self._header.is_export or texts.str.contains(":", literal=True).any():
             return None
@@ -68,7 +68,7 @@ class TimeReader:
         return seconds.zip_with(seconds.is_between(0, LARGEST_SECONDS), seconds.clear(len(seconds)))
 
 
-def _as_dates(texts: pl.Series, source: Source) -> pl.Series:
+def _as_dates(texts: pl.Series, source: MappedColumn) -> pl.Series:
     """Spell out 20250304 and 202503041030, which look like counts of seconds. A time of 0 is one that never came."""
     if texts.str.starts_with("000").any():
         texts = texts.set(texts.str.contains(NEVER).fill_null(False), None)

@@ -12,13 +12,13 @@ from polars import col
 
 from queuewise.compiling import Integers, Ragged, compiled_methods, integers, ragged
 from queuewise.config.machine import Downtime, Machine, QueueRules
-from queuewise.simulation.heap import NEVER
+from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.nodes.fitting import PER_NODE, capacity_of
 
 _DOWNTIME = -2
 
 
-class Blocks(NamedTuple):
+class NodeBlocks(NamedTuple):
     """Runs of adjacent nodes with the same hardware and the same closures."""
 
     first: Integers
@@ -81,7 +81,7 @@ class Closures(NamedTuple):
 
 
 class Layout(NamedTuple):
-    blocks: Blocks
+    blocks: NodeBlocks
     lanes: Lanes
     shapes: Shapes
     closures: Closures
@@ -105,9 +105,9 @@ def lay_out(machine: Machine, jobs: pl.DataFrame) -> Layout:
     shapes = needs.unique(maintain_order=True).with_row_index("shape")
     of_job = needs.join(shapes, on=needs.columns, maintain_order="left")["shape"]
     return Layout(
-        Blocks(
+        NodeBlocks(
             np.cumsum([0, *(block.nodes for block in blocks)]),
-            *(np.array([size[name] for size in sizes]) for name in Blocks._fields[1:]),
+            *(np.array([size[name] for size in sizes]) for name in NodeBlocks._fields[1:]),
         ),
         _lanes(machine, blocks, lanes.drop("lane").rows()),
         Shapes(*(values.cast(pl.Int64).to_numpy(writable=True) for values in (of_job, *shapes.drop("shape")))),

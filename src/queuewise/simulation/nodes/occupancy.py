@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, shift, variables
-from queuewise.simulation.heap import NEVER
+from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.nodes.layout import Layout
 
 
@@ -67,7 +67,7 @@ class Holdings(NamedTuple):
     """The first of the `spare` links."""
 
 
-class Changes(NamedTuple):
+class ChangedNodes(NamedTuple):
     """A ring of the nodes whose tenants changed last."""
 
     nodes: Integers
@@ -84,7 +84,7 @@ class Occupancy(NamedTuple):
     """Free in each block."""
     tenants: Tenants
     holdings: Holdings
-    changes: Changes
+    changes: ChangedNodes
     barred: Integers
     """Blocks that a job ahead in the queue is waiting for."""
 
@@ -197,6 +197,6 @@ def idle_nodes(layout: Layout, due: Integers) -> Occupancy:
         blocks.cpus * sizes,
         Tenants(room.cumsum() - room, integers(len(cpus)), integers(int(room.sum())), due),
         Holdings(integers(len(due), -1), integers(links), np.arange(1, links + 1), variables(spare=0)),
-        Changes(integers(len(cpus)), variables(number=0)),
+        ChangedNodes(integers(len(cpus)), variables(number=0)),
         integers(len(sizes)),
     )

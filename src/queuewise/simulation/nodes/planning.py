@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import Integers, Variables, compiled, compiled_methods, integers, variables
-from queuewise.simulation.heap import NEVER, Heap, empty_heap
+from queuewise.simulation.kernel.heap import NEVER, Heap, empty_heap
 from queuewise.simulation.nodes.occupancy import Occupancy
 from queuewise.simulation.nodes.readiness import Readiness, nothing_cached
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import Integers, compiled, compiled_methods, integers
-from queuewise.simulation.heap import NEVER
+from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.nodes.occupancy import Occupancy
 
 _MOST_CACHED_TIMES, _MOST_SLOTS = 2**21, 256

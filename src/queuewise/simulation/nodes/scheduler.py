@@ -5,14 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import Integers, Variables, compiled, compiled_methods, integers, variables
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.heap import NEVER
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.kernel.orders import Order
+from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.nodes.layout import lay_out
 from queuewise.simulation.nodes.occupancy import Occupancy, idle_nodes
 from queuewise.simulation.nodes.planning import NodePlan, empty_plan
 from queuewise.simulation.nodes.quotas import Quotas, quotas
-from queuewise.simulation.orders import Order
-from queuewise.simulation.stage import Stage
 
 _FAR_SECONDS = 2**50
 

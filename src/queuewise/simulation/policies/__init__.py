@@ -7,10 +7,11 @@ from functools import partial
 from typing import NamedTuple
 
 from queuewise.errors import UsageError
-from queuewise.simulation.events import Policy
-from queuewise.simulation.heap import NEVER
+from queuewise.simulation.kernel.events import Policy
+from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.kernel.orders import ByRank, first_price, first_reward
+from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.nodes.scheduler import Rules, on_nodes
-from queuewise.simulation.orders import ByRank, first_price, first_reward
 from queuewise.simulation.policies.conservative import conservative
 from queuewise.simulation.policies.easy import NO_BACKFILLING, SHORTEST_FIRST, Easy
 from queuewise.simulation.policies.genetic import genetic
@@ -18,7 +19,6 @@ from queuewise.simulation.policies.multifactor import multifactor, unweighted
 from queuewise.simulation.policies.optimal import optimal
 from queuewise.simulation.policies.own_order import QueueOrder, easy_with, name_of
 from queuewise.simulation.policies.weighted import weighted
-from queuewise.simulation.stage import Stage
 
 
 class Recipe(NamedTuple):

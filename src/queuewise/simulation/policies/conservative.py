@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.heap import NEVER, Heap, empty_heap
-from queuewise.simulation.profile import Profile, empty_profile
-from queuewise.simulation.searches import Searches, no_searches
-from queuewise.simulation.workload import Workload
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.heap import NEVER, Heap, empty_heap
+from queuewise.simulation.kernel.profile import Profile, empty_profile
+from queuewise.simulation.kernel.searches import Searches, no_searches
+from queuewise.simulation.kernel.workload import Workload
 
 # Moving every job up costs the square of the queue's length at each end. Once a queue has outgrown the planning
 # depth, only its first so many jobs reserve and move up. The others in sight start where that delays nobody.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import compiled, compiled_methods
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.heap import NEVER
-from queuewise.simulation.orders import Order
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.kernel.orders import Order
 
 NO_BACKFILLING, IN_ORDER, SHORTEST_FIRST = range(3)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.evolution import Population, new_population
-from queuewise.simulation.heap import NEVER
-from queuewise.simulation.orders import (
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.kernel.orders import (
     FirstPrice,
     FirstReward,
     first_price,
@@ -17,8 +16,9 @@ from queuewise.simulation.orders import (
     sort_by_score,
     turnaround,
 )
-from queuewise.simulation.profile import Profile, empty_profile
-from queuewise.simulation.workload import Workload
+from queuewise.simulation.kernel.profile import Profile, empty_profile
+from queuewise.simulation.kernel.workload import Workload
+from queuewise.simulation.policies.evolution import Population, new_population
 
 _BY_PRICE, _BY_REWARD, _LAST_BEST, _BY_ARRIVAL, _BY_ESTIMATE, _BY_VALUE = range(_SEEDS := 6)
 _UNPLANNED, _RESERVED, _STARTS = range(3)

@@ -11,14 +11,14 @@ from polars import col
 
 from queuewise.compiling import Integers, Numbers, Variables, compiled, compiled_methods, integers, shift, variables
 from queuewise.config.machine import Machine, Multifactor, QueueRules
-from queuewise.simulation.events import Cluster, Policy
-from queuewise.simulation.fair_share import FairTree, fair_tree
-from queuewise.simulation.heap import NEVER
+from queuewise.simulation.kernel.events import Cluster, Policy
+from queuewise.simulation.kernel.fair_share import FairTree, fair_tree
+from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.kernel.orders import ByRank, movable
+from queuewise.simulation.kernel.stage import Stage
+from queuewise.simulation.kernel.workload import Workload
 from queuewise.simulation.nodes.scheduler import Rules, on_nodes
-from queuewise.simulation.orders import ByRank, movable
 from queuewise.simulation.policies.easy import IN_ORDER, NO_BACKFILLING, Easy
-from queuewise.simulation.stage import Stage
-from queuewise.simulation.workload import Workload
 
 # More than all weights add up to. A reservation's jobs are above every tier.
 _TIER, _BOOKED = 2**35, 2**16

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.heap import NEVER
-from queuewise.simulation.integer_program import Problem, reserve_from, solve
-from queuewise.simulation.profile import empty_profile
-from queuewise.simulation.stage import Stage
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.kernel.profile import empty_profile
+from queuewise.simulation.kernel.stage import Stage
+from queuewise.simulation.policies.integer_program import Problem, reserve_from, solve
 
 
 @compiled_methods

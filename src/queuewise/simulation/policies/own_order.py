@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from queuewise.compiling import Integers, Numbers, compiled_methods
 from queuewise.errors import SimulationError
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.orders import movable
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.orders import movable
+from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.policies.easy import Easy
-from queuewise.simulation.stage import Stage
 from queuewise.simulation.utility import values
 
 

@@ -10,10 +10,10 @@ from polars import col
 
 from queuewise.compiling import Integers, Numbers, compiled_methods, integers
 from queuewise.config import WeightedSettings
-from queuewise.simulation.events import Cluster
-from queuewise.simulation.orders import movable, sort_by_score
+from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.orders import movable, sort_by_score
+from queuewise.simulation.kernel.workload import Workload
 from queuewise.simulation.policies.easy import IN_ORDER, SHORTEST_FIRST, Easy
-from queuewise.simulation.workload import Workload
 
 # Waits and run times count from here, since nobody tells one second from five.
 _SHORTEST_SECONDS = 10

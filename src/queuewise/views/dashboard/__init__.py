@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import jinja2
 
-from queuewise.views import report
+from queuewise.views import html as report
 from queuewise.views.dashboard.listing import FILTERS, filters_in, link
-from queuewise.views.report.blocks import Chart, Charts, Folded, Prose, Section
+from queuewise.views.html.blocks import Chart, Charts, Folded, Prose, Section
 
 __all__ = ["FILTERS", "link"]
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from queuewise.views.dashboard import Content
 from queuewise.views.dashboard.listing import Field, Form
-from queuewise.views.report.blocks import Block, Prose, Section, lacking, table
+from queuewise.views.html.blocks import Block, Prose, Section, lacking, table
 
 _REQUEST = {
     "job_name": ("Job name", "relax"),

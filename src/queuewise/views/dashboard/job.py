@@ -10,7 +10,9 @@ from queuewise.jobs import units
 from queuewise.views.columns import DISPLAYS, describe_waste
 from queuewise.views.dashboard.listing import Links, Page, Parameters, link_from, listing
 from queuewise.views.dashboard.sections import JOB_COLUMNS
-from queuewise.views.job_card import (
+from queuewise.views.html.blocks import Block, Figure, Figures, HtmlTable, Prose, Row, Section
+from queuewise.views.html.findings import COLUMNS, finding_cells
+from queuewise.views.terminal.job_card import (
     bars_of,
     caveats,
     io_in_words,
@@ -19,8 +21,6 @@ from queuewise.views.job_card import (
     start_in_words,
     why_no_advice,
 )
-from queuewise.views.report.blocks import Block, Figure, Figures, Prose, Row, Section, Table
-from queuewise.views.report.findings import COLUMNS, finding_cells
 
 
 def job_sections(
@@ -53,7 +53,7 @@ def job_sections(
         blocks.append(Prose(notes, "gap"))
     if has_io:
         blocks.append(Prose(list(filter(None, io_in_words(jobs)))))
-    advice = Table([COLUMNS["finding"], COLUMNS["evidence"]], list(map(_advice, findings.to_dicts())))
+    advice = HtmlTable([COLUMNS["finding"], COLUMNS["evidence"]], list(map(_advice, findings.to_dicts())))
     told: list[Block] = [advice] if findings.height else [Prose([why_no_advice(jobs, too_short)])]
     return {
         "job": Section("", _in_words(job, zone) if jobs.height == 1 else f"{jobs.height:,} tasks or attempts.", blocks),

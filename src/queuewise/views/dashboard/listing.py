@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import polars as pl
 
 from queuewise.views.columns import Display
-from queuewise.views.report.blocks import Cell, Extra, cells
+from queuewise.views.html.blocks import Cell, Extra, cells
 
 FILTERS = ("since", "until", "cluster", "user", "account", "queue")
 Parameters = Mapping[str, str]

@@ -27,11 +27,11 @@ from queuewise.views.dashboard.listing import (
     listing,
 )
 from queuewise.views.gaps import describe_gap
+from queuewise.views.html import findings as findings_view
+from queuewise.views.html import usage as usage_view
+from queuewise.views.html.blocks import Block, Cell, HtmlTable, Prose, Row, Section, table_of
+from queuewise.views.html.facts import Waste
 from queuewise.views.io_tables import IO_DISPLAYS, shown
-from queuewise.views.report import findings as findings_view
-from queuewise.views.report import usage as usage_view
-from queuewise.views.report.blocks import Block, Cell, Prose, Row, Section, Table, table_of
-from queuewise.views.report.facts import Waste
 from queuewise.views.usage import METHOD, usage_columns
 
 JOB_COLUMNS = (
@@ -52,7 +52,7 @@ def _efficiency_columns(rows: pl.DataFrame, by: str) -> dict[str, Display]:
 
 def most_wasteful(page: Page, by: str, parameters: Parameters) -> Section:
     first = listing(page, _efficiency_columns(page.rows, by), parameters)
-    table = Table([heading.display for heading in first.headings], list(map(Row, first.rows)))
+    table = HtmlTable([heading.display for heading in first.headings], list(map(Row, first.rows)))
     more = Links("", [(f"All {units.counted(page.total, by)}", link("efficiency", parameters, by=by), False)])
     return Section(f"The {by}s that waste the most", blocks=[table, more])
 

@@ -15,7 +15,7 @@ from queuewise.errors import SchedulerError, StoreError
 from queuewise.readers.slurm import sbatch
 from queuewise.readers.slurm.allowances import Allowances
 from queuewise.readers.slurm.commands import Slurm, local_slurm
-from queuewise.readers.slurm.time_limits import Listed, jobs_numbered, jobs_of_user, set_limit
+from queuewise.readers.slurm.time_limits import ListedJob, jobs_numbered, jobs_of_user, set_limit
 from queuewise.store import Store
 from queuewise.store.lowered import Lowered
 from queuewise.workflows.daemon.keeping import RESERVATION_MARGIN_SECONDS, is_due
@@ -82,15 +82,15 @@ def _recorded(store: Store, slurm: Slurm, cluster: str, uid: int, submission: Su
     raise LimitStays("Slurm shows no new job of this name and limit")
 
 
-def _candidates(slurm: Slurm, uid: int, submission: Submission, asked: int) -> Iterator[list[Listed]]:
+def _candidates(slurm: Slurm, uid: int, submission: Submission, asked: int) -> Iterator[list[ListedJob]]:
     """Give the user's jobs that may be the submitted one. A task that still waits leads its array."""
     since = max(submission.since, time.time() - _SUBMITTED_WITHIN_SECONDS) - _CLOCK_LAG_SECONDS
     number, name = submission.job_number, submission.options.get("job-name")
-    arrays = defaultdict[int, list[Listed]](list)
+    arrays = defaultdict[int, list[ListedJob]](list)
     for job in jobs_of_user(slurm, uid) if number is None else jobs_numbered(slurm, [number]):
         arrays[job.number].append(job)
 
-    def fits(job: Listed) -> bool:
+    def fits(job: ListedJob) -> bool:
         is_it = number is not None or (name in (None, job.name) and job.number >= submission.first_number)
         return job.uid == uid and job.is_batch and job.submitted >= since and job.limit_seconds == asked and is_it
 
@@ -100,7 +100,7 @@ def _candidates(slurm: Slurm, uid: int, submission: Submission, asked: int) -> I
             yield sorted(tasks, key=lambda task: task.state != "PENDING")
 
 
-def _check(record: Lowered, tasks: list[Listed], allowances: Allowances) -> None:
+def _check(record: Lowered, tasks: list[ListedJob], allowances: Allowances) -> None:
     if not tasks:
         raise LimitStays("the job has ended already")
     job, asked = tasks[0], record.asked_seconds

@@ -11,12 +11,12 @@ from typing import Any
 import polars as pl
 
 from queuewise.prediction.hindsight import SLURM
-from queuewise.prediction.live import Answer
+from queuewise.prediction.live import Predicted
 from queuewise.prediction.scores import OURS
 from queuewise.store import Store
 from queuewise.store.durable import writing
 from queuewise.store.journal import JOURNAL, add_entries
-from queuewise.workflows.prediction.outlook import Outlook
+from queuewise.workflows.prediction.outlook import PredictionState
 
 # Between two writes. A loop that only asks must fill neither the memory nor the disk.
 _MOST_FOR_A_USER, _MOST_ENTRIES = 200, 50_000
@@ -30,7 +30,7 @@ class Journal:
         self._planned: set[tuple[int, int]] = set()
         self._changing, self._writing = threading.Lock(), threading.Lock()
 
-    def note_prediction(self, outlook: Outlook, username: str | None, answer: Answer) -> None:
+    def note_prediction(self, outlook: PredictionState, username: str | None, answer: Predicted) -> None:
         with self._changing:
             self._counts[username] += 1
             if self._counts[username] <= _MOST_FOR_A_USER:

@@ -10,14 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from queuewise.errors import SchedulerError, StoreError
+from queuewise.query.site import store_path
+from queuewise.query.source import Source
 from queuewise.readers.slurm.allowances import Allowances, login
 from queuewise.readers.slurm.commands import Slurm, local_slurm
-from queuewise.readers.slurm.time_limits import Listed, ids_of, jobs_numbered, set_limit
+from queuewise.readers.slurm.time_limits import ListedJob, ids_of, jobs_numbered, set_limit
 from queuewise.readers.slurm.triggers import clear_trigger, our_triggers, set_trigger
 from queuewise.store import Store
 from queuewise.store.lowered import Lowered
-from queuewise.workflows.inputs.site import store_path
-from queuewise.workflows.inputs.source import Source
 
 RESERVATION_MARGIN_SECONDS = 900
 _MOST_MARGIN_SECONDS = 900
@@ -26,7 +26,7 @@ _MOST_TRIGGERS, _MOST_TRIGGER_CALLS = 1000, 100
 _MOST_PROBLEMS_TOLD = 5
 
 
-class Round(NamedTuple):
+class KeepingRound(NamedTuple):
     """What one look at the lowered jobs has done and found."""
 
     restored: int
@@ -53,14 +53,14 @@ def restore(source: Source, *, due: bool = False) -> int:
     return done.restored
 
 
-def keep_limits(store: Store, everything: bool = False) -> Round:
+def keep_limits(store: Store, everything: bool = False) -> KeepingRound:
     """Look once at each job that has a record. Slurm is not asked if there is none."""
     records, problems = store.lowered.open_records()
     if not records:
-        return Round(0, [], problems)
+        return KeepingRound(0, [], problems)
     slurm, cluster = local_slurm()
     if not (local := {record.job_number: record for record in records if record.cluster == cluster}):
-        return Round(0, [], problems)
+        return KeepingRound(0, [], problems)
     look = _Look(store, slurm, local, everything, problems)
     jobs = look.jobs()
     changed = look.change_limits(jobs)
@@ -73,10 +73,10 @@ def keep_limits(store: Store, everything: bool = False) -> Round:
         gone = [record for number, record in local.items() if number not in listed]
         if look.allowances.may_set_triggers():
             look.follow_with_triggers(jobs, changed)
-    return Round(len(changed), gone, problems)
+    return KeepingRound(len(changed), gone, problems)
 
 
-def is_due(record: Lowered, job: Listed) -> bool:
+def is_due(record: Lowered, job: ListedJob) -> bool:
     """Time in the queue or in suspension does not count, here as in Slurm."""
     return job.used_seconds >= record.lowered_seconds - _margin_seconds(record)
 
@@ -85,12 +85,12 @@ def _margin_seconds(record: Lowered) -> int:
     return min(record.lowered_seconds // 2, _MOST_MARGIN_SECONDS)
 
 
-def _was_whole(record: Lowered, job: Listed) -> bool:
+def _was_whole(record: Lowered, job: ListedJob) -> bool:
     """A task gets an id of its own when it starts, and until then goes by its array's."""
     return bool({job.raw_id, job.number} & record.whole)
 
 
-def _has_moved(record: Lowered, job: Listed) -> bool:
+def _has_moved(record: Lowered, job: ListedJob) -> bool:
     """A job that starts in one of its several partitions has not moved."""
     _, partitions, qos, account = job.place
     return not ({*partitions} <= {*record.partitions} and {*qos} <= {*record.qos} and account == record.account)
@@ -113,7 +113,7 @@ class _Look:
         except (SchedulerError, StoreError) as error:
             self._problems.append(str(error))
 
-    def jobs(self) -> list[Listed]:
+    def jobs(self) -> list[ListedJob]:
         return [
             job
             for job in jobs_numbered(self._slurm, self._records)
@@ -121,9 +121,9 @@ class _Look:
             if job.uid == self._records[job.number].uid and job.submitted >= self._records[job.number].submitted
         ]
 
-    def change_limits(self, jobs: list[Listed]) -> set[int]:
+    def change_limits(self, jobs: list[ListedJob]) -> set[int]:
         """Give each job the limit that it should now have, and return the raw ids of those that had another."""
-        changes = defaultdict[int, list[Listed]](list)
+        changes = defaultdict[int, list[ListedJob]](list)
         for job in jobs:
             if not job.is_over and (seconds := self._new_limit(self._records[job.number], job)):
                 changes[seconds].append(job)
@@ -139,7 +139,7 @@ class _Look:
             self._problems += failures
         return set(changed)
 
-    def follow_with_triggers(self, jobs: list[Listed], changed: set[int]) -> None:
+    def follow_with_triggers(self, jobs: list[ListedJob], changed: set[int]) -> None:
         """Keep a trigger on each job that has a lowered limit, and on no other."""
         lowered = [job for job in jobs if job.limit_seconds == self._records[job.number].lowered_seconds]
         wanted = {job.raw_id: job for job in lowered if job.single_id and not job.is_over and job.raw_id not in changed}
@@ -159,7 +159,7 @@ class _Look:
                 if not any(words in str(error) for words in ("already", "Duplicate")):
                     raise
 
-    def note_whole_limits(self, jobs: list[Listed], just_raised: set[int]) -> None:
+    def note_whole_limits(self, jobs: list[ListedJob], just_raised: set[int]) -> None:
         """Remember who has had their own limit back, since only then is a shorter one meant as a cut."""
         whole = {job.number: set[int]() for job in jobs}
         for job in jobs:
@@ -171,7 +171,7 @@ class _Look:
             with self.noting_problems():
                 self._change_record(number, whole=frozenset(ids))
 
-    def _new_limit(self, record: Lowered, job: Listed) -> int | None:
+    def _new_limit(self, record: Lowered, job: ListedJob) -> int | None:
         limit, asked = job.limit_seconds, record.asked_seconds
         if limit is None or limit > asked:
             return None
@@ -190,7 +190,7 @@ class _Look:
                 new = asked
         return None if new == limit else new
 
-    def _allowed_after_move(self, record: Lowered, job: Listed) -> int:
+    def _allowed_after_move(self, record: Lowered, job: ListedJob) -> int:
         """It is worked out once, since what is left of a quota shrinks while the job runs."""
         place = repr(tuple(job.place))
         if place not in record.allowed_seconds:
@@ -199,7 +199,7 @@ class _Look:
             self._change_record(record.job_number, allowed_seconds=record.allowed_seconds | {place: allowed})
         return self._records[record.job_number].allowed_seconds[place]
 
-    def _is_hemmed_in(self, record: Lowered, job: Listed) -> bool:
+    def _is_hemmed_in(self, record: Lowered, job: ListedJob) -> bool:
         """Tell whether Slurm has to know the job's own limit now, so as not to start it where that has no room."""
         reach = record.asked_seconds - job.used_seconds + RESERVATION_MARGIN_SECONDS
         return job.has_deadline or job.has_reservation or bool(self.allowances.reservation_within(job.place, reach))
@@ -210,6 +210,6 @@ class _Look:
             self._store.lowered.replace(record)
 
 
-def _still_has(job: Listed, limits: Mapping[int, int | None]) -> bool:
+def _still_has(job: ListedJob, limits: Mapping[int, int | None]) -> bool:
     has_ended = job.is_over or job.state in ("COMPLETING", "STAGE_OUT")
     return not has_ended and job.raw_id in limits and job.limit_seconds == limits[job.raw_id]

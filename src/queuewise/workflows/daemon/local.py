@@ -6,14 +6,14 @@ import shutil
 from dataclasses import replace
 
 from queuewise.errors import UsageError
+from queuewise.query.site import Site
+from queuewise.query.source import Source
 from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
-from queuewise.workflows.prediction.outlook import Outlook, load_outlook
+from queuewise.workflows.prediction.outlook import PredictionState, load_outlook
 from queuewise.workflows.prediction.training import train
 
 
-def load_local_outlook(source: Source, so_far: str | None) -> Outlook:
+def load_local_outlook(source: Source, so_far: str | None) -> PredictionState:
     return load_outlook(_of_local_cluster(source, so_far))
 
 

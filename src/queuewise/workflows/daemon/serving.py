@@ -13,6 +13,8 @@ from functools import partial
 import msgspec
 
 from queuewise.errors import QueuewiseError, SchedulerError, ServiceError, UsageError
+from queuewise.query.access import Caller, require_whole_history
+from queuewise.query.source import Source
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.store.lowered import Lowered
 from queuewise.workflows.daemon.applying import Submission, lower_limit
@@ -21,11 +23,9 @@ from queuewise.workflows.daemon.journal import Journal
 from queuewise.workflows.daemon.keeping import keep_limits
 from queuewise.workflows.daemon.local import load_local_outlook, train_local
 from queuewise.workflows.daemon.worker import run_apart
-from queuewise.workflows.inputs.access import Caller, require_whole_history
-from queuewise.workflows.inputs.source import Source
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
-from queuewise.workflows.prediction.outlook import Outlook, Reply
+from queuewise.workflows.prediction.outlook import PredictionState, Reply
 from queuewise.workflows.prediction.polling import polled, slurm_of
 from queuewise.workflows.prediction.training import site_of_store
 from queuewise.workflows.storing.collecting import collect
@@ -46,7 +46,7 @@ class Service:
         self.site.store.exists()
         given = {name: value for name, value in overrides.items() if value is not None}
         self._settings = msgspec.structs.replace(self.site.settings.serve, **given)
-        self.outlook: Outlook | None = None
+        self.outlook: PredictionState | None = None
         self.status = "starting"
         """Then ok; empty, with nothing to predict from; or failed, with a model that cannot be loaded."""
         self._journal = Journal(self.site.store)
@@ -123,7 +123,7 @@ class Service:
             "for planning, and comes back if the job needs it."
         )
 
-    def _ready_outlook(self) -> Outlook:
+    def _ready_outlook(self) -> PredictionState:
         if (outlook := self.outlook) is None:
             raise ServiceError(_NOT_READY[self.status])
         return outlook
@@ -188,7 +188,7 @@ class Service:
             if self.outlook:
                 self.outlook = self._with_queue(self.outlook)
 
-    def _with_queue(self, outlook: Outlook) -> Outlook:
+    def _with_queue(self, outlook: PredictionState) -> PredictionState:
         """Or as it is, if Slurm cannot tell."""
         try:
             slurm = self._slurm = self._slurm or slurm_of(outlook.cluster)

@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from queuewise.errors import QueuewiseError, ServiceError
-from queuewise.workflows.inputs.source import Source
+from queuewise.query.source import Source
 
 _T = TypeVar("_T")
 _NICENESS = 10

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from queuewise.errors import NotFoundError
+from queuewise.query.access import Restricted
+from queuewise.query.site import Site
 from queuewise.views import dashboard
 from queuewise.views.json_csv import to_csv, to_json
 from queuewise.workflows.dashboard import pages, results
 from queuewise.workflows.dashboard.asks import Answer, Ask, given
 from queuewise.workflows.dashboard.paging import all_rows, page_of
-from queuewise.workflows.inputs.access import Restricted
-from queuewise.workflows.inputs.site import Site
 
 _PAGES: dict[str, Callable[[results.Results, Any], dashboard.Content]] = {
     "overview": pages.overview,

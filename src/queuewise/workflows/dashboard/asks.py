@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from queuewise.efficiency.rule import MOST_RULE_BYTES
 from queuewise.errors import UsageError
-from queuewise.workflows.inputs.choices import EfficiencyBy, IoRank, UsageBy
+from queuewise.query.choices import EfficiencyBy, IoRank, UsageBy
 
 _LISTS = ("user", "account", "queue")
 _IN_NO_FORM = ("page", "limit", "format", "by", "rank")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from queuewise.errors import RuleError
 from queuewise.views.dashboard import Content, sections
 from queuewise.views.dashboard.job import job_sections
-from queuewise.views.report import behavior as behavior_view
-from queuewise.views.report import coverage, file_system, headline, history, scenarios, usage_maps
-from queuewise.views.report.blocks import Prose, Section, lacking
-from queuewise.views.report.facts import Waste
+from queuewise.views.html import behavior as behavior_view
+from queuewise.views.html import coverage, file_system, headline, history, scenarios, usage_maps
+from queuewise.views.html.blocks import Prose, Section, lacking
+from queuewise.views.html.facts import Waste
 from queuewise.workflows.dashboard import asks
 from queuewise.workflows.dashboard.paging import page_of
 from queuewise.workflows.dashboard.results import Results

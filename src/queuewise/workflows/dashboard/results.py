@@ -15,19 +15,19 @@ from queuewise.efficiency import findings, summary
 from queuewise.efficiency.rule import Rule
 from queuewise.errors import NotFoundError, UsageError
 from queuewise.ioload.assessment import Assessment, ranking
+from queuewise.query.access import Restricted
+from queuewise.query.filters import conditions, in_words
+from queuewise.query.loading import in_local_time, to_go_over, whole_history
+from queuewise.query.site import Site
 from queuewise.views.behavior_tables import as_object
 from queuewise.views.dashboard.metrics import as_metrics
-from queuewise.views.job_card import with_advice
-from queuewise.views.report.facts import Waste
+from queuewise.views.html.facts import Waste
+from queuewise.views.terminal.job_card import with_advice
 from queuewise.workflows.behavior import behavior_for_report
 from queuewise.workflows.dashboard import asks
 from queuewise.workflows.dashboard.paging import Rows
 from queuewise.workflows.efficiency.job_lookup import JobDetails, look_up_job
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.inputs.access import Restricted
-from queuewise.workflows.inputs.filters import conditions, in_words
-from queuewise.workflows.inputs.loading import in_local_time, to_go_over, whole_history
-from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.ioload.assessing import io_for_report
 from queuewise.workflows.storing.reprocessing import Preview, preview
 from queuewise.workflows.usage import usage_by

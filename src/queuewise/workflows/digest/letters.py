@@ -19,14 +19,14 @@ from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED, FINISHED
 from queuewise.jobs.schema import NUMBER, TEXT, TIME
 from queuewise.jobs.trust import USAGE_IS_TRUSTED
+from queuewise.query.filters import in_words, moment
+from queuewise.query.loading import whole_history
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
 from queuewise.store.records import Sent
 from queuewise.views import mail
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, sending
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.inputs.filters import in_words, moment
-from queuewise.workflows.inputs.loading import whole_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import write_text
 
 DUE, SENT, COOLING_DOWN, NO_ADDRESS = STATUSES = "due", "sent", "cooling_down", "no_address"

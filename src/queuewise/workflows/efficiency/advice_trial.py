@@ -14,10 +14,10 @@ from queuewise.efficiency.findings.mail_effect import mail_effect
 from queuewise.errors import QueuewiseError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.schema import TEXT, TIME
-from queuewise.views.advice_trial import verdict
+from queuewise.query.loading import in_local_time, of_cluster, whole_history
+from queuewise.query.site import Site
+from queuewise.views.terminal.advice_trial import verdict
 from queuewise.workflows.caution import site_caution
-from queuewise.workflows.inputs.loading import in_local_time, of_cluster, whole_history
-from queuewise.workflows.inputs.site import Site
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ import polars as pl
 
 from queuewise.errors import NotFoundError, UsageError
 from queuewise.jobs.schema import TEXT, TIME
+from queuewise.query.loading import whole_history
+from queuewise.query.site import Site
+from queuewise.query.source import Source
 from queuewise.store.dismissals import Dismissal
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.inputs.loading import whole_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
 
 _MOST_REASON_CHARACTERS = 1000
 _ROWS = pl.Schema(dict.fromkeys(Dismissal.__struct_fields__, TEXT) | {"time": TIME})

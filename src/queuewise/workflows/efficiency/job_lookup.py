@@ -16,12 +16,12 @@ from queuewise.efficiency.summary import with_measures
 from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError
 from queuewise.jobs.schema import BOOKKEEPING, SCHEMA
 from queuewise.jobs.trust import DOUBT
+from queuewise.query.access import Restricted
+from queuewise.query.filters import conditions
+from queuewise.query.loading import Loaded, load, read_files, refuse_unknown_cluster, whole_history
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.inputs.access import Restricted
-from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import Loaded, load, read_files, refuse_unknown_cluster, whole_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
 
 log = logging.getLogger(__name__)
 
@@ -155,9 +155,9 @@ def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
 
 def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: bool) -> pl.DataFrame:
     from queuewise.jobs.merge import distinct_jobs
-    from queuewise.readers.reading import Batch
+    from queuewise.query.log_reading import report_implausible, report_rejected
+    from queuewise.readers.parsing.reading import Batch
     from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
-    from queuewise.workflows.inputs.log_reading import report_implausible, report_rejected
 
     missing = f"There is no job {job_id} in the store" if has_store else f"There is no store at {site.store.path}"
     if not slurm_is_installed():

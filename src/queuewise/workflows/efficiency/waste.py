@@ -12,13 +12,13 @@ from polars import col
 from queuewise.efficiency import findings, summary
 from queuewise.efficiency.findings.lines import LINES
 from queuewise.jobs import units
+from queuewise.query.choices import EfficiencyBy, check_choice
+from queuewise.query.loading import load, of_cluster, warn_of_no_match, whole_history
+from queuewise.query.site import Site
+from queuewise.query.source import Source
 from queuewise.store.spill import Spill
 from queuewise.views.gaps import describe_gap
 from queuewise.workflows.caution import site_caution, stored_caution
-from queuewise.workflows.inputs.choices import EfficiencyBy, check_choice
-from queuewise.workflows.inputs.loading import load, of_cluster, warn_of_no_match, whole_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
 
 log = logging.getLogger(__name__)
 

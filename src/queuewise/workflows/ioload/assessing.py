@@ -17,14 +17,14 @@ from queuewise.ioload.assessment import Assessment, Case
 from queuewise.ioload.limits import for_each_series
 from queuewise.ioload.records import with_records
 from queuewise.jobs.samples import RUN
+from queuewise.query.access import scope
+from queuewise.query.choices import IoBy, IoRank, check_choice
+from queuewise.query.filters import conditions
+from queuewise.query.loading import Loaded
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source, paths_in
 from queuewise.threads import in_threads
 from queuewise.views.io_words import limit_notes
-from queuewise.workflows.inputs.access import scope
-from queuewise.workflows.inputs.choices import IoBy, IoRank, check_choice
-from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import Loaded
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source, paths_in
 from queuewise.workflows.ioload.blocks import Blocks, from_series, from_store
 from queuewise.workflows.ioload.stored import MOST_CASES, given_limits, stored_series
 from queuewise.workflows.outputs import refuse_overwriting, write_text
@@ -75,7 +75,7 @@ def assess_io(
     for note in limit_notes(found.usage):
         log.warning("%s", note)
     if output:
-        from queuewise.views.report import render_io
+        from queuewise.views.html import render_io
 
         write_text(Path(output), [render_io(found)])
     return IoAssessment(rows, found.usage)

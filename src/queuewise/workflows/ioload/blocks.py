@@ -12,16 +12,16 @@ import polars as pl
 
 from queuewise.errors import StoreError
 from queuewise.ioload import limits, quantiles
-from queuewise.ioload.blocks import Plan
+from queuewise.ioload.blocks import BlockPlan
 from queuewise.ioload.cutting import cut
 from queuewise.ioload.records import records_of
 from queuewise.jobs.samples import RUNS, Cut
+from queuewise.query.loading import Loaded
+from queuewise.query.site import Site
 from queuewise.readers.series import jobs_ahead
 from queuewise.store.series import StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.threads import Spread, in_threads
-from queuewise.workflows.inputs.loading import Loaded
-from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.ioload.reading import Sorting, attempts_of
 
 _Out = TypeVar("_Out")
@@ -60,7 +60,7 @@ class Blocks:
         return quantiles.site_limits(populations, largest, self.site.settings.io.min_segments)
 
 
-def by_block(records: pl.DataFrame, plan: Plan) -> Callable[[int], pl.DataFrame]:
+def by_block(records: pl.DataFrame, plan: BlockPlan) -> Callable[[int], pl.DataFrame]:
     numbered = records.with_columns(block=pl.Series(list(map(plan.block, records["job_id"])), dtype=pl.Int64))
     parts = numbered.partition_by("block", as_dict=True, include_key=False)
     return lambda block: parts.get((block,), records.clear())
@@ -72,7 +72,7 @@ def from_series(site: Site, paths: Sequence[str], files: Loaded | None = None) -
     attempts, runs = attempts_of(site, site.source.cluster, files), {}
     sorting = Sorting(site, paths, attempts, None if files else site.source.input_format)
     foreseen = jobs_ahead(paths, sorting.reading)
-    plan = Plan.as_stored() if foreseen is None else Plan.by_last_row(foreseen)
+    plan = BlockPlan.as_stored() if foreseen is None else BlockPlan.by_last_row(foreseen)
 
     @cache
     def records() -> Callable[[int], pl.DataFrame]:

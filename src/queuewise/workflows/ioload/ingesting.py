@@ -13,17 +13,17 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError, StoreError
-from queuewise.ioload.blocks import Plan
+from queuewise.ioload.blocks import BlockPlan
 from queuewise.ioload.merging import merge
 from queuewise.ioload.records import records_of
 from queuewise.jobs.samples import RUNS, SAMPLES, Cut, Oddity, Tally
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source, paths_in, refuse_filters
 from queuewise.store.durable import writing
 from queuewise.store.series import STORED_RUNS, StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.store.table import Snapshot
 from queuewise.store.upsert import add_rejected
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source, paths_in, refuse_filters
 from queuewise.workflows.ioload.blocks import by_block, from_store
 from queuewise.workflows.ioload.reading import Sorting, attempts_of
 from queuewise.workflows.ioload.stored import stored_cluster, stored_series
@@ -70,7 +70,7 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
     sorting = Sorting(site, paths, attempts, source.input_format)
     reading = sorting.reading
     with Spill() as samples:
-        list(sorting.fill(samples, Plan.as_stored(), may_be_empty=True))
+        list(sorting.fill(samples, BlockPlan.as_stored(), may_be_empty=True))
 
         def change(snapshot: Snapshot) -> _Partitions:
             tries.append(update := _Update(StoredSeries(snapshot, cluster), int(time.time())))
@@ -100,7 +100,7 @@ def _changes(site: Site, update: _Update, samples: Spill, ids: pl.Series, attemp
     runs = {block: update.stored.read("runs", block) for block in blocks}
     # A job that was cut without its record, or while it ran, is cut anew once the job table knows more.
     waiting = pl.concat([STORED_RUNS.to_frame(), *runs.values()]).filter(~col("has_ended"), ~col("sealed"))["job_id"]
-    records = by_block(records_of(pl.concat([ids, waiting]).unique(), attempts), Plan.as_stored())
+    records = by_block(records_of(pl.concat([ids, waiting]).unique(), attempts), BlockPlan.as_stored())
     oldest = update.now - site.settings.io.keep_samples_days * 86_400
     for done, block in enumerate(blocks):
         site.source.progress("Storing", done, len(blocks))

@@ -10,19 +10,19 @@ import polars as pl
 
 from queuewise.errors import LogError
 from queuewise.ioload.attribution import attribute
-from queuewise.ioload.blocks import Plan, split
+from queuewise.ioload.blocks import BlockPlan, split
 from queuewise.ioload.records import ran
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.samples import SAMPLES
 from queuewise.jobs.schema import SCHEMA
+from queuewise.query.loading import Loaded, read_files
+from queuewise.query.log_reading import read_options, report_rejected
+from queuewise.query.site import Site
 from queuewise.readers.series import read_series
 from queuewise.readers.series.reading import Reading
 from queuewise.store.spill import Spill
 from queuewise.threads import in_threads
 from queuewise.views.io_words import oddities
-from queuewise.workflows.inputs.loading import Loaded, read_files
-from queuewise.workflows.inputs.log_reading import read_options, report_rejected
-from queuewise.workflows.inputs.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Sorting:
         self.reading = Reading(replace(read_options(site, None, {}), input_format=input_format))
         self.ids = SAMPLES.to_frame()["job_id"]
 
-    def fill(self, spill: Spill, plan: Plan, may_be_empty: bool = False) -> Iterator[int]:
+    def fill(self, spill: Spill, plan: BlockPlan, may_be_empty: bool = False) -> Iterator[int]:
         """Put each sample into its job's block. This gives each block's number as soon as it is whole."""
         source, reading = self._site.source, self.reading
         batches = read_series(self._paths, reading, lambda done, total: source.progress("Reading", done, total))

@@ -13,11 +13,11 @@ from queuewise.ioload import assessment, scores
 from queuewise.ioload.limits import LIMITS, Census, for_each_series
 from queuewise.ioload.records import ran, with_records
 from queuewise.jobs.samples import RUN, RUNS, Cut, block_of
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath
 from queuewise.store.series import StoredSeries, clusters_in
 from queuewise.store.table import Snapshot
 from queuewise.views.io_words import what_to_look_at
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath
 
 MOST_CASES = 30
 

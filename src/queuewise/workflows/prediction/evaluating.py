@@ -16,14 +16,14 @@ from queuewise.prediction.evaluation import Trial, run_trial
 from queuewise.prediction.forecast import PREDICTED
 from queuewise.prediction.hindsight import APPLY_COLUMNS, hindsight
 from queuewise.prediction.scores import OURS, as_rows, score_all
+from queuewise.query.loading import Loaded, read_files
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
 from queuewise.store.journal import read_entries
 from queuewise.threads import Spread, in_threads
 from queuewise.views.json_csv import to_csv
 from queuewise.views.verdict import trial_notes, verdict
 from queuewise.workflows.efficiency.advice_trial import AdviceTrial, try_advice
-from queuewise.workflows.inputs.loading import Loaded, read_files
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import refuse_overwriting, require_csv, write_text
 from queuewise.workflows.prediction.suggesting import lines_in_the_past
 from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
@@ -132,7 +132,7 @@ def _of_a_trial(
     for sentence in trial_notes(trial, rows):
         log.info("%s", sentence)
     if output:
-        from queuewise.views.report import render_evaluation
+        from queuewise.views.html import render_evaluation
 
         write_text(Path(output), [render_evaluation(trial, rows)])
     return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from queuewise.prediction.live import Answer
+from queuewise.prediction.live import Predicted
 from queuewise.readers.slurm import sbatch
 
 # A smaller saving hardly helps the scheduler, and is not worth watching the job for.
@@ -14,7 +14,7 @@ class LimitStays(Exception):
     """The job is left alone. The message is the reason, as it goes on after "since"."""
 
 
-def lowered_seconds(answer: Answer, options: sbatch.Options, shortest_seconds: int) -> int:
+def lowered_seconds(answer: Predicted, options: sbatch.Options, shortest_seconds: int) -> int:
     """Return the limit that the scheduler should plan with, or raise LimitStays."""
     if "reservation" in options:
         raise LimitStays("the job is in a reservation")

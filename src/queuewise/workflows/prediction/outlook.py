@@ -19,15 +19,15 @@ from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.hardware import Hardware
 from queuewise.prediction.history import require_usable, with_stand_in_limits
-from queuewise.prediction.live import Answer, Predictor
+from queuewise.prediction.live import Predicted, Predictor
 from queuewise.prediction.model import MODEL_FORMAT, Model, SavedBoosters
 from queuewise.prediction.room import Need, Room
 from queuewise.prediction.starting import with_start
+from queuewise.query.machines import load_machine
+from queuewise.query.site import Site
+from queuewise.query.source import Source, paths_in
 from queuewise.views import forecasts
 from queuewise.workflows.efficiency.waste import stored_lines
-from queuewise.workflows.inputs.machines import load_machine
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source, paths_in
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.suggesting import with_suggestions
 from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
@@ -40,7 +40,7 @@ _ASKED = ("username", "name", "account", "cpus_requested", "gpus", "memory_bytes
 
 @dataclass(frozen=True)
 class Reply:
-    answer: Answer
+    answer: Predicted
     context: dict[str, Any]
     """The model's version, and the source and age of what is known of the queue."""
     queue_line: str
@@ -57,7 +57,7 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class PredictionState:
     predictor: Predictor
     lines: Lines
     cluster: str | None
@@ -66,7 +66,7 @@ class Outlook:
     """None where neither Slurm nor the settings describe the machine."""
     is_live: bool = False
 
-    def with_queue(self, jobs: pl.DataFrame, hardware: Hardware, seen_at: int) -> Outlook:
+    def with_queue(self, jobs: pl.DataFrame, hardware: Hardware, seen_at: int) -> PredictionState:
         """`jobs` are a history of what Slurm listed at this second, with their `node_list` and `qos`."""
         jobs = with_stand_in_limits(jobs) if self.predictor.lacks_limits else jobs
         predictor = replace(self.predictor, standing=self.predictor.standing.advanced(jobs, seen_at))
@@ -144,7 +144,7 @@ class Outlook:
             yield f"The last event known is {units.span(age)} old, so this is for a job submitted then.{advice}"
 
 
-def load_outlook(source: Source, only_for: str | None = None) -> Outlook:
+def load_outlook(source: Source, only_for: str | None = None) -> PredictionState:
     """It is quicker to load `only_for` one user, whose lines alone it then has."""
     # If the history is cut to its latest jobs, none from a wrong clock may take their place.
     site = site_of_store(replace(source, until=datetime.now(UTC)))
@@ -160,7 +160,9 @@ def load_outlook(source: Source, only_for: str | None = None) -> Outlook:
         model, version = Model(SavedBoosters(saved.texts), saved.manifest.rates, saved.manifest.jobs), saved.version
     predictor = Predictor.of(model, history, int(time.time()) + 1)
     hardware = _stated_hardware(site, cluster)
-    return Outlook(predictor, lines, cluster, version, _room(hardware, history, predictor) if hardware else None)
+    return PredictionState(
+        predictor, lines, cluster, version, _room(hardware, history, predictor) if hardware else None
+    )
 
 
 def _stated_hardware(site: Site, cluster: str | None) -> Hardware | None:

@@ -17,13 +17,13 @@ import polars as pl
 from queuewise.config.files import read_text
 from queuewise.config.places import daemon_socket
 from queuewise.errors import DamagedStoreError, PredictionError, SchedulerError, StoreError, UsageError
+from queuewise.query.site import store_path
+from queuewise.query.source import AnyPath, Source, listed, refuse_filters
 from queuewise.readers.slurm import sbatch
-from queuewise.workflows.inputs.site import store_path
-from queuewise.workflows.inputs.source import AnyPath, Source, listed, refuse_filters
 from queuewise.workflows.prediction.asking import SIMILAR_JOBS, Question, ask_daemon
 
 if TYPE_CHECKING:
-    from queuewise.workflows.prediction.outlook import Outlook
+    from queuewise.workflows.prediction.outlook import PredictionState
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def predict(source: Source, arguments: str | Sequence[str], *, socket: AnyPath |
     return Prediction(reply, lines, reasons, pl.DataFrame(similar, SIMILAR_JOBS))
 
 
-def _own_outlook(source: Source, username: str) -> Outlook:
+def _own_outlook(source: Source, username: str) -> PredictionState:
     """From the store, and with the live queue if this machine's Slurm is the store's."""
     from queuewise.store import Store
     from queuewise.workflows.prediction.outlook import load_outlook

@@ -19,10 +19,10 @@ from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import GIB
 from queuewise.prediction.habits import is_a_name, least_safe_limit
-from queuewise.prediction.live import Answer
+from queuewise.prediction.live import Predicted
+from queuewise.query.loading import Loaded, in_local_time, whole_history
+from queuewise.query.site import Site
 from queuewise.workflows.caution import checked_caution
-from queuewise.workflows.inputs.loading import Loaded, in_local_time, whole_history
-from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.prediction.asking import Question
 
 # A daemon sizes the lines anew after each `collect`. That takes too long to repeat so often for a whole history.
@@ -31,7 +31,7 @@ _JOBS_FOR_A_SIZING, _MOST_SIZINGS, _SIZINGS_FOR_A_CAUTION = 1000, 20, 5
 _GROWTH, _LIMIT_STEP_SECONDS = 2, 900
 
 
-def with_suggestions(answer: Answer, lines: Lines, question: Question, most_seconds: int | None) -> Answer:
+def with_suggestions(answer: Predicted, lines: Lines, question: Question, most_seconds: int | None) -> Predicted:
     """Take the line of the job's group. A request that has no group yet is raised only if its name's runs need more."""
     request, own = answer.request, answer.habits
     line = _line_of(request, lines, question.nodes)

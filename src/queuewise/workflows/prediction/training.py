@@ -16,11 +16,11 @@ from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.features import features
 from queuewise.prediction.history import COLUMNS, as_history, lacks_limits, require_usable, with_stand_in_limits
 from queuewise.prediction.model import LEAST_JOBS, LEAST_JOBS_FOR_TREES, MODEL_FORMAT, fit
+from queuewise.query.loading import Loaded, load_history
+from queuewise.query.site import Site
+from queuewise.query.source import Source, refuse_filters
 from queuewise.readers.slurm.sbatch import submitted_limits
 from queuewise.store.models import Manifest, Models
-from queuewise.workflows.inputs.loading import Loaded, load_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source, refuse_filters
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from datetime import datetime
 
 from queuewise.errors import SimulationError, UsageError
-from queuewise.simulation.comparison import Comparison
-from queuewise.simulation.timeline import Window, busiest_window
+from queuewise.query.filters import moment
+from queuewise.query.loading import Loaded
+from queuewise.query.source import listed
+from queuewise.simulation.studies.comparison import Comparison
+from queuewise.simulation.studies.timeline import Window, busiest_window
 from queuewise.views.gaps import describe_gap
-from queuewise.workflows.inputs.filters import moment
-from queuewise.workflows.inputs.loading import Loaded
-from queuewise.workflows.inputs.source import listed
 from queuewise.workflows.simulation.options import Experiment
 from queuewise.workflows.simulation.replay_jobs import Needs, jobs_for, load_for_replay
 from queuewise.workflows.simulation.simulating import Policies, policies_named, run

@@ -8,14 +8,14 @@ from typing import Unpack
 
 from queuewise.efficiency import summary
 from queuewise.errors import QueuewiseError
-from queuewise.views.report import render_report
-from queuewise.views.report.facts import Facts, Waste
+from queuewise.query.filters import in_words
+from queuewise.query.loading import in_local_time, read_files, to_go_over, whole_history
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source, paths_in
+from queuewise.views.html import render_report
+from queuewise.views.html.facts import Facts, Waste
 from queuewise.workflows.behavior import behavior_for_report
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.inputs.filters import in_words
-from queuewise.workflows.inputs.loading import in_local_time, read_files, to_go_over, whole_history
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source, paths_in
 from queuewise.workflows.ioload.assessing import io_for_report
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.prediction.evaluating import trial_for_report

@@ -16,13 +16,13 @@ from queuewise.config import SimulationSettings, Size
 from queuewise.config.scenario import Feedback
 from queuewise.errors import SimulationError, UsageError
 from queuewise.jobs import units
+from queuewise.query.choices import check_choice
+from queuewise.query.machines import load_machine
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, listed, paths_in
 from queuewise.readers import side_tables
 from queuewise.simulation.estimates import PREDICTED, SOURCES
 from queuewise.simulation.utility import refuse_unsound
-from queuewise.workflows.inputs.choices import check_choice
-from queuewise.workflows.inputs.machines import load_machine
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, listed, paths_in
 
 log = logging.getLogger(__name__)
 

@@ -14,13 +14,13 @@ from queuewise.config.scenario import BASELINE, SCENARIO_VERSION, Load, Scenario
 from queuewise.efficiency import findings
 from queuewise.efficiency.findings.following import following_advice
 from queuewise.errors import SettingsError, UsageError
-from queuewise.simulation import scenarios
-from queuewise.simulation.comparison import prepare
+from queuewise.query.loading import Loaded
+from queuewise.query.site import Site
 from queuewise.simulation.policies import recipes
+from queuewise.simulation.studies import scenarios
+from queuewise.simulation.studies.comparison import prepare
 from queuewise.threads import on_all_threads
 from queuewise.views.scenarios import caveats
-from queuewise.workflows.inputs.loading import Loaded
-from queuewise.workflows.inputs.site import Site
 from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.replay_jobs import Needs, choose_jobs, load_for_replay, with_sessions
 from queuewise.workflows.spreading import spread_over

@@ -17,10 +17,10 @@ from queuewise.config.machine import Machine
 from queuewise.errors import SimulationError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction import history as past
-from queuewise.simulation.arrivals import ThinkTimes
-from queuewise.simulation.selection import COLUMNS, DETAILS, Selection, select
-from queuewise.workflows.inputs.loading import Loaded, load_history
-from queuewise.workflows.inputs.site import Site
+from queuewise.query.loading import Loaded, load_history
+from queuewise.query.site import Site
+from queuewise.simulation.kernel.arrivals import ThinkTimes
+from queuewise.simulation.studies.selection import COLUMNS, DETAILS, Selection, select
 from queuewise.workflows.simulation.options import Experiment
 
 

@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 
 from queuewise.errors import StoreError
-from queuewise.simulation.scenarios import WhatIf
+from queuewise.simulation.studies.scenarios import WhatIf
 from queuewise.store import Store
 
 

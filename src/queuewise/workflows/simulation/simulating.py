@@ -10,14 +10,14 @@ from typing import Unpack
 import polars as pl
 
 from queuewise.jobs.schema import as_time
-from queuewise.simulation import selection
-from queuewise.simulation.comparison import Comparison, compare, prepare
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source, listed
 from queuewise.simulation.policies import Recipe, recipes
 from queuewise.simulation.policies.own_order import QueueOrder
+from queuewise.simulation.studies import selection
+from queuewise.simulation.studies.comparison import Comparison, compare, prepare
 from queuewise.views.json_csv import to_csv
 from queuewise.views.replays import caveats
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source, listed
 from queuewise.workflows.outputs import refuse_overwriting, require_csv, write_text
 from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.replay_jobs import Needs, jobs_for, load_for_replay

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from queuewise.errors import UsageError
-from queuewise.simulation import tuning
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
+from queuewise.simulation.studies import tuning
 from queuewise.threads import on_all_threads
-from queuewise.views.tuning import notes, settings_of
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
+from queuewise.views.terminal.tuning import notes, settings_of
 from queuewise.workflows.simulation.options import Experiment
 from queuewise.workflows.simulation.replay_jobs import Needs, jobs_for, load_for_replay
 from queuewise.workflows.spreading import spread_over

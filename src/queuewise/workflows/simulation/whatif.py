@@ -12,10 +12,10 @@ from rich.console import Group
 from queuewise.config.scenario import (
     BASELINE,
 )
-from queuewise.simulation import scenarios
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source
+from queuewise.simulation.studies import scenarios
 from queuewise.views.scenarios import scenario_tables
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import AnyPath, Source
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.simulation.options import SimulationOptions
 from queuewise.workflows.simulation.questions import Questions
@@ -78,7 +78,7 @@ def whatif(
     if save is not None:
         save_what_if(site.store, save, found)
     if output:
-        from queuewise.views.report import render_scenarios
+        from queuewise.views.html import render_scenarios
 
         write_text(Path(output), [render_scenarios(found)])
     return Outcomes(found)

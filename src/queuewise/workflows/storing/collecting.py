@@ -14,17 +14,17 @@ from polars import col
 
 from queuewise.errors import SchedulerError
 from queuewise.jobs.measures import FINISHED
-from queuewise.readers.reading import Batch
+from queuewise.query.filters import moment
+from queuewise.query.log_reading import report_rejected
+from queuewise.query.site import Site
+from queuewise.query.source import Source, refuse_filters
+from queuewise.readers.parsing.reading import Batch
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.releases import extended, releases_as_text, releases_from_text
 from queuewise.store import Fact
 from queuewise.store.incoming import Incoming
 from queuewise.store.table import Snapshot
 from queuewise.workflows.caution import stored_caution
-from queuewise.workflows.inputs.filters import moment
-from queuewise.workflows.inputs.log_reading import report_rejected
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source, refuse_filters
 from queuewise.workflows.storing.ingesting import Ingested, store_jobs
 
 log = logging.getLogger(__name__)

@@ -14,13 +14,13 @@ from queuewise.efficiency.rule import PROBED_COLUMNS
 from queuewise.errors import LogError, StoreError, UsageError
 from queuewise.jobs.merge import distinct_jobs
 from queuewise.jobs.schema import SCHEMA
+from queuewise.query.loading import taken_together
+from queuewise.query.log_reading import read_source, report_implausible
+from queuewise.query.site import Site
+from queuewise.query.source import Source, refuse_filters
 from queuewise.store.incoming import Incoming
 from queuewise.store.lowered import with_asked_limits
 from queuewise.store.upsert import add_rejected, upsert_jobs
-from queuewise.workflows.inputs.loading import taken_together
-from queuewise.workflows.inputs.log_reading import read_source, report_implausible
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source, refuse_filters
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 
+from queuewise.query.site import Site
+from queuewise.query.source import Source, refuse_filters
 from queuewise.store.journal import add_entries
 from queuewise.store.repair import repair_table
 from queuewise.store.series import restore
 from queuewise.store.upsert import add_rejected, restore_jobs
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source, refuse_filters
 
 log = logging.getLogger(__name__)
 

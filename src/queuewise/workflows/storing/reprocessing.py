@@ -14,12 +14,12 @@ from queuewise.efficiency.rule import Rule
 from queuewise.efficiency.summary import unordered
 from queuewise.jobs.merge import ORDER
 from queuewise.jobs.schema import SCHEMA
+from queuewise.query.access import scope
+from queuewise.query.filters import conditions
+from queuewise.query.loading import checked_snapshot, refuse_unknown_cluster
+from queuewise.query.site import Site
+from queuewise.query.source import Source
 from queuewise.store.table import Snapshot
-from queuewise.workflows.inputs.access import scope
-from queuewise.workflows.inputs.filters import conditions
-from queuewise.workflows.inputs.loading import checked_snapshot, refuse_unknown_cluster
-from queuewise.workflows.inputs.site import Site
-from queuewise.workflows.inputs.source import Source
 
 MOST_PREVIEWED = 50_000
 

@@ -1,0 +1,81 @@
+"""The machine that a replay runs on, from Slurm's configuration and from TOML files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from queuewise.config.files import Table, checked, read_toml
+from queuewise.config.machine import MACHINE_VERSION, Machine
+from queuewise.config.scenario import changed
+from queuewise.errors import SettingsError
+from queuewise.query.site import Site
+from queuewise.query.source import AnyPath, Source, paths_in, refuse_filters
+from queuewise.readers.slurm.configuration import Configuration
+from queuewise.readers.slurm.machine import as_machine
+from queuewise.readers.slurm.unmodelled import unmodelled
+from queuewise.views.escapes import printable
+
+
+@dataclass(frozen=True)
+class Described:
+    table: Table
+    """As in a machine file."""
+    machine: Machine
+    unmodelled: list[str]
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Not modelled: {'; '.join(self.unmodelled)}."] if self.unmodelled else []
+
+
+def describe_machine(source: Source, files: AnyPath | Sequence[AnyPath] = ()) -> str:
+    """A machine file in TOML, from slurm.conf or saved output of `scontrol show`; without files, from scontrol."""
+    import tomli_w
+
+    site = Site(source)
+    refuse_filters(source, "describe_machine")
+    if paths := paths_in(files):
+        found = load_machine(site, paths, source.cluster)
+    else:
+        from queuewise.readers.slurm.commands import Slurm
+
+        (given := Configuration()).add_text(Slurm(source.cluster).configuration(), "scontrol")
+        found = _described(given, ["scontrol"], ZoneInfo("UTC"))
+    comments = [f"# Not modelled: {printable(' '.join(text.split()))}\n" for text in found.unmodelled]
+    return "".join([*comments, tomli_w.dumps({"version": MACHINE_VERSION} | found.table)])
+
+
+def load_machine(site: Site, paths: Sequence[str], cluster: str | None) -> Described:
+    """Slurm's files count as one, and each TOML file changes what came before."""
+    if not paths:
+        return Described({}, Machine(), [])
+    given = Configuration()
+    for path in paths:
+        if not _is_toml(path):
+            given.add_file(path)
+            if not given.settings and not any(given.records.values()):
+                raise SettingsError(
+                    f"{path}: this is neither slurm.conf nor the output of `scontrol show`, "
+                    "and its name does not end in .toml."
+                )
+    return _described(given, paths, ZoneInfo(site.zone_of(cluster)[0]))
+
+
+def _is_toml(path: str) -> bool:
+    return path.lower().endswith(".toml")
+
+
+def _described(given: Configuration, paths: Sequence[str], zone: ZoneInfo) -> Described:
+    origin = ", ".join(path for path in paths if not _is_toml(path))
+    table = changed({}, as_machine(given), origin, zone)
+    for path in filter(_is_toml, paths):
+        table = changed(table, read_toml(Path(path), MACHINE_VERSION), path, zone)
+    if origin and not table.get("nodes"):
+        raise SettingsError(
+            f"{origin}: no node is in any partition here. Add what `scontrol show nodes` prints, "
+            "or the file with the NodeName lines."
+        )
+    return Described(table, checked(table, Machine, ", ".join(paths)), list(unmodelled(given)) if origin else [])

@@ -1,0 +1,1 @@
+"""What the readers of all formats share: from paths to text, to blocks, to checked values."""

@@ -1,0 +1,140 @@
+"""Turn a block's fields from text into values, and set aside the rows in which one cannot be read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.measures import JOB_NUMBER
+from queuewise.jobs.schema import AMOUNTS, SCHEMA, TIME, conform
+from queuewise.readers.parsing.lines import (
+    CUT_OFF,
+    MOST_LINE_BYTES,
+    TOO_LONG,
+    Block,
+    blocks,
+    convert_blocks,
+    rejected_rows,
+    warn_of_open_end,
+)
+from queuewise.readers.parsing.reading import FAULTS, Batch, Log, as_faults
+
+Parse = Callable[[pl.Series], pl.Series]
+
+# Up to 2286. Larger numbers are damage, and would overflow in products.
+LARGEST_SECONDS = 10**10
+_WIDE_CODES = [2.0**bits / unit for bits in (63, 64) for unit in (1, 10**3, 10**6, 10**9, 2**10, 2**20)]
+_NARROW_CODE = 2.0**32 - 1
+_PROMPT = r"^\s*$|^(?:\S*[$#%>]|\[[^\]]+\][$#%])(?:\s|$)"
+
+
+class CheckedRows:
+    """Rows of text fields, with `line`. Each `parse` notes a fault for the values that it cannot read."""
+
+    def __init__(self, rows: pl.DataFrame, faults: pl.DataFrame | None = None) -> None:
+        self.rows = rows
+        self._faults = [FAULTS.to_frame() if faults is None else faults]
+
+    def parse(self, name: str, parse: Parse, kind: str, label: str | None = None) -> pl.Series:
+        texts = self.rows[name]
+        parsed = parse(texts).alias(name)
+        if parsed.null_count() > texts.null_count():
+            cause = pl.format("{} '{}' is not {}", pl.lit(label or name), col(name).str.head(60), pl.lit(kind))
+            self.refuse(parsed.is_null() & texts.is_not_null(), cause)
+        return parsed
+
+    def numbers(self, *names: str, largest: float = LARGEST_SECONDS) -> list[pl.Series]:
+        return [self.parse(name, lambda texts: number(texts, largest), "a number") for name in names]
+
+    def refuse(self, where: pl.Series | pl.Expr, cause: pl.Expr | str) -> None:
+        self._faults.append(as_faults(self.rows.filter(where), cause))
+
+    def sound(self, jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Those of these rows that have no fault, and the faults."""
+        faults = pl.concat(self._faults)
+        return jobs.filter(~col("line").is_in(faults["line"].implode())) if faults.height else jobs, faults
+
+
+def number(texts: pl.Series, largest: float = LARGEST_SECONDS) -> pl.Series:
+    """Null if it is too large. But a 64-bit code for "no value" becomes the 32-bit one, so that its job stays."""
+    numbers = texts.cast(pl.Float64, strict=False)
+    in_range = numbers.abs() <= largest
+    if in_range.all():
+        return numbers
+    given = pl.lit(numbers)
+    is_code = pl.any_horizontal((given / code - 1).abs() < 1e-9 for code in _WIDE_CODES)
+    return pl.select(pl.when(in_range).then(given).when(is_code).then(_NARROW_CODE).alias(texts.name)).to_series()
+
+
+def epoch_time(seconds: pl.Expr) -> pl.Expr:
+    """Schedulers write 0 for a time that never came."""
+    return (pl.when(seconds > 0).then(seconds).floor().cast(pl.Int64) * 1_000_000).cast(TIME)
+
+
+def positive(*candidates: pl.Expr | str) -> pl.Expr:
+    """The first that is above 0."""
+    numbers = [col(one) if isinstance(one, str) else one for one in candidates]
+    return pl.coalesce(pl.when(number > 0).then(number) for number in numbers)
+
+
+def first_case(*cases: tuple[pl.Expr, str], otherwise: str) -> pl.Expr:
+    return pl.coalesce(*(pl.when(holds).then(pl.lit(word)) for holds, word in cases), pl.lit(otherwise))
+
+
+def record_lines(block: Block, is_record: pl.Expr, what: str, log: Log) -> CheckedRows:
+    """For a log with one record a line: those lines, and a fault for the others, but blanks, prompts and a title."""
+    lines = block.lines().with_columns(is_record=is_record & (col("text").str.len_bytes() <= MOST_LINE_BYTES))
+    at_end = (col("line") == block.last_line) & pl.lit(block.unterminated)
+    if log.cut_short:
+        lines = lines.with_columns(col("is_record") & ~at_end)
+    if lines["is_record"].all():
+        return CheckedRows(lines.drop("is_record"))
+    others = lines.filter(~col("is_record"), ~col("text").str.contains(_PROMPT))
+    if block.first_line == 1 and lines["is_record"].any():
+        is_title = (col("line") < lines.filter("is_record")["line"][0]) & (col("text").str.count_matches(r"\d+") <= 6)
+        others = others.filter(~is_title)
+    cause = first_case(
+        (col("text").str.len_bytes() > MOST_LINE_BYTES, TOO_LONG), (at_end, CUT_OFF), otherwise=f"not a whole {what}"
+    )
+    return CheckedRows(lines.filter("is_record").drop("is_record"), as_faults(others, cause))
+
+
+def as_job_table(jobs: pl.DataFrame, scheduler: str | None) -> pl.DataFrame:
+    """The job table, from those of its columns that a reader has worked out."""
+    given = [name for name in jobs.columns if name in SCHEMA]
+    whole = [name for name in given if SCHEMA[name] == pl.Int64 and jobs.schema[name].is_float()]
+    defaults = {
+        "scheduler": pl.lit(scheduler, pl.String),
+        "resized": pl.lit(False),
+        "detail": pl.sum_horizontal(col(name).is_not_null().cast(pl.Int64) for name in given)
+        # So that any whole record of the same job wins over one that may be cut.
+        - (col("in_doubt") if "in_doubt" in jobs.columns else 0),
+    }
+    missing = {name: value for name, value in defaults.items() if name not in given}
+    # An amount that is too large for its column is left for the plausibility check to find.
+    fitted = (col(name).clip(upper_bound=2.0**62) if name in AMOUNTS else col(name) for name in whole)
+    rounded = jobs.with_columns(*(amount.round().cast(pl.Int64, strict=False) for amount in fitted), **missing)
+    # Less than nothing is damage, or a scheduler's word for unknown.
+    amounts = [name for name in given if name in AMOUNTS and (rounded[name].cast(pl.Float64) < 0).any()]
+    rounded = rounded.with_columns(pl.when(col(name) >= 0).then(name) for name in amounts)
+    return conform(rounded).with_columns(job_number=JOB_NUMBER)
+
+
+def read_by_blocks(
+    log: Log,
+    parse: Callable[[Block], tuple[pl.DataFrame, pl.DataFrame]],
+    starts_record: Callable[[str], bool] = lambda _: True,
+) -> Iterator[Batch]:
+    """`parse` gives a block's rows, each with its `line`, and its faults. The rows come out as it gives them."""
+
+    def convert(block: Block) -> Batch:
+        rows, faults = parse(block)
+        in_doubt = block.unterminated and not rows.is_empty() and block.last_line not in faults["line"]
+        if in_doubt:
+            warn_of_open_end(log.name, block)
+        rows = rows.with_columns(in_doubt=(col("line") == col("line").max()) & pl.lit(in_doubt))
+        return Batch(rows, rejected_rows(log.name, block, faults, rows["line"]))
+
+    return convert_blocks(convert, blocks(log, starts_record))

@@ -1,0 +1,122 @@
+"""Cut a log into blocks of whole records, so that memory does not grow with the file."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import LogError
+from queuewise.jobs.schema import REJECTED
+from queuewise.readers.parsing.reading import Batch, Log
+from queuewise.threads import in_threads
+
+MOST_LINE_BYTES = 2**20
+MOST_LINES_IN_A_ROW = 500
+TOO_LONG = f"the line is longer than the limit of {MOST_LINE_BYTES:,} bytes"
+CUT_OFF = "the file ends in the middle of this row. Copy or export it again"
+
+BLOCK_CHARACTERS = 24 * 2**20
+_MOST_LINES_BACK = 200
+
+_Part = TypeVar("_Part")
+
+
+class Block(NamedTuple):
+    data: bytes
+    """Whole lines in UTF-8, each with its line ending."""
+    first_line: int
+    line_count: int
+    unterminated: bool = False
+    """The last line had no ending in the file, so it may have been cut."""
+    is_last: bool = False
+
+    @property
+    def last_line(self) -> int:
+        return self.first_line + self.line_count - 1
+
+    def lines(self) -> pl.DataFrame:
+        texts = pl.read_lines(self.data, name="text")
+        return texts.with_columns(line=pl.int_range(pl.len(), dtype=pl.Int64) + self.first_line)
+
+    def split_at(self, line: int) -> tuple[Block, Block]:
+        """The lines before this one, and the rest."""
+        count = line - self.first_line
+        rest = self.data.split(b"\n", count)[-1]
+        before = Block(self.data[: len(self.data) - len(rest)], self.first_line, count)
+        return before, Block(rest, line, self.line_count - count, self.unterminated, self.is_last)
+
+
+def blocks(log: Log, starts_record: Callable[[str], bool]) -> Iterator[Block]:
+    """Blocks of about BLOCK_CHARACTERS. Each but the first begins at a line that `starts_record` accepts."""
+    held: list[bytes] = []
+    line, size, unbroken = 1, 0, 0
+    for chunk in log.chunks:
+        unbroken = 0 if "\n" in chunk else unbroken + len(chunk)
+        if unbroken > BLOCK_CHARACTERS:
+            number = line + sum(part.count(b"\n") for part in held)
+            raise LogError(f"{log.name}:{number}: {TOO_LONG}, and does not end. This is not a log, or it is damaged.")
+        size += len(chunk)
+        cut = _last_record_start(chunk, starts_record) if size >= BLOCK_CHARACTERS else None
+        if cut is None and size >= 8 * BLOCK_CHARACTERS and "\n" in chunk:
+            cut = chunk.rindex("\n") + 1
+        if cut is None:
+            held.append(chunk.encode())
+            continue
+        data = b"".join([*held, chunk[:cut].encode()])
+        block = Block(data, line, data.count(b"\n"))
+        held, size, line = [chunk[cut:].encode()], 0, line + block.line_count
+        yield block
+    if data := b"".join(held):
+        unterminated = not data.endswith(b"\n")
+        yield Block(data + b"\n" * unterminated, line, data.count(b"\n") + unterminated, unterminated, is_last=True)
+
+
+def _last_record_start(chunk: str, starts_record: Callable[[str], bool]) -> int | None:
+    end = chunk.rfind("\n")
+    for _ in range(_MOST_LINES_BACK):
+        start = chunk.rfind("\n", 0, max(end, 0)) + 1
+        if start == 0:
+            break
+        if starts_record(chunk[start:end]):
+            return start
+        end = start - 1
+    return None
+
+
+def convert_blocks(
+    convert: Callable[[_Part], Batch], parts: Iterator[_Part], *, learns: bool = False
+) -> Iterator[Batch]:
+    """Convert a few parts at once, in order, while the next is read.
+
+    With `learns` the first goes alone, so that what it shows, such as the order of day and month, holds for the rest.
+    """
+    yield from map(convert, islice(parts, int(learns)))
+    yield from in_threads(convert, parts)
+
+
+def warn_of_open_end(name: str, block: Block) -> None:
+    """Editors save files without a last line ending, but so does a cut, or a log that is still being written."""
+    logging.getLogger(__name__).warning(
+        "%s:%d: the last line has no line ending. If the file was cut there, its last value is wrong.",
+        name,
+        block.last_line,
+    )
+
+
+def rejected_rows(name: str, block: Block, faults: pl.DataFrame, accepted: pl.Series) -> pl.DataFrame:
+    """Add to each fault its text: all the lines from its own up to the next row, which takes in a bad job's steps."""
+    if faults.is_empty():
+        return REJECTED.to_frame()
+    starts = pl.concat([faults["line"], accepted]).implode()
+    texts = (
+        block.lines()
+        .group_by(pl.when(col("line").is_in(starts)).then("line").forward_fill(), maintain_order=True)
+        .agg(col("text").str.join("\n").str.strip_chars_end("\n"))
+    )
+    described = faults.unique("line", keep="first").join(texts, on="line").with_columns(file=pl.lit(name))
+    return described.select(REJECTED.names()).sort("line")

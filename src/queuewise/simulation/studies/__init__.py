@@ -1,0 +1,1 @@
+"""Questions that take many replays: comparing policies, scenarios and tuning."""

@@ -1,0 +1,212 @@
+"""Replay scenarios several times each, and hold them against the baseline, and the baseline against the log."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from logging import WARNING
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+from polars import col
+
+from queuewise.config import SimulationSettings
+from queuewise.config.machine import Machine
+from queuewise.config.scenario import BASELINE, Scenario
+from queuewise.errors import SimulationError
+from queuewise.simulation.kernel.arrivals import ThinkTimes
+from queuewise.simulation.policies import recipes
+from queuewise.simulation.studies.changes import factor_reached, with_load, with_requests, with_trimmed_limits
+from queuewise.simulation.studies.comparison import compare, prepare
+from queuewise.simulation.studies.selection import Selection
+from queuewise.simulation.utility import Utility, of_jobs
+from queuewise.threads import Spread
+
+FIGURES = (
+    *("mean_wait_seconds", "p95_wait_seconds", "max_wait_seconds", "mean_bounded_slowdown", "utilization"),
+    *("utilization_of_gpus", "aggregate_utility", "utility_share", "jobs_per_day", "mean_lateness_seconds"),
+)
+NOTICED_SECONDS = 60
+_SIZE_EDGES = (1, 8, 64, 512, 4096, 32_768)
+_SIZE_NAMES = (
+    "1 CPU",
+    *(f"{edge + 1:,} to {8 * edge:,} CPUs" for edge in _SIZE_EDGES[:-1]),
+    f"over {_SIZE_EDGES[-1]:,} CPUs",
+)
+_GROUPS = {"queue": col("queue"), "size": col("size"), "account": col("account"), "user": col("username")}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What all runs share."""
+
+    selection: Selection
+    """The jobs that fit the baseline."""
+    settings: SimulationSettings
+    utility: Utility
+    """A job is worth the same in every scenario, whatever it asks for there."""
+    requests: Mapping[tuple[str, ...], pl.DataFrame]
+    """For each choice of advice."""
+    think: Mapping[str, ThinkTimes]
+    """For each kind of feedback."""
+
+
+class WhatIf(NamedTuple):
+    summary: pl.DataFrame
+    """A row for each scenario, the baseline first."""
+    fit: pl.DataFrame
+    """The baseline's waits against the log's: of all jobs, by queue and by size."""
+    changes: pl.DataFrame
+    """Each scenario's mean wait against the baseline's, by queue, size, account and user."""
+    runs: int
+    notes: Sequence[tuple[int, str]] = ()
+    """Sentences, each after its level of logging."""
+
+
+class _Run(NamedTuple):
+    figures: pl.DataFrame
+    groups: pl.DataFrame
+    waits: pl.DataFrame | None
+    """By origin, in the run without jitter."""
+
+
+def policy_of(scenario: Scenario) -> str:
+    return scenario.policy or default_policy(scenario)
+
+
+def default_policy(machine: Machine) -> str:
+    return "multifactor" if machine.multifactor else "easy"
+
+
+def what_if(
+    setting: Setting,
+    scenarios: Mapping[str, Scenario],
+    runs: int,
+    spread: Spread,
+    progress: Callable[[str, int, int | None], None] = lambda *_: None,
+) -> WhatIf:
+    """The figures are those of the first run, which has the log's own times."""
+    size = pl.sum_horizontal(col("cpus") > edge for edge in _SIZE_EDGES).replace_strict(dict(enumerate(_SIZE_NAMES)))
+    jobs = setting.selection.jobs.with_row_index("origin").with_columns(size=size, is_copy=False, was_cut=False)
+    setting = replace(setting, selection=replace(setting.selection, jobs=jobs))
+    # This also refuses a scenario that cannot be, before any time is spent.
+    notes = [
+        (WARNING, f"{name}: {note}") for name, scenario in scenarios.items() for note in _notes(setting, name, scenario)
+    ]
+    tasks = [(name, scenario, run) for run in range(runs) for name, scenario in scenarios.items()]
+    done: list[_Run] = []
+    progress("Compiling, if it is the first time", 0, None)
+    for result in spread(partial(_run, setting), tasks):
+        done.append(result)
+        progress("Replaying scenarios", len(done), len(tasks))
+    waits = {name: run.waits for name, run in zip(scenarios, done, strict=False) if run.waits is not None}
+    summary = _with_ranges(pl.concat(run.figures for run in done)).hstack(
+        pl.concat(_shares_affected(waits[BASELINE], own) for own in waits.values())
+    )
+    changes = _changes(pl.concat(run.groups for run in done), list(scenarios))
+    return WhatIf(summary, _fit(jobs.join(waits[BASELINE], on="origin")), changes, runs, notes)
+
+
+def _notes(setting: Setting, name: str, scenario: Scenario) -> Iterator[str]:
+    selection = _selection_for(setting, name, scenario, 0)
+    yield from (note for note in selection.notes if note not in setting.selection.notes)
+    wanted, reached = scenario.load.factor, factor_reached(setting.selection.jobs, scenario.load, setting.settings.seed)
+    if abs(reached - wanted) > abs(wanted - 1) / 4:
+        yield f"whole weeks of users come or go, so the load is {reached:.2f} times the log's, not {wanted:g}."
+
+
+def _selection_for(setting: Setting, name: str, scenario: Scenario, run: int) -> Selection:
+    jobs = setting.selection.jobs
+    if scenario.advice:
+        jobs = with_requests(jobs, setting.requests[tuple(scenario.advice)])
+    if scenario.load.factor != 1:
+        jobs = with_load(jobs, scenario.load, setting.settings.seed + run)
+    if scenario.trim_limits:
+        jobs = with_trimmed_limits(jobs)
+    try:
+        if not jobs["reported"].any():
+            raise SimulationError("No job is left at this load.")
+        selection = replace(setting.selection, jobs=jobs, think=setting.think.get(scenario.feedback))
+        selection = selection.moved_to(scenario, scenario.cpus)
+    except SimulationError as error:
+        raise SimulationError(f"Scenario {name}: {error}") from error
+    return selection.jittered(run) if run else selection
+
+
+def _run(setting: Setting, task: tuple[str, Scenario, int]) -> _Run:
+    name, scenario, run = task
+    selection = _selection_for(setting, name, scenario, run)
+    settings = msgspec.structs.replace(setting.settings, weighted=scenario.weighted, seed=setting.settings.seed + run)
+    utility = of_jobs(setting.utility, selection.jobs["origin"].to_numpy())
+    workload = replace(prepare(selection, settings, scenario.estimates), utility=utility)
+    replayed = compare(selection, workload, recipes([policy_of(scenario)]))
+    jobs = replayed.times_of(*replayed.starts).filter("reported")
+    figures = replayed.summary.select(
+        pl.lit(name).alias("scenario"),
+        pl.all(),
+        description=pl.lit(scenario.description),
+        feedback=pl.lit(scenario.feedback),
+        jobs_cut=pl.lit(jobs["was_cut"].sum(), pl.Int64),
+    )
+    logged = jobs.filter(~col("is_copy"))
+    groups = pl.concat(
+        logged.group_by(scenario=pl.lit(name), by=pl.lit(by), name=key).agg(
+            jobs=pl.len().cast(pl.Int64), wait=col("wait_seconds").mean()
+        )
+        for by, key in _GROUPS.items()
+    )
+    return _Run(figures, groups.drop_nulls("name"), None if run else logged.select("origin", "wait_seconds"))
+
+
+def _with_ranges(runs: pl.DataFrame) -> pl.DataFrame:
+    ranges = pl.struct(pl.struct(low=col(name).min(), high=col(name).max()).alias(name) for name in FIGURES)
+    return runs.group_by("scenario", maintain_order=True).agg(pl.all().first(), ranges=ranges)
+
+
+def _shares_affected(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
+    gain = col("wait_seconds") - col("wait_seconds_right")
+    return before.join(after, on="origin").select(
+        sooner_share=(gain > NOTICED_SECONDS).mean(),
+        later_share=(gain < -NOTICED_SECONDS).mean(),
+        same_waits=(gain == 0).all(),
+    )
+
+
+def _changes(runs: pl.DataFrame, order: list[str]) -> pl.DataFrame:
+    """A change is `clear` if the two ranges do not overlap."""
+    groups = runs.group_by("scenario", "by", "name").agg(
+        col("jobs", "wait").first(), low=col("wait").min(), high=col("wait").max()
+    )
+    both = groups.filter(col("scenario") != BASELINE).join(
+        groups.filter(scenario=BASELINE), on=["by", "name"], suffix="_before"
+    )
+    return both.select(
+        *("scenario", "by", "name", "jobs"),
+        baseline_mean_wait_seconds="wait_before",
+        mean_wait_seconds="wait",
+        hours_gained=(col("wait_before") - col("wait")) * col("jobs") / 3600,
+        clear=(col("low") > col("high_before")) | (col("high") < col("low_before")),
+    ).sort(col("scenario").cast(pl.Enum(order)), "by", -col("hours_gained"), "name")
+
+
+def _fit(jobs: pl.DataFrame) -> pl.DataFrame:
+    logged, simulated = col("queued_seconds").clip(0), col("wait_seconds")
+    figures = {
+        "jobs": pl.len().cast(pl.Int64),
+        "logged_mean_wait_seconds": logged.mean(),
+        "mean_wait_seconds": simulated.mean(),
+        "ratio": pl.when(logged.mean() > 0).then(simulated.mean() / logged.mean()),
+        "logged_p95_wait_seconds": logged.quantile(0.95, "linear"),
+        "p95_wait_seconds": simulated.quantile(0.95, "linear"),
+    }
+    known = jobs.drop_nulls("queued_seconds")
+
+    def by(label: str, key: pl.Expr) -> pl.DataFrame:
+        return known.group_by(by=pl.lit(label), name=key).agg(**figures).drop_nulls("name").filter(col("jobs") > 0)
+
+    queues = by("queue", col("queue")).sort(-col("jobs"), "name")
+    return pl.concat(
+        [by("all", pl.lit("all jobs")), queues, by("size", col("size")).sort(col("name").cast(pl.Enum(_SIZE_NAMES)))]
+    )

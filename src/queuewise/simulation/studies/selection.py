@@ -1,0 +1,139 @@
+"""Which jobs of a history can be replayed, and on how large a machine."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.config.machine import Machine
+from queuewise.errors import SimulationError
+from queuewise.jobs import units
+from queuewise.simulation.kernel.arrivals import ThinkTimes
+from queuewise.simulation.nodes.fitting import fit
+
+COLUMNS = (
+    *("cluster", "scheduler", "cluster_cpus", "job_id", "array_id", "username", "account", "queue", "state"),
+    *("submit_time", "eligible_time", "start_time", "queued_seconds", "run_seconds", "limit_seconds"),
+    *("cpus", "cpus_requested"),
+)
+# What nodes, multifactor and feedback need besides.
+DETAILS = ("nodes", "gpus", "memory_bytes", "qos", "billing", "reservation")
+_JITTER_SECONDS = 60
+_TOO_LARGE = "larger than the machine"
+# Over 300 years. Sums of longer times could overflow.
+_LONGEST_SECONDS = 10**10
+_ARRIVAL = pl.max_horizontal("eligible_time", "submit_time")
+# An exclusive job asks for 1 CPU and holds 64. The research logs in SWF are replayed by their requests.
+_SIZE = pl.when(col("scheduler") == "swf").then(pl.coalesce("cpus_requested", "cpus")).otherwise("cpus")
+
+
+@dataclass(frozen=True)
+class Selection:
+    jobs: pl.DataFrame
+    """In the order of their `arrival`, in epoch seconds, with the `cpus`, run and limit that the replay takes, and
+    the `level` of their queue's priority."""
+    cpus: int
+    left_out: Mapping[str, int]
+    """How many jobs cannot be replayed, by reason."""
+    notes: list[str]
+    """What was assumed."""
+    machine: Machine = field(default_factory=Machine)
+    think: ThinkTimes | None = None
+    """Where users react. The jobs then have their sessions."""
+
+    def moved_to(self, machine: Machine, cpus: int | None) -> Selection:
+        """With the jobs that fit this machine, or if it has no nodes, a pool of this size."""
+        jobs, notes, cpus = self.jobs, self.notes, machine.cpu_count if machine.nodes else cpus or self.cpus
+        if machine.nodes:
+            jobs, too_large = fit(jobs, machine)
+            served = {queue for group in machine.nodes.values() for queue in group.queues}
+            strangers = sorted(set(jobs["queue"].unique().fill_null("(none)")) - served)
+            if strangers and all(group.queues for group in machine.nodes.values()):
+                notes = [*notes, f"No nodes serve the queue {', '.join(strangers[:10])}, so its jobs may use all."]
+        else:
+            jobs = jobs.filter(col("cpus") <= cpus)
+            too_large = {_TOO_LARGE: self.jobs.height - jobs.height}
+        if not jobs["reported"].any():
+            raise SimulationError(f"The machine fits none of the jobs: {describe(too_large)}.")
+        left_out = dict(Counter(self.left_out) + Counter(too_large))
+        return replace(self, jobs=jobs, cpus=cpus, left_out=left_out, notes=list(dict.fromkeys(notes)), machine=machine)
+
+    def jittered(self, seed: int) -> Selection:
+        """With each arrival up to a minute later."""
+        delays = np.random.default_rng(seed).integers(0, _JITTER_SECONDS + 1, self.jobs.height)
+        return replace(self, jobs=self.jobs.with_columns(col("arrival") + delays).sort("arrival", maintain_order=True))
+
+
+def select(history: pl.DataFrame, cpus: int | None, priorities: Mapping[str, int]) -> Selection:
+    """Of one cluster's history. Jobs that arrive in one second keep their order. Columns beyond COLUMNS are kept."""
+    notes = []
+    if cpus is None:
+        cpus, origin = _size_of_machine(history)
+        notes.append(f"The machine's size is {origin}. Change it with --cpus.")
+    if not (history["limit_seconds"] > 0).any() and (longest := history.select(col("run_seconds").max()).item()):
+        history = history.with_columns(limit_seconds=pl.lit(longest, pl.Int64))
+        notes.append(f"The log has no time limits, so each job's is the longest run, {units.duration(longest)}.")
+    obstacles = _obstacles(cpus)
+    first = pl.coalesce(pl.when(holds).then(pl.lit(index, pl.Int8)) for index, holds in enumerate(obstacles.values()))
+    obstacle = history.select(first).to_series()
+    left_out = {reason: count for index, reason in enumerate(obstacles) if (count := int((obstacle == index).sum()))}
+    if not obstacle.has_nulls():
+        raise SimulationError(f"No job can be simulated: {describe(left_out) or 'there are none'}.")
+    if cut := history.select(((col("run_seconds") > col("limit_seconds")) & obstacle.is_null()).sum()).item():
+        notes.append(f"{units.counted(cut, 'job')} ran past the time limit in the log, and here end at it.")
+    if strangers := sorted(priorities.keys() - set(history["queue"].unique())):
+        notes.append(f"queue_priorities names {', '.join(strangers)}, but no job is in such a queue.")
+    limit = col("limit_seconds").clip(upper_bound=_LONGEST_SECONDS)
+    jobs = history.with_columns(
+        arrival=_ARRIVAL.dt.epoch("s"),
+        cpus=_SIZE,
+        level=_priority_level(priorities),
+        limit_seconds=limit,
+        run_seconds=pl.min_horizontal("run_seconds", limit),
+    ).drop("cluster", "scheduler", "cluster_cpus", "state", "submit_time", "eligible_time", "start_time")
+    jobs = jobs.drop("cpus_requested").filter(obstacle.is_null())
+    return Selection(
+        jobs if jobs["arrival"].is_sorted() else jobs.sort("arrival", maintain_order=True), cpus, left_out, notes
+    )
+
+
+def describe(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+
+
+def _obstacles(cpus: int) -> dict[str, pl.Expr]:
+    """A job counts under the first that holds."""
+    return {
+        "still pending or running": col("state").is_in(["pending", "running"]),
+        "without a run time": col("run_seconds").is_null(),
+        "with a run time of 0": col("run_seconds") <= 0,
+        "without a submit time": _ARRIVAL.is_null(),
+        "without a time limit": col("limit_seconds").fill_null(0) <= 0,
+        "without a CPU count": _SIZE.fill_null(0) <= 0,
+        _TOO_LARGE: pl.max_horizontal("cpus", "cpus_requested") > cpus,
+    }
+
+
+def _priority_level(priorities: Mapping[str, int]) -> pl.Expr:
+    """0 for the lowest of the priorities, 1 for the next, and so on. A queue that has none has priority 0."""
+    levels = sorted({0, *priorities.values()})
+    by_queue = {queue: levels.index(priority) for queue, priority in priorities.items()}
+    return col("queue").replace_strict(by_queue, default=levels.index(0), return_dtype=pl.Int32)
+
+
+def _size_of_machine(history: pl.DataFrame) -> tuple[int, str]:
+    if stated := history.select(col("cluster_cpus").max()).item():
+        return stated, "what the log states"
+    ran = history.lazy().filter(col("start_time").is_not_null(), col("run_seconds") > 0, col("cpus") > 0)
+    start = col("start_time").dt.epoch("s")
+    changes = [ran.select(time=start, by="cpus"), ran.select(time=start + col("run_seconds"), by=-col("cpus"))]
+    if peak := pl.concat(changes).sort("time", "by").select(col("by").cum_sum().max()).collect().item():
+        return peak, "the most CPUs that were in use at once"
+    if history.select((_ARRIVAL.is_not_null() & (col("run_seconds") > 0) & (_SIZE > 0)).any()).item():
+        raise SimulationError("The log has no start times to tell the machine's size from. Give it with --cpus.")
+    raise SimulationError("No job can be simulated: none has a submit time, a run time and a CPU count.")

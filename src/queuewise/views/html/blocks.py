@@ -1,0 +1,120 @@
+"""The parts that a section is made of. blocks.html lays them out and escapes their text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from queuewise.views.columns import DISPLAYS, Display, written
+from queuewise.views.escapes import shortened
+
+MOST_LISTED = 500
+
+
+class Cell(NamedTuple):
+    text: str
+    order: float | None = None
+    """What a number sorts by."""
+    note: str = ""
+    code: str = ""
+    link: str = ""
+
+
+class Row(NamedTuple):
+    cells: list[Cell]
+    opens_to: HtmlTable | None = None
+
+
+@dataclass(frozen=True)
+class HtmlTable:
+    columns: list[Display]
+    rows: list[Row]
+    caption: str = ""
+    kind: str = "table"
+
+
+@dataclass(frozen=True)
+class Chart:
+    description: str
+    figure: dict[str, Any]
+    heading: str = ""
+    kind: str = "chart"
+
+
+@dataclass(frozen=True)
+class Charts:
+    """Two to a row, where the page is wide enough."""
+
+    charts: list[Chart]
+    kind: str = "charts"
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A chart that is drawn when its heading is opened."""
+
+    heading: str
+    note: str
+    text: str
+    chart: Chart
+    is_open: bool
+    kind: str = "folded"
+
+
+class Figure(NamedTuple):
+    value: str
+    label: str
+    note: str
+    is_waste: bool = False
+
+
+@dataclass(frozen=True)
+class Figures:
+    figures: list[Figure]
+    kind: str = "figures"
+
+
+@dataclass(frozen=True)
+class Prose:
+    lines: list[str]
+    kind: str = "paragraphs"
+    """Or "points", for a list; "gap", for what the log lacks; "code"; "part", for the title of a part of a section."""
+
+
+class Extra:
+    """A block that only another page's template knows."""
+
+
+Block = HtmlTable | Chart | Charts | Folded | Figures | Prose | Extra
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lead: str = ""
+    blocks: Sequence[Block] = field(default_factory=list)
+
+
+def lacking(title: str, gap: str) -> Section:
+    return Section(title, blocks=[Prose([gap], "gap")])
+
+
+def cells(row: dict[str, Any], names: Iterable[str], displays: Mapping[str, Display] = DISPLAYS) -> list[Cell]:
+    return [
+        Cell(
+            shortened(written(row, name, displays[name])),
+            round(row[name], 4) if displays[name].numeric and isinstance(row[name], int | float) else None,
+        )
+        for name in names
+    ]
+
+
+def table(rows: pl.DataFrame, names: Sequence[str], caption: str = "") -> HtmlTable:
+    return table_of(rows, {name: DISPLAYS[name] for name in names}, caption)
+
+
+def table_of(rows: pl.DataFrame, displays: Mapping[str, Display], caption: str) -> HtmlTable:
+    return HtmlTable(list(displays.values()), [Row(cells(row, displays, displays)) for row in rows.to_dicts()], caption)

@@ -1,0 +1,82 @@
+"""The same jobs under several scheduling policies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+from logging import WARNING
+from zoneinfo import ZoneInfo
+
+from queuewise.jobs import units
+from queuewise.simulation.studies.comparison import Comparison
+from queuewise.simulation.studies.timeline import period_for
+from queuewise.views.columns import policy_columns
+from queuewise.views.html import replay_charts
+from queuewise.views.html.blocks import Chart, HtmlTable, Prose, Section, lacking, table
+from queuewise.views.html.facts import Facts
+from queuewise.views.replays import caveats
+
+_TITLE = "Scheduling policies"
+
+
+def scheduling(facts: Facts) -> Section:
+    if isinstance(facts.replays, str):
+        return lacking(_TITLE, facts.replays)
+    comparison, window = facts.replays
+    period = period_for(comparison.selection.jobs)
+    notes = list(caveats(comparison))
+    since, until = (f"{datetime.fromtimestamp(time, ZoneInfo(facts.zone)):%Y-%m-%d %H:%M}" for time in window)
+    blocks: list[HtmlTable | Chart | Prose] = [
+        table(comparison.summary, [name for name in policy_columns(comparison.summary) if name != "rounds"]),
+        Prose(
+            [
+                "Bounded slowdown and expansion factor are a job's wait plus run, divided by its run; 1 means no wait. "
+                "Utility is what the jobs were worth to their users when they ended, and the share kept is of what "
+                "they would be worth with no wait at all."
+            ]
+        ),
+        Prose([sentence for level, sentence in notes if level == WARNING], "gap"),
+        Chart(
+            "Each policy's utilization, against the utility that it delivers",
+            replay_charts.utilization_against_utility(comparison, period),
+            heading=f"Utilization against delivered utility: in all, and in each {period} (small marks)",
+        ),
+        Chart(
+            "The share of jobs that had started after each wait, under each policy",
+            replay_charts.waits(comparison),
+            heading="How long jobs wait",
+        ),
+        Chart(
+            "Some jobs' utility functions",
+            replay_charts.utility_functions(comparison),
+            heading="What a job is worth, by when it ends: some of the utility functions",
+        ),
+        Prose(
+            [
+                f"Below is the machine from {since} to {until}; choose another time with --window. Each box is one of "
+                f"the up to {replay_charts.MOST_BOXES} largest jobs, and the line counts the CPUs of all jobs."
+            ]
+        ),
+        *(
+            Chart(
+                f"A Gantt chart of the jobs under {policy}",
+                replay_charts.gantt(comparison, policy, window, facts.zone),
+                heading=f"The machine under {policy}",
+            )
+            for policy in comparison.starts
+        ),
+        Prose([sentence for level, sentence in notes if level != WARNING], "points"),
+    ]
+    return Section(_TITLE, " ".join(lead(comparison)), blocks)
+
+
+def lead(comparison: Comparison) -> Iterator[str]:
+    yield "The same jobs, replayed under each policy."
+    rows = comparison.summary.drop_nulls("utility_share").sort("utility_share").to_dicts()
+    if rows and rows[0]["utility_share"] < rows[-1]["utility_share"]:
+        least, most = (
+            (row["policy"], units.percent(row["utility_share"], True), units.percent(row["utilization"], True))
+            for row in (rows[0], rows[-1])
+        )
+        yield "Users get the most from {}, which keeps {} of their jobs' worth at {} utilization,".format(*most)
+        yield "and the least from {}, which keeps {} at {}.".format(*least)
