@@ -10,7 +10,7 @@ from measuring import command
 from polars import col
 
 import queuewise
-from queuewise.ioload.limits import PUBLISHED
+from queuewise.io.limits import PUBLISHED
 from queuewise.synthetic import synthetic_log
 from queuewise.synthetic.sacct import FIELDS
 

@@ -22,9 +22,9 @@ from queuewise.cli import app
 from queuewise.config import Settings
 from queuewise.config.machine import Machine, Multifactor
 from queuewise.efficiency.findings import FINDINGS
-from queuewise.jobs.samples import METRICS, Oddity
 from queuewise.readers import READERS, series
 from queuewise.readers.slurm.commands import SACCT_FIELDS
+from queuewise.series.samples import METRICS, Oddity
 from queuewise.simulation.policies import POLICIES
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,8 +12,8 @@ from .workflows.efficiency.job_lookup import look_up_job as look_up_job
 from .workflows.efficiency.waste import list_findings as list_findings
 from .workflows.efficiency.waste import summarize_efficiency as summarize_efficiency
 from .workflows.exporting import export as export
-from .workflows.ioload.assessing import assess_io as assess_io
-from .workflows.ioload.ingesting import ingest_io as ingest_io
+from .workflows.io.assessing import assess_io as assess_io
+from .workflows.io.ingesting import ingest_io as ingest_io
 from .workflows.prediction.evaluating import evaluate as evaluate
 from .workflows.prediction.predicting import predict as predict
 from .workflows.prediction.training import train as train

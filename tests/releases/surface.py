@@ -27,11 +27,11 @@ from queuewise.config import Settings
 from queuewise.config.scenario import Scenario, ScenarioFile
 from queuewise.efficiency.findings import FINDINGS
 from queuewise.efficiency.rule import VARIABLES
-from queuewise.jobs.samples import METRICS, Oddity
 from queuewise.jobs.schema import BOOKKEEPING, REJECTED, STATES
 from queuewise.prediction.forecast import LITTLE_HISTORY, MODEL, NEW_USER
 from queuewise.prediction.study import CLASSIFIERS, PER_JOB, PER_USER, REGRESSORS
 from queuewise.readers import READERS, series
+from queuewise.series.samples import METRICS, Oddity
 from queuewise.server.callers import SECRET_HEADER
 from queuewise.server.result_routes import PAGES
 from queuewise.simulation.policies import POLICIES

@@ -14,7 +14,7 @@ from queuewise.jobs.sightings import given_up_at
 from queuewise.store import Store
 from queuewise.store.table import Table
 from queuewise.workflows.prediction.asking import Question
-from queuewise.workflows.prediction.outlook import load_outlook
+from queuewise.workflows.prediction.state import load_prediction_state
 
 SOUND = {
     **{"JobID": "1", "User": "ada", "State": "COMPLETED", "NCPUS": "2", "Timelimit": "1-00:00:00"},
@@ -201,7 +201,7 @@ def ended_on(day):
 
 
 def in_the_queue():
-    known = load_outlook(queuewise.Source()).reply(Question(username="ada", limit_seconds=60)).answer.known
+    known = load_prediction_state(queuewise.Source()).reply(Question(username="ada", limit_seconds=60)).answer.known
     return known["user.pending"].item(), known["user.running"].item()
 
 

@@ -16,7 +16,7 @@ from support import COMMAND, picked, run, run_json
 
 import queuewise
 from queuewise.workflows.prediction.asking import Question
-from queuewise.workflows.prediction.outlook import load_outlook
+from queuewise.workflows.prediction.state import load_prediction_state
 
 SCRIPT = "#!/bin/bash\n#SBATCH --job-name=relax_7\n#SBATCH --time=4:00:00 -n 8\nsrun relax\n"
 
@@ -167,11 +167,11 @@ def test_a_lower_limit_is_held_back_while_such_a_job_runs_for_far_longer(model, 
 def test_a_request_is_settled_by_the_runs_since_it_was_last_raised(write):
     logs = later(5), later(1, limit="01:00:00", first=5), later(2, first=6), later(1, first=8, memory="16G")
     run("ingest", *map(write, logs))
-    outlook = load_outlook(queuewise.Source())
+    state = load_prediction_state(queuewise.Source())
 
     def settled(name="sim", hours=4, gib=None):
         question = Question(name, limit_seconds=hours * 3600, memory_bytes=gib and gib * 2**30, username="user1")
-        return outlook.reply(question).answer.settled_runs
+        return state.reply(question).answer.settled_runs
 
     assert [settled(), settled(gib=16), settled(gib=32), settled(hours=1), settled(hours=48)] == [1, 1, 0, 1, 0]
     assert settled("other") == 0

@@ -11,7 +11,7 @@ from queuewise.errors import PredictionError
 from queuewise.readers.slurm import sbatch
 from queuewise.views.escapes import printable
 from queuewise.workflows.daemon.applying import Submission
-from queuewise.workflows.prediction.outlook import Reply
+from queuewise.workflows.prediction.state import Reply
 
 _MOST_LINE_CHARACTERS = 300
 _OF_SECOND_CALL = ("submitted-since", "submitted-job", "submitted-from")

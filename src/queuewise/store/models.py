@@ -19,12 +19,12 @@ _MANIFEST = "manifest.json"
 _Name = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
 
 
-class _Format(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     version: int
     """Of the format, as in every other file."""
 
 
-class Manifest(_Format, forbid_unknown_fields=True):
+class Manifest(_Versioned, forbid_unknown_fields=True):
     trained_at: int
     jobs: int
     rates: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1)]]
@@ -86,7 +86,7 @@ class Models:
         file = (folder := self._folder(versions[-1])) / _MANIFEST
         try:
             content = file.read_bytes()
-            if (found := msgspec.json.decode(content, type=_Format).version) > known_format:
+            if (found := msgspec.json.decode(content, type=_Versioned).version) > known_format:
                 raise PredictionError(
                     f"{file}: the model has format version {found}, and this queuewise knows {known_format}. "
                     "Upgrade queuewise, or run `queuewise train`."

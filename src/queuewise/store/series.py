@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import DETAILS, RUNS, SAMPLES, SEGMENT, SEGMENTS, as_text, block_of
 from queuewise.jobs.schema import FLAG, INTEGER, TEXT
+from queuewise.series.samples import DETAILS, RUNS, SAMPLES, SEGMENT, SEGMENTS, as_text, block_of
 from queuewise.store.table import Snapshot, Table
 
 # A job is sealed once its samples have been removed, which is some days after `touched`.

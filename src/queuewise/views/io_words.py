@@ -8,10 +8,10 @@ from typing import Any
 
 import polars as pl
 
-from queuewise.ioload.assessment import Case
-from queuewise.ioload.diagnosis import MOST_OF_IT, HighLoad
+from queuewise.io.assessment import Case
+from queuewise.io.diagnosis import MOST_OF_IT, HighLoad
 from queuewise.jobs import units
-from queuewise.jobs.samples import ALL_FILESYSTEMS, Oddity, Tally
+from queuewise.series.samples import ALL_FILESYSTEMS, Oddity, Tally
 
 # Far below a stripe of Lustre's or a block of GPFS's, which have 1 MiB or more.
 _SMALL_CALL_BYTES = 64 * 1024

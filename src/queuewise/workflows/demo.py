@@ -14,7 +14,7 @@ from queuewise.query.site import Site, store_path
 from queuewise.query.source import Source
 from queuewise.synthetic import example_files, example_settings, synthetic_files
 from queuewise.views.html.facts import Facts
-from queuewise.workflows.ioload.ingesting import ingest_io
+from queuewise.workflows.io.ingesting import ingest_io
 from queuewise.workflows.outputs import write_text
 from queuewise.workflows.prediction.training import train
 from queuewise.workflows.report.writing import gather_facts, write_facts

@@ -41,7 +41,7 @@ def ingest(source: Source, series: tuple[str, ...], jobs: tuple[str, ...], chose
     """Add I/O series to the store as 10-minute segments: all or none, and none twice.
 
     SERIES is a file, a folder, an archive, or - for standard input."""
-    from queuewise.workflows.ioload.ingesting import ingest_io
+    from queuewise.workflows.io.ingesting import ingest_io
 
     counts = asdict(ingest_io(replace(source, logs=jobs), series))
     counts |= counts.pop("oddities")
@@ -56,7 +56,7 @@ def limits(source: Source, series: tuple[str, ...], jobs: tuple[str, ...], limit
     Without SERIES, the store's are taken."""
     from queuewise.views.io_tables import USAGE, shown, with_units
     from queuewise.views.terminal import stacked_table
-    from queuewise.workflows.ioload.assessing import assess_io
+    from queuewise.workflows.io.assessing import assess_io
 
     usage = with_units(assess_io(replace(source, logs=jobs), series, limits=limits).limits)
     return rows_as(chosen, usage, lambda rows: [stacked_table(rows, shown(rows, USAGE))])
@@ -88,7 +88,7 @@ def assess(
     Without SERIES, the store's are taken."""
     from queuewise.views.io_tables import IO_DISPLAYS, shown
     from queuewise.views.terminal import stacked_table
-    from queuewise.workflows.ioload.assessing import assess_io
+    from queuewise.workflows.io.assessing import assess_io
 
     found = assess_io(replace(source, logs=jobs), series, limits=limits, by=by, rank=rank, output=output, dask=dask)
     printed = rows_as(chosen, found.rows, lambda rows: [stacked_table(rows, shown(rows, IO_DISPLAYS))], limit)

@@ -13,11 +13,11 @@ import polars as pl
 from msgspec import Meta, Struct
 
 from queuewise.errors import LogError
-from queuewise.jobs.samples import ALL_FILESYSTEMS, SampleKind
 from queuewise.readers.parsing.json_stream import MOST_ELEMENT_CHARACTERS
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, to_our_unit
 from queuewise.readers.series.reading import Reading, samples_of
+from queuewise.series.samples import ALL_FILESYSTEMS, SampleKind
 
 _JOB_FILE = re.compile(r"(meta|data)\.json(?:\.\w+)?")
 _OWN_FILES = ("cluster.json", "version.txt")
@@ -48,13 +48,13 @@ class _Unit(Struct):
     prefix: str | None = None
 
 
-class _Series(_Host):
+class _NodeSeries(_Host):
     data: list[float | None]
 
 
 class _Scope(Struct):
     timestep: Annotated[int, Meta(ge=1, le=86_400)]
-    series: list[_Series]
+    series: list[_NodeSeries]
     unit: _Unit | str = ""
 
 

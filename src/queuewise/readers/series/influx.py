@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import ALL_FILESYSTEMS, SampleKind
 from queuewise.readers.parsing.checked import record_lines
 from queuewise.readers.parsing.lines import blocks
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.reading import EARLIEST_SECONDS, Reading, as_samples, epoch_seconds
+from queuewise.series.samples import ALL_FILESYSTEMS, SampleKind
 
 _LINE = r"^(?P<name>\w+)(?P<tags>,\S*\bjob=\S+) (?P<fields>\w+=\S+) (?P<time>\d+)\s*$"
 # A line has one figure, or from 26.05 with ProfileInfluxDBFlags=grouped_fields, all those of a task or a plugin.

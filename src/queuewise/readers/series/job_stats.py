@@ -9,12 +9,12 @@ from typing import Any
 
 import polars as pl
 
-from queuewise.jobs.samples import SampleKind
 from queuewise.readers.parsing.checked import LARGEST_SECONDS
 from queuewise.readers.parsing.lines import blocks
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, job_and_node
 from queuewise.readers.series.reading import EARLIEST_SECONDS, Reading, samples_of
+from queuewise.series.samples import SampleKind
 
 _TARGET = re.compile(r"\s*\w+\.((\S+)-(OST|MDT)[0-9a-fA-F]{4})\.job_stats=")
 _JOB = re.compile(r"""\s*- job_id:\s*["']?(.*?)["']?\s*$""")

@@ -9,11 +9,11 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import UnknownFormatError
-from queuewise.jobs.samples import ALL_FILESYSTEMS
 from queuewise.readers.parsing.checked import record_lines
 from queuewise.readers.parsing.lines import blocks
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.reading import Reading, as_samples, epoch_seconds
+from queuewise.series.samples import ALL_FILESYSTEMS
 
 _HEADER = re.compile(r"^ *jobid[ \t]+ts[ \t]+nodeid[ \t].*", re.MULTILINE | re.IGNORECASE)
 _METRICS = {"mbwr": "write_bytes", "mbrr": "read_bytes", "ocr": "md_read"}

@@ -13,13 +13,13 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.jobs.samples import ALL_FILESYSTEMS, METRICS, SampleKind
 from queuewise.jobs.units import MIB
 from queuewise.readers.parsing.checked import LARGEST_SECONDS
 from queuewise.readers.parsing.json_stream import array_elements
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, job_and_node
 from queuewise.readers.series.reading import Reading, samples_of
+from queuewise.series.samples import ALL_FILESYSTEMS, METRICS, SampleKind
 
 _RESULT, _SERIES = re.compile(r'"result"\s*:\s*\['), re.compile(r'\{\s*"metric"\s*:')
 _JOB = ("jobid", "job_id", "slurmjobid", "slurm_job_id", "slurm_jobid")
@@ -38,7 +38,7 @@ _MOST_ROWS_HELD = 500_000
 _USUAL_STEP_SECONDS = 60
 
 
-class _Series(msgspec.Struct):
+class _RangeVector(msgspec.Struct):
     metric: dict[str, str]
     values: list[tuple[float, str | float]] = []
     value: tuple[float, str | float] | None = None
@@ -56,7 +56,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
         try:
             if element.fault:
                 raise ValueError(element.fault)
-            rows += _rows(msgspec.convert(element.value, _Series), opened.name, reading)
+            rows += _rows(msgspec.convert(element.value, _RangeVector), opened.name, reading)
         except (ValueError, OverflowError, msgspec.ValidationError) as error:
             reading.reject(opened.name, element.line, f"a series cannot be read: {error}", element.text)
         if len(rows) > _MOST_ROWS_HELD:
@@ -70,7 +70,7 @@ def _as_samples(rows: list[tuple[Any, ...]]) -> pl.DataFrame:
     return samples_of(rows, _COLUMNS, value=col("value") / pl.when(is_in_bytes).then(MIB).otherwise(1))
 
 
-def _rows(series: _Series, file: str, reading: Reading) -> list[tuple[Any, ...]]:
+def _rows(series: _RangeVector, file: str, reading: Reading) -> list[tuple[Any, ...]]:
     labels, points = (
         series.metric,
         [(int(time), float(value)) for time, value in series.values or filter(None, [series.value])],

@@ -10,7 +10,6 @@ from polars import col
 
 from queuewise.errors import LogError, UnknownFormatError
 from queuewise.jobs.nodes import short_name
-from queuewise.jobs.samples import ALL_FILESYSTEMS, COUNTED_ALREADY, METRICS, SAMPLES
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.parsing.stamps import in_utc, parse_stamps
 from queuewise.readers.parsing.values import per_distinct
@@ -19,6 +18,7 @@ from queuewise.readers.series.reading import Reading, epoch_seconds
 from queuewise.readers.side_tables import Titles, columns_among, header_with, rows_below
 from queuewise.readers.tables.header import head_rows
 from queuewise.readers.tables.numbers import NumberReader
+from queuewise.series.samples import ALL_FILESYSTEMS, COUNTED_ALREADY, METRICS, SAMPLES
 
 _NEEDED: Titles = {"time": ("timestamp", "ts", "date", "datetime"), "metric": (), "value": ("rate",)}
 _OTHERS: Titles = {

@@ -10,11 +10,11 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
-from queuewise.jobs.samples import SampleKind
 from queuewise.readers.parsing.lines import CUT_OFF, blocks
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS
 from queuewise.readers.series.reading import Reading, samples_of
+from queuewise.series.samples import SampleKind
 
 # Only llite, the Lustre client as programs see it. The bytes of osc go back and forth in real files.
 _METRICS = {

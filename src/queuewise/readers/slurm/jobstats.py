@@ -29,7 +29,7 @@ class _Node(msgspec.Struct):
     gpu_utilization: dict[str, float] = {}
 
 
-class _Record(msgspec.Struct):
+class _Summary(msgspec.Struct):
     nodes: dict[str, _Node]
     gpus: int = 0
 
@@ -46,7 +46,7 @@ def _usage(comment: str | None) -> tuple[float | None, ...]:
         return _UNKNOWN
     try:
         text = zlib.decompressobj(_GZIP).decompress(base64.b64decode(comment[len(_PREFIX) :]), _MOST_RECORD_BYTES)
-        record = msgspec.json.decode(text, type=_Record)
+        record = msgspec.json.decode(text, type=_Summary)
     except (ValueError, zlib.error, msgspec.DecodeError, RecursionError):
         return _UNKNOWN
     nodes = record.nodes.values()

@@ -9,16 +9,16 @@ import jinja2
 import polars as pl
 
 from queuewise.behavior.study import Behavior
-from queuewise.ioload.assessment import Assessment
+from queuewise.io.assessment import Assessment
 from queuewise.prediction.evaluation import Trial
 from queuewise.simulation.studies.scenarios import WhatIf
 from queuewise.views.html import (
     behavior,
     coverage,
-    file_system,
     findings,
     headline,
     history,
+    io,
     predictions,
     rankings,
     scenarios,
@@ -40,7 +40,7 @@ SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
     "time-limits": usage_maps.requested_against_used_time,
     "outcomes": history.outcomes,
     "usage": usage.usage,
-    "io": file_system.file_system,
+    "io": io.in_report,
     "behavior": behavior.behavior,
     "predictions": predictions.predictions,
     "scheduling": scheduling.scheduling,
@@ -64,8 +64,8 @@ def render_behavior(found: Behavior) -> str:
 
 
 def render_io(found: Assessment) -> str:
-    sections = {"io": file_system.section(found, lead=False)}
-    return _render("Which jobs strain the file system", file_system.subtitle(found), sections)
+    sections = {"io": io.section(found, lead=False)}
+    return _render("Which jobs strain the file system", io.subtitle(found), sections)
 
 
 def render_scenarios(found: WhatIf) -> str:

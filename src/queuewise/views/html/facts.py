@@ -13,7 +13,7 @@ from queuewise.config import FindingSettings
 from queuewise.efficiency import summary
 from queuewise.efficiency.rule import Rule
 from queuewise.efficiency.summary import TOTALS
-from queuewise.ioload.assessment import Assessment
+from queuewise.io.assessment import Assessment
 from queuewise.prediction.evaluation import Trial
 from queuewise.simulation.studies.comparison import Comparison
 from queuewise.simulation.studies.scenarios import WhatIf

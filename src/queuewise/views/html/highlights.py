@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from queuewise.jobs import units
-from queuewise.views.html import file_system, predictions, scheduling
+from queuewise.views.html import io, predictions, scheduling
 from queuewise.views.html.facts import Facts
 
 
@@ -13,7 +13,7 @@ def highlights(facts: Facts) -> Iterator[tuple[str, str]]:
     idle = facts.totals["unused_core_hours"]
     share, findings = units.percent(facts.share_of_core_hours(idle)), units.counted(facts.findings.height, "finding")
     yield "Waste", f"{units.number(idle)} core-hours were left idle, {share} of all. {findings} say what to change."
-    yield "File system", facts.io if isinstance(facts.io, str) else file_system.subtitle(facts.io)
+    yield "File system", facts.io if isinstance(facts.io, str) else io.subtitle(facts.io)
     behavior = facts.behavior
     yield "Users", behavior if isinstance(behavior, str) else behavior.tables["conclusions"]["sentence"][0]
     if isinstance(facts.trial, str):

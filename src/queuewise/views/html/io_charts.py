@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from polars import col
 
-from queuewise.ioload.assessment import Case
+from queuewise.io.assessment import Case
 from queuewise.jobs import units
-from queuewise.jobs.samples import ALL_FILESYSTEMS, SEGMENT_SECONDS
+from queuewise.series.samples import ALL_FILESYSTEMS, SEGMENT_SECONDS
 from queuewise.views.html.charts import BLUE, VERMILION, Plot, axis, figure, plot_text
 from queuewise.views.io_words import unit_of
 

@@ -16,7 +16,7 @@ from queuewise.prediction.scores import OURS
 from queuewise.store import Store
 from queuewise.store.durable import writing
 from queuewise.store.journal import JOURNAL, add_entries
-from queuewise.workflows.prediction.outlook import PredictionState
+from queuewise.workflows.prediction.state import PredictionState
 
 # Between two writes. A loop that only asks must fill neither the memory nor the disk.
 _MOST_FOR_A_USER, _MOST_ENTRIES = 200, 50_000

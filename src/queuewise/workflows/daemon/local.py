@@ -9,12 +9,12 @@ from queuewise.errors import UsageError
 from queuewise.query.site import Site
 from queuewise.query.source import Source
 from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm
-from queuewise.workflows.prediction.outlook import PredictionState, load_outlook
+from queuewise.workflows.prediction.state import PredictionState, load_prediction_state
 from queuewise.workflows.prediction.training import train
 
 
 def load_local_outlook(source: Source, so_far: str | None) -> PredictionState:
-    return load_outlook(_of_local_cluster(source, so_far))
+    return load_prediction_state(_of_local_cluster(source, so_far))
 
 
 def train_local(source: Source, so_far: str | None) -> None:

@@ -25,8 +25,8 @@ from queuewise.workflows.daemon.local import load_local_outlook, train_local
 from queuewise.workflows.daemon.worker import run_apart
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
-from queuewise.workflows.prediction.outlook import PredictionState, Reply
 from queuewise.workflows.prediction.polling import polled, slurm_of
+from queuewise.workflows.prediction.state import PredictionState, Reply
 from queuewise.workflows.prediction.training import site_of_store
 from queuewise.workflows.storing.collecting import collect
 

@@ -6,7 +6,8 @@ from queuewise.errors import RuleError
 from queuewise.views.dashboard import Content, sections
 from queuewise.views.dashboard.job import job_sections
 from queuewise.views.html import behavior as behavior_view
-from queuewise.views.html import coverage, file_system, headline, history, scenarios, usage_maps
+from queuewise.views.html import coverage, headline, history, scenarios, usage_maps
+from queuewise.views.html import io as io_view
 from queuewise.views.html.blocks import Prose, Section, lacking
 from queuewise.views.html.facts import Waste
 from queuewise.workflows.dashboard import asks
@@ -76,13 +77,11 @@ def usage(found: Results, query: asks.Usage) -> Content:
 
 def io(found: Results, query: asks.Io) -> Content:
     if isinstance(assessed := found.io(), str):
-        return Content("I/O", "", {"io": lacking(file_system.TITLE, assessed)})
+        return Content("I/O", "", {"io": lacking(io_view.TITLE, assessed)})
     if assessed.jobs.is_empty():
         return _NO_JOBS
     ranking = sections.io(page_of(found.listing(query, is_page=True), query, _ROWS), query.by, asks.given(query))
-    return Content(
-        "I/O", file_system.subtitle(assessed), {"ranking": ranking, "io": file_system.section(assessed, lead=False)}
-    )
+    return Content("I/O", io_view.subtitle(assessed), {"ranking": ranking, "io": io_view.section(assessed, lead=False)})
 
 
 def behavior(found: Results, query: asks.Filtered) -> Content:

@@ -14,7 +14,7 @@ from queuewise.behavior.study import Behavior
 from queuewise.efficiency import findings, summary
 from queuewise.efficiency.rule import Rule
 from queuewise.errors import NotFoundError, UsageError
-from queuewise.ioload.assessment import Assessment, ranking
+from queuewise.io.assessment import Assessment, ranking
 from queuewise.query.access import Restricted
 from queuewise.query.filters import conditions, in_words
 from queuewise.query.loading import in_local_time, to_go_over, whole_history
@@ -28,7 +28,7 @@ from queuewise.workflows.dashboard import asks
 from queuewise.workflows.dashboard.paging import Rows
 from queuewise.workflows.efficiency.job_lookup import JobDetails, look_up_job
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.ioload.assessing import io_for_report
+from queuewise.workflows.io.assessing import io_for_report
 from queuewise.workflows.storing.reprocessing import Preview, preview
 from queuewise.workflows.usage import usage_by
 

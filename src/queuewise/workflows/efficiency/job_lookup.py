@@ -140,7 +140,7 @@ def _findings(site: Site, files: Loaded | None, jobs: pl.DataFrame) -> pl.DataFr
 def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     """Of one cluster's jobs, and whether the store has I/O data of that cluster."""
     if os.access(site.store.io.path, os.R_OK):
-        from queuewise.workflows.ioload.stored import io_of_jobs
+        from queuewise.workflows.io.stored import io_of_jobs
 
         try:
             found = io_of_jobs(Site(replace(site.source, logs=(), cluster=jobs["cluster"][0])), jobs)

@@ -1,4 +1,4 @@
-"""Bring an outlook up to date with the queue of this machine's Slurm."""
+"""Bring a prediction state up to date with the queue of this machine's Slurm."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm, 
 from queuewise.readers.slurm.hardware import hardware_of
 from queuewise.store import Store
 from queuewise.store.lowered import as_entries, with_asked_limits
-from queuewise.workflows.prediction.outlook import PredictionState
+from queuewise.workflows.prediction.state import PredictionState
 
 
 def slurm_of(cluster: str | None, timeout_seconds: float = CONTROLLER_TIMEOUT_SECONDS) -> Slurm:
@@ -22,8 +22,8 @@ def slurm_of(cluster: str | None, timeout_seconds: float = CONTROLLER_TIMEOUT_SE
     return slurm
 
 
-def polled(outlook: PredictionState, slurm: Slurm, store: Store) -> PredictionState:
+def polled(state: PredictionState, slurm: Slurm, store: Store) -> PredictionState:
     seen_at = int(time.time())
     jobs = with_asked_limits(slurm.queue().jobs, as_entries(store.lowered.open_records()[0]))
     history = as_history(jobs.select(*COLUMNS, "node_list", "qos"), is_live=True)
-    return outlook.with_queue(history, hardware_of(slurm), seen_at)
+    return state.with_queue(history, hardware_of(slurm), seen_at)

@@ -23,7 +23,7 @@ from queuewise.readers.slurm import sbatch
 from queuewise.workflows.prediction.asking import SIMILAR_JOBS, Question, ask_daemon
 
 if TYPE_CHECKING:
-    from queuewise.workflows.prediction.outlook import PredictionState
+    from queuewise.workflows.prediction.state import PredictionState
 
 log = logging.getLogger(__name__)
 
@@ -57,33 +57,33 @@ def predict(source: Source, arguments: str | Sequence[str], *, socket: AnyPath |
         reply = ask_daemon(daemon_socket(socket), question.but(cluster=cluster))
     else:
         username = question.username or getpass.getuser()
-        outlook = _own_outlook(replace(source, cluster=cluster, user=()), username)
-        reply = outlook.reply(question.but(username=username, cluster=None)).as_json()
+        state = _own_state(replace(source, cluster=cluster, user=()), username)
+        reply = state.reply(question.but(username=username, cluster=None)).as_json()
     for warning in reply.pop("warnings"):
         log.warning("%s", warning)
     lines, reasons, similar = (reply.pop(key) for key in ("lines", "reasons", "similar_jobs"))
     return Prediction(reply, lines, reasons, pl.DataFrame(similar, SIMILAR_JOBS))
 
 
-def _own_outlook(source: Source, username: str) -> PredictionState:
+def _own_state(source: Source, username: str) -> PredictionState:
     """From the store, and with the live queue if this machine's Slurm is the store's."""
     from queuewise.store import Store
-    from queuewise.workflows.prediction.outlook import load_outlook
     from queuewise.workflows.prediction.polling import polled, slurm_of
+    from queuewise.workflows.prediction.state import load_prediction_state
 
     try:
-        outlook = load_outlook(source, only_for=username)
+        state = load_prediction_state(source, only_for=username)
     except StoreError as error:
         if source.store or isinstance(error, DamagedStoreError):
             raise
         raise StoreError(f"{error} If your site runs the daemon, it is down: {daemon_socket()} is missing.") from error
     # The answer says which queue it has seen.
     with suppress(SchedulerError):
-        live = polled(outlook, slurm_of(outlook.cluster, _SLURM_TIMEOUT_SECONDS), Store(store_path(source)))
+        live = polled(state, slurm_of(state.cluster, _SLURM_TIMEOUT_SECONDS), Store(store_path(source)))
         # Jobs that name no cluster may be from elsewhere.
-        if outlook.cluster or (live.room and outlook.predictor.queues & live.room.hardware.partitions.keys()):
+        if state.cluster or (live.room and state.predictor.queues & live.room.hardware.partitions.keys()):
             return live
-    return outlook
+    return state
 
 
 def _is_for_the_daemon(source: Source) -> bool:

@@ -16,7 +16,7 @@ from queuewise.views.html import render_report
 from queuewise.views.html.facts import Facts, Waste
 from queuewise.workflows.behavior import behavior_for_report
 from queuewise.workflows.efficiency.waste import findings_of
-from queuewise.workflows.ioload.assessing import io_for_report
+from queuewise.workflows.io.assessing import io_for_report
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.prediction.evaluating import trial_for_report
 from queuewise.workflows.report.replays import Moments, ReportedReplays

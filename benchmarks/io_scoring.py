@@ -5,7 +5,7 @@ import sys
 import duckdb
 from measuring import BIN, measure, target
 
-from queuewise.ioload.limits import PUBLISHED
+from queuewise.io.limits import PUBLISHED
 
 METRICS = [name for name in PUBLISHED if name != "total_bytes"]
 COUNT = 100_000_000

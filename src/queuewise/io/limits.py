@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import METRICS, RUN, SEGMENTS, Cut
+from queuewise.series.samples import METRICS, RUN, SEGMENTS, Cut
 
 LIMITS = pl.Schema(
     {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import RUN, Cut
+from queuewise.series.samples import RUN, Cut
 
 HIGH, CRITICAL = 1, 4
 RANKINGS = ("intensity", "problem_score")

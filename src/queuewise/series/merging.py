@@ -7,9 +7,9 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
-from queuewise.ioload.cutting import cut, node_segments
-from queuewise.ioload.records import RECORDS
-from queuewise.jobs.samples import RUN, RUNS, SEGMENT, Cut, Tally, with_details
+from queuewise.series.cutting import cut, node_segments
+from queuewise.series.records import RECORDS
+from queuewise.series.samples import RUN, RUNS, SEGMENT, Cut, Tally, with_details
 
 _SAMPLE = ("job_id", "node", "filesystem", "metric", "kind", "part", "time")
 

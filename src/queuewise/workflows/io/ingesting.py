@@ -13,20 +13,20 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError, StoreError
-from queuewise.ioload.blocks import BlockPlan
-from queuewise.ioload.merging import merge
-from queuewise.ioload.records import records_of
-from queuewise.jobs.samples import RUNS, SAMPLES, Cut, Oddity, Tally
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source, paths_in, refuse_filters
+from queuewise.series.blocks import BlockPlan
+from queuewise.series.merging import merge
+from queuewise.series.records import records_of
+from queuewise.series.samples import RUNS, SAMPLES, Cut, Oddity, Tally
 from queuewise.store.durable import writing
 from queuewise.store.series import STORED_RUNS, StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.store.table import Snapshot
 from queuewise.store.upsert import add_rejected
-from queuewise.workflows.ioload.blocks import by_block, from_store
-from queuewise.workflows.ioload.reading import Sorting, attempts_of
-from queuewise.workflows.ioload.stored import stored_cluster, stored_series
+from queuewise.workflows.io.blocks import by_block, from_store
+from queuewise.workflows.io.reading import Sorting, attempts_of
+from queuewise.workflows.io.stored import stored_cluster, stored_series
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import StoreError
-from queuewise.ioload import assessment, scores
-from queuewise.ioload.limits import LIMITS, Census, for_each_series
-from queuewise.ioload.records import ran, with_records
-from queuewise.jobs.samples import RUN, RUNS, Cut, block_of
+from queuewise.io import assessment, scores
+from queuewise.io.limits import LIMITS, Census, for_each_series
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath
+from queuewise.series.records import ran, with_records
+from queuewise.series.samples import RUN, RUNS, Cut, block_of
 from queuewise.store.series import StoredSeries, clusters_in
 from queuewise.store.table import Snapshot
 from queuewise.views.io_words import what_to_look_at
@@ -56,7 +56,7 @@ def io_of_jobs(site: Site, jobs: pl.DataFrame) -> pl.DataFrame | None:
     if ids.is_empty() or not (stored := stored_series(site)):
         return None
     if (limits := given_limits(site, None)) is None and (limits := _remembered_limits(site, stored.cluster)) is None:
-        from queuewise.workflows.ioload.blocks import from_store
+        from queuewise.workflows.io.blocks import from_store
 
         blocks = from_store(site, stored)
         limits = blocks.own_limits(blocks.census())

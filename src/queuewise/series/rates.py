@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from queuewise.ioload.numbering import Array, codes_of, dense, firsts, names_of, paired, sort_with_order
-from queuewise.jobs.samples import SEGMENT_SECONDS, Tally
+from queuewise.series.numbering import Array, codes_of, dense, firsts, names_of, paired, sort_with_order
+from queuewise.series.samples import SEGMENT_SECONDS, Tally
 
 # A key's lowest bits hold the second within the segment.
 _SECOND_BITS = 10

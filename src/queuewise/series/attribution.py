@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.nodes import nodes_in, short_name
-from queuewise.jobs.samples import SAMPLES, Tally
+from queuewise.series.samples import SAMPLES, Tally
 
 
 def attribute(samples: pl.DataFrame, attempts: pl.LazyFrame, tally: Tally) -> pl.DataFrame:

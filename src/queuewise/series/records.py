@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import ENDED
-from queuewise.jobs.samples import SEGMENT_SECONDS
+from queuewise.series.samples import SEGMENT_SECONDS
 
 # The clocks of nodes differ, and monitoring often begins in the prolog.
 SLACK_SECONDS = 60

@@ -7,7 +7,7 @@ import pytest
 from io_samples import LIMITS, job_log, random_samples, table, writes
 from support import picked, run, run_json
 
-from queuewise.ioload import blocks
+from queuewise.series import blocks
 from queuewise.store import spill
 
 FIGURES = ("balance", "utilization", "problem_time", "intensity", "problem_score")

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import polars as pl
 from polars import col
 
-from queuewise.ioload import scores
-from queuewise.ioload.diagnosis import HighLoad, loads
-from queuewise.ioload.records import LABELS
-from queuewise.jobs.samples import RUN, Cut
+from queuewise.io import scores
+from queuewise.io.diagnosis import HighLoad, loads
 from queuewise.jobs.schema import as_time
 from queuewise.jobs.sorting import sort_in_place
+from queuewise.series.records import LABELS
+from queuewise.series.samples import RUN, Cut
 
 _JOB_COLUMNS = (
     *("job_id", "nodes", *scores.FIGURES, "main_metric", *LABELS),

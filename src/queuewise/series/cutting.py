@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.ioload.amounts import LONGEST_INTERVAL_SECONDS, mean_amounts
-from queuewise.ioload.numbering import Array
-from queuewise.ioload.rates import mean_rates
-from queuewise.ioload.records import SLACK_SECONDS, segment_count
-from queuewise.ioload.runs import OUTSIDE, place
-from queuewise.jobs.samples import (
+from queuewise.series.amounts import LONGEST_INTERVAL_SECONDS, mean_amounts
+from queuewise.series.numbering import Array
+from queuewise.series.rates import mean_rates
+from queuewise.series.records import SLACK_SECONDS, segment_count
+from queuewise.series.runs import OUTSIDE, place
+from queuewise.series.samples import (
     ALL_FILESYSTEMS,
     COUNTED_ALREADY,
     COUNTERS,

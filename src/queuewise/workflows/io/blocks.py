@@ -11,18 +11,18 @@ from typing import TypeVar
 import polars as pl
 
 from queuewise.errors import StoreError
-from queuewise.ioload import limits, quantiles
-from queuewise.ioload.blocks import BlockPlan
-from queuewise.ioload.cutting import cut
-from queuewise.ioload.records import records_of
-from queuewise.jobs.samples import RUNS, Cut
+from queuewise.io import limits, quantiles
 from queuewise.query.loading import Loaded
 from queuewise.query.site import Site
 from queuewise.readers.series import jobs_ahead
+from queuewise.series.blocks import BlockPlan
+from queuewise.series.cutting import cut
+from queuewise.series.records import records_of
+from queuewise.series.samples import RUNS, Cut
 from queuewise.store.series import StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.threads import Spread, in_threads
-from queuewise.workflows.ioload.reading import Sorting, attempts_of
+from queuewise.workflows.io.reading import Sorting, attempts_of
 
 _Out = TypeVar("_Out")
 

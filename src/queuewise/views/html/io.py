@@ -5,7 +5,7 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
-from queuewise.ioload.assessment import Assessment, Case, ranking
+from queuewise.io.assessment import Assessment, Case, ranking
 from queuewise.jobs import units
 from queuewise.views.escapes import shortened
 from queuewise.views.html import io_charts
@@ -24,7 +24,7 @@ _TERMS = (
 )
 
 
-def file_system(facts: Facts) -> Section:
+def in_report(facts: Facts) -> Section:
     return lacking(TITLE, facts.io) if isinstance(facts.io, str) else section(facts.io)
 
 

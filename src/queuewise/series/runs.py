@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.ioload.numbering import Array, firsts, paired, spread, stretches
-from queuewise.ioload.records import RECORDS
+from queuewise.series.numbering import Array, firsts, paired, spread, stretches
+from queuewise.series.records import RECORDS
 
 OUTSIDE = -1
 # A sample further than this from every record of its id is of another job with that id.

@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.ioload.numbering import firsts, spread, stretches
-from queuewise.jobs.samples import block_of
+from queuewise.series.numbering import firsts, spread, stretches
+from queuewise.series.samples import block_of
 
 _BLOCK_ROWS = 2_000_000
 _MOST_SLICES = 100

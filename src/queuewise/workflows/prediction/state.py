@@ -144,7 +144,7 @@ class PredictionState:
             yield f"The last event known is {units.span(age)} old, so this is for a job submitted then.{advice}"
 
 
-def load_outlook(source: Source, only_for: str | None = None) -> PredictionState:
+def load_prediction_state(source: Source, only_for: str | None = None) -> PredictionState:
     """It is quicker to load `only_for` one user, whose lines alone it then has."""
     # If the history is cut to its latest jobs, none from a wrong clock may take their place.
     site = site_of_store(replace(source, until=datetime.now(UTC)))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
-from queuewise.jobs.samples import COUNTERS, SEGMENT_SECONDS, SampleKind, Tally
 from queuewise.jobs.units import MIB
+from queuewise.series.samples import COUNTERS, SEGMENT_SECONDS, SampleKind, Tally
 
 # Spread over more than this, an amount would say little of any segment.
 LONGEST_INTERVAL_SECONDS = 3600

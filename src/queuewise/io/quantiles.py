@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.ioload.limits import LIMITS, PUBLISHED
-from queuewise.ioload.numbering import Array
-from queuewise.jobs.samples import Cut
+from queuewise.io.limits import LIMITS, PUBLISHED
+from queuewise.series.numbering import Array
+from queuewise.series.samples import Cut
 
 QUANTILES = (0.99, 0.999)
 

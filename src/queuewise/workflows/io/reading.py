@@ -9,17 +9,17 @@ from dataclasses import replace
 import polars as pl
 
 from queuewise.errors import LogError
-from queuewise.ioload.attribution import attribute
-from queuewise.ioload.blocks import BlockPlan, split
-from queuewise.ioload.records import ran
 from queuewise.jobs.clusters import one_cluster
-from queuewise.jobs.samples import SAMPLES
 from queuewise.jobs.schema import SCHEMA
 from queuewise.query.loading import Loaded, read_files
 from queuewise.query.log_reading import read_options, report_rejected
 from queuewise.query.site import Site
 from queuewise.readers.series import read_series
 from queuewise.readers.series.reading import Reading
+from queuewise.series.attribution import attribute
+from queuewise.series.blocks import BlockPlan, split
+from queuewise.series.records import ran
+from queuewise.series.samples import SAMPLES
 from queuewise.store.spill import Spill
 from queuewise.threads import in_threads
 from queuewise.views.io_words import oddities

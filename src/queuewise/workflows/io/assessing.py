@@ -12,21 +12,21 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import LogError, StoreError
-from queuewise.ioload import assessment, scores
-from queuewise.ioload.assessment import Assessment, Case
-from queuewise.ioload.limits import for_each_series
-from queuewise.ioload.records import with_records
-from queuewise.jobs.samples import RUN
+from queuewise.io import assessment, scores
+from queuewise.io.assessment import Assessment, Case
+from queuewise.io.limits import for_each_series
 from queuewise.query.access import scope
 from queuewise.query.choices import IoBy, IoRank, check_choice
 from queuewise.query.filters import conditions
 from queuewise.query.loading import Loaded
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source, paths_in
+from queuewise.series.records import with_records
+from queuewise.series.samples import RUN
 from queuewise.threads import in_threads
 from queuewise.views.io_words import limit_notes
-from queuewise.workflows.ioload.blocks import Blocks, from_series, from_store
-from queuewise.workflows.ioload.stored import MOST_CASES, given_limits, stored_series
+from queuewise.workflows.io.blocks import Blocks, from_series, from_store
+from queuewise.workflows.io.stored import MOST_CASES, given_limits, stored_series
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.spreading import spread_over
 
