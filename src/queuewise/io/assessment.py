@@ -9,6 +9,7 @@ from polars import col
 
 from queuewise.io import scores
 from queuewise.io.diagnosis import HighLoad, loads
+from queuewise.io.unknown import TIMES, jobs_without_data
 from queuewise.jobs.schema import as_time
 from queuewise.jobs.sorting import sort_in_place
 from queuewise.series.records import LABELS
@@ -43,24 +44,8 @@ def all_jobs(
     runs: pl.DataFrame, attempts: pl.LazyFrame, chosen: pl.Expr, most_unknown: int | None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The chosen of the runs and, as unknown, of the other jobs that ran in their time; and the `unlisted`."""
-    first, last = runs.select(col("start").min(), col("end").max()).row(0)
-    times = {"start_time": as_time("start"), "end_time": as_time("end")}
-    others = attempts.filter(col("start") < last, col("end").fill_null(last) > first).with_columns(**times)
-    others = others.filter(chosen).join(
-        runs.lazy().select("known_as", start="began"), on=["known_as", "start"], how="anti"
-    )
-    is_listed = pl.lit(True)
-    if most_unknown is not None:
-        latest = others.select(col("start").top_k(most_unknown + 1)).collect(engine="streaming").to_series()
-        is_listed = col("start") > latest.min() if len(latest) > most_unknown else is_listed
-    unknown, unlisted = (
-        frame.collect(engine="streaming")
-        for frame in (
-            others.filter(is_listed).select("known_as", "start", "end", "nodes", *LABELS, *times),
-            others.filter(~is_listed).group_by("username").len("jobs"),
-        )
-    )
-    jobs = pl.concat([runs.with_columns(**times).filter(chosen), unknown], how="diagonal")
+    unknown, unlisted = jobs_without_data(runs, attempts, chosen, most_unknown)
+    jobs = pl.concat([runs.with_columns(**TIMES).filter(chosen), unknown], how="diagonal")
     return sort_in_place(jobs.with_columns(shown_id=_SHOWN_ID, uncertain=col("shared")), "start", "shown_id"), unlisted
 
 
@@ -83,8 +68,12 @@ def score_rows(block: Cut, jobs: pl.DataFrame, limits: pl.DataFrame, level: str)
 
 
 def cases(runs: pl.DataFrame, segments: pl.DataFrame, limits: pl.DataFrame) -> list[Case]:
-    found = []
-    for figures in runs.with_columns(shown_id=_SHOWN_ID).iter_rows(named=True):
-        own = segments.filter(job_id=figures["job_id"], start=figures["start"])
-        found.append(Case(figures, loads(own, scores.metric_scores(own, limits), figures["nodes"]), own, limits))
-    return found
+    if runs.is_empty():
+        return []
+    numbers = runs.select(*RUN, "nodes").with_row_index("case")
+    segments = segments.join(numbers, on=RUN, maintain_order="left")
+    high, own = loads(segments, scores.metric_scores(segments, limits)), segments.partition_by("case", as_dict=True)
+    return [
+        Case(figures, high[case], own.get((case,), segments.clear()), limits)
+        for case, figures in enumerate(runs.with_columns(shown_id=_SHOWN_ID).iter_rows(named=True))
+    ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import polars as pl
@@ -10,6 +11,7 @@ from polars import col
 from queuewise.jobs.units import MIB
 
 MOST_OF_IT = 0.9
+_SERIES = ("case", "filesystem", "metric")
 
 
 class HighLoad(NamedTuple):
@@ -27,35 +29,37 @@ class HighLoad(NamedTuple):
     """For a metric of calls, their mean size while there were many."""
 
 
-def loads(segments: pl.DataFrame, scored: pl.DataFrame, nodes: int) -> list[HighLoad]:
-    """The heaviest first."""
-    series = scored.group_by("filesystem", "metric").agg(col("score").sum())
-    ordered = series.cast({pl.Categorical: pl.String}).sort(
-        "score", "metric", "filesystem", descending=[True, False, False]
+def loads(segments: pl.DataFrame, scored: pl.DataFrame) -> defaultdict[int, list[HighLoad]]:
+    """The loads of each `case`, the heaviest first. A row of the segments has its case's number and its `nodes`."""
+    whole = segments.lazy().drop_nulls("value")
+    whole = whole.with_columns(col("value") * pl.when(col("node").is_null()).then("nodes").otherwise(1))
+    series = scored.lazy().group_by(_SERIES).agg(col("score").sum())
+    own = whole.join(series, on=_SERIES, how="semi")
+    peaks = own.group_by(*_SERIES, "time").agg(col("value").sum()).group_by(_SERIES).agg(peak=col("value").max())
+    shares = col("value") / col("value").sum()
+    nodes = (
+        own.group_by(*_SERIES, "node")
+        .agg(col("value").sum())
+        .cast({"node": pl.String})
+        .sort("value", "node", descending=[True, False])
+        .group_by(_SERIES)
+        .agg(busy_nodes=(shares.cum_sum() < MOST_OF_IT).sum() + 1, top_node=pl.first("node"), top_share=shares.first())
     )
-    whole = segments.drop_nulls("value").with_columns(
-        col("value") * pl.when(col("node").is_null()).then(nodes).otherwise(1)
-    )
-    found = []
-    for filesystem, metric, _ in ordered.iter_rows():
-        there = whole.filter(filesystem=filesystem)
-        own = there.filter(metric=metric)
-        by_node = (
-            own.group_by(col("node").cast(pl.String))
-            .agg(col("value").sum())
-            .sort("value", "node", descending=[True, False])
-        )
-        shares = by_node["value"] / by_node["value"].sum()
-        peak = own.group_by("time").agg(col("value").sum()).select(col("value").max()).item()
-        size = _call_bytes(there, scored.filter(filesystem=filesystem, metric=metric), metric)
-        busy = int((shares.cum_sum() < MOST_OF_IT).sum()) + 1
-        found.append(HighLoad(filesystem, metric, peak, busy, by_node["node"][0], shares[0], size))
+    for more in (peaks, nodes, _call_bytes(whole, scored.lazy())):
+        series = series.join(more, on=_SERIES, how="left")
+    rows = series.collect().cast({pl.Categorical: pl.String})
+    rows = rows.sort("score", "metric", "filesystem", descending=[True, False, False])
+    found = defaultdict(list)
+    for case, *fields in rows.select("case", *HighLoad._fields).iter_rows():
+        found[case].append(HighLoad(*fields))
     return found
 
 
-def _call_bytes(segments: pl.DataFrame, high: pl.DataFrame, metric: str) -> float | None:
-    if not metric.endswith("_calls"):
-        return None
-    then = segments.join(high, on=["node", "time"], how="semi", nulls_equal=True)
-    moved, calls = (then.filter(metric=name)["value"] for name in (metric.replace("_calls", "_bytes"), metric))
-    return float(moved.sum()) * MIB / float(calls.sum()) if len(moved) else None
+def _call_bytes(segments: pl.LazyFrame, high: pl.LazyFrame) -> pl.LazyFrame:
+    """The mean size of each metric's calls, in the segments in which they were high."""
+    places, name = ["case", "filesystem", "node", "time"], col("metric").cast(pl.String)
+    then = high.filter(name.str.ends_with("_calls")).select(*places, "metric")
+    beside = then.join(segments.select(*places, "value", other=name), on=places, nulls_equal=True)
+    moved = col("value").filter(col("other") == name.str.replace_all("_calls", "_bytes"))
+    calls = col("value").filter(col("other") == name)
+    return beside.group_by(_SERIES).agg(call_bytes=pl.when(moved.len() > 0).then(moved.sum() * MIB / calls.sum()))

@@ -20,6 +20,7 @@ LIMITS = pl.Schema(
         "source": pl.String(),
     }
 )
+SIZES = pl.Schema({"filesystem": pl.String(), "metric": pl.String(), "segments": pl.Int64()})
 # Of DKRZ's Mistral, from Betke and Kunkel.
 PUBLISHED = {
     "read_bytes": (28.69, 276.09),
@@ -81,7 +82,7 @@ class Census(NamedTuple):
         sizes = self.stated.copy()
         sizes.update({series: self.node_segments - unknown for series, unknown in self.unusable.items()})
         rows = [(*series, count) for series, count in sizes.items()]
-        return pl.DataFrame(rows, {"filesystem": pl.String, "metric": pl.String, "segments": pl.Int64}, orient="row")
+        return pl.DataFrame(rows, SIZES, orient="row")
 
     def populations(self) -> dict[str, int]:
         """The same for each known metric, over all file systems."""

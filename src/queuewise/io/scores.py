@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import polars as pl
 from polars import col
 
+from queuewise.io.limits import LIMITS, for_each_series
 from queuewise.series.samples import RUN, Cut
 
 HIGH, CRITICAL = 1, 4
 RANKINGS = ("intensity", "problem_score")
 FIGURES = ("balance", "utilization", "problem_time", *RANKINGS)
 _SEGMENT = (*RUN, "filesystem", "time")
+# It has two parts, so that the job table may change a run's nodes after its segments are scored.
+_BALANCE = col("busy_nodes") / col("nodes") + col("even_share")
+USAGE = pl.Schema(
+    LIMITS | dict.fromkeys(("segments", "low_segments", "high_segments", "critical_segments"), pl.Int64())
+)
+
+
+class Scores(NamedTuple):
+    """All that follows from the segments and the limits, and owes nothing to the job table."""
+
+    runs: pl.DataFrame
+    """As `score_runs` gives them."""
+    usage: pl.DataFrame
+    sizes: pl.DataFrame
+    """How many segments each file system and metric has."""
+
+    @property
+    def limits(self) -> pl.DataFrame:
+        return self.usage.select(LIMITS.names())
+
+    @property
+    def limits_of_series(self) -> pl.DataFrame:
+        return for_each_series(self.limits, self.sizes)
 
 
 def metric_scores(segments: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
@@ -30,26 +56,31 @@ def node_scores(scored: pl.DataFrame) -> pl.DataFrame:
     return scored.group_by(*_SEGMENT, "node").agg(col("score").sum(), worst=col("score").max())
 
 
-def job_scores(scored: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
-    """For each intensive segment and file system. A score without a node is that of every node."""
+def _intensive_segments(scored: pl.DataFrame) -> pl.DataFrame:
+    """For each file system. A score without a node is that of every node, and counts as `everyones`."""
     own, everyones = (col("score") * is_so for is_so in (col("node").is_not_null(), col("node").is_null()))
+    highest = col("most") + col("everyones")
     return (
         node_scores(scored)
         .with_columns(own=own, everyones=everyones)
         .group_by(_SEGMENT)
         .agg(col("own", "everyones").sum(), col("worst").max(), most=col("own").max())
-        .join(runs.select(*RUN, "nodes"), on=RUN)
-        .with_columns(score=col("own") + col("everyones") * col("nodes"))
-        .with_columns(balance=col("score") / col("nodes") / (col("most") + col("everyones")))
+        .with_columns(busy_nodes=col("own") / highest, even_share=col("everyones") / highest)
     )
 
 
-def assess_runs(block: Cut, limits: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Each run with its figures, which are null if it has no data; and the high and critical segments of each limit."""
+def job_scores(scored: pl.DataFrame, runs: pl.DataFrame) -> pl.DataFrame:
+    """The `score` and the `balance` of each intensive segment and file system."""
+    intensive = _intensive_segments(scored).join(runs.select(*RUN, "nodes"), on=RUN)
+    return intensive.with_columns(score=col("own") + col("everyones") * col("nodes"), balance=_BALANCE)
+
+
+def score_runs(block: Cut, limits: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each run with what `with_figures` needs; and the high and critical segments of each limit."""
     scored = metric_scores(block.segments, limits)
-    intensive = job_scores(scored, block.runs)
-    per_filesystem = intensive.group_by(*RUN, "filesystem").agg(col("balance", "worst").mean())
-    figures = per_filesystem.group_by(RUN).agg(col("balance").mean(), utilization=col("worst").sum())
+    intensive = _intensive_segments(scored)
+    per_filesystem = intensive.group_by(*RUN, "filesystem").agg(col("busy_nodes", "even_share", "worst").mean())
+    figures = per_filesystem.group_by(RUN).agg(col("busy_nodes", "even_share").mean(), utilization=col("worst").sum())
     times = intensive.group_by(RUN).agg(intensive_segments=col("time").n_unique())
     main = scored.group_by(*RUN, "metric").agg(col("score").sum()).cast({"metric": pl.String})
     main = main.sort("score", "metric", descending=[True, False]).group_by(RUN).agg(main_metric=col("metric").first())
@@ -60,8 +91,17 @@ def assess_runs(block: Cut, limits: pl.DataFrame) -> tuple[pl.DataFrame, pl.Data
     runs = block.runs
     for more in (figures, times, main, told):
         runs = runs.join(more, on=RUN, how="left")
+    counts = scored.group_by("line").agg(
+        high_segments=(col("score") == HIGH).sum(), critical_segments=(col("score") == CRITICAL).sum()
+    )
+    return runs, counts
+
+
+def with_figures(runs: pl.DataFrame) -> pl.DataFrame:
+    """Finish the scored runs, once their nodes and segments are known. A run without data has null figures."""
     runs = runs.with_columns(
         col("utilization").fill_null(col("zero")),
+        balance=_BALANCE,
         problem_time=(col("intensive_segments") / col("segments")).fill_null(col("zero")),
         coverage=col("node_segments") / col("segments") / pl.when("by_node").then("nodes").otherwise(1),
     )
@@ -73,11 +113,9 @@ def assess_runs(block: Cut, limits: pl.DataFrame) -> tuple[pl.DataFrame, pl.Data
         problem_score=pl.when(col("by_node") | (load == 0)).then((1 - balance) * load),
         balance=pl.when("by_node").then("balance"),
     )
-    counts = scored.group_by("line").agg(
-        high_segments=(col("score") == HIGH).sum(), critical_segments=(col("score") == CRITICAL).sum()
-    )
+    runs = runs.drop("zero", "intensive_segments", "busy_nodes", "even_share")
     # Sums in another order differ in their last digit, which must not decide a rank.
-    return runs.with_columns(col(FIGURES).round_sig_figs(12)).drop("zero", "intensive_segments"), counts
+    return runs.with_columns(col(FIGURES).round_sig_figs(12))
 
 
 def usage_table(limits: pl.DataFrame, of_series: pl.DataFrame, counts: pl.DataFrame) -> pl.DataFrame:
@@ -115,5 +153,5 @@ def ranked(rows: pl.DataFrame, by: str, *ties: str) -> pl.DataFrame:
 def worth_a_look(jobs: pl.DataFrame, count: int) -> pl.DataFrame:
     """The first of both rankings in turn."""
     ranks = (pl.when(col(name) > 0).then(col(name).rank("ordinal", descending=True)) for name in RANKINGS)
-    turns = jobs.filter(col("intensity") > 0).with_columns(turn=pl.min_horizontal(ranks))
+    turns = jobs.filter(col("intensity") > 0).with_columns(turn=pl.min_horizontal(ranks)).filter(col("turn") <= count)
     return turns.sort("turn", "intensity", descending=[False, True], maintain_order=True).head(count).drop("turn")

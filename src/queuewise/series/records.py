@@ -15,10 +15,13 @@ RECORDS = ("job_id", "start", "end", "nodes", "recorded")
 
 
 def ran(jobs: pl.LazyFrame) -> pl.LazyFrame:
-    """The attempts that started. `series_id` is what monitoring calls each: for an array's task, its own number."""
+    """The attempts that started. `series_id` is what monitoring calls each: for an array's task, its own number.
+
+    `start_time` and `end_time` are as stored, so that a filter on them can skip most of a file.
+    """
     start = col("start_time").dt.epoch("s")
-    return jobs.filter(start.is_not_null(), col("job_id").is_not_null()).select(
-        *("nodes", "node_list", "run_seconds", *LABELS),
+    return jobs.filter(col("start_time").is_not_null(), col("job_id").is_not_null()).select(
+        *("nodes", "node_list", "run_seconds", "start_time", "end_time", *LABELS),
         known_as=col("job_id"),
         series_id=pl.coalesce(col("raw_id").cast(pl.String), "job_id"),
         start=start,
@@ -28,25 +31,32 @@ def ran(jobs: pl.LazyFrame) -> pl.LazyFrame:
 
 def records_of(ids: pl.Series, attempts: pl.LazyFrame) -> pl.DataFrame:
     """The attempts of the jobs that series call by these ids, each with that as its `job_id`."""
+    return distinct_records(attempts_named(ids, attempts))
+
+
+def attempts_named(ids: pl.Series, attempts: pl.LazyFrame) -> pl.DataFrame:
     # PBS adds its server's name.
     wanted = pl.LazyFrame({"job_id": ids}).with_columns(
         key=col("job_id").cast(pl.String).str.replace(r"^(\d+(?:\[\d+\])?)\.[A-Za-z].*", "${1}")
     )
     by_own = attempts.join(wanted, left_on="series_id", right_on="key")
     by_shown = attempts.filter(col("known_as") != col("series_id")).join(wanted, left_on="known_as", right_on="key")
-    found = pl.concat([by_own, by_shown]).drop("node_list").with_columns(recorded=True)
-    return found.sort("start", "end", nulls_last=True).unique(["job_id", "start"], keep="last").collect()
+    return pl.concat([by_own, by_shown]).drop("node_list", "start_time", "end_time").collect()
+
+
+def distinct_records(named: pl.DataFrame) -> pl.DataFrame:
+    """Of the attempts of one id and start, keep the one that ended last."""
+    in_order = named.sort("start", "end", nulls_last=True, maintain_order=True)
+    return in_order.unique(["job_id", "start"], keep="last", maintain_order=True).with_columns(recorded=True)
 
 
 def segment_count(start: pl.Expr, end: pl.Expr) -> pl.Expr:
     return ((end - start + SEGMENT_SECONDS - 1) // SEGMENT_SECONDS).clip(lower_bound=1)
 
 
-def with_records(runs: pl.DataFrame, attempts: pl.LazyFrame) -> pl.DataFrame:
+def with_records(runs: pl.DataFrame, records: pl.DataFrame) -> pl.DataFrame:
     """Add each run's owner, and its nodes and end as they are known by now."""
-    records = records_of(runs["job_id"].unique(), attempts).select(
-        "job_id", "known_as", *LABELS, began="start", ended="end", given="nodes"
-    )
+    records = records.select("job_id", "known_as", *LABELS, began="start", ended="end", given="nodes")
     # A run that was cut without its record begins at its first sample, which may come before the job's start.
     latest = col("start") + SLACK_SECONDS * ~col("recorded")
     joined = (
@@ -62,5 +72,5 @@ def with_records(runs: pl.DataFrame, attempts: pl.LazyFrame) -> pl.DataFrame:
             end=pl.coalesce("ended", "end"),
             segments=pl.max_horizontal("segments", segment_count(col("began"), col("ended"))),
         )
-        .drop("latest", "ended", "given")
+        .drop("latest", "given")
     )

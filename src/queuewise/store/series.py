@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 from polars import col
@@ -28,20 +28,46 @@ def clusters_in(snapshot: Snapshot) -> list[str | None]:
     ]
 
 
+def cluster_mark(cluster: str | None) -> str:
+    """What stands for a cluster in a file's name."""
+    return f"{zlib.crc32((cluster or '').encode()):08x}"
+
+
 class StoredSeries:
     """One cluster's, as of one commit."""
 
     def __init__(self, snapshot: Snapshot, cluster: str | None) -> None:
-        self._snapshot, self.cluster = snapshot, cluster
+        self.snapshot, self.cluster = snapshot, cluster
 
     @property
     def blocks(self) -> list[int]:
         start = self._partition("runs", 0)[:-5]
-        return sorted(int(name[-5:]) for name in self._snapshot.files if name.startswith(start))
+        return sorted(int(name[-5:]) for name in self.snapshot.files if name.startswith(start))
 
     def read(self, content: str, block: int, only: pl.Expr | None = None) -> pl.DataFrame:
         schema = _SCHEMAS[content]
-        return self._snapshot.read(self._partition(content, block), schema.names(), only).cast(schema)
+        return self.snapshot.read(self._partition(content, block), schema.names(), only).cast(schema)
+
+    def read_all(self, content: str, blocks: Sequence[int], only: pl.Expr | None = None) -> pl.DataFrame:
+        """Read several blocks at once, which is much quicker where they are small."""
+        schema, files, table = _SCHEMAS[content], self.snapshot.files, self.snapshot.table
+        paths = [files[name] for block in blocks if (name := self._partition(content, block)) in files]
+        if not paths:
+            return schema.to_frame()
+        for path in paths:
+            table.verified(path)
+        with self.snapshot.reading():
+            rows = table.scan_files(paths).select(schema.names())
+            return (rows if only is None else rows.filter(only)).collect().rechunk().cast(schema)
+
+    def of_jobs(self, content: str, ids: Sequence[str]) -> pl.DataFrame:
+        """Read the rows of a few jobs, and no other blocks than theirs."""
+        return self.read_all(content, sorted(set(map(block_of, ids))), col("job_id").is_in(ids))
+
+    def data_file_names(self) -> list[str]:
+        """The files of its runs and segments. No name is ever given to other content."""
+        starts = tuple(self._partition(content, 0)[:-5] for content in ("runs", "segments"))
+        return sorted(path.name for partition, path in self.snapshot.files.items() if partition.startswith(starts))
 
     def replaced(self, content: str, block: int, rows: pl.DataFrame) -> tuple[str, pl.DataFrame]:
         """For `Table.update`."""
@@ -51,7 +77,7 @@ class StoredSeries:
         return self._partition(content, block), rows.select(filled)
 
     def _partition(self, content: str, block: int) -> str:
-        return f"{content}-{zlib.crc32((self.cluster or '').encode()):08x}-{block:05}"
+        return f"{content}-{cluster_mark(self.cluster)}-{block:05}"
 
 
 def restore(table: Table, rows: pl.DataFrame) -> None:

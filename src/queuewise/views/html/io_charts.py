@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -50,28 +51,30 @@ def ranking(cases: list[Case]) -> Plot:
 def heat_maps(case: Case, zone: str) -> Plot:
     """One for each file system and metric that the job used, the heaviest first, behind a menu."""
     start, segments = case.figures["start"], case.segments.drop_nulls("value").cast({pl.Categorical: pl.String})
-    last = segments.select(col("time").max()).item()
+    last = int(segments["time"].to_numpy().max())
     count = max((last - start) // SEGMENT_SECONDS + 1, math.ceil((case.figures["end"] - start) / SEGMENT_SECONDS))
     step = math.ceil(count / _MOST_COLUMNS) * SEGMENT_SECONDS
     limits = {
         (system, metric): (high, critical)
         for system, metric, high, critical in case.limits.select("filesystem", "metric", "high", "critical").rows()
     }
-    used = segments.filter(col("value") > 0).select("filesystem", "metric").unique().sort("filesystem", "metric").rows()
+    used = sorted(segments.filter(col("value") > 0).select("filesystem", "metric").unique().rows())
     series = [
         one for one in dict.fromkeys([*((load.filesystem, load.metric) for load in case.loads), *used]) if one in limits
     ][:_MOST_MAPS]
     row, labels = _rows(segments, case, series[0])
-    cells = segments.with_columns(row=row, column=(col("time") - start) // step)
+    cells = segments.group_by("filesystem", "metric", row=row, column=(col("time") - start) // step).agg(
+        pl.max("value")
+    )
     blank: list[list[float | None]] = [[None] * math.ceil(count * SEGMENT_SECONDS / step) for _ in labels]
-    for place, column in cells.select("row", "column").unique().rows():
+    of_series = defaultdict(list)
+    for system, metric, place, column, value in cells.iter_rows():
         blank[place][column] = 0
+        of_series[system, metric].append((place, column, value))
     began = datetime.fromtimestamp(start + step / 2, ZoneInfo(zone))
     frame = {"type": "heatmap", "x0": f"{began:%Y-%m-%d %H:%M:%S}", "dx": step * 1000, "ygap": 1, "hoverongaps": False}
     traces = [
-        frame
-        | _shades(cells.filter(filesystem=system, metric=metric), blank, metric, *limits[system, metric])
-        | {"visible": place == 0}
+        frame | _shades(of_series[system, metric], blank, metric, *limits[system, metric]) | {"visible": place == 0}
         for place, (system, metric) in enumerate(series)
     ]
     buttons = [
@@ -107,9 +110,11 @@ def _rows(segments: pl.DataFrame, case: Case, main: tuple[str, str]) -> tuple[pl
     return col("node").replace_strict(own, range(len(own)), default=len(own), return_dtype=pl.Int64), labels
 
 
-def _shades(cells: pl.DataFrame, blank: list[list[float | None]], metric: str, high: float, critical: float) -> Plot:
+def _shades(
+    cells: list[tuple[int, int, float]], blank: list[list[float | None]], metric: str, high: float, critical: float
+) -> Plot:
     values = [list(row) for row in blank]
-    for row, column, value in cells.group_by("row", "column").agg(col("value").max()).rows():
+    for row, column, value in cells:
         values[row][column] = float(f"{value:.4g}")
     # Blue up to the high limit, and then a step at each limit, which a value must exceed.
     top = 1.25 * critical or 1

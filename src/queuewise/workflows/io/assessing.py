@@ -3,30 +3,32 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 from polars import col
 
-from queuewise.errors import LogError, StoreError
+from queuewise.errors import StoreError
 from queuewise.io import assessment, scores
-from queuewise.io.assessment import Assessment, Case
-from queuewise.io.limits import for_each_series
+from queuewise.io.assessment import Assessment
 from queuewise.query.access import scope
 from queuewise.query.choices import IoBy, IoRank, check_choice
 from queuewise.query.filters import conditions
 from queuewise.query.loading import Loaded
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source, paths_in
-from queuewise.series.records import with_records
-from queuewise.series.samples import RUN
-from queuewise.threads import in_threads
+from queuewise.series.records import records_of, with_records
+from queuewise.store.series import StoredSeries
+from queuewise.threads import Spread, in_threads
 from queuewise.views.io_words import limit_notes
+from queuewise.workflows.io.attempts import attempts_of
 from queuewise.workflows.io.blocks import Blocks, from_series, from_store
 from queuewise.workflows.io.stored import MOST_CASES, given_limits, stored_series
+from queuewise.workflows.io.summaries import Summaries
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.spreading import spread_over
 
@@ -41,6 +43,15 @@ class IoAssessment:
     """As `queuewise io assess` prints them."""
     limits: pl.DataFrame
     """As `queuewise io limits` prints them."""
+
+
+class _Scored(NamedTuple):
+    scores: scores.Scores
+    records: pl.DataFrame
+    attempts: pl.LazyFrame
+    segments_of: Callable[[pl.DataFrame], pl.DataFrame]
+    """It reads the segments of a few runs."""
+    blocks: Callable[[], Blocks]
 
 
 def assess_io(
@@ -63,14 +74,15 @@ def assess_io(
     if output:
         refuse_overwriting(source, Path(output), other_inputs=[*paths_in(series), *([str(limits)] if limits else [])])
     own, spread = given_limits(site, limits), spread_over(dask, in_threads)
-    with _blocks(site, paths_in(series)) as local:
-        blocks = replace(local, spread=spread)
-        found, of_series = _assess(blocks, own, MOST_CASES if output else 0, None if by == "job" else 0)
+    with _scored(site, paths_in(series), own, spread) as scored:
+        found = _assess(site, scored, MOST_CASES if output else 0, None if by == "job" else 0)
         if by in ("job", "user"):
             rows = assessment.ranking(found, by, rank)
         else:
-            jobs = found.jobs
-            parts = blocks.each("Listing scores", lambda block: assessment.score_rows(block, jobs, of_series, by))
+            jobs, of_series = found.jobs, scored.scores.limits_of_series
+            parts = scored.blocks().each(
+                "Listing scores", lambda block: assessment.score_rows(block, jobs, of_series, by)
+            )
             rows = pl.concat(parts).pipe(lambda rows: rows.sort(rows.columns))
     for note in limit_notes(found.usage):
         log.warning("%s", note)
@@ -82,53 +94,61 @@ def assess_io(
 
 
 def io_for_report(site: Site, series: Sequence[str], files: Loaded | None) -> Assessment | str:
-    """Or why there is none."""
+    """Assess these series, or with none the store's. If the store has none to give, return a sentence that says why."""
     own = given_limits(site, None)
     if series:
-        with from_series(site, series, files) as blocks:
-            return _assess(blocks, own, MOST_CASES, _MOST_UNKNOWN)[0]
+        with _scored(site, series, own, in_threads, files) as scored:
+            return _assess(site, scored, MOST_CASES, _MOST_UNKNOWN)
     try:
         if site.source.paths or not (stored := stored_series(site)):
             return (
                 "There is no I/O data, which accounting logs lack. Give series with --io, or store them with "
                 "`queuewise io ingest`."
             )
-        return _assess(from_store(site, stored), own, MOST_CASES, _MOST_UNKNOWN)[0]
+        return _assess(site, _from_summaries(site, stored, own, in_threads), MOST_CASES, _MOST_UNKNOWN)
     except StoreError as error:
         return str(error)
 
 
 @contextmanager
-def _blocks(site: Site, paths: Sequence[str]) -> Iterator[Blocks]:
+def _scored(
+    site: Site, paths: Sequence[str], limits: pl.DataFrame | None, spread: Spread, files: Loaded | None = None
+) -> Iterator[_Scored]:
+    """With `files`, the source's input format is theirs."""
     if paths:
-        with from_series(site, paths) as blocks:
-            yield blocks
+        attempts = attempts_of(site, site.source.cluster, files).all()
+        with from_series(site, paths, attempts, None if files else site.source.input_format, spread) as blocks:
+            found = blocks.scores(limits)
+            records = records_of(found.runs["job_id"].unique(), attempts)
+            yield _Scored(found, records, attempts, blocks.segments_of, lambda: blocks)
+    elif stored := stored_series(site):
+        yield _from_summaries(site, stored, limits, spread)
     else:
-        yield from_store(site, stored_series(site))
+        whose = f" of {site.source.cluster}" if site.source.cluster else ""
+        raise StoreError(
+            f"There is no I/O data{whose} in {site.store.path}. Name files of series, or store them with "
+            "`queuewise io ingest`."
+        )
 
 
-def _assess(
-    blocks: Blocks, limits: pl.DataFrame | None, most_cases: int, most_unknown: int | None
-) -> tuple[Assessment, pl.DataFrame]:
-    """With the limits of each file system and metric. Filters choose jobs, and leave the limits as they are."""
-    chosen = [rule for flag, rule in conditions(blocks.site, col("end_time")).items() if flag != "--cluster"]
-    census = blocks.census()
-    limits = blocks.own_limits(census) if limits is None else limits
-    of_series = for_each_series(limits, census.sizes())
-    numbered = pl.concat(runs.with_columns(block=block) for block, runs in blocks.runs.items())
-    known = with_records(numbered, blocks.attempts).partition_by("block", as_dict=True)
-    blocks = replace(blocks, runs={block: runs for (block,), runs in known.items()})
-    parts = list(blocks.each("Scoring", lambda block: scores.assess_runs(block, of_series)))
-    if not parts:
-        raise LogError("No sample lies within the run of its job. Check the time zones of the series and of the log.")
-    is_chosen = pl.all_horizontal(scope(blocks.site.source), *chosen)
-    jobs, unlisted = assessment.all_jobs(pl.concat(runs for runs, _ in parts), blocks.attempts, is_chosen, most_unknown)
-    usage = scores.usage_table(limits, of_series, pl.concat(counts for _, counts in parts))
-    top = scores.worth_a_look(jobs, most_cases)
-    wanted = blocks.each(
-        "Reading the first jobs",
-        lambda block: block.segments.join(top, on=RUN, how="semi"),
-        top["block"].unique(),
+def _from_summaries(site: Site, stored: StoredSeries, limits: pl.DataFrame | None, spread: Spread) -> _Scored:
+    attempts, summaries = attempts_of(site, stored.cluster or site.source.cluster), Summaries(site, stored)
+    found = summaries.scores(limits, spread)
+    return _Scored(
+        found,
+        summaries.records(found.runs["job_id"].unique(), attempts),
+        attempts.all(),
+        lambda runs: stored.of_jobs("segments", runs["job_id"].to_list()),
+        lambda: from_store(site, stored, spread),
     )
-    cases: list[Case] = assessment.cases(top, pl.concat(wanted), of_series) if top.height else []
-    return Assessment(jobs, unlisted, usage, cases, blocks.site.zone_of(None)[0]), of_series
+
+
+def _assess(site: Site, scored: _Scored, most_cases: int, most_unknown: int | None) -> Assessment:
+    """Filters choose jobs, and leave the limits as they are."""
+    filters = [rule for flag, rule in conditions(site, col("end_time")).items() if flag != "--cluster"]
+    chosen = pl.all_horizontal(scope(site.source), *filters)
+    runs = scores.with_figures(with_records(scored.scores.runs, scored.records))
+    jobs, unlisted = assessment.all_jobs(runs, scored.attempts, chosen, most_unknown)
+    top = scores.worth_a_look(jobs, most_cases)
+    cases = assessment.cases(top, scored.segments_of(top), scored.scores.limits_of_series)
+    return Assessment(jobs, unlisted, scored.scores.usage, cases, site.zone_of(None)[0])

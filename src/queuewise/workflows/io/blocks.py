@@ -10,27 +10,27 @@ from typing import TypeVar
 
 import polars as pl
 
-from queuewise.errors import StoreError
-from queuewise.io import limits, quantiles
-from queuewise.query.loading import Loaded
+from queuewise.errors import LogError
+from queuewise.io import limits, quantiles, scores
 from queuewise.query.site import Site
 from queuewise.readers.series import jobs_ahead
 from queuewise.series.blocks import BlockPlan
 from queuewise.series.cutting import cut
 from queuewise.series.records import records_of
-from queuewise.series.samples import RUNS, Cut
+from queuewise.series.samples import RUN, RUNS, SEGMENTS, Cut, block_of
 from queuewise.store.series import StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.threads import Spread, in_threads
-from queuewise.workflows.io.reading import Sorting, attempts_of
+from queuewise.workflows.io.reading import Sorting
 
 _Out = TypeVar("_Out")
+# The store's blocks may be tiny, and are read in bundles of about so many segments of a node.
+_BUNDLE_SEGMENTS = 50_000
 
 
 @dataclass(frozen=True)
 class Blocks:
     site: Site
-    attempts: pl.LazyFrame
     runs: dict[int, pl.DataFrame]
     segments: Callable[[int], pl.DataFrame]
     spread: Spread = in_threads
@@ -51,6 +51,26 @@ class Blocks:
             self.site.source.progress(task, done + 1, len(chosen))
             yield result
 
+    def scores(self, given: pl.DataFrame | None) -> scores.Scores:
+        """Score every run by the given limits, or with none by the site's own."""
+        if not self.runs:
+            raise LogError(
+                "No sample lies within the run of its job. Check the time zones of the series and of the log."
+            )
+        census = self.census()
+        chosen = self.own_limits(census) if given is None else given
+        of_series = limits.for_each_series(chosen, census.sizes())
+        runs, counts = zip(*self.each("Scoring", lambda block: scores.score_runs(block, of_series)), strict=True)
+        usage = scores.usage_table(chosen, of_series, pl.concat(counts))
+        return scores.Scores(pl.concat(runs, rechunk=True), usage, census.sizes())
+
+    def segments_of(self, runs: pl.DataFrame) -> pl.DataFrame:
+        numbers = [block for block, own in self.runs.items() if own.join(runs, on=RUN, how="semi").height]
+        parts = self.each(
+            "Reading the first jobs", lambda block: block.segments.join(runs, on=RUN, how="semi"), numbers
+        )
+        return pl.concat([SEGMENTS.to_frame(), *parts])
+
     def census(self) -> limits.Census:
         return limits.Census.joined(self.each("Counting segments", limits.Census.of))
 
@@ -67,10 +87,10 @@ def by_block(records: pl.DataFrame, plan: BlockPlan) -> Callable[[int], pl.DataF
 
 
 @contextmanager
-def from_series(site: Site, paths: Sequence[str], files: Loaded | None = None) -> Iterator[Blocks]:
-    """With `files`, the source's input format is theirs."""
-    attempts, runs = attempts_of(site, site.source.cluster, files), {}
-    sorting = Sorting(site, paths, attempts, None if files else site.source.input_format)
+def from_series(
+    site: Site, paths: Sequence[str], attempts: pl.LazyFrame, input_format: str | None, spread: Spread = in_threads
+) -> Iterator[Blocks]:
+    sorting, runs = Sorting(site, paths, attempts, input_format), {}
     foreseen = jobs_ahead(paths, sorting.reading)
     plan = BlockPlan.as_stored() if foreseen is None else BlockPlan.by_last_row(foreseen)
 
@@ -88,16 +108,19 @@ def from_series(site: Site, paths: Sequence[str], files: Loaded | None = None) -
                 if len(sorting.ids):
                     site.source.progress("Cutting into segments", len(runs), len({*runs, *samples.blocks}))
         sorting.tell_oddities()
-        yield Blocks(site, attempts, runs, segments.read)
+        yield Blocks(site, runs, segments.read, spread)
 
 
-def from_store(site: Site, stored: StoredSeries | None) -> Blocks:
-    if stored is None:
-        whose = f" of {site.source.cluster}" if site.source.cluster else ""
-        raise StoreError(
-            f"There is no I/O data{whose} in {site.store.path}. Name files of series, or store them with "
-            "`queuewise io ingest`."
-        )
-    runs = {block: stored.read("runs", block).select(RUNS.names()) for block in stored.blocks}
-    attempts = attempts_of(site, stored.cluster or site.source.cluster)
-    return Blocks(site, attempts, runs, lambda block: stored.read("segments", block))
+def from_store(site: Site, stored: StoredSeries, spread: Spread = in_threads) -> Blocks:
+    runs = stored.read_all("runs", stored.blocks).select(RUNS.names())
+    runs = runs.with_columns(block=pl.Series(list(map(block_of, runs["job_id"])), dtype=pl.Int64))
+    sizes = runs.group_by("block").agg(pl.col("node_segments").sum()).sort("block")
+    bundles = sizes.select("block", bundle=pl.col("node_segments").cum_sum() // _BUNDLE_SEGMENTS)
+    members = dict(bundles.group_by("bundle").agg("block").iter_rows())
+    bundled = runs.join(bundles, on="block", maintain_order="left").partition_by("bundle", as_dict=True)
+    return Blocks(
+        site,
+        {bundle: rows.select(RUNS.names()) for (bundle,), rows in bundled.items()},
+        lambda bundle: stored.read_all("segments", members[bundle]),
+        spread,
+    )

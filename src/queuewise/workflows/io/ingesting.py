@@ -12,7 +12,7 @@ from typing import get_args
 import polars as pl
 from polars import col
 
-from queuewise.errors import LogError, StoreError
+from queuewise.errors import LogError, QueuewiseError
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source, paths_in, refuse_filters
 from queuewise.series.blocks import BlockPlan
@@ -24,9 +24,11 @@ from queuewise.store.series import STORED_RUNS, StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.store.table import Snapshot
 from queuewise.store.upsert import add_rejected
-from queuewise.workflows.io.blocks import by_block, from_store
-from queuewise.workflows.io.reading import Sorting, attempts_of
-from queuewise.workflows.io.stored import stored_cluster, stored_series
+from queuewise.workflows.io.attempts import Attempts, attempts_of
+from queuewise.workflows.io.blocks import by_block
+from queuewise.workflows.io.reading import Sorting
+from queuewise.workflows.io.stored import given_limits, stored_cluster, stored_series
+from queuewise.workflows.io.summaries import Summaries
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +68,8 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
     if not (paths := paths_in(series)):
         raise LogError("Name series to ingest, or - for standard input.")
     cluster = stored_cluster(site, store.io.snapshot() if store.exists() and store.io.path.exists() else None)
-    attempts, tries = attempts_of(site, cluster), []
+    jobs, tries = attempts_of(site, cluster), []
+    attempts = jobs.all()
     sorting = Sorting(site, paths, attempts, source.input_format)
     reading = sorting.reading
     with Spill() as samples:
@@ -84,10 +87,10 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
     sorting.tell_oddities()
     try:
         add_rejected(store.rejected, reading.rejected)
-        _remember_limits(site, cluster)
         with writing(store.path):
             store.io.tidy()
-    except StoreError as error:
+        _summarize(site, cluster, jobs)
+    except QueuewiseError as error:
         log.warning("The segments are stored, but the bookkeeping after them failed: %s", error)
     added, updated, unchanged = (tries[-1].counts[name] for name in ("added", "updated", "unchanged"))
     return IngestedSeries(
@@ -153,8 +156,14 @@ def _change_block(
         )
 
 
-def _remember_limits(site: Site, cluster: str | None) -> None:
-    """So that looking up one job does not read every segment."""
-    if stored := stored_series(site):
-        blocks = from_store(site, stored)
-        site.store.remember(cluster, "io_limits", blocks.own_limits(blocks.census()).write_json())
+def _summarize(site: Site, cluster: str | None, attempts: Attempts) -> None:
+    """Score the segments now, so that neither a page nor `job` has to read them all."""
+    if not (stored := stored_series(site)):
+        return
+    summaries = Summaries(site, stored, writes=True)
+    scores = summaries.scores(None)
+    site.store.remember(cluster, "io_limits", scores.limits.write_json())
+    if attempts.snapshot:
+        summaries.records(scores.runs["job_id"].unique(), attempts)
+    if (limits := given_limits(site, None)) is not None:
+        summaries.scores(limits)

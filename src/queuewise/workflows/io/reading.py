@@ -9,38 +9,18 @@ from dataclasses import replace
 import polars as pl
 
 from queuewise.errors import LogError
-from queuewise.jobs.clusters import one_cluster
-from queuewise.jobs.schema import SCHEMA
-from queuewise.query.loading import Loaded, read_files
 from queuewise.query.log_reading import read_options, report_rejected
 from queuewise.query.site import Site
 from queuewise.readers.series import read_series
 from queuewise.readers.series.reading import Reading
 from queuewise.series.attribution import attribute
 from queuewise.series.blocks import BlockPlan, split
-from queuewise.series.records import ran
 from queuewise.series.samples import SAMPLES
 from queuewise.store.spill import Spill
 from queuewise.threads import in_threads
 from queuewise.views.io_words import oddities
 
 log = logging.getLogger(__name__)
-
-
-def attempts_of(site: Site, cluster: str | None, files: Loaded | None = None) -> pl.LazyFrame:
-    """From the source's logs, else from the store, if there is one."""
-    if site.source.paths:
-        jobs = (files or read_files(Site(replace(site.source, input_format=None)))).jobs.lazy()
-    elif site.store.exists():
-        snapshot = site.store.jobs.snapshot()
-        snapshot.verify()
-        jobs = snapshot.scan()
-    else:
-        jobs = SCHEMA.to_frame().lazy()
-    if cluster:
-        return ran(jobs.filter(pl.col("cluster").fill_null(cluster) == cluster))
-    one_cluster(jobs.select("cluster").unique().collect(), LogError)
-    return ran(jobs)
 
 
 class Sorting:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 
 import polars as pl
 from polars import col
@@ -13,8 +12,8 @@ from queuewise.io import assessment, scores
 from queuewise.io.limits import LIMITS, Census, for_each_series
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath
-from queuewise.series.records import ran, with_records
-from queuewise.series.samples import RUN, RUNS, Cut, block_of
+from queuewise.series.records import ran, records_of, with_records
+from queuewise.series.samples import RUN, RUNS, Cut
 from queuewise.store.series import StoredSeries, clusters_in
 from queuewise.store.table import Snapshot
 from queuewise.views.io_words import what_to_look_at
@@ -25,7 +24,7 @@ MOST_CASES = 30
 def stored_cluster(site: Site, snapshot: Snapshot | None) -> str | None:
     """The one that is meant. Series that were stored before the cluster had a name stay where they are."""
     known = clusters_in(snapshot) if snapshot else []
-    if known == [None] and site.source.cluster in (None, site.only_cluster):
+    if known == [None] and (not site.source.cluster or site.source.cluster == site.only_cluster):
         return None
     if not site.source.cluster and len(known) > 1:
         names = ", ".join(sorted(name or "one without a name" for name in known))
@@ -60,9 +59,11 @@ def io_of_jobs(site: Site, jobs: pl.DataFrame) -> pl.DataFrame | None:
 
         blocks = from_store(site, stored)
         limits = blocks.own_limits(blocks.census())
-    runs, segments = _cut_of(stored, ids.to_list())
+    runs, segments = (stored.of_jobs(content, ids.to_list()) for content in ("runs", "segments"))
+    runs = runs.select(RUNS.names())
     of_series = for_each_series(limits, Census.of(Cut(runs, segments)).sizes())
-    runs = scores.assess_runs(Cut(with_records(runs, attempts).drop_nulls("known_as"), segments), of_series)[0]
+    runs = with_records(runs, records_of(runs["job_id"].unique(), attempts)).drop_nulls("known_as")
+    runs = scores.with_figures(scores.score_runs(Cut(runs, segments), of_series)[0])
     explained = scores.worth_a_look(runs, MOST_CASES)
     advice = [what_to_look_at(case) for case in assessment.cases(explained, segments, of_series)]
     runs = runs.join(explained.select(*RUN, advice=pl.Series(advice, dtype=pl.String)), on=RUN, how="left")
@@ -75,13 +76,3 @@ def _remembered_limits(site: Site, cluster: str | None) -> pl.DataFrame | None:
         return pl.DataFrame(json.loads(site.store.recall(cluster, "io_limits") or ""), LIMITS)
     except (ValueError, TypeError, StoreError):
         return None
-
-
-def _cut_of(stored: StoredSeries, ids: Sequence[str]) -> Cut:
-    """Without reading the other blocks."""
-    blocks = {block_of(job_id) for job_id in ids}
-    runs, segments = (
-        pl.concat(stored.read(content, block, col("job_id").is_in(ids)) for block in blocks)
-        for content in ("runs", "segments")
-    )
-    return Cut(runs.select(RUNS.names()), segments)
