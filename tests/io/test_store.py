@@ -133,7 +133,7 @@ def test_a_killed_ingest_leaves_all_or_nothing(nth, write, values, store):
 def test_damage_is_named_and_repair_keeps_the_rest(write, values, store):
     ingest(series := write(table([*writes(1, "a", [1]), *writes(2, "a", [2])])))
     (victim := min(store.glob("io/block=segments-*/*.parquet"))).write_bytes(b"PAR1")
-    assert victim.name in run("io", "assess", status=1).stderr
+    assert victim.name in run("io", "assess", "--by=metric", status=1).stderr
     assert "Ingest their series again" in run("repair").stderr
     assert len(values()) == 1
     ingest(series)

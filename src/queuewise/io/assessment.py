@@ -9,9 +9,8 @@ from polars import col
 
 from queuewise.io import scores
 from queuewise.io.diagnosis import HighLoad, loads
-from queuewise.io.unknown import TIMES, jobs_without_data
+from queuewise.io.unknown import TIMES, Ran, jobs_without_data
 from queuewise.jobs.schema import as_time
-from queuewise.jobs.sorting import sort_in_place
 from queuewise.series.records import LABELS
 from queuewise.series.samples import RUN, Cut
 
@@ -41,12 +40,12 @@ class Assessment(NamedTuple):
 
 
 def all_jobs(
-    runs: pl.DataFrame, attempts: pl.LazyFrame, chosen: pl.Expr, most_unknown: int | None
+    runs: pl.DataFrame, ran: Ran, chosen: pl.Expr, most_unknown: int | None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The chosen of the runs and, as unknown, of the other jobs that ran in their time; and the `unlisted`."""
-    unknown, unlisted = jobs_without_data(runs, attempts, chosen, most_unknown)
+    unknown, unlisted = jobs_without_data(runs, ran, chosen, most_unknown)
     jobs = pl.concat([runs.with_columns(**TIMES).filter(chosen), unknown], how="diagonal")
-    return sort_in_place(jobs.with_columns(shown_id=_SHOWN_ID, uncertain=col("shared")), "start", "shown_id"), unlisted
+    return jobs.with_columns(shown_id=_SHOWN_ID, uncertain=col("shared")), unlisted
 
 
 def ranking(found: Assessment, by: str, rank: str) -> pl.DataFrame:
@@ -67,6 +66,17 @@ def score_rows(block: Cut, jobs: pl.DataFrame, limits: pl.DataFrame, level: str)
     return named.select("job_id", "time", "filesystem", *names).cast({pl.Categorical: pl.String})
 
 
+def worth_a_look(jobs: pl.DataFrame, count: int) -> pl.DataFrame:
+    """The first of both rankings in turn. Of equals, the earlier job comes first."""
+    is_near_top = pl.any_horizontal(
+        (col(name) > 0) & (col(name) >= col(name).top_k(count).min()) for name in scores.RANKINGS
+    )
+    first = jobs.filter(is_near_top).with_columns(shown_id=_SHOWN_ID).sort("start", "shown_id")
+    ranks = (pl.when(col(name) > 0).then(col(name).rank("ordinal", descending=True)) for name in scores.RANKINGS)
+    turns = first.with_columns(turn=pl.min_horizontal(ranks))
+    return turns.sort("turn", "intensity", descending=[False, True], maintain_order=True).head(count).drop("turn")
+
+
 def cases(runs: pl.DataFrame, segments: pl.DataFrame, limits: pl.DataFrame) -> list[Case]:
     if runs.is_empty():
         return []
@@ -75,5 +85,5 @@ def cases(runs: pl.DataFrame, segments: pl.DataFrame, limits: pl.DataFrame) -> l
     high, own = loads(segments, scores.metric_scores(segments, limits)), segments.partition_by("case", as_dict=True)
     return [
         Case(figures, high[case], own.get((case,), segments.clear()), limits)
-        for case, figures in enumerate(runs.with_columns(shown_id=_SHOWN_ID).iter_rows(named=True))
+        for case, figures in enumerate(runs.iter_rows(named=True))
     ]

@@ -148,10 +148,3 @@ def ranked(rows: pl.DataFrame, by: str, *ties: str) -> pl.DataFrame:
     ranks = (col(name).rank("min", descending=True).alias(f"{name}_rank") for name in RANKINGS)
     order = [by, *(name for name in RANKINGS if name != by), *ties]
     return rows.with_columns(ranks).sort(order, descending=[name in RANKINGS for name in order], nulls_last=True)
-
-
-def worth_a_look(jobs: pl.DataFrame, count: int) -> pl.DataFrame:
-    """The first of both rankings in turn."""
-    ranks = (pl.when(col(name) > 0).then(col(name).rank("ordinal", descending=True)) for name in RANKINGS)
-    turns = jobs.filter(col("intensity") > 0).with_columns(turn=pl.min_horizontal(ranks)).filter(col("turn") <= count)
-    return turns.sort("turn", "intensity", descending=[False, True], maintain_order=True).head(count).drop("turn")

@@ -46,8 +46,9 @@ def attempts_named(ids: pl.Series, attempts: pl.LazyFrame) -> pl.DataFrame:
 
 def distinct_records(named: pl.DataFrame) -> pl.DataFrame:
     """Of the attempts of one id and start, keep the one that ended last."""
-    in_order = named.sort("start", "end", nulls_last=True, maintain_order=True)
-    return in_order.unique(["job_id", "start"], keep="last", maintain_order=True).with_columns(recorded=True)
+    if named.select("job_id", "start").n_unique() < named.height:
+        named = named.sort("start", "end", nulls_last=True).unique(["job_id", "start"], keep="last")
+    return named.with_columns(recorded=True)
 
 
 def segment_count(start: pl.Expr, end: pl.Expr) -> pl.Expr:

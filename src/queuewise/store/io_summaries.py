@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from queuewise.series.samples import RUNS
 from queuewise.store.durable import make_folder, remove_stale, replace_file
 from queuewise.store.series import StoredSeries, cluster_mark
 from queuewise.store.table import RETENTION_SECONDS, Snapshot
@@ -43,13 +44,14 @@ class IoSummaries:
                 content = path.read_bytes()
                 if path == self._path(kind, settings, content):
                     notes = json.loads(pl.read_parquet_metadata(io.BytesIO(content))["notes"])
-                    return IoSummary(pl.read_parquet(content), notes)
+                    return IoSummary(_with_job_ids_as(RUNS["job_id"], pl.read_parquet(content)), notes)
         return None
 
     def write(self, kind: str, settings: object, summary: IoSummary, also_from: Iterable[Snapshot] = ()) -> None:
         """Keep a summary in place of its predecessors, if the disk allows. `also_from` are its other sources."""
         content = io.BytesIO()
-        summary.rows.write_parquet(content, compression="lz4", metadata={"notes": json.dumps(summary.notes)})
+        rows = _with_job_ids_as(pl.String(), summary.rows)
+        rows.write_parquet(content, compression="lz4", metadata={"notes": json.dumps(summary.notes)})
         path = self._path(kind, settings, content.getvalue())
         with suppress(OSError):
             make_folder(self._folder)
@@ -69,6 +71,10 @@ class IoSummaries:
 
     def _path(self, kind: str, settings: object, content: bytes) -> Path:
         return self._folder / f"{self._stem(kind, settings)}-crc{zlib.crc32(content):08x}.parquet"
+
+
+def _with_job_ids_as(dtype: pl.DataType, rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.cast({"job_id": dtype}) if "job_id" in rows.columns else rows
 
 
 def _digest(value: object) -> str:

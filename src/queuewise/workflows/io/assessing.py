@@ -15,6 +15,7 @@ from polars import col
 from queuewise.errors import StoreError
 from queuewise.io import assessment, scores
 from queuewise.io.assessment import Assessment
+from queuewise.io.unknown import Ran
 from queuewise.query.access import scope
 from queuewise.query.choices import IoBy, IoRank, check_choice
 from queuewise.query.filters import conditions
@@ -48,7 +49,7 @@ class IoAssessment:
 class _Scored(NamedTuple):
     scores: scores.Scores
     records: pl.DataFrame
-    attempts: pl.LazyFrame
+    ran: Ran
     segments_of: Callable[[pl.DataFrame], pl.DataFrame]
     """It reads the segments of a few runs."""
     blocks: Callable[[], Blocks]
@@ -120,7 +121,7 @@ def _scored(
         with from_series(site, paths, attempts, None if files else site.source.input_format, spread) as blocks:
             found = blocks.scores(limits)
             records = records_of(found.runs["job_id"].unique(), attempts)
-            yield _Scored(found, records, attempts, blocks.segments_of, lambda: blocks)
+            yield _Scored(found, records, Ran(attempts), blocks.segments_of, lambda: blocks)
     elif stored := stored_series(site):
         yield _from_summaries(site, stored, limits, spread)
     else:
@@ -137,7 +138,7 @@ def _from_summaries(site: Site, stored: StoredSeries, limits: pl.DataFrame | Non
     return _Scored(
         found,
         summaries.records(found.runs["job_id"].unique(), attempts),
-        attempts.all(),
+        Ran(attempts.all(), summaries.counts(attempts)),
         lambda runs: stored.of_jobs("segments", runs["job_id"].to_list()),
         lambda: from_store(site, stored, spread),
     )
@@ -148,7 +149,7 @@ def _assess(site: Site, scored: _Scored, most_cases: int, most_unknown: int | No
     filters = [rule for flag, rule in conditions(site, col("end_time")).items() if flag != "--cluster"]
     chosen = pl.all_horizontal(scope(site.source), *filters)
     runs = scores.with_figures(with_records(scored.scores.runs, scored.records))
-    jobs, unlisted = assessment.all_jobs(runs, scored.attempts, chosen, most_unknown)
-    top = scores.worth_a_look(jobs, most_cases)
+    jobs, unlisted = assessment.all_jobs(runs, scored.ran, chosen, most_unknown)
+    top = assessment.worth_a_look(jobs, most_cases)
     cases = assessment.cases(top, scored.segments_of(top), scored.scores.limits_of_series)
     return Assessment(jobs, unlisted, scored.scores.usage, cases, site.zone_of(None)[0])

@@ -53,7 +53,7 @@ class Blocks:
 
     def scores(self, given: pl.DataFrame | None) -> scores.Scores:
         """Score every run by the given limits, or with none by the site's own."""
-        if not self.runs:
+        if not any(runs.height for runs in self.runs.values()):
             raise LogError(
                 "No sample lies within the run of its job. Check the time zones of the series and of the log."
             )

@@ -6,13 +6,14 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import get_args
 
 import polars as pl
 from polars import col
 
-from queuewise.errors import LogError, QueuewiseError
+from queuewise.errors import LogError, StoreError
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source, paths_in, refuse_filters
 from queuewise.series.blocks import BlockPlan
@@ -89,8 +90,10 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
         add_rejected(store.rejected, reading.rejected)
         with writing(store.path):
             store.io.tidy()
-        _summarize(site, cluster, jobs)
-    except QueuewiseError as error:
+        # That there is no run to score, or a fault in the file of limits, is for `io assess` to say.
+        with suppress(LogError):
+            _summarize(site, cluster, jobs)
+    except StoreError as error:
         log.warning("The segments are stored, but the bookkeeping after them failed: %s", error)
     added, updated, unchanged = (tries[-1].counts[name] for name in ("added", "updated", "unchanged"))
     return IngestedSeries(
@@ -165,5 +168,6 @@ def _summarize(site: Site, cluster: str | None, attempts: Attempts) -> None:
     site.store.remember(cluster, "io_limits", scores.limits.write_json())
     if attempts.snapshot:
         summaries.records(scores.runs["job_id"].unique(), attempts)
+        summaries.counts(attempts)
     if (limits := given_limits(site, None)) is not None:
         summaries.scores(limits)

@@ -64,7 +64,7 @@ def io_of_jobs(site: Site, jobs: pl.DataFrame) -> pl.DataFrame | None:
     of_series = for_each_series(limits, Census.of(Cut(runs, segments)).sizes())
     runs = with_records(runs, records_of(runs["job_id"].unique(), attempts)).drop_nulls("known_as")
     runs = scores.with_figures(scores.score_runs(Cut(runs, segments), of_series)[0])
-    explained = scores.worth_a_look(runs, MOST_CASES)
+    explained = assessment.worth_a_look(runs, MOST_CASES)
     advice = [what_to_look_at(case) for case in assessment.cases(explained, segments, of_series)]
     runs = runs.join(explained.select(*RUN, advice=pl.Series(advice, dtype=pl.String)), on=RUN, how="left")
     figures = (col(name).alias(f"io_{name}") for name in (*scores.FIGURES, "advice"))

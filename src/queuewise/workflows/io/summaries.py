@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import polars as pl
 from polars import col
 
 from queuewise.io.limits import LIMITS, SIZES
 from queuewise.io.scores import USAGE, Scores
+from queuewise.io.unknown import counts_by_period
 from queuewise.query.site import Site
 from queuewise.series.records import attempts_named, distinct_records, records_of
-from queuewise.series.samples import RUNS
 from queuewise.store.io_summaries import IoSummaries, IoSummary
 from queuewise.store.series import StoredSeries
 from queuewise.threads import Spread, in_threads
@@ -36,34 +37,37 @@ class Summaries:
         if kept := self._files.read("scores", settings):
             usage = pl.DataFrame(kept.notes["usage"], USAGE, orient="row")
             sizes = pl.DataFrame(kept.notes["sizes"], SIZES, orient="row")
-            return Scores(_with_job_ids(kept.rows), usage, sizes)
+            return Scores(kept.rows, usage, sizes)
         scores = from_store(self._site, self._stored, spread).scores(limits)
         if self._writes:
             notes = {"usage": scores.usage.rows(), "sizes": scores.sizes.rows()}
-            self._files.write("scores", settings, IoSummary(_with_plain_ids(scores.runs), notes))
+            self._files.write("scores", settings, IoSummary(scores.runs, notes))
         return scores
 
     def records(self, ids: pl.Series, attempts: Attempts) -> pl.DataFrame:
-        """Give `records_of` the ids of all stored runs, and read only the months of jobs that have changed."""
+        """Find the job table's records of the stored runs. `ids` are those of all of them."""
+        named = self._by_month("records", attempts, lambda months: attempts_named(ids, months))
+        return records_of(ids, attempts.all()) if named is None else distinct_records(named)
+
+    def counts(self, attempts: Attempts) -> pl.DataFrame | None:
+        return self._by_month("counts", attempts, lambda months: counts_by_period(months, "month"))
+
+    def _by_month(
+        self, kind: str, attempts: Attempts, derive: Callable[[pl.LazyFrame], pl.DataFrame]
+    ) -> pl.DataFrame | None:
+        """Derive rows from the months of jobs whose files have changed, and take the other months' as they were kept.
+
+        `derive` keeps the column `month`. The result is None unless the jobs are a store's.
+        """
         if (snapshot := attempts.snapshot) is None or not snapshot.files:
-            return records_of(ids, attempts.all())
+            return None
         files = {month: path.name for month, path in snapshot.files.items()}
-        kept = self._files.read("records", attempts.cluster)
-        known = kept.notes if kept else {}
-        changed = [month for month, name in files.items() if known.get(month) != name]
-        parts = [_with_job_ids(kept.rows).filter(col("month").is_in(files.keys() - changed))] if kept else []
+        kept = self._files.read(kind, attempts.cluster)
+        changed = [month for month, name in files.items() if not kept or kept.notes.get(month) != name]
+        parts = [kept.rows.filter(col("month").is_in(files.keys() - changed))] if kept else []
         if changed:
-            months = (attempts.of_month(month).with_columns(month=pl.lit(month)) for month in changed)
-            parts.append(attempts_named(ids, pl.concat(months)))
-        found = pl.concat(parts)
+            parts.append(derive(pl.concat(attempts.of_month(one).with_columns(month=pl.lit(one)) for one in changed)))
+        rows = pl.concat(parts)
         if self._writes and (not kept or len(changed) > _MOST_MONTHS_BEHIND):
-            self._files.write("records", attempts.cluster, IoSummary(_with_plain_ids(found), files), [snapshot])
-        return distinct_records(found.drop("month"))
-
-
-def _with_plain_ids(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.cast({"job_id": pl.String})
-
-
-def _with_job_ids(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.cast({"job_id": RUNS["job_id"]})
+            self._files.write(kind, attempts.cluster, IoSummary(rows, files), [snapshot])
+        return rows.drop("month")
