@@ -14,7 +14,8 @@ from queuewise import Source
 from queuewise.config import SimulationSettings
 from queuewise.query.loading import load_history
 from queuewise.query.site import Site
-from queuewise.simulation.policies import POLICIES, recipes
+from queuewise.simulation.policies import POLICIES
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import COLUMNS, select
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from queuewise.config import SimulationSettings
 from queuewise.jobs.schema import conform
-from queuewise.simulation.policies import recipes
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import COLUMNS, DETAILS, select
 

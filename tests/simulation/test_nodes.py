@@ -13,7 +13,7 @@ from queuewise.config import SimulationSettings
 from queuewise.config.machine import Machine
 from queuewise.errors import SimulationError
 from queuewise.jobs.schema import conform
-from queuewise.simulation.policies import recipes
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import COLUMNS, DETAILS, select
 

@@ -12,7 +12,6 @@ from steady import steady_log
 from support import COMMAND, SANDBOX, picked, run, run_json
 
 import queuewise
-from queuewise.cli import options
 from queuewise.config.files import load_settings
 from queuewise.jobs.schema import SCHEMA
 from queuewise.query.access import Caller, Restricted
@@ -316,8 +315,14 @@ def test_python_takes_dates_and_refuses_what_it_would_ignore(log, store):
     assert not store.exists()
 
 
-def test_the_help_names_every_policy_and_format():
-    assert (set(options._POLICIES), set(options._FORMATS)) == (set(POLICIES), set(READERS))
+def test_the_help_names_every_policy_and_format_and_imports_no_large_library():
+    program = """import sys
+from queuewise.cli import app
+for name in ([], *([name] for name in app.commands)):
+    app([*name, "--help"], standalone_mode=False)
+assert not {"polars", "numpy", "numba", "rich"} & set(sys.modules)"""
+    said = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True).stdout
+    assert all(name in "".join(said.split()) for name in (*POLICIES, *READERS))
 
 
 def test_every_public_name_can_be_imported():

@@ -1,49 +1,67 @@
-"""The command line: parse a request, call a workflow, print. Each command imports only what it uses."""
+"""The command line: parse a request, call a workflow, print.
+
+A command reaches its workflow and its views as `queuewise.NAME` and `views.NAME`, which are imported on first use. So
+--help and completion import no Polars, and --threads takes effect before a command does.
+"""
 
 from __future__ import annotations
 
 import gc
 import os
+from collections.abc import Iterator, Mapping
+from importlib import import_module
 
 import click
 
-from queuewise.cli.commands import (
-    behavior,
-    efficiency,
-    io,
-    prediction,
-    queries,
-    reports,
-    service,
-    shell,
-    simulation,
-    store,
-)
-
+# The headings of --help, each with its module in commands/. A module lists its commands in COMMANDS.
 TASKS = {
-    "See it all": (reports.demo, reports.report),
-    "Keep a history": (store.collect, store.ingest, store.reprocess, store.repair),
-    "See where the hours go": (efficiency.efficiency, efficiency.findings, efficiency.job, efficiency.usage),
-    "Watch the file system": (io.io,),
-    "See how users react": (behavior.behavior,),
-    "Predict": (prediction.train, prediction.predict, prediction.evaluate),
-    "Try other policies and machines": (simulation.simulate, simulation.whatif, simulation.tune, simulation.machine),
-    "Reach your users": (service.serve, service.plugin, service.restore, service.digest, efficiency.dismiss),
-    "Ask your own questions": (queries.sql, queries.columns, queries.export),
-    "Set up your shell": (shell.completion,),
+    "See it all": "reports",
+    "Keep a history": "store",
+    "See where the hours go": "efficiency",
+    "Watch the file system": "io",
+    "See how users react": "behavior",
+    "Predict": "prediction",
+    "Try other policies and machines": "simulation",
+    "Reach your users": "service",
+    "Ask your own questions": "queries",
+    "Set up your shell": "shell",
 }
+
+
+def _commands_of(module: str) -> tuple[click.Command, ...]:
+    commands: tuple[click.Command, ...] = import_module(f"queuewise.cli.commands.{module}").COMMANDS
+    return commands
+
+
+class _LazyCommands(Mapping[str, click.Command]):
+    """It imports the modules in turn, and only until it has found the command."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        for command in self._all():
+            if command.name == name:
+                return command
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return (str(command.name) for command in self._all())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def _all(self) -> Iterator[click.Command]:
+        return (command for module in TASKS.values() for command in _commands_of(module))
 
 
 class _GroupedByTask(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for task, commands in TASKS.items():
+        for task, module in TASKS.items():
             with formatter.section(task):
-                formatter.write_dl([(f"{command.name:10}", command.get_short_help_str(200)) for command in commands])
+                formatter.write_dl([(f"{one.name:10}", one.get_short_help_str(200)) for one in _commands_of(module)])
 
 
 @click.group(
     cls=_GroupedByTask,
-    commands=[command for commands in TASKS.values() for command in commands],
+    commands=_LazyCommands(),
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="queuewise", message="queuewise %(version)s")

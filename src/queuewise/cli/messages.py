@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from queuewise.views.escapes import printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -19,8 +21,6 @@ _LINE_EVERY_SECONDS = 3
 
 def say(message: str) -> None:
     """Messages quote the log, which may hold escape sequences."""
-    from queuewise.views.escapes import printable
-
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
 
 

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any, get_args
 
 import click
 
-# Named again here, so that --help imports neither Numba nor Polars. A test holds them equal.
-_POLICIES = (
-    *("fcfs", "easy", "sjbf", "conservative", "priority-easy", "weighted", "multifactor"),
-    *("first-price", "first-reward", "genetic", "optimal"),
-)
-_FORMATS = ("slurm", "slurm-json", "slurm-jobcomp", "pbs", "lsf", "gridengine", "htcondor", "swf", "table")
+from queuewise.formats import LOG_FORMATS
+from queuewise.simulation.policies import POLICIES
 
 
 def _flag(name: str, metavar: str, text: str, **options: Any) -> click.Option:
@@ -30,7 +26,7 @@ def choice(name: str, choices: object, text: str = "What a row stands for.") -> 
     )
 
 
-def _one_of(names: Sequence[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def _one_of(names: Collection[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Complete the last name of a list with commas."""
 
     def complete(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
@@ -38,6 +34,11 @@ def _one_of(names: Sequence[str]) -> Callable[[click.Context, click.Parameter, s
         return [before + comma + name for name in names if name.startswith(last)]
 
     return complete
+
+
+def input_format(lead: str, formats: Collection[str]) -> click.Option:
+    names = sorted(formats)
+    return _flag("--input-format", "NAME", f"{lead} {', '.join(names)}.", shell_complete=_one_of(names))
 
 
 LOGS = click.Argument(["logs"], nargs=-1, metavar="[LOG]...")
@@ -53,7 +54,7 @@ LIMIT = _flag(
 TIMEZONE = _flag("--timezone", "ZONE", "The zone of times that name none, such as Europe/Oslo.")
 STRICT = _switch("--strict", "Stop if any row cannot be read.")
 READING = (
-    _flag("--input-format", "NAME", f"One of {', '.join(_FORMATS)}.", shell_complete=_one_of(_FORMATS)),
+    input_format("One of", LOG_FORMATS),
     _flag("--columns", "A,B,...", "The fields of a log without a header."),
     TIMEZONE,
     click.Option(["--date-order"], type=click.Choice(["dmy", "mdy"]), help="How to read a date such as 03/04/2025."),
@@ -131,8 +132,8 @@ def simulation_options(*names: str) -> list[click.Option]:
 
 
 def policy_option(default: str) -> click.Option:
-    text = f"Any of {', '.join(_POLICIES)}. Without it: {default}."
-    return _flag("--policy", "P,Q,...", text, multiple=True, shell_complete=_one_of(_POLICIES))
+    text = f"Any of {', '.join(POLICIES)}. Without it: {default}."
+    return _flag("--policy", "P,Q,...", text, multiple=True, shell_complete=_one_of(POLICIES))
 
 
 def output_file(default: str) -> click.Option:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from queuewise import views
 from queuewise.cli.command import Output
 from queuewise.views.escapes import printable
 
@@ -51,11 +52,10 @@ def rows_as(
     rows = rows.head(limit) if limit else rows
     if chosen == "table":
         return drawn(draw(rows))
-    from queuewise.views.json_csv import to_csv, to_json
-
     if chosen == "json":
-        return [to_json(rows)]
-    return [printable(line) + "\n" for line in to_csv(rows).splitlines()] if sys.stdout.isatty() else [to_csv(rows)]
+        return [views.json_csv.to_json(rows)]
+    text = views.json_csv.to_csv(rows)
+    return [printable(line) + "\n" for line in text.splitlines()] if sys.stdout.isatty() else [text]
 
 
 def counts_as(chosen: str, counts: Mapping[str, int], sentence: str) -> Output:

@@ -1,41 +1,36 @@
-"""Files in, job table out. A new format is one module and one line in READERS."""
+"""Files in, job table out. formats.py lists the formats."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
+from importlib import import_module
+from pkgutil import resolve_name
 
 import polars as pl
 
 from queuewise.errors import UsageError
+from queuewise.formats import LOG_FORMATS, InputFormat
 from queuewise.jobs.plausibility import without_stray_dates
 from queuewise.jobs.schema import REJECTED
 from queuewise.jobs.sightings import IS_OPEN, newest_event, seen_at
-from queuewise.readers import grid_engine, htcondor, lsf, pbs, swf, tables
 from queuewise.readers.parsing.reading import Batch, Log, Reader, ReadOptions
 from queuewise.readers.parsing.row_keys import RowKeys
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
-from queuewise.readers.slurm import completion_log, sacct_json, sacct_text
 
-# Tried in this order: the formats with the surest marks come first.
-READERS = {
-    "pbs": Reader("PBS or Torque", pbs.recognizes, pbs.read),
-    "lsf": Reader("LSF", lsf.recognizes, lsf.read),
-    "htcondor": Reader("HTCondor", htcondor.recognizes, htcondor.read),
-    "slurm-json": Reader("sacct --json", sacct_json.recognizes, sacct_json.read),
-    "slurm-jobcomp": Reader("Slurm's completion log", completion_log.recognizes, completion_log.read),
-    "gridengine": Reader("Grid Engine", grid_engine.recognizes, grid_engine.read),
-    "swf": Reader(
-        "SWF", lambda head, options: swf.recognizes(head, options) and not tables.recognizes(head, options), swf.read
-    ),
-    "slurm": Reader(
-        "sacct's text",
-        lambda head, options: not tables.is_more_than_sacct(head, options) and sacct_text.recognizes(head, options),
-        sacct_text.read,
-    ),
-    "table": Reader("a table in CSV, TSV, xlsx or Parquet", tables.recognizes, tables.read),
-}
+
+def _reader(described: InputFormat) -> Reader:
+    module = import_module(f"{__name__}.{described.module}")
+    is_other = resolve_name(f"{__name__}.{described.unless}") if described.unless else lambda *_: False
+    return Reader(
+        described.description,
+        lambda head, options: module.recognizes(head, options) and not is_other(head, options),
+        module.read,
+    )
+
+
+READERS = {name: _reader(described) for name, described in LOG_FORMATS.items()}
 EVENT_LOGS = frozenset(("pbs", "lsf"))
 """A sound log of these formats may hold only events that end no job."""
 

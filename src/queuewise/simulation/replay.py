@@ -19,7 +19,8 @@ from queuewise.simulation.kernel.machine import idle_machine
 from queuewise.simulation.kernel.queue import empty_queue
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
-from queuewise.simulation.policies import POLICIES, Recipe
+from queuewise.simulation.policies.choosing import RECIPES, policy_for
+from queuewise.simulation.policies.recipe import Recipe
 
 _PROGRESS_SECONDS = 0.1
 
@@ -50,13 +51,13 @@ def replay(
     )
     expected = pl.when(col("estimate_seconds") > 0).then("estimate_seconds").otherwise("limit_seconds")
     rehearsals = [
-        replay(workload, workload.array(expected), POLICIES[name], progress).start for name in recipe.rehearses
+        replay(workload, workload.array(expected), RECIPES[name], progress).start for name in recipe.rehearses
     ]
     stage = Stage(workload, cluster, rehearsals)
     arrivals = as_logged(cluster.arrival)
     if workload.think is not None:
         arrivals = reacting(cluster.arrival, workload.jobs, workload.think, workload.settings.seed)
-    arguments = cluster, recipe.policy_for(stage), arrivals, estimates, run_seconds, empty_heap(workload.count)
+    arguments = cluster, policy_for(recipe, stage), arrivals, estimates, run_seconds, empty_heap(workload.count)
     times: list[float] = []
 
     def run() -> None:

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT
 from queuewise.cli.output import drawn, rows_as
@@ -46,15 +48,15 @@ def behavior(source: Source, table: str | None, chosen: str, **options: Any) -> 
     """Show how users submit, and whether they come back later after a longer wait.
 
     All jobs of a cluster are history. The other filters choose the jobs that count, by their submit time."""
-    from queuewise.views.behavior_tables import as_object
-    from queuewise.views.terminal import query_table
-    from queuewise.views.terminal.behavior import overview
-    from queuewise.workflows.behavior import study_behavior
-
-    found = study_behavior(source, **options)
+    found = queuewise.study_behavior(source, **options)
     if table or chosen == "csv":
-        return rows_as(chosen, found.tables[table or "clusters"], lambda rows: [query_table(rows)], limit=0)
+        return rows_as(
+            chosen, found.tables[table or "clusters"], lambda rows: [views.terminal.query_table(rows)], limit=0
+        )
     if chosen == "json":
-        return [json.dumps(as_object(found)) + "\n"]
+        return [json.dumps(views.behavior_tables.as_object(found)) + "\n"]
     charts = f"Wrote {options['output']}" if options["output"] else "For the charts, add -o behavior.html"
-    return [*drawn(overview(found)), charts + "\n"]
+    return [*drawn(views.overview(found)), charts + "\n"]
+
+
+COMMANDS = (behavior,)

@@ -38,26 +38,6 @@ def findings(source: Source, chosen: str, limit: int | None) -> Output:
 
 
 @command(
-    click.Argument(["finding_id"], required=False),
-    click.Option(["--reason"], metavar="TEXT", help="Why the finding is wrong, or not worth acting on."),
-    click.Option(["--undo"], is_flag=True, help="Show the finding again."),
-    FORMAT,
-    *ANALYSIS,
-    example='queuewise dismiss 3f9c0a71be --reason "It resumes from checkpoints"',
-)
-def dismiss(source: Source, finding_id: str | None, reason: str | None, undo: bool, chosen: str) -> Output:
-    """Take one finding out of every list, page and mail.
-
-    FINDING_ID is the id that `findings` shows. Without it, the dismissed findings are listed."""
-    from queuewise.views.terminal import dismissal_list
-    from queuewise.workflows.efficiency import dismissing
-
-    rows = dismissing.dismiss(source, finding_id, reason=reason, undo=undo)
-    done = "Restored" if undo else "Dismissed" if finding_id else None
-    return rows_as(chosen, rows, lambda rows: dismissal_list(rows, done), limit=0)
-
-
-@command(
     choice("--by", UsageBy),
     FORMAT,
     LIMIT,
@@ -87,3 +67,6 @@ def job(source: Source, job_id: str, chosen: str) -> Output:
     if chosen == "table":
         return drawn(job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width()))
     return rows_as(chosen, with_advice(found.jobs, found.findings), lambda _: ())
+
+
+COMMANDS = (efficiency, findings, job, usage)

@@ -6,9 +6,12 @@ from dataclasses import asdict, replace
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
-from queuewise.cli.options import CLUSTER, DASK, FILTERS, FORMAT, LIMIT, READING, SITE, choice
+from queuewise.cli.options import CLUSTER, DASK, FILTERS, FORMAT, LIMIT, READING, SITE, choice, input_format
 from queuewise.cli.output import counts_as, rows_as
+from queuewise.formats import SERIES_FORMATS
 from queuewise.query.choices import IoBy, IoRank
 from queuewise.query.source import Source
 
@@ -20,11 +23,7 @@ _READING = (
         multiple=True,
         help="Take the jobs' owners, times and nodes from this log, not from the store.",
     ),
-    click.Option(
-        ["--input-format"],
-        metavar="NAME",
-        help="Of the series: table, influxdb, prometheus, job-stats, clustercockpit, tacc-stats or llview.",
-    ),
+    input_format("Of the series: one of", SERIES_FORMATS),
     *(option for option in READING if option.name in ("timezone", "date_order", "decimal_mark", "strict")),
 )
 _LIMITS = click.Option(
@@ -41,9 +40,7 @@ def ingest(source: Source, series: tuple[str, ...], jobs: tuple[str, ...], chose
     """Add I/O series to the store as 10-minute segments: all or none, and none twice.
 
     SERIES is a file, a folder, an archive, or - for standard input."""
-    from queuewise.workflows.io.ingesting import ingest_io
-
-    counts = asdict(ingest_io(replace(source, logs=jobs), series))
+    counts = asdict(queuewise.ingest_io(replace(source, logs=jobs), series))
     counts |= counts.pop("oddities")
     sentence = "Segments added: {added:,}; updated: {updated:,}; unchanged: {unchanged:,}. Rows rejected: {rejected:,}."
     return counts_as(chosen, counts, sentence.format(**counts))
@@ -54,12 +51,9 @@ def limits(source: Source, series: tuple[str, ...], jobs: tuple[str, ...], limit
     """Show each metric's high and critical limit, and how many segments are above them.
 
     Without SERIES, the store's are taken."""
-    from queuewise.views.io_tables import USAGE, shown, with_units
-    from queuewise.views.terminal import stacked_table
-    from queuewise.workflows.io.assessing import assess_io
-
-    usage = with_units(assess_io(replace(source, logs=jobs), series, limits=limits).limits)
-    return rows_as(chosen, usage, lambda rows: [stacked_table(rows, shown(rows, USAGE))])
+    tables = views.io_tables
+    usage = tables.with_units(queuewise.assess_io(replace(source, logs=jobs), series, limits=limits).limits)
+    return rows_as(chosen, usage, lambda rows: [views.terminal.stacked_table(rows, tables.shown(rows, tables.USAGE))])
 
 
 @command(
@@ -86,12 +80,13 @@ def assess(
     """Rank jobs or users by the load that they put on the file system.
 
     Without SERIES, the store's are taken."""
-    from queuewise.views.io_tables import IO_DISPLAYS, shown
-    from queuewise.views.terminal import stacked_table
-    from queuewise.workflows.io.assessing import assess_io
-
-    found = assess_io(replace(source, logs=jobs), series, limits=limits, by=by, rank=rank, output=output, dask=dask)
-    printed = rows_as(chosen, found.rows, lambda rows: [stacked_table(rows, shown(rows, IO_DISPLAYS))], limit)
+    found = queuewise.assess_io(
+        replace(source, logs=jobs), series, limits=limits, by=by, rank=rank, output=output, dask=dask
+    )
+    shown, displays = views.io_tables.shown, views.io_tables.IO_DISPLAYS
+    printed = rows_as(
+        chosen, found.rows, lambda rows: [views.terminal.stacked_table(rows, shown(rows, displays))], limit
+    )
     return [*printed, *([f"Wrote {output}\n"] if output and chosen == "table" else [])]
 
 
@@ -101,3 +96,6 @@ io = click.Group(
     help="Find the jobs that strain the file system.",
     epilog="\b\nExample: queuewise io assess io.csv --jobs jobs.txt",
 )
+
+
+COMMANDS = (io,)

@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, DASK, FORMAT, SITE, STORED_CLUSTER
 from queuewise.cli.output import counts_as, drawn, rows_as
@@ -20,9 +22,7 @@ log = logging.getLogger(__name__)
 @command(FORMAT, STORED_CLUSTER, *SITE, example="queuewise train")
 def train(source: Source, chosen: str) -> Output:
     """Learn from the store's jobs, and save the model there."""
-    from queuewise.workflows.prediction import training
-
-    trained = training.train(source)
+    trained = queuewise.train(source)
     return counts_as(chosen, asdict(trained), f"Saved model {trained.model_version}, trained on {trained.jobs:,} jobs.")
 
 
@@ -42,14 +42,13 @@ def predict(source: Source, arguments: tuple[str, ...], socket: str | None, chos
     If you cannot read the store, the daemon is asked."""
     import polars as pl
 
-    from queuewise.views.json_csv import to_json
-    from queuewise.views.terminal import prediction_card
-    from queuewise.workflows.prediction import predicting
-
-    found = predicting.predict(source, arguments, socket=socket)
+    found = queuewise.predict(source, arguments, socket=socket)
     if chosen == "table":
-        return drawn(prediction_card(found.lines, found.reasons, found.similar_jobs))
-    row = found.figures | {"reasons": found.reasons, "similar_jobs": json.loads(to_json(found.similar_jobs))}
+        return drawn(views.terminal.prediction_card(found.lines, found.reasons, found.similar_jobs))
+    row = found.figures | {
+        "reasons": found.reasons,
+        "similar_jobs": json.loads(views.json_csv.to_json(found.similar_jobs)),
+    }
     return rows_as(chosen, pl.DataFrame([row]), lambda _: ())
 
 
@@ -81,21 +80,22 @@ def evaluate(source: Source, chosen: str, **options: Any) -> Output:
 
     All jobs of the cluster are history. The other filters choose the test jobs that count, by their submit time.
     With --advice, it tests whether the lines to paste are safe on this cluster, and shows what came of the mails."""
-    from queuewise.views.json_csv import to_json
-    from queuewise.views.terminal import score_list
-    from queuewise.views.terminal.advice_trial import advice_trial
     from queuewise.workflows.efficiency.advice_trial import AdviceTrial
-    from queuewise.workflows.prediction import evaluating
 
-    found = evaluating.evaluate(source, **options)
+    found = queuewise.evaluate(source, **options)
     if not isinstance(found, AdviceTrial):
         verdict = found.verdict.splitlines()
         if chosen != "table":
             log.info("%s", " ".join(verdict))
-        return rows_as(chosen, found.scores, lambda scores: score_list(scores, verdict), limit=0)
+        return rows_as(chosen, found.scores, lambda scores: views.terminal.score_list(scores, verdict), limit=0)
     if chosen == "json":
-        whole, *parts = json.loads(to_json(found.scores))
+        whole, *parts = json.loads(views.json_csv.to_json(found.scores))
         totals = {name: value for name, value in whole.items() if name not in ("part", "widening")}
-        rest = {"parts": parts, "mailed": json.loads(to_json(found.mailed)), "verdict": found.verdict}
+        rest = {"parts": parts, "mailed": json.loads(views.json_csv.to_json(found.mailed)), "verdict": found.verdict}
         return [json.dumps(totals | rest) + "\n"]
-    return rows_as(chosen, found.scores, lambda scores: advice_trial(scores, found.mailed, found.verdict), limit=0)
+    return rows_as(
+        chosen, found.scores, lambda scores: views.advice_trial(scores, found.mailed, found.verdict), limit=0
+    )
+
+
+COMMANDS = (train, predict, evaluate)

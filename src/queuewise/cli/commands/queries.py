@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, SITE
 from queuewise.cli.output import rows_as
@@ -22,10 +24,7 @@ def sql(source: Source, query: str, chosen: str, limit: int | None) -> Output:
     """Run one SELECT over the table `jobs`.
 
     The dialect is DuckDB's. The table `rejected` has the rows that could not be read."""
-    from queuewise.views.terminal import query_table
-    from queuewise.workflows.querying import run_sql
-
-    return rows_as(chosen, run_sql(source, query), lambda rows: [query_table(rows)], limit)
+    return rows_as(chosen, queuewise.run_sql(source, query), lambda rows: [views.terminal.query_table(rows)], limit)
 
 
 @command(
@@ -40,16 +39,14 @@ def sql(source: Source, query: str, chosen: str, limit: int | None) -> Output:
 )
 def export(source: Source, output: str, anonymize: bool, key_file: str | None) -> Output:
     """Write the jobs as CSV, Parquet or SWF, for other tools or for sharing."""
-    from queuewise.workflows import exporting
-
-    exporting.export(source, output, anonymize=anonymize, key_file=key_file)
+    queuewise.export(source, output, anonymize=anonymize, key_file=key_file)
     return [f"Wrote {output}\n"]
 
 
 @command(FORMAT, *SITE, example="queuewise columns")
 def columns(source: Source, chosen: str) -> Output:
     """Describe each column of the table `jobs`."""
-    from queuewise.jobs.schema import describe_columns
-    from queuewise.views.terminal import query_table
+    return rows_as(chosen, queuewise.describe_columns(), lambda rows: [views.terminal.query_table(rows)])
 
-    return rows_as(chosen, describe_columns(), lambda rows: [query_table(rows)])
+
+COMMANDS = (sql, columns, export)

@@ -8,6 +8,8 @@ from typing import Any
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, QUIET, RULE, SIMULATION, THREADS, output_file, policy_option
 from queuewise.cli.output import drawn
@@ -34,8 +36,6 @@ from queuewise.query.source import Source
 )
 def demo(source: Source, output: str, days: int, seed: int) -> Output:
     """Make up a cluster, and show all five analyses on it."""
-    from queuewise.views.html.highlights import highlights
-    from queuewise.views.terminal import labelled
     from queuewise.workflows.demo import write_demo
 
     files, facts = write_demo(source, Path(output), days=days, seed=seed)
@@ -48,7 +48,7 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
     tasks = ("findings --limit 5", f"whatif --scenario {scenarios}", *more)
     return [
         f"A synthetic cluster, over {days} days:\n\n",
-        *drawn([labelled(highlights(facts))]),
+        *drawn([views.terminal.labelled(views.highlights(facts))]),
         f"\nOpen {output} in a browser. Then try:\n",
         *(f"  queuewise {task} {where}\n" for task in tasks),
         *["For a store to explore, with the dashboard: queuewise demo --store demo-store\n"] * (not source.store),
@@ -69,7 +69,8 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
 )
 def report(source: Source, output: str, title: str | None, policy: tuple[str, ...], **options: Any) -> Output:
     """Write all five analyses as one HTML file that opens offline."""
-    from queuewise.workflows.report.writing import write_report
-
-    write_report(source, output, title=title, policy=policy, **options)
+    queuewise.write_report(source, output, title=title, policy=policy, **options)
     return [f"Wrote {output}\n"]
+
+
+COMMANDS = (demo, report)

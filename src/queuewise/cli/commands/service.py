@@ -1,4 +1,4 @@
-"""The daemon, and what connects Slurm to it."""
+"""The commands that reach users: the daemon, what connects Slurm to it, and the mails."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from typing import Any
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.limits import give_back_freed_memory
 from queuewise.cli.options import ANALYSIS, FORMAT, SITE, STORED_CLUSTER
@@ -94,9 +96,8 @@ def _unit(source: Source) -> str:
 def restore(source: Source, due: bool) -> Output:
     """Give jobs back the time limits that sbatch --predict-time=apply has lowered."""
     from queuewise.jobs.units import counted
-    from queuewise.workflows.daemon import keeping
 
-    return [f"Restored the time limit of {counted(keeping.restore(source, due=due), 'job')}.\n"]
+    return [f"Restored the time limit of {counted(queuewise.restore(source, due=due), 'job')}.\n"]
 
 
 @command(
@@ -143,7 +144,6 @@ def digest(source: Source, send: bool, sent: bool, write_templates: str | None, 
     """Mail each user their worst findings and the fix, and the staff a summary.
 
     Without --since it takes the last 7 days of jobs. The rest is under [digest] in the settings."""
-    from queuewise.views.terminal import letters, query_table
     from queuewise.workflows.digest import letters as digesting
 
     if send + sent + bool(write_templates) > 1:
@@ -152,5 +152,27 @@ def digest(source: Source, send: bool, sent: bool, write_templates: str | None, 
         digesting.write_templates(write_templates)
         return [f"Wrote the templates to {write_templates}. Name that folder as templates under [digest].\n"]
     if sent:
-        return rows_as(chosen, digesting.sent_mail(source), lambda rows: [query_table(rows)], limit=0)
-    return rows_as(chosen, digesting.digest(source, send=send), lambda rows: letters(rows, send), limit=0)
+        return rows_as(chosen, digesting.sent_mail(source), lambda rows: [views.terminal.query_table(rows)], limit=0)
+    return rows_as(
+        chosen, digesting.digest(source, send=send), lambda rows: views.terminal.letters(rows, send), limit=0
+    )
+
+
+@command(
+    click.Argument(["finding_id"], required=False),
+    click.Option(["--reason"], metavar="TEXT", help="Why the finding is wrong, or not worth acting on."),
+    click.Option(["--undo"], is_flag=True, help="Show the finding again."),
+    FORMAT,
+    *ANALYSIS,
+    example='queuewise dismiss 3f9c0a71be --reason "It resumes from checkpoints"',
+)
+def dismiss(source: Source, finding_id: str | None, reason: str | None, undo: bool, chosen: str) -> Output:
+    """Take one finding out of every list, page and mail.
+
+    FINDING_ID is the id that `findings` shows. Without it, the dismissed findings are listed."""
+    rows = queuewise.dismiss(source, finding_id, reason=reason, undo=undo)
+    done = "Restored" if undo else "Dismissed" if finding_id else None
+    return rows_as(chosen, rows, lambda rows: views.terminal.dismissal_list(rows, done), limit=0)
+
+
+COMMANDS = (serve, plugin, restore, digest, dismiss)

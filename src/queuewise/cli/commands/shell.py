@@ -21,3 +21,6 @@ def completion(_: Source, shell: str) -> Output:
     script = get_completion_class(shell)
     assert script
     return [script(click.get_current_context().find_root().command, {}, "queuewise", "_QUEUEWISE_COMPLETE").source()]
+
+
+COMMANDS = (completion,)

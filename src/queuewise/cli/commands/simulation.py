@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import (
     ANALYSIS,
@@ -20,6 +22,7 @@ from queuewise.cli.options import (
 )
 from queuewise.cli.output import drawn, rows_as, width
 from queuewise.query.source import Source
+from queuewise.views.escapes import printable
 
 
 @command(
@@ -35,11 +38,8 @@ def simulate(source: Source, policy: tuple[str, ...], chosen: str, **options: An
 
     All jobs of the cluster compete. The other filters choose the jobs that are reported, by their submit time.
     `queuewise report --policy` draws the comparison."""
-    from queuewise.views.terminal import policy_table
-    from queuewise.workflows.simulation import simulating
-
-    summary = simulating.simulate(source, policy, **options).summary
-    return rows_as(chosen, summary, lambda rows: [policy_table(rows, width())])
+    summary = queuewise.simulate(source, policy, **options).summary
+    return rows_as(chosen, summary, lambda rows: [views.terminal.policy_table(rows, width())])
 
 
 @command(
@@ -58,9 +58,7 @@ def whatif(source: Source, chosen: str, **options: Any) -> Output:
     """Try another machine, policy or load on your own history, and see who gains and who loses.
 
     Each scenario is held against a replay of the baseline, and that against the log."""
-    from queuewise.workflows.simulation.whatif import whatif as try_scenarios
-
-    found = try_scenarios(source, **options)
+    found = queuewise.whatif(source, **options)
     return drawn([found]) if chosen == "table" else rows_as(chosen, found.summary, lambda _: [])
 
 
@@ -75,10 +73,7 @@ def machine(source: Source, files: tuple[str, ...]) -> Output:
     """Print Slurm's configuration as a machine for replays, and what they do not model.
 
     FILE is slurm.conf, or saved output of `scontrol show`. Without any, scontrol is asked."""
-    from queuewise.query.machines import describe_machine
-    from queuewise.views.escapes import printable
-
-    return [printable(line) + "\n" for line in describe_machine(source, files).splitlines()]
+    return [printable(line) + "\n" for line in queuewise.describe_machine(source, files).splitlines()]
 
 
 @command(
@@ -100,8 +95,8 @@ def tune(source: Source, chosen: str, **options: Any) -> Output:
     """Search for a queue order with less slowdown, and test it on jobs that were held back.
 
     The search sees the first 70% of the jobs. The baseline is easy, or with --machine the site's own policy."""
-    from queuewise.views.terminal.tuning import tuning_tables
-    from queuewise.workflows.simulation import tuning
+    found = queuewise.tune(source, **options)
+    return rows_as(chosen, found.summary, lambda rows: views.tuning_tables(rows, found.trade_off, found.settings))
 
-    found = tuning.tune(source, **options)
-    return rows_as(chosen, found.summary, lambda rows: tuning_tables(rows, found.trade_off, found.settings))
+
+COMMANDS = (simulate, whatif, tune, machine)

@@ -6,6 +6,8 @@ from dataclasses import asdict
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import CLUSTER, FILTERS, FORMAT, PERIOD, READING, RULE, SITE, STRICT, TIMEZONE
 from queuewise.cli.output import counts_as
@@ -27,9 +29,7 @@ def ingest(source: Source, chosen: str) -> Output:
     """Add the jobs of logs to the store: all or none, and none twice.
 
     LOG is a file, a folder, an archive, or - for standard input. NAME=LOG names its cluster."""
-    from queuewise.workflows.storing import ingesting
-
-    return _counts(chosen, asdict(ingesting.ingest(source)))
+    return _counts(chosen, asdict(queuewise.ingest(source)))
 
 
 @command(*PERIOD, CLUSTER, TIMEZONE, STRICT, FORMAT, RULE, *SITE, example="queuewise collect --since 2025-01-01")
@@ -37,9 +37,7 @@ def collect(source: Source, chosen: str) -> Output:
     """Store what sacct and squeue have seen since the last time.
 
     It is safe in cron. The first run goes back 30 days, unless --since says otherwise."""
-    from queuewise.workflows.storing import collecting
-
-    return _counts(chosen, asdict(collecting.collect(source)))
+    return _counts(chosen, asdict(queuewise.collect(source)))
 
 
 @command(
@@ -49,18 +47,19 @@ def collect(source: Source, chosen: str) -> Output:
 )
 def reprocess(source: Source, dry_run: bool, chosen: str) -> Output:
     """Rate stored jobs again, after the rule has changed."""
-    from queuewise.views.columns import CATEGORIES
-    from queuewise.workflows.storing import reprocessing
-
-    done = reprocessing.reprocess(source, dry_run=dry_run)
+    done = queuewise.reprocess(source, dry_run=dry_run)
     lines = [f"{done.changed:,} of {done.jobs:,} jobs {'would change' if dry_run else 'changed'} their rating."]
-    lines += [f"  {count:,} from {CATEGORIES[old]} to {CATEGORIES[new]}" for (old, new), count in done.moves.items()]
+    lines += [
+        f"  {count:,} from {views.columns.CATEGORIES[old]} to {views.columns.CATEGORIES[new]}"
+        for (old, new), count in done.moves.items()
+    ]
     return counts_as(chosen, {"jobs": done.jobs, "changed": done.changed}, "\n".join(lines))
 
 
 @command(*SITE, example="queuewise repair")
 def repair(source: Source) -> Output:
     """Check the store, and rebuild it from its sound files if it is damaged."""
-    from queuewise.workflows.storing import repairing
+    return ["The store was rebuilt.\n" if queuewise.repair(source) else "The store is sound.\n"]
 
-    return ["The store was rebuilt.\n" if repairing.repair(source) else "The store is sound.\n"]
+
+COMMANDS = (collect, ingest, reprocess, repair)

@@ -1,26 +1,26 @@
-"""Files of I/O monitoring in, samples out. A new format is one module and one line in READERS."""
+"""Files of monitoring in, samples out. formats.py lists the formats."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 
 import polars as pl
 
 from queuewise.errors import LogError, UsageError
+from queuewise.formats import SERIES_FORMATS, InputFormat
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
-from queuewise.readers.series import clustercockpit, influx, job_stats, llview, prometheus, table, tacc_stats
+from queuewise.readers.series import clustercockpit, table
 from queuewise.readers.series.reading import Reading, SeriesReader
 
-READERS = {
-    "prometheus": SeriesReader("Prometheus' JSON", prometheus.recognizes, prometheus.read),
-    "clustercockpit": SeriesReader("ClusterCockpit's archive", clustercockpit.recognizes, clustercockpit.read),
-    "tacc-stats": SeriesReader("TACC Stats", tacc_stats.recognizes, tacc_stats.read),
-    "job-stats": SeriesReader("Lustre's job_stats", job_stats.recognizes, job_stats.read),
-    "influxdb": SeriesReader("Slurm's profile in InfluxDB's line protocol", influx.recognizes, influx.read),
-    "llview": SeriesReader("LLview", llview.recognizes, llview.read),
-    "table": SeriesReader("a table of time, job_id, node, filesystem, metric and value", table.recognizes, table.read),
-}
+
+def _reader(described: InputFormat) -> SeriesReader:
+    module = import_module(f"queuewise.readers.{described.module}")
+    return SeriesReader(described.description, module.recognizes, module.read)
+
+
+READERS = {name: _reader(described) for name, described in SERIES_FORMATS.items()}
 
 
 def read_series(

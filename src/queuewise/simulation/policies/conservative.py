@@ -5,11 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
-from queuewise.simulation.kernel.events import Cluster
+from queuewise.simulation.kernel.events import Cluster, Policy
 from queuewise.simulation.kernel.heap import NEVER, Heap, empty_heap
+from queuewise.simulation.kernel.orders import ByRank
 from queuewise.simulation.kernel.profile import Profile, empty_profile
 from queuewise.simulation.kernel.searches import Searches, no_searches
+from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
+from queuewise.simulation.nodes.scheduler import Rules, on_nodes
+from queuewise.simulation.policies.multifactor import unweighted
+from queuewise.simulation.policies.recipe import Recipe
 
 # Moving every job up costs the square of the queue's length at each end. Once a queue has outgrown the planning
 # depth, only its first so many jobs reserve and move up. The others in sight start where that delays nobody.
@@ -129,3 +134,12 @@ def conservative(workload: Workload) -> Conservative:
     state = variables(next_slot=NEVER, bookings=0, loose=False, crowded=False)
     profile = empty_profile(count, workload.cpus)
     return Conservative(profile, no_searches(), integers(count), integers(count), empty_heap(count), state)
+
+
+def _on_pool_or_nodes(stage: Stage) -> Policy:
+    if stage.workload.machine.nodes:
+        return unweighted(stage, on_nodes(stage, ByRank(), Rules(NEVER, stage.workload.settings.depth)))
+    return conservative(stage.workload)
+
+
+CONSERVATIVE = Recipe(_on_pool_or_nodes)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from queuewise.compiling import compiled, compiled_methods
 from queuewise.simulation.kernel.events import Cluster
 from queuewise.simulation.kernel.heap import NEVER
-from queuewise.simulation.kernel.orders import Order
+from queuewise.simulation.kernel.orders import ByRank, Order, first_price, first_reward
+from queuewise.simulation.policies.recipe import Recipe
 
 NO_BACKFILLING, IN_ORDER, SHORTEST_FIRST = range(3)
 
@@ -71,3 +72,11 @@ def _next_to_pass(cluster: Cluster, first: int, spare_seconds: int, extra: int, 
                 return place
             chosen, shortest = place, estimate
     return chosen
+
+
+FCFS = Recipe(lambda _: Easy(ByRank(), NO_BACKFILLING), depth=None)
+EASY = Recipe(lambda _: Easy(ByRank()))
+SJBF = Recipe(lambda _: Easy(ByRank(), SHORTEST_FIRST))
+PRIORITY_EASY = Recipe(lambda _: Easy(ByRank()), by_priority=True)
+FIRST_PRICE = Recipe(lambda stage: Easy(first_price(stage.workload)), "utility_depth")
+FIRST_REWARD = Recipe(lambda stage: Easy(first_reward(stage.workload)), "utility_depth")

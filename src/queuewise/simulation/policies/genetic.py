@@ -19,6 +19,7 @@ from queuewise.simulation.kernel.orders import (
 from queuewise.simulation.kernel.profile import Profile, empty_profile
 from queuewise.simulation.kernel.workload import Workload
 from queuewise.simulation.policies.evolution import Population, new_population
+from queuewise.simulation.policies.recipe import Recipe
 
 _BY_PRICE, _BY_REWARD, _LAST_BEST, _BY_ARRIVAL, _BY_ESTIMATE, _BY_VALUE = range(_SEEDS := 6)
 _UNPLANNED, _RESERVED, _STARTS = range(3)
@@ -161,3 +162,6 @@ def genetic(workload: Workload) -> Genetic:
         full_risk=workload.settings.genetic.risk_per_hour / 3600 / workload.cpus,
         state=variables(arrivals=0, last_arrival=NEVER),
     )
+
+
+GENETIC = Recipe(lambda stage: genetic(stage.workload), "utility_depth", needs_pool=True)

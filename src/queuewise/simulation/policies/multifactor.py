@@ -19,6 +19,7 @@ from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
 from queuewise.simulation.nodes.scheduler import Rules, on_nodes
 from queuewise.simulation.policies.easy import IN_ORDER, NO_BACKFILLING, Easy
+from queuewise.simulation.policies.recipe import Recipe
 
 # More than all weights add up to. A reservation's jobs are above every tier.
 _TIER, _BOOKED = 2**35, 2**16
@@ -200,3 +201,6 @@ def _size(workload: Workload, given: Multifactor) -> pl.Expr:
     if given.size_relative_to_time:
         size = pl.max_horizontal(nodes, cpus) / (col("limit_seconds") / 60).ceil()
     return (1 - size if given.favor_small else size).clip(0, 1)
+
+
+MULTIFACTOR = Recipe(multifactor)

@@ -13,6 +13,7 @@ from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.kernel.profile import empty_profile
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.policies.integer_program import Problem, reserve_from, solve
+from queuewise.simulation.policies.recipe import Recipe
 
 
 @compiled_methods
@@ -85,3 +86,6 @@ def _plan_the_front(stage: Stage, slot: Integers, seconds: Integers) -> Problem:
         slot[job] = reserve_from(base, max(now, cluster.arrival[job]), cpus[job], seconds[job])
     jobs = left[rank[left] >= 0]
     return Problem(jobs, cluster.arrival[jobs], cpus[jobs], seconds[jobs], stage.workload.utility, base)
+
+
+OPTIMAL = Recipe(optimal, depth=None, most_jobs=200, rehearses=("easy", "first-price", "genetic"), needs_pool=True)

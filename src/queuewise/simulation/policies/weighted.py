@@ -14,6 +14,7 @@ from queuewise.simulation.kernel.events import Cluster
 from queuewise.simulation.kernel.orders import movable, sort_by_score
 from queuewise.simulation.kernel.workload import Workload
 from queuewise.simulation.policies.easy import IN_ORDER, SHORTEST_FIRST, Easy
+from queuewise.simulation.policies.recipe import Recipe
 
 # Waits and run times count from here, since nobody tells one second from five.
 _SHORTEST_SECONDS = 10
@@ -65,3 +66,6 @@ def weighted(workload: Workload) -> Easy:
     numbers = map(float, (given.wait, given.run, given.size, *borders))
     order = ByWeights._make((*numbers, believed, np.full(workload.count, np.nan), np.zeros(workload.count)))
     return Easy(order, SHORTEST_FIRST if given.backfill == "shortest" else IN_ORDER)
+
+
+WEIGHTED = Recipe(lambda stage: weighted(stage.workload))

@@ -15,7 +15,7 @@ from queuewise.config import SimulationSettings
 from queuewise.errors import SimulationError
 from queuewise.simulation.estimates import PREDICTED, SOURCES
 from queuewise.simulation.kernel.workload import Workload, by_job_id
-from queuewise.simulation.policies import Recipe
+from queuewise.simulation.policies.recipe import Recipe
 from queuewise.simulation.replay import replay
 from queuewise.simulation.studies.selection import Selection
 from queuewise.simulation.utility import generate, values, with_own

@@ -17,7 +17,7 @@ from queuewise.config.machine import Machine
 from queuewise.config.scenario import BASELINE, Scenario
 from queuewise.errors import SimulationError
 from queuewise.simulation.kernel.arrivals import ThinkTimes
-from queuewise.simulation.policies import recipes
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.changes import factor_reached, with_load, with_requests, with_trimmed_limits
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import Selection

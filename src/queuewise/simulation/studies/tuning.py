@@ -17,7 +17,7 @@ from polars import col
 from queuewise.config import SimulationSettings, WeightedSettings
 from queuewise.config.machine import Multifactor
 from queuewise.errors import SimulationError
-from queuewise.simulation.policies import recipes
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.comparison import Comparison, compare, prepare
 from queuewise.simulation.studies.scenarios import default_policy
 from queuewise.simulation.studies.selection import Selection

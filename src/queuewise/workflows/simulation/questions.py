@@ -16,7 +16,7 @@ from queuewise.efficiency.findings.following import following_advice
 from queuewise.errors import SettingsError, UsageError
 from queuewise.query.loading import Loaded
 from queuewise.query.site import Site
-from queuewise.simulation.policies import recipes
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies import scenarios
 from queuewise.simulation.studies.comparison import prepare
 from queuewise.threads import on_all_threads

@@ -12,8 +12,9 @@ import polars as pl
 from queuewise.jobs.schema import as_time
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source, listed
-from queuewise.simulation.policies import Recipe, recipes
+from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.policies.own_order import QueueOrder
+from queuewise.simulation.policies.recipe import Recipe
 from queuewise.simulation.studies import selection
 from queuewise.simulation.studies.comparison import Comparison, compare, prepare
 from queuewise.views.json_csv import to_csv
