@@ -118,7 +118,8 @@ def test_a_caller_sees_their_own_jobs_and_their_accounts_and_by_default_none():
 def test_predict_asks_the_daemon_when_it_cannot_read_the_store(daemon):
     # Python itself may lie where only root can read.
     program = "import os, queuewise.cli as cli, queuewise.workflows.prediction.predicting, queuewise.views.terminal; "
-    program += "import queuewise.views.json_csv, difflib, encodings.idna; os.setuid(65534); cli.main()"
+    program += "import queuewise.views.json_csv, difflib, encodings.idna; cli.app.commands['predict']; "
+    program += "os.setuid(65534); cli.main()"
     command = [sys.executable, "-c", program, "predict", "--store", daemon.store, "-t", "240", "--format=json"]
     own, other = (
         as_nobody(*command, *more, user=None, QUEUEWISE_SOCKET=str(daemon.socket)) for more in ([], ["--user=user1"])

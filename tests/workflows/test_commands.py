@@ -5,6 +5,7 @@ import io
 import os
 import pty
 import subprocess
+import sys
 from datetime import date
 
 import pytest

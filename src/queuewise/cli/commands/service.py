@@ -18,6 +18,7 @@ from queuewise.cli.limits import give_back_freed_memory
 from queuewise.cli.options import ANALYSIS, FORMAT, SITE, STORED_CLUSTER
 from queuewise.cli.output import rows_as
 from queuewise.config.places import DEFAULT_SOCKET, daemon_socket
+from queuewise.jobs.units import counted
 from queuewise.query.source import Source
 
 _SOCKET = click.Option(
@@ -95,8 +96,6 @@ def _unit(source: Source) -> str:
 )
 def restore(source: Source, due: bool) -> Output:
     """Give jobs back the time limits that sbatch --predict-time=apply has lowered."""
-    from queuewise.jobs.units import counted
-
     return [f"Restored the time limit of {counted(queuewise.restore(source, due=due), 'job')}.\n"]
 
 

@@ -49,10 +49,8 @@ def reprocess(source: Source, dry_run: bool, chosen: str) -> Output:
     """Rate stored jobs again, after the rule has changed."""
     done = queuewise.reprocess(source, dry_run=dry_run)
     lines = [f"{done.changed:,} of {done.jobs:,} jobs {'would change' if dry_run else 'changed'} their rating."]
-    lines += [
-        f"  {count:,} from {views.columns.CATEGORIES[old]} to {views.columns.CATEGORIES[new]}"
-        for (old, new), count in done.moves.items()
-    ]
+    names = views.columns.CATEGORIES
+    lines += [f"  {count:,} from {names[old]} to {names[new]}" for (old, new), count in done.moves.items()]
     return counts_as(chosen, {"jobs": done.jobs, "changed": done.changed}, "\n".join(lines))
 
 
