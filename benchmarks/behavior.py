@@ -11,8 +11,8 @@ import queuewise
 from queuewise.behavior.study import side_by_side, study
 from queuewise.behavior.submissions import COLUMNS
 from queuewise.config import BehaviorSettings, ClusterSettings
-from queuewise.query.loading import load_history
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
+from queuewise.query.submissions import in_submit_order
 
 LOGS = (
     "KTH-SP2-1996-2.1-cln",
@@ -40,7 +40,7 @@ def speed(folder):
     log, store = folder / "jobs.csv", folder / "store"
     reacting_users(1, 3000, 1000, wait=0.1).with_columns(array_id=col("submit_time") // 86_400).write_csv(log)
     command("ingest", log, "--store", store)
-    jobs = load_history(Site(queuewise.Source(store=store)), [*COLUMNS, "science_field", "array_id"]).rechunk()
+    jobs = in_submit_order(Reader.of(queuewise.Source(store=store)), [*COLUMNS, "science_field", "array_id"]).rechunk()
     sort, _ = timed(jobs.sort, "username", "submit_time", runs=3)
     ours, _ = timed(
         lambda: side_by_side({None: study(jobs, BehaviorSettings(resamples=0), ClusterSettings(), "Europe/Oslo")}),

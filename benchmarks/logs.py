@@ -20,6 +20,7 @@ _TILE_JOBS = 25_000
 _TILE_DAYS, _TILES_AT_ONCE = 100, 10
 # So that even the longest log has ended by now.
 _DAYS_EARLIER = 14 * 364
+_KINDS = pl.Series([f"{first}{second}_" for first in "klmnopqrstu" for second in "klmnopqrst"])
 _STAMPS = ("Submit", "Eligible", "Start", "End")
 
 
@@ -47,8 +48,11 @@ def _tile() -> pl.DataFrame:
     )
 
 
-def _tiles(first_job: int, jobs: int) -> Iterator[pl.DataFrame]:
-    """The same jobs again and again, with new ids, times and users."""
+def _tiles(first_job: int, jobs: int, varied: bool) -> Iterator[pl.DataFrame]:
+    """The same jobs again and again, with new ids, times and users.
+
+    If `varied`, there are over 2,000 users, and each goes on with 110 kinds of job for the whole history.
+    """
     tile = _tile()
     for index in range(first_job // _TILE_JOBS, (first_job + jobs) // _TILE_JOBS):
 
@@ -56,19 +60,22 @@ def _tiles(first_job: int, jobs: int) -> Iterator[pl.DataFrame]:
             number = col(name).str.extract(r"^(\d+)").cast(pl.Int64) + index * _TILE_JOBS
             return number.cast(pl.String) + col(name).str.replace(r"^\d+", "")
 
+        kind = col("JobIDRaw").str.extract(r"^(\d+)").cast(pl.Int64).hash(index) % len(_KINDS)
+        named = pl.lit(_KINDS).gather(kind) + col("JobName")
         shift = pl.duration(days=index // _TILES_AT_ONCE * _TILE_DAYS - _DAYS_EARLIER, minutes=index)
         yield tile.with_columns(
             renumbered("JobID").alias("JobID"),
             renumbered("JobIDRaw").alias("JobIDRaw"),
-            col("User") + f"_{index % 20}",
+            col("User") + f"_{index % (38 if varied else 20)}",
+            pl.when(col("User").is_not_null() & varied).then(named).otherwise("JobName").alias("JobName"),
             (col(_STAMPS).str.to_datetime() + shift).dt.strftime("%Y-%m-%dT%H:%M:%S"),
         )
 
 
-def write_log(path: Path, jobs: int, columns: list[str], first_job: int = 0) -> Path:
+def write_log(path: Path, jobs: int, columns: list[str], first_job: int = 0, varied: bool = False) -> Path:
     with path.open("wb") as file:
         file.write((DELIMITER.join(columns) + "\n").encode())
-        for tile in _tiles(first_job, jobs):
+        for tile in _tiles(first_job, jobs, varied):
             lines = tile.select(pl.concat_str([col(name).fill_null("") for name in columns], separator=DELIMITER))
             lines.write_csv(file, include_header=False, quote_style="never")
     return path

@@ -15,7 +15,7 @@ from queuewise import Source
 from queuewise.config import PredictionSettings
 from queuewise.prediction.features import features
 from queuewise.prediction.model import training_rows
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.workflows.prediction.training import load_for_prediction
 
 # What an untuned LightGBM prototype reached on the same split: the MAE of the study's forest, failure PR-AUC, and MAE
@@ -98,7 +98,7 @@ def train(store):
 
 def against_forest(folder):
     queuewise.ingest(Source(DATA / next(iter(TO_BEAT)), store=folder / "store"))
-    history = load_for_prediction(Site(Source(store=folder / "store")))
+    history = load_for_prediction(Reader.of(Source(store=folder / "store")))
     rows = training_rows(history, 2**62, PredictionSettings())
     known = features(history, rows).values
     ours, _ = train(folder / "store")
@@ -117,7 +117,7 @@ def against_forest(folder):
 def scale(folder):
     times = []
     for count in (100_000, 1_000_000):
-        history = load_for_prediction(Site(Source(store=store_of(folder, count))))
+        history = load_for_prediction(Reader.of(Source(store=store_of(folder, count))))
         features(history.head(10), np.arange(10))
         times.append(timed(features, history, np.arange(count), runs=3)[0])
     detail = f"{times[1]:.1f} s against {times[0]:.2f} s"

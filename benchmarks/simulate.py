@@ -12,8 +12,8 @@ from measuring import BIN, DATA, command, measure, target, timed
 
 from queuewise import Source
 from queuewise.config import SimulationSettings
-from queuewise.query.loading import load_history
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
+from queuewise.query.submissions import in_submit_order
 from queuewise.simulation.policies import POLICIES
 from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.comparison import compare, prepare
@@ -28,7 +28,7 @@ HEURISTICS = [name for name in POLICIES if name not in ("multifactor", "genetic"
 
 
 def jobs_of(log):
-    return select(load_history(Site(Source(log)), COLUMNS), None, {})
+    return select(in_submit_order(Reader.of(Source(log)), COLUMNS), None, {})
 
 
 def replay(selection, policies, estimates="limit", **settings):

@@ -21,7 +21,7 @@ import queuewise
 from queuewise.cli import app
 from queuewise.config import Settings
 from queuewise.config.machine import Machine, Multifactor
-from queuewise.efficiency.findings import FINDINGS
+from queuewise.efficiency.findings.kinds import FINDING_TITLES
 from queuewise.readers import READERS, series
 from queuewise.readers.slurm.commands import SACCT_FIELDS
 from queuewise.series.samples import METRICS, Oddity
@@ -44,7 +44,7 @@ def examples(name, language):
         ("commands.md", [*app.commands, *READERS]),
         ("io.md", [*series.READERS, *get_args(Oddity), *METRICS]),
         ("python.md", queuewise.__all__),
-        ("efficiency.md", FINDINGS),
+        ("efficiency.md", FINDING_TITLES),
         ("simulation.md", POLICIES),
     ],
 )

@@ -1,7 +1,7 @@
 from .errors import QueuewiseError as QueuewiseError
 from .jobs.schema import describe_columns as describe_columns
-from .query.loading import load_jobs as load_jobs
 from .query.machines import describe_machine as describe_machine
+from .query.reader import load_jobs as load_jobs
 from .query.source import Source as Source
 from .simulation.policies.own_order import WaitingJobs as WaitingJobs
 from .workflows.behavior import study_behavior as study_behavior

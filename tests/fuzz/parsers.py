@@ -28,6 +28,7 @@ from queuewise.efficiency.rule import Rule
 from queuewise.jobs.nodes import nodes_in
 from queuewise.jobs.schema import AMOUNTS
 from queuewise.query.filters import moment
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.readers.series.limits import read_limits
 from queuewise.readers.slurm.jobstats import read_jobstats
@@ -210,7 +211,7 @@ PARSERS = {
         lambda path: queuewise.describe_machine(source(path), path), documented("machine.md", "toml"), "machine.toml"
     ),
     "scenarios": Parser(
-        lambda path: Questions(Site(source(path)), path, {}),
+        lambda path: Questions(Reader.of(source(path)), path, {}),
         [
             "[baseline]\nnodes.g = {count = 2, cpus = 8, gpus = 1}\nmultifactor.age = 1\n"
             + (ROOT / "src/queuewise/synthetic/scenarios.toml").read_text().partition('"slurm.conf"')[2]

@@ -11,10 +11,11 @@ from support import picked, run
 from writers import FORMATS, ordinary_jobs
 
 import queuewise
+from queuewise.dashboard.pages.efficiency import EfficiencyQuery
+from queuewise.dashboard.parameters import parse
 from queuewise.errors import SettingsError
 from queuewise.jobs.nodes import nodes_in
 from queuewise.readers.slurm.jobstats import read_jobstats
-from queuewise.workflows.dashboard import asks
 
 
 @pytest.mark.parametrize("name", PARSERS)
@@ -55,23 +56,23 @@ def test_a_name_that_no_file_has_is_refused(name, cause, write):
 @pytest.mark.parametrize("value", ["null", ""])
 def test_neither_null_nor_nothing_is_a_number_or_a_choice(name, value):
     with pytest.raises(SettingsError, match=f"^{name}: "):
-        asks.parse(asks.Efficiency, [(name, value)])
-    assert asks.parse(asks.Efficiency, [("user", "null")]).user == "null"
+        parse(EfficiencyQuery, [(name, value)])
+    assert parse(EfficiencyQuery, [("user", "null")]).user == "null"
 
 
 @pytest.mark.parametrize("name", ["user", "since", "cluster", "sort", "page", "by"])
 @pytest.mark.parametrize("value", ["", "1", "user"])
 def test_blanks_count_towards_a_parameters_limit(name, value):
     with pytest.raises(SettingsError, match=f"^{name}: "):
-        asks.parse(asks.Efficiency, [(name, value + " \x1e" * 3000)])
+        parse(EfficiencyQuery, [(name, value + " \x1e" * 3000)])
 
 
 def test_a_forms_blanks_and_empty_fields_say_nothing():
     pairs = [("user", " a"), ("user", ""), ("user", "b "), ("since", " "), ("cluster", ""), ("cluster", " c ")]
-    assert asks.parse(asks.Efficiency, pairs) == asks.Efficiency(user="a,b", cluster="c")
+    assert parse(EfficiencyQuery, pairs) == EfficiencyQuery(user="a,b", cluster="c")
     for twice in ([("cluster", "c"), ("cluster", "d")], [("limit", "5"), ("limit", "")]):
         with pytest.raises(SettingsError, match="is given twice"):
-            asks.parse(asks.Efficiency, twice)
+            parse(EfficiencyQuery, twice)
 
 
 @pytest.mark.parametrize("rule", ["1e", "IF(cores > 2E+, 1, 2)", "IF(cores > 2, 1, -1e)", "1e" + "9" * 30])

@@ -25,7 +25,8 @@ from queuewise.behavior.model import ThinkTimeModel
 from queuewise.cli import app
 from queuewise.config import Settings
 from queuewise.config.scenario import Scenario, ScenarioFile
-from queuewise.efficiency.findings import FINDINGS
+from queuewise.dashboard.pages import PAGES
+from queuewise.efficiency.findings.kinds import FINDING_TITLES
 from queuewise.efficiency.rule import VARIABLES
 from queuewise.jobs.schema import BOOKKEEPING, REJECTED, STATES
 from queuewise.prediction.forecast import LITTLE_HISTORY, MODEL, NEW_USER
@@ -33,11 +34,9 @@ from queuewise.prediction.study import CLASSIFIERS, PER_JOB, PER_USER, REGRESSOR
 from queuewise.readers import READERS, series
 from queuewise.series.samples import METRICS, Oddity
 from queuewise.server.callers import SECRET_HEADER
-from queuewise.server.result_routes import PAGES
 from queuewise.simulation.policies import POLICIES
 from queuewise.synthetic import example_files, synthetic_files
 from queuewise.views.scores import TARGET_TITLES
-from queuewise.workflows.dashboard.asks import Prediction
 from queuewise.workflows.digest.letters import STATUSES
 from queuewise.workflows.simulation.options import SimulationOptions
 
@@ -157,7 +156,7 @@ def names():
     columns = queuewise.describe_columns().rows()
     yield from (f"column jobs.{name} {kind}" for name, kind, _ in columns if name not in BOOKKEEPING)
     for kind, some in {
-        **{"column rejected.": REJECTED, "state ": STATES, "finding ": FINDINGS, "policy ": POLICIES},
+        **{"column rejected.": REJECTED, "state ": STATES, "finding ": FINDING_TITLES, "policy ": POLICIES},
         **{"log format ": READERS, "series format ": series.READERS, "name in a rule ": VARIABLES},
         **{"I/O metric ": METRICS, "oddity ": get_args(Oddity), "basis ": (MODEL, NEW_USER, LITTLE_HISTORY)},
         **{"target ": TARGET_TITLES, "method ": (*REGRESSORS, *CLASSIFIERS), "features ": (PER_JOB, PER_USER)},
@@ -215,7 +214,7 @@ def results(folder):
             yield from (f"metric {family.name} by {label}" for one in family.samples for label in one.labels)
         headers = daemon.call("/api/v1/efficiency?limit=1").headers
         yield from (f"header {name}" for name in ("X-Total-Count", "Link") if name in headers)
-    for name, query in (PAGES | {"predict": Prediction}).items():
+    for name, query in ((name, page.parameters) for name, page in PAGES.items()):
         yield from (f"page {name}?{field}" for field in query.__struct_fields__)
 
 

@@ -9,21 +9,23 @@ import threading
 from contextlib import contextmanager
 from urllib.parse import quote
 
-import polars as pl
 import pytest
 from daemons import PROXY_SECRET, STAFF, TOKEN, Daemon
 from prometheus_client.parser import text_string_to_metric_families
 from support import open_folder, run, run_json
 
 import queuewise
-from queuewise import Source, load_jobs
-from queuewise.config import AccessSettings, FindingSettings
-from queuewise.efficiency.summary import with_measures
+from queuewise import Source
+from queuewise.config import AccessSettings
+from queuewise.dashboard.page import Page
+from queuewise.dashboard.parameters import Filtered
+from queuewise.query.reader import Reader
 from queuewise.server.callers import Credentials
 from queuewise.server.routes import make_app
 from queuewise.synthetic import synthetic_files
 from queuewise.views.dashboard.metrics import as_metrics
 from queuewise.workflows.daemon.serving import Service
+from queuewise.workflows.efficiency.waste import gauges_of
 
 HTML = {"Accept": "text/html"}
 NASTY_USER, NASTY_JOB = "=cmd<img src=x onerror=alert(1)>", '@</script><b id="nasty">'
@@ -115,6 +117,29 @@ def test_no_route_answers_an_unknown_caller(site, routes, accept):
     }
 
 
+def assert_shows_their_own(texts, jobs):
+    """Each page and route is of just these jobs."""
+    count, users = f"{jobs.height:,} jobs", set(jobs["username"])
+    hours = (jobs["run_seconds"] * jobs["cpus"]).sum() / 3600
+    assert all(count in texts[path] for path in ("/?", "/efficiency?", "/findings?"))
+    assert f"{hours:,.0f}" in texts["/usage?"]
+    assert sum(row["jobs"] for row in json.loads(texts["/api/v1/usage?"])) == jobs.height
+    assert json.loads(texts["/api/v1/behavior?"])["jobs"] == jobs["start_time"].count()
+    for name in ("efficiency", "findings", "io"):
+        rows = json.loads(texts[f"/api/v1/{name}?"])
+        assert set() < {row["username"] for row in rows} <= users, name
+    assert json.loads(texts["/api/v1/findings?"])[0]["finding_id"] in texts["/findings?"]
+    assert json.loads(texts["/api/v1/io?"])[0]["job_id"] in texts["/io?"]
+    assert "think time" in texts["/behavior?"].lower() and "Predict a job" in texts["/predict?"]
+
+
+def test_a_page_without_an_audience_does_not_start():
+    with pytest.raises(TypeError, match="audience"):
+        Page(path="/new", parameters=Filtered, view=print)
+    with pytest.raises(TypeError, match="/new must name its audience"):
+        Page(path="/new", audience=None, parameters=Filtered, view=print)
+
+
 def test_nobody_sees_more_than_their_own(site, routes, write):
     """No answer names another's job or user, and none changes when others' jobs are added."""
     visible = {
@@ -142,9 +167,19 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         found = {(name, path): site.call(path, headers=as_user(name)) for name in visible for path in paths}
         return {key: (one.status, rounded(one.text), one.getheader("X-Total-Count")) for key, one in found.items()}
 
+    def expected_status(name, path):
+        if path.startswith(FOR_STAFF):
+            return 403
+        if job := re.search(r"(?:job_id=|jobs/)([\d_]+)", path):
+            return 200 if job[1] in visible[name]["job_id"] else 404
+        if "sort=x" in path:
+            return 200 if name == "new" and "api" not in path else 422
+        # The study of users has nothing to say of no jobs.
+        return 404 if (name, path) == ("new", "/api/v1/behavior?") else 200
+
     before, total = answers(), len(json.loads(site.call("/api/v1/efficiency").text))
     for (name, path), (status, text, _) in before.items():
-        assert status in ((403,) if path.startswith(FOR_STAFF) else (200, 404, 422)), (path, text)
+        assert status == expected_status(name, path), (name, path, text)
         assert set(re.findall(r"user\d\d", text)) <= {name, *visible[name]["username"]}, path
         ids = set(re.findall(r'(?:"job_id":"|id=|Job )(\d{6})', text))
         assert ids <= set(visible[name]["job_number"].cast(str)) | set(visible[name]["array_id"]), path
@@ -154,7 +189,11 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
             404,
             before[name, "/api/v1/jobs/8?"][1].replace("8", foreign),
         )
-    assert before["user08", f"/api/v1/jobs/{own}?"][0] == 200
+    for name in ("user08", "manager1"):
+        assert_shows_their_own(
+            {path: text for (who, path), (_, text, _) in before.items() if who == name}, visible[name]
+        )
+    assert f"Job {own}" in before["user08", f"/job?job_id={own}"][1]
     assert "Low segments" in site.call("/io").text and "Low segments" not in before["manager1", "/io?"][1]
     assert site.call("/predict?user=user01&time=5", headers=as_user("user08")).status == 403
     run("ingest", write(HEADER + one_job(8, "user99", "vision", "secret")), *site.options)
@@ -192,9 +231,9 @@ def test_behavior_and_metrics(site):
 
 
 def test_the_metrics_do_not_count_a_job_as_waiting_that_nobody_has_seen_for_days(write):
-    log = write("JobID|State|Submit\n1|PENDING|2025-01-01T00:00:00\n2|PENDING|2025-03-01T00:00:00\n")
-    jobs = load_jobs(Source(log)).with_columns(last_seen=pl.col("submit_time"))
-    families = text_string_to_metric_families(as_metrics(with_measures(jobs.lazy(), FindingSettings())).decode())
+    for job in ("1|PENDING|2025-01-01T00:00:00", "2|PENDING|2025-03-01T00:00:00"):
+        run("ingest", write(f"JobID|State|Submit\n{job}\n"))
+    families = text_string_to_metric_families(as_metrics(gauges_of(Reader.of(Source()))).decode())
     counts = next(one for one in families if one.name == "queuewise_jobs").samples
     assert {sample.labels["state"]: sample.value for sample in counts} == {"unknown": 1, "pending": 1}
 

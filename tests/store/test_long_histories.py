@@ -7,8 +7,8 @@ from support import counts, run_json
 
 import queuewise
 from queuewise import Source
-from queuewise.query.loading import load_history
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
+from queuewise.query.submissions import in_submit_order
 from queuewise.synthetic import synthetic_log
 
 
@@ -18,9 +18,8 @@ def little_memory(monkeypatch):
         monkeypatch.setattr("queuewise.readers.parsing.sources._CHUNK_BYTES", 40_000)
         monkeypatch.setattr("queuewise.readers.parsing.lines.BLOCK_CHARACTERS", 100_000)
         monkeypatch.setattr("queuewise.store.incoming._MOST_BYTES_HELD", 1)
-        monkeypatch.setattr("queuewise.query.loading._MOST_JOBS_HELD", 10)
-        monkeypatch.setattr("queuewise.workflows.efficiency.waste._JOBS_AT_ONCE", 1500)
-        monkeypatch.setattr("queuewise.workflows.efficiency.waste._MOST_BYTES_HELD", 1)
+        monkeypatch.setattr("queuewise.query.reader._JOBS_AT_ONCE", 1500)
+        monkeypatch.setattr("queuewise.query.reader._MOST_PARTS_UNMERGED", 1)
 
     return little_memory
 
@@ -44,5 +43,5 @@ def test_identical_rows_of_a_table_stay_apart_across_blocks(write, little_memory
 
 @pytest.mark.parametrize(("until", "last"), [(None, 100), ("2025-01-03", 48)])
 def test_the_latest_jobs_end_at_the_last_that_is_chosen(until, last, write):
-    history = load_history(Site(Source(write(steady_log(100)), until=until)), ["job_id"], latest=10)
+    history = in_submit_order(Reader.of(Source(write(steady_log(100)), until=until)), ["job_id"], latest=10)
     assert history["job_id"].to_list() == [str(number) for number in range(last - 9, last + 1)]

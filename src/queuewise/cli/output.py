@@ -38,18 +38,22 @@ def drawn(parts: Iterable[RenderableType]) -> Output:
     return [line.rstrip() + "\n" for line in capture.get().split("\n")[:-1]]
 
 
+def most_rows(chosen: str, limit: int | None) -> int | None:
+    return _MOST_TABLE_ROWS if limit is None and chosen == "table" else limit or None
+
+
 def rows_as(
     chosen: str,
     rows: pl.DataFrame,
     draw: Callable[[pl.DataFrame], Iterable[RenderableType]],
     limit: int | None = None,
+    total: int | None = None,
 ) -> Output:
-    if limit is None and chosen == "table" and rows.height > _MOST_TABLE_ROWS:
-        log.info(
-            "Showing %d of %s rows. For all, give --limit 0 or --format csv.", _MOST_TABLE_ROWS, f"{rows.height:,}"
-        )
-        limit = _MOST_TABLE_ROWS
-    rows = rows.head(limit) if limit else rows
+    """`total` is the number of all rows, if these are only the first."""
+    total, most = total or rows.height, most_rows(chosen, limit)
+    if limit is None and most and total > most:
+        log.info("Showing %d of %s rows. For all, give --limit 0 or --format csv.", most, f"{total:,}")
+    rows = rows.head(most) if most else rows
     if chosen == "table":
         return drawn(draw(rows))
     if chosen == "json":

@@ -9,6 +9,7 @@ from polars import col
 
 from queuewise.jobs.plausibility import has
 from queuewise.jobs.schema import TIME
+from queuewise.jobs.summaries import Basis, Summary
 
 IS_OPEN = col("state").is_in(["pending", "running"])
 _UNSEEN = pl.duration(days=3)
@@ -43,3 +44,26 @@ def given_up_at() -> pl.Expr:
         pl.when(has("runaway")).then(_LAST_EVENT),
     )
     return pl.when(IS_OPEN & (time <= newest_event())).then(time)
+
+
+def _unfinished(jobs: pl.LazyFrame) -> pl.LazyFrame:
+    """Beside the unfinished jobs, keep those that `given_up_at` measures them against."""
+    now = datetime.now(UTC)
+    times = (*(pl.when(time <= now).then(time) for time in _EVENTS), col("queued_seconds"))
+    places = (pl.int_range(pl.len()) == time.arg_max() for time in times)
+    return jobs.filter(IS_OPEN | pl.any_horizontal(places).over("cluster"))
+
+
+UNFINISHED = Summary(
+    "unfinished",
+    Basis(
+        (
+            *("cluster", "queue", "state", "submit_time", "eligible_time", "start_time", "end_time"),
+            *("run_seconds", "queued_seconds", "last_seen", "implausible"),
+        ),
+        lambda jobs, _: jobs,
+    ),
+    lambda jobs, _: jobs,
+    _unfinished,
+    ("cluster",),
+)

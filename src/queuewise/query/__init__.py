@@ -1,1 +1,1 @@
-"""What a command works on: its source, the site's settings, and the jobs that the caller may see."""
+"""Who asks, for which period and with which filters, and the one reader that gives them those jobs."""

@@ -28,9 +28,11 @@ class Caller(NamedTuple):
 
 
 def visible(caller: Caller) -> pl.Expr:
-    """The one rule for every query: which rows of the job table the caller may see. What is unknown is refused."""
+    """The one rule for every query: which rows of the job table the caller may see. Null refuses a row too."""
+    if caller.is_staff:
+        return pl.lit(True)
     is_own = col("username") == pl.lit(caller.username, pl.String)
-    return (pl.lit(caller.is_staff) | is_own | col("account").is_in(list(caller.accounts))).fill_null(False)
+    return is_own | col("account").is_in(list(caller.accounts)) if caller.accounts else is_own
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,6 @@ class Restricted(Source):
 def restricted_to(source: Source) -> Caller | None:
     """None if all jobs may be seen."""
     return source.caller if isinstance(source, Restricted) and not source.caller.is_staff else None
-
-
-def scope(source: Source) -> pl.Expr:
-    return pl.lit(True) if (caller := restricted_to(source)) is None else visible(caller)
-
-
-def require_staff(caller: Caller) -> None:
-    if not caller.is_staff:
-        raise AccessError(f"You are {caller.username}, and this is for staff.")
 
 
 @lru_cache(4096)

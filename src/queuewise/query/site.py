@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import os
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 from zoneinfo import available_timezones
 
@@ -16,27 +18,44 @@ from queuewise.config.places import check_zone, with_home
 from queuewise.efficiency.rule import MOST_RULE_BYTES, Rule
 from queuewise.errors import RuleError, StoreError, UsageError
 from queuewise.jobs import trust
+from queuewise.jobs.contents import contents_of, stated_zones
 from queuewise.jobs.schema import SCHEMA
+from queuewise.query.months import Months
 from queuewise.query.source import Source
 from queuewise.store import Store
 
 log = logging.getLogger(__name__)
 
+_known_zones = cache(available_timezones)
 
+
+@dataclass(frozen=True)
 class Site:
-    """A flag beats the environment, which beats the settings file."""
+    """A flag beats the environment, which beats the settings file. What it tells of the store is of one commit."""
 
-    def __init__(self, source: Source) -> None:
-        if not isinstance(source, Source):
+    source: Source
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.source, Source):
             raise TypeError("The first argument is a Source, such as queuewise.Source('jobs.txt').")
-        self.source = source
-        self.store = Store(store_path(source))
-        self.given_zone = source.timezone or os.environ.get("QUEUEWISE_TIMEZONE")
         if self.given_zone:
             check_zone(self.given_zone, "--timezone", UsageError)
-        config = source.config or os.environ.get("QUEUEWISE_CONFIG")
+        # A mistake in the settings should show before any work is done.
+        _ = self.settings
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(store_path(self.source))
+
+    @cached_property
+    def given_zone(self) -> str | None:
+        return self.source.timezone or os.environ.get("QUEUEWISE_TIMEZONE")
+
+    @cached_property
+    def settings(self) -> Settings:
+        config = self.source.config or os.environ.get("QUEUEWISE_CONFIG")
         path = Path(config or self.store.path / SETTINGS_FILE)
-        self.settings = load_settings(path) if config or os.access(path, os.F_OK) else Settings()
+        return load_settings(path) if config or os.access(path, os.F_OK) else Settings()
 
     @cached_property
     def rule(self) -> Rule:
@@ -62,23 +81,23 @@ class Site:
         return self.store
 
     @cached_property
+    def months(self) -> Months:
+        return Months(self.store)
+
+    @cached_property
+    def contents(self) -> pl.DataFrame:
+        """The store's table of contents."""
+        return self.months.contents if self.store.exists() else contents_of(SCHEMA.to_frame().lazy()).collect()
+
+    @cached_property
     def clusters(self) -> list[str]:
         """Those of the store."""
-        if not self.store.exists():
-            return []
-        snapshot = self.store.jobs.snapshot()
-        with snapshot.reading():
-            names = snapshot.scan().select(pl.col("cluster").drop_nulls().unique()).collect().to_series()
-        return sorted(names)
+        return sorted(self.contents["cluster"].drop_nulls().unique())
 
     @cached_property
     def gpu_peaks(self) -> pl.DataFrame:
         """The store's, which tell what models of GPU are measured at all."""
-        if not self.store.exists():
-            return trust.gpu_peaks(SCHEMA.to_frame().lazy())
-        snapshot = self.store.jobs.snapshot()
-        with snapshot.reading():
-            return trust.gpu_peaks(snapshot.scan())
+        return trust.gpu_peaks(self.contents.lazy())
 
     def as_trusted(self, jobs: pl.DataFrame) -> pl.DataFrame:
         """Jobs from outside the store, without the GPU use of models that neither they nor the store show in use."""
@@ -95,32 +114,20 @@ class Site:
     def only_cluster(self) -> str | None:
         return self.clusters[0] if len(self.clusters) == 1 else None
 
-    @cached_property
-    def stated_zones(self) -> dict[str | None, str | None]:
-        """The zone that each cluster's log states. Log files' clusters are unknown until `note_zones` has seen them."""
-        if self.source.paths or not self.store.exists():
-            return {}
-        snapshot = self.store.jobs.snapshot()
-        with snapshot.reading():
-            return _stated_zones(snapshot.scan())
-
-    def note_zones(self, jobs: pl.DataFrame) -> None:
-        self.stated_zones = _stated_zones(jobs.lazy())
-
-    def zone_of(self, cluster: str | None, stated: str | None = None) -> tuple[str, str]:
-        """A cluster's time zone, and where that comes from. `stated` is the one that its log names."""
+    def zone_of(self, cluster: str | None, stated: Mapping[str | None, str | None] | None = None) -> tuple[str, str]:
+        """Return a cluster's time zone, and where that comes from. `stated` has the zones that the logs name."""
         if self.given_zone:
             return self.given_zone, "as given"
+        if stated is None:
+            stated = {} if self.source.paths else stated_zones(self.contents)
         cluster = cluster or self.source.cluster
-        if cluster is None and len(named := self.stated_zones.keys() - {None}) == 1:
+        if cluster is None and len(named := stated.keys() - {None}) == 1:
             (cluster,) = named
         if zone := self.settings.of_cluster(cluster).timezone:
             return zone, "from the settings"
-        if stated is None:
-            zones = {zone for name, zone in self.stated_zones.items() if cluster in (None, name)}
-            stated = zones.pop() if len(zones) == 1 else None
-        if stated and stated in available_timezones():
-            return stated, "as the log states"
+        zones = {zone for name, zone in stated.items() if cluster in (None, name)}
+        if len(zones) == 1 and (zone := zones.pop()) and zone in _known_zones():
+            return zone, "as the log states"
         if zone := self.remembered_zone(cluster):
             return zone, "as the store remembers"
         import tzlocal
@@ -137,10 +144,6 @@ class Site:
         # Rows that name no cluster may be any of the store's.
         zones = self.store.recall_all("timezone") if cluster is None else set()
         return zones.pop() if len(zones) == 1 else None
-
-
-def _stated_zones(jobs: pl.LazyFrame) -> dict[str | None, str | None]:
-    return dict(jobs.select("cluster", "cluster_timezone").unique().group_by("cluster").max().collect().iter_rows())
 
 
 def store_path(source: Source) -> Path:

@@ -8,19 +8,18 @@ import time
 from contextlib import suppress
 from dataclasses import fields
 
+from queuewise import dashboard
+from queuewise.dashboard import Answer, PageRequest
+from queuewise.dashboard.parameters import Query
 from queuewise.errors import ServiceError, StoreError
 from queuewise.query.access import Caller, Restricted
 from queuewise.query.site import Site
-from queuewise.workflows import dashboard
 from queuewise.workflows.daemon.worker import Worker
-from queuewise.workflows.dashboard.asks import Answer, Ask, Query
 
 _MOST_CACHED_BYTES = 64_000_000
 _IDLE_SECONDS, _LONGEST_SECONDS = 900, 300
 # After this an answer is made anew even if the store is the same, since a filter such as 30d moves on.
 _FRESH_SECONDS = 3600
-# These can take a minute, and have a worker of their own.
-_SLOW = ("findings", "behavior", "io", "rule")
 
 
 class _Lane:
@@ -30,7 +29,7 @@ class _Lane:
         self.turn, self._worker = asyncio.Lock(), Worker()
         self._timer: asyncio.TimerHandle | None = None
 
-    async def answer(self, source: Restricted, ask: Ask) -> Answer:
+    async def answer(self, source: Restricted, ask: PageRequest) -> Answer:
         self._stop_in(_LONGEST_SECONDS)
         began = time.monotonic()
         try:
@@ -48,7 +47,7 @@ class _Lane:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._worker.stop)
 
 
-def _packed_answer(source: Restricted, ask: Ask) -> Answer:
+def _packed_answer(source: Restricted, ask: PageRequest) -> Answer:
     found = dashboard.answer(source, ask)
     return found._replace(body=gzip.compress(found.body, 3))
 
@@ -56,13 +55,13 @@ def _packed_answer(source: Restricted, ask: Ask) -> Answer:
 class Answers:
     def __init__(self, site: Site) -> None:
         self._site, self._lanes = site, {is_slow: _Lane() for is_slow in (False, True)}
-        self._cached: dict[tuple[Caller, Ask], Answer] = {}
+        self._cached: dict[tuple[Caller, PageRequest], Answer] = {}
 
     async def gzipped(self, caller: Caller, name: str, query: Query, *, is_page: bool) -> Answer:
         # The store may be on a file system that hangs.
-        key = caller, Ask(name, is_page, query, await asyncio.to_thread(self._state))
+        key = caller, PageRequest(name, is_page, query, await asyncio.to_thread(self._state))
         if key not in self._cached:
-            async with (lane := self._lanes[name in _SLOW]).turn:
+            async with (lane := self._lanes[dashboard.is_slow(name)]).turn:
                 # Those who asked at once need only one answer.
                 if key not in self._cached:
                     given = {field.name: getattr(self._site.source, field.name) for field in fields(self._site.source)}

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from queuewise.dashboard.page import Page
 from queuewise.prediction.forecast import FIGURES
 from queuewise.server.callers import COOKIE, SECRET_HEADER
 from queuewise.workflows.prediction.asking import Question
@@ -86,19 +87,20 @@ METRICS = {
 }
 
 
-def of_result(name: str, query: type[Struct]) -> dict[str, Any]:
+def of_result(page: Page[Any]) -> dict[str, Any]:
+    query, path = page.parameters, page.api_path or ""
     fields = msgspec.json.schema(query)["$defs"][query.__name__]["properties"]
     parameters = [
         {
             "name": key,
-            "in": "path" if key == "job_id" else "query",
-            "required": key == "job_id",
+            "in": "path" if f"{{{key}}}" in path else "query",
+            "required": f"{{{key}}}" in path,
             "schema": schema.get("anyOf", [schema])[0],
         }
         for key, schema in fields.items()
     ]
-    rows = {"type": "object"} if name == "behavior" else {"type": "array", "items": {"type": "object"}}
-    paging = " X-Total-Count has their number, and Link the next page." * (name != "behavior")
+    rows = {"type": "object"} if page.as_object else {"type": "array", "items": {"type": "object"}}
+    paging = "" if page.as_object else " X-Total-Count has their number, and Link the next page."
     found = {
         "description": f"Of the jobs that the caller may see.{paging}",
         "content": {"application/json": {"schema": rows}, "text/csv": {}},

@@ -12,14 +12,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from queuewise.errors import AccessError, NotFoundError, ServiceError, SettingsError, StoreError
+from queuewise.dashboard import Answer, render
+from queuewise.errors import SettingsError
 from queuewise.server import plain_text
 from queuewise.views import dashboard
 from queuewise.views.dashboard import forms
-from queuewise.workflows.dashboard.asks import Answer
 
 JSON, TEXT = "application/json", "text/plain"
-_STATUSES = {AccessError: 403, NotFoundError: 404, ServiceError: 503, StoreError: 503, OSError: 503}
 HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
@@ -42,8 +41,7 @@ def as_page(
     request: Request, name: str, content: dashboard.Content, status: int, headers: Mapping[str, str] | None = None
 ) -> Response:
     caller = getattr(request.state, "caller", None)
-    viewer = caller and dashboard.Viewer(caller.username, caller.is_staff)
-    html = dashboard.render(name, content, viewer, dict(request.query_params), root_of(request))
+    html = render(name, content, caller, dict(request.query_params), root_of(request))
     return Response(html, status, {**HEADERS, **(headers or {})}, "text/html")
 
 
@@ -70,15 +68,11 @@ def unknown_caller(request: Request, was_wrong: bool = False) -> Response:
     return as_json({"detail": detail}, 401, challenge)
 
 
-def status_of(error: Exception) -> int:
-    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
-
-
 async def refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, cause, headers = error.status_code, error.detail, dict(error.headers or {})
     else:
-        status, cause, headers = status_of(error), str(error), {}
+        status, cause, headers = dashboard.status_of(error), str(error), {}
     if isinstance(error, SettingsError):
         cause = re.sub(r"--(since|until)\b", r"\1", cause)
     if wants_page(request):

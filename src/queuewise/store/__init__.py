@@ -19,6 +19,7 @@ from queuewise.store.lowered import LoweredLimits
 from queuewise.store.models import Models
 from queuewise.store.records import Documents, SentMail
 from queuewise.store.series import IO
+from queuewise.store.summaries import SummaryFiles
 from queuewise.store.table import RETENTION_SECONDS, Table
 
 FORMAT_VERSION = 1
@@ -52,6 +53,7 @@ class Store:
         self.rejected = Table(self.path / "rejected", REJECTED, "part")
         self.journal = Table(self.path / "journal", JOURNAL, "day")
         self.io = Table(self.path / "io", IO, "block")
+        self.summaries = SummaryFiles(self.path)
         self.what_ifs = Documents(self.path, self.path / "whatif")
         self.sent_mail = SentMail(self.path, self.path / "sent-mail.jsonl")
         self.dismissals = Dismissals(self.path)

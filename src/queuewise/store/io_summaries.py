@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import io
 import json
-import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from queuewise.errors import StoreError
 from queuewise.series.samples import RUNS
-from queuewise.store.durable import make_folder, remove_stale, replace_file
 from queuewise.store.series import StoredSeries, cluster_mark
-from queuewise.store.table import RETENTION_SECONDS, Snapshot
+from queuewise.store.summaries import SummaryFiles, digest
+from queuewise.store.table import Snapshot
 
 # Raise this when a summary's content or meaning changes, and the older files are then left unread.
 _VERSION = 1
@@ -29,57 +26,31 @@ class IoSummary(NamedTuple):
 
 
 class IoSummaries:
-    """One cluster's. A file's name holds digests of all that it was made from, and its own checksum."""
+    """One cluster's. A file's name holds digests of all that it was made from."""
 
-    def __init__(self, series: StoredSeries) -> None:
-        self._snapshot = series.snapshot
-        self._folder = series.snapshot.table.path.parent / "summaries" / "io"
+    def __init__(self, files: SummaryFiles, series: StoredSeries) -> None:
+        self._files, self._snapshot = files.within("io"), series.snapshot
         self._of_cluster = cluster_mark(series.cluster)
-        self._of_data = f"{self._of_cluster}-{_digest([_VERSION, series.data_file_names()])}"
+        self._of_data = f"{self._of_cluster}-{digest(_VERSION, series.data_file_names())}"
 
     def read(self, kind: str, settings: object) -> IoSummary | None:
         """Return None unless there is a sound summary of the present data under these settings."""
-        with suppress(OSError):
-            for path in self._folder.glob(f"{self._stem(kind, settings)}-*"):
-                content = path.read_bytes()
-                if path == self._path(kind, settings, content):
-                    notes = json.loads(pl.read_parquet_metadata(io.BytesIO(content))["notes"])
-                    return IoSummary(_with_job_ids_as(RUNS["job_id"], pl.read_parquet(content)), notes)
-        return None
+        if (rows := self._files.read(self._file(kind, settings), "rows", "notes")) is None:
+            return None
+        return IoSummary(_with_job_ids_as(RUNS["job_id"], rows[0].collect()), json.loads(rows[1].collect().item()))
 
     def write(self, kind: str, settings: object, summary: IoSummary, also_from: Iterable[Snapshot] = ()) -> None:
         """Keep a summary in place of its predecessors, if the disk allows. `also_from` are its other sources."""
-        content = io.BytesIO()
-        rows = _with_job_ids_as(pl.String(), summary.rows)
-        rows.write_parquet(content, compression="lz4", metadata={"notes": json.dumps(summary.notes)})
-        path = self._path(kind, settings, content.getvalue())
-        with suppress(OSError):
-            make_folder(self._folder)
-            replace_file(path, content.getbuffer())
-            # Jobs may have been forgotten meanwhile, and must not come back in this file.
-            if any(map(_is_superseded, (self._snapshot, *also_from))):
-                path.unlink(missing_ok=True)
-                return
-            for other in self._folder.glob(f"{self._of_cluster}-*"):
-                is_replaced = other != path and other.name.startswith(self._stem(kind, settings))
-                if is_replaced or not other.name.startswith(self._of_data):
-                    other.unlink(missing_ok=True)
-            remove_stale(self._folder.glob(".new-*"), RETENTION_SECONDS)
+        notes = pl.DataFrame({"json": [json.dumps(summary.notes)]})
+        tables = {"rows": _with_job_ids_as(pl.String(), summary.rows), "notes": notes}
+        with suppress(StoreError):
+            own = {file for file in self._files.listed() if file.startswith(self._of_cluster)}
+            if self._files.write(self._file(kind, settings), tables, [self._snapshot, *also_from]):
+                self._files.remove([file for file in own if not file.startswith(self._of_data)])
 
-    def _stem(self, kind: str, settings: object) -> str:
-        return f"{self._of_data}-{kind}-{_digest(settings)}"
-
-    def _path(self, kind: str, settings: object, content: bytes) -> Path:
-        return self._folder / f"{self._stem(kind, settings)}-crc{zlib.crc32(content):08x}.parquet"
+    def _file(self, kind: str, settings: object) -> str:
+        return f"{self._of_data}-{kind}-{digest(settings)}"
 
 
 def _with_job_ids_as(dtype: pl.DataType, rows: pl.DataFrame) -> pl.DataFrame:
     return rows.cast({"job_id": dtype}) if "job_id" in rows.columns else rows
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
-
-
-def _is_superseded(snapshot: Snapshot) -> bool:
-    return snapshot.table.log.file_of(snapshot.delta.version() + 1).exists()

@@ -8,22 +8,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from queuewise.config import FindingSettings
+from queuewise.efficiency.findings.kinds import FINDING_TITLES
 from queuewise.jobs import units
 from queuewise.jobs.schema import EFFICIENT, INEFFICIENT, UNRATED
 from queuewise.views.escapes import shortened
 
 CATEGORIES = {EFFICIENT: "efficient", INEFFICIENT: "inefficient", UNRATED: "unrated"}
 RESOURCE_UNITS = {"cpu": "core-hours", "gpu": "GPU-hours", "memory": "GiB-hours", "time": "hours of limit"}
-FINDING_TITLES = {
-    "serial": "Serial code on many cores",
-    "idle_cpu": "Idle cores",
-    "idle_gpu": "Idle GPUs",
-    "excess_memory": "Unused memory",
-    "excess_time": "Time limit too long",
-    "short_jobs": "Many short jobs",
-    "lost_work": "Killed at a limit",
-    "hung": "Hung until the time limit",
-}
 _AT_MOST, _AT_LEAST = "\N{LESS-THAN OR EQUAL TO}", "\N{GREATER-THAN OR EQUAL TO}"
 _BOUNDS = {
     "gpu_utilization": ("gpu_utilization_is_peak", _AT_MOST),
@@ -111,6 +102,10 @@ DISPLAYS = {
     "rounds": _number("Rounds"),
     "solve_seconds": _number("Solved in", lambda seconds: f"{units.number(seconds)} s"),
 }
+JOB_COLUMNS = (
+    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "cost_core_hours"),
+    *("cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
+)
 TOTAL_COLUMNS = (
     *("jobs", "cost_core_hours", "core_hours", "used_core_hours", "unused_core_hours", "failed_core_hours"),
     *("unknown_core_hours", "memory_efficiency", "gpu_hours", "unused_gpu_hours", "inefficient_jobs"),

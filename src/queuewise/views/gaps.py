@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-import polars as pl
-from polars import col
+from queuewise.jobs.known import Known
 
 # What each column is to a reader, and the fields of sacct that give it.
 _SOURCES = {
@@ -28,21 +27,16 @@ _SOURCES = {
 _FROM_STEPS = {"cpu_seconds", "memory_used_bytes", "gpu_utilization"}
 
 
-def describe_gap(jobs: pl.DataFrame | pl.LazyFrame, needed: Iterable[str]) -> str | None:
-    """A sentence on those of the needed columns that no job has; None if there are none."""
-    lacks = {name: (col(name) == "unknown").all() if name == "state" else col(name).count() == 0 for name in needed}
-    kinds = {"is_slurm": (col("scheduler") == "slurm").any(), "is_table": col("scheduler").null_count() > 0}
-    found = jobs.lazy().select(pl.len(), **lacks, **kinds).collect().row(0, named=True)
-    missing = [name for name in lacks if found[name]]
-    if not missing or not found["len"]:
+def describe_gap(known: Known, needed: Iterable[str]) -> str | None:
+    """Return a sentence on those of the needed columns that no job has, if there are any."""
+    missing = [name for name in needed if not known[name]]
+    if not missing or not known["is_job"]:
         return None
     *others, last = (f"{_SOURCES[name][0]} ({name})" for name in missing)
     fields = ",".join(dict.fromkeys(field for name in missing for field in _SOURCES[name][1].split(",")))
     steps = " Slurm measures the steps of finished jobs, so leave out -X." if _FROM_STEPS.intersection(missing) else ""
     lacking = f"{', '.join(others)} or {last}" if others else last
-    if not found["is_slurm"]:
-        return (
-            f"The log has no {lacking}."
-            + " If it is a table that has them under other titles, name those with --map." * bool(found["is_table"])
-        )
+    if not known["is_slurm"]:
+        hint = " If it is a table that has them under other titles, name those with --map." if known["is_table"] else ""
+        return f"The log has no {lacking}.{hint}"
     return f"The log has no {lacking}. Export it with {fields} in sacct's --format.{steps}"

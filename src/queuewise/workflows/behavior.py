@@ -16,10 +16,12 @@ from queuewise.behavior.study import Behavior, Study, side_by_side, study
 from queuewise.behavior.submissions import COLUMNS, NEEDS
 from queuewise.config import BehaviorSettings
 from queuewise.errors import BehaviorError, SettingsError, UsageError
+from queuewise.jobs.known import known_in
 from queuewise.jobs.schema import SCHEMA
-from queuewise.query.loading import Loaded, load_history
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
+from queuewise.query.submissions import in_submit_order
 from queuewise.readers.parsing.sources import STANDARD_INPUT, files_of
 from queuewise.views.gaps import describe_gap
 from queuewise.workflows.outputs import refuse_overwriting, write_text
@@ -60,13 +62,14 @@ def study_behavior(
     return behavior
 
 
-def behavior_for_report(site: Site, files: Loaded | None) -> Behavior | str:
-    """Of a long history's latest jobs; or why there is none."""
+def behavior_for_report(reader: Reader) -> Behavior | str:
+    """Study a long history's latest jobs, or say why they cannot be."""
+    site = reader.site
     settings = _settings(site)
     try:
         if None not in (sources := _sources(site.source, each_log=False)) and STANDARD_INPUT not in site.source.paths:
             return _study_each(sources, settings)
-        history = load_history(site, _columns(settings), files, _MOST_JOBS_IN_A_REPORT)
+        history = in_submit_order(reader, _columns(settings), _MOST_JOBS_IN_A_REPORT)
         since = history.select(col("submit_time").min()).item() if history.height == _MOST_JOBS_IN_A_REPORT else None
         return replace(_together(dict(_studies(site, settings, history))), history_since=since)
     except BehaviorError as error:
@@ -76,8 +79,8 @@ def behavior_for_report(site: Site, files: Loaded | None) -> Behavior | str:
 def _study_each(sources: Mapping[str | None, Source], settings: BehaviorSettings) -> Behavior:
     studies: dict[str | None, Study | BehaviorError] = {}
     for label, own in sources.items():
-        site = Site(own)
-        found = dict(_studies(site, settings, load_history(site, _columns(settings)), label or ""))
+        reader = Reader.of(own)
+        found = dict(_studies(reader.site, settings, in_submit_order(reader, _columns(settings)), label or ""))
         for cluster, one in found.items():
             studies[cluster if label is None else label if len(found) == 1 else f"{label}: {cluster}"] = one
     return _together(studies)
@@ -138,10 +141,10 @@ def _studies(
     for done, cluster in enumerate(clusters):
         site.source.progress("Studying users", done, len(clusters))
         jobs = history if len(clusters) == 1 else history.filter(col("cluster").eq_missing(pl.lit(cluster, pl.String)))
-        if gap := describe_gap(jobs, NEEDS):
+        if gap := describe_gap(known_in(jobs, NEEDS), NEEDS):
             yield cluster, BehaviorError(f"Think times take users, submit times, waits and run times. {gap}")
             continue
-        zone, reason = site.zone_of(cluster, jobs["cluster_timezone"].drop_nulls().first())  # type: ignore[arg-type]
+        zone, reason = site.zone_of(cluster, {cluster: jobs.select(col("cluster_timezone").max()).item()})
         if label is not None and not site.given_zone:
             whose = f" for {cluster or label}" if cluster or label else ""
             log.info("Hours of the day%s are in %s (%s). Change that with --timezone.", whose, zone, reason)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from queuewise.config import SETTINGS_FILE
 from queuewise.errors import StoreError
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site, store_path
 from queuewise.query.source import Source
 from queuewise.synthetic import example_files, example_settings, synthetic_files
@@ -45,7 +46,7 @@ def write_demo(source: Source, output: Path, *, days: int, seed: int) -> tuple[D
     with tempfile.TemporaryDirectory() as empty:
         Path(empty, SETTINGS_FILE).touch()
         apart = replace(source, logs=files.log, timezone="UTC", store=empty, config=Path(empty, SETTINGS_FILE))
-        facts = gather_facts(Site(apart), output, (), None, files.series, files.scenarios, {})
+        facts = gather_facts(Reader.of(apart), output, (), None, files.series, files.scenarios, {})
         write_facts(apart, facts, output, "Efficiency of a synthetic cluster")
         if store:
             _fill(replace(apart, store=store), files, facts)

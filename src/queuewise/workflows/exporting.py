@@ -14,8 +14,7 @@ from xopen import xopen
 from queuewise.errors import QueuewiseError
 from queuewise.exporting.anonymize import anonymized
 from queuewise.exporting.swf import to_swf
-from queuewise.query.loading import load
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
 from queuewise.store.durable import temporary_name
 from queuewise.views.json_csv import to_csv
@@ -53,7 +52,7 @@ def export(source: Source, output: AnyPath, *, anonymize: bool = False, key_file
     if key_file and not anonymize:
         raise QueuewiseError("--key-file does nothing without --anonymize.")
     refuse_overwriting(source, path)
-    jobs = load(Site(source)).jobs
+    jobs = Reader.of(source).read()
     if jobs.is_empty():
         raise QueuewiseError("There are no jobs to export.")
     source.progress("Exporting", 0, None)

@@ -10,9 +10,7 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 from queuewise.jobs.schema import REJECTED, SCHEMA
-from queuewise.query.filters import conditions
-from queuewise.query.loading import checked_snapshot, load, warn_of_stale_ratings
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 
 
@@ -20,24 +18,25 @@ def run_sql(source: Source, query: str) -> pl.DataFrame:
     """Run one SELECT, in DuckDB's dialect, over the tables `jobs` and `rejected`."""
     from queuewise.jobs.sql import run_query
 
-    site = Site(source)
+    reader = Reader.of(source)
+    site, views = reader.site, {}
     tables: dict[str, pl.DataFrame | Sequence[Path]] = {}
-    views = {}
     with ExitStack() as cleanup:
-        if source.paths or source.rule or conditions(site):
-            tables["jobs"], rejected = load(site)
+        if reader.origin.rule_to_apply or reader.filters or reader.caller:
+            tables["jobs"] = reader.read()
         else:
             # DuckDB reads only the columns that the query needs, where Polars would have to load them all.
-            snapshot, rejected = checked_snapshot(site), None
-            warn_of_stale_ratings(site, snapshot.scan())
-            with snapshot.reading():
-                tables["jobs"] = _with_all_columns(list(snapshot.files.values()), cleanup) or SCHEMA.to_frame()
+            tables["jobs"] = _with_all_columns(reader.files(), cleanup) or SCHEMA.to_frame()
+            reader.warn_of_ratings(reader.scan().group_by("rule_id").len("jobs").collect())
             if (unmeasured := site.gpu_peaks.filter(gpu_utilization=0)).height:
                 tables = {"logged_jobs": tables["jobs"], "unmeasured_gpus": unmeasured}
                 views["jobs"] = Path(__file__).with_name("trusted_jobs.sql").read_text()
-        if rejected is None:
-            wanted = "rejected" in query.lower()
-            rejected = site.store.rejected.snapshot().read("all") if wanted else REJECTED.to_frame()
+        if source.paths:
+            rejected = reader.origin.logs.rejected
+        else:
+            rejected = (
+                site.store.rejected.snapshot().read("all") if "rejected" in query.lower() else REJECTED.to_frame()
+            )
         return run_query(query, {**tables, "rejected": rejected}, views=views)
 
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import polars as pl
 from polars import col
 
+from queuewise.jobs.dating import BY_ALLOCATION
 from queuewise.query.choices import UsageBy, check_choice
-from queuewise.query.filters import moment
-from queuewise.query.loading import Loaded, read_files, scanning
 from queuewise.query.machines import load_machine
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, paths_in
-from queuewise.usage import Capacity, Period, extent, usage
+from queuewise.usage import BY_MONTH, BY_OWNER, Capacity, Offer, usage
 from queuewise.views.usage import NO_CAPACITY
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def summarize_usage(source: Source, by: str = "month") -> pl.DataFrame:
     """Hours, energy, utilization and waits by "month", "account", "user" or "queue"."""
     check_choice("--by", by, UsageBy)
-    (rows,) = usage_by(Site(source), [by])
+    rows = usage_by(Reader.of(source), [by])[by]
     if rows.is_empty():
         log.warning("No job ran or ended in this period and matches the filters. A period needs jobs with dates.")
     elif not rows["utilization"].count():
@@ -31,21 +31,21 @@ def summarize_usage(source: Source, by: str = "month") -> pl.DataFrame:
     return rows
 
 
-def usage_by(site: Site, groupings: Sequence[str], files: Loaded | None = None) -> list[pl.DataFrame]:
-    source = site.source
-    files = files or (read_files(site) if source.paths else None)
+def usage_by(reader: Reader, groupings: Sequence[str]) -> dict[str, pl.DataFrame]:
+    kind_of = {by: BY_MONTH if by in ("all", "month") else BY_OWNER for by in groupings}
+    kinds = list(dict.fromkeys(kind_of.values()))
+    parts = dict(zip(kinds, map(pl.LazyFrame.collect, reader.dated(BY_ALLOCATION).summaries(*kinds)), strict=True))
+    offer = _offer(reader)
+    return {by: usage(parts[kind], by, reader.terms, offer) for by, kind in kind_of.items()}
+
+
+def _offer(reader: Reader) -> Offer:
     # Which clusters there are, and since when, tells nothing of anyone's jobs.
-    centre = Site(
-        Source(source.logs, store=source.store, config=source.config, timezone=source.timezone, cluster=source.cluster)
-    )
-    with scanning(centre, files) as jobs:
-        clusters = jobs.group_by("cluster").agg(col("cluster_cpus").max()).collect().rows()
-        whole = extent(jobs)
-    capacities = {cluster: _capacity(site, cluster, stated) for cluster, stated in clusters}
-    since, until = moment(source.since, "--since", site), moment(source.until, "--until", site)
-    period = Period(since, until, site.zone_of(None)[0], whole)
-    with scanning(site, files, at_any_time=True) as jobs:
-        return [usage(jobs, by, period, capacities) for by in groupings]
+    contents = reader.history().of_everyone().chosen_of(reader.origin.contents.lazy()).collect()
+    clusters = contents.group_by("cluster").agg(col("cluster_cpus").max()).rows()
+    first, last = contents.select(col("first_held").min().dt.epoch("s"), col("last_held").max().dt.epoch("s")).row(0)
+    capacities = {cluster: _capacity(reader.site, cluster, stated) for cluster, stated in clusters}
+    return Offer(capacities, (0, -1) if last is None else (first, last))
 
 
 def _capacity(site: Site, cluster: str | None, stated_cpus: int | None) -> Capacity:

@@ -6,7 +6,7 @@ import click
 
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, choice
-from queuewise.cli.output import drawn, rows_as, width
+from queuewise.cli.output import drawn, most_rows, rows_as, width
 from queuewise.query.choices import EfficiencyBy, UsageBy
 from queuewise.query.source import Source
 
@@ -22,9 +22,10 @@ from queuewise.query.source import Source
 def efficiency(source: Source, by: str, chosen: str, limit: int | None) -> Output:
     """Rank users, accounts, queues, arrays or jobs by waste."""
     from queuewise.views.terminal import efficiency_table
-    from queuewise.workflows.efficiency.waste import summarize_efficiency
+    from queuewise.workflows.efficiency.waste import first_by_waste
 
-    return rows_as(chosen, summarize_efficiency(source, by), lambda rows: [efficiency_table(rows, width())], limit)
+    rows, total = first_by_waste(source, by, most_rows(chosen, limit))
+    return rows_as(chosen, rows, lambda rows: [efficiency_table(rows, width())], limit, total)
 
 
 @command(FORMAT, LIMIT, *ANALYSIS, example="queuewise findings jobs.txt --limit 10")

@@ -4,33 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
 from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings import cpu, gpu, groups, lost_work, memory, short_jobs, time_limit
+from queuewise.efficiency.findings import short_jobs
 from queuewise.efficiency.findings.directives import directive_for
+from queuewise.efficiency.findings.figures import finished
 from queuewise.efficiency.findings.grounds import grounds, runs_behind, why_no_line
-from queuewise.efficiency.findings.groups import (
-    RECENCY,
-    REQUEST,
-    STEM,
-    Finding,
-    Group,
-    figures,
-    shown_name,
-    with_groups,
-)
+from queuewise.efficiency.findings.groups import REQUEST, Finding, Group, each, longest_first, merged_names, shown_name
+from queuewise.efficiency.findings.kinds import KINDS
 from queuewise.efficiency.findings.lines import LINES, as_lines
 from queuewise.efficiency.findings.requests import PARTS, Caution, usual_caution, with_requests
+from queuewise.efficiency.findings.similar import Similar
 
-KINDS = (
-    *(cpu.SERIAL, cpu.IDLE_CPU, gpu.IDLE_GPU, memory.EXCESS_MEMORY, time_limit.EXCESS_TIME),
-    *(lost_work.TIMED_OUT, lost_work.RAN_OUT, lost_work.HUNG),
-)
-FINDINGS = (*dict.fromkeys(kind.name for kind in KINDS), "short_jobs")
-COLUMNS = (*groups.COLUMNS, "account", "submit_line")
 NEEDS = (
     *("username", "name", "state", "run_seconds", "limit_seconds"),
     *("cpus", "memory_bytes", "cpu_seconds", "memory_used_bytes"),
@@ -47,81 +36,100 @@ RESULT = pl.Schema(
         "finding_id": pl.String(),
     }
 )
+STEM_FINDINGS = pl.Schema({**RESULT, "stem_key": pl.UInt64()})
+"""A finding depends on no jobs but those of its stem and, for a flood, its user's other floods."""
+
+
+class Sizing(NamedTuple):
+    """What a line to paste depends on, beside its stem's history."""
+
+    settings: FindingSettings
+    caution: Callable[[], Caution]
+    """It is called only if there is a line to give."""
+    dismissed: Collection[str] = ()
 
 
 def find_waste(
-    jobs: pl.DataFrame,
-    settings: FindingSettings,
-    caution: Callable[[], Caution],
-    dismissed: Collection[str] = (),
+    period: Similar,
+    history: Similar,
+    sizing: Sizing,
     *,
+    visible: pl.Expr | None = None,
     outdated: bool = False,
 ) -> pl.DataFrame:
-    """A row for each finding, the costliest first.
+    """Return the STEM_FINDINGS on the jobs of the period, whose owners have this whole history.
 
-    `jobs` are their owners' whole history on one cluster. The findings are about those that are `chosen`, and tell
-    nothing of those that are not `visible`. `caution` is called only if there is a line to give.
+    They tell nothing of the jobs that are not `visible`.
     A kill is `outdated` once its owner has asked for more, and is then left out by default.
     """
-    history = with_groups(jobs, settings)
-    if not history["chosen"].all():
-        history = history.filter(col("chosen").any().over(STEM))
-        history = history.with_columns(partly_hidden=~col("visible").all().over(STEM)).filter("visible")
-    period = history.filter("chosen")
-    in_period, floods = figures(period, settings), short_jobs.floods(period, settings)
+    settings, dismissed = sizing.settings, sizing.dismissed
+    is_all = period is history and visible is None
+    period = period.settled(history)
+    in_period, floods = finished(period.figures), short_jobs.floods(period.floods, settings)
+    floods = floods.filter(col("group").is_in(in_period["group"].implode()))
     found = [(kind, in_period.filter(kind.holds(settings))) for kind in KINDS]
-    flooded = pl.Series("group", [flood["group"] for flood in floods], pl.UInt32)
-    wanted = pl.concat([flooded, *(some["group"] for _, some in found)]).unique()
+    wanted = pl.concat(some.select("group", "stem_key") for some in (floods, *(some for _, some in found))).unique()
     if wanted.is_empty():
-        return RESULT.to_frame()
-    whole = in_period if period.height == history.height else figures(history, settings)
-    requests = _requests(history, whole, wanted, settings, caution, dismissed)
+        return STEM_FINDINGS.to_frame()
+    stems = wanted["stem_key"].unique()
+    history, hidden = history.of_stems(stems), stems.clear()
+    history = history.settled(history)
+    if visible is not None:
+        hidden = history.figures.filter(~visible.fill_null(False)).select("stem_key").collect().to_series()
+        history = Similar(history.figures.filter(visible), history.examples.filter(visible), history.floods)
+    whole = in_period.filter(col("stem_key").is_in(stems.implode())) if is_all else finished(history.figures)
+    whole = whole.with_columns(keeps_all=col("stem_key").is_in(hidden.implode()))
+    requests = _requests(history, whole, wanted["group"], sizing)
     if outdated:
         requests = requests.with_columns(moved_to_more_time=False, moved_to_more_memory=False)
-    asked = {request["group"]: request for request in requests.iter_rows(named=True)}
+    asked = dict(zip(requests["group"], each(requests), strict=True))
+    examples = period.examples.filter(col("group").is_in(wanted["group"].implode())).collect()
 
-    def rows() -> Iterator[Group]:
+    def rows() -> Iterator[dict[str, Any]]:
         for kind, some in found:
-            for group in _with_examples(some, period, kind.counts).iter_rows(named=True):
+            for group in each(_with_examples(some, examples, kind.counts)):
                 request = asked[group["group"]]
                 identity = _finding_id(kind.name, kind.counts, *(group[name] for name in REQUEST))
                 if identity not in dismissed and (told := kind.tell(group, request, settings)):
                     reason = why_no_line(request, kind.lowers, settings) if kind.lowers else None
                     yield _row(kind.name, kind.resource, identity, group, told, request, reason)
-        for flood in floods:
-            if (identity := _finding_id("short_jobs", flood["cluster"], flood["username"])) not in dismissed:
-                yield _row("short_jobs", "cpu", identity, flood, short_jobs.tell(flood), asked[flood["group"]], None)
+        for flood in each(floods):
+            if (identity := _finding_id(short_jobs.NAME, flood["cluster"], flood["username"])) not in dismissed:
+                yield _row(short_jobs.NAME, "cpu", identity, flood, short_jobs.tell(flood), asked[flood["group"]], None)
 
-    table = pl.DataFrame(list(rows()), schema={**RESULT, "group": pl.UInt32})
+    table = pl.DataFrame(rows(), schema={**STEM_FINDINGS, "group": pl.UInt64})
     # Idle cores and the unused memory beside them block the same part of a node.
     of_cores = (col("cost_core_hours") * col("finding").is_in(["serial", "idle_cpu"])).sum().over("group")
     cost = (col("cost_core_hours") - of_cores * (col("resource") == "memory")).clip(lower_bound=0)
-    return costliest_first(table.with_columns(cost).drop("group"))
+    return table.with_columns(cost).drop("group")
 
 
-def lines_of(
-    jobs: pl.DataFrame, settings: FindingSettings, caution: Callable[[], Caution], dismissed: Collection[str] = ()
-) -> pl.DataFrame:
-    """The line that `find_waste` gives to each group of these jobs, as a table of LINES."""
-    history = with_groups(jobs, settings)
-    whole = figures(history, settings)
+def lines_of(history: Similar, sizing: Sizing) -> pl.DataFrame:
+    """Return the line that `find_waste` gives to each group, as a table of LINES."""
+    history = history.settled(history)
+    whole = finished(history.figures)
     if whole.is_empty():
         return LINES.to_frame()
-    return as_lines(_requests(history, whole, whole["group"], settings, caution, dismissed))
+    return as_lines(_requests(history, whole, whole["group"], sizing))
 
 
-def may_have_findings(jobs: pl.DataFrame, settings: FindingSettings) -> bool:
-    """Whether it is worth loading the history of these few jobs."""
+def may_have_findings(few: Similar, settings: FindingSettings) -> bool:
+    """Tell whether it is worth loading the history of these few jobs."""
     holds = pl.any_horizontal(kind.holds(settings) for kind in KINDS).any()
-    return (
-        jobs.height > settings.short_jobs_per_day or figures(with_groups(jobs, settings), settings).select(holds).item()
+    # The history has yet to tell whether those that may have hung did.
+    return bool(
+        few.figures.select(col("hung").any()).collect().item()
+        or finished(few.figures).select(holds).item()
+        or short_jobs.floods(few.floods, settings).height
     )
 
 
 def costliest_first(findings: pl.DataFrame) -> pl.DataFrame:
     """Among those that cost nothing, the ones with a line to paste come first."""
-    order = ("cost_core_hours", col("directive").is_not_null(), "wasted_hours")
-    return findings.sort("username", "name", "finding", "finding_id").sort(order, descending=True, maintain_order=True)
+    # The last digits of a sum depend on the order of its terms.
+    cost, wasted = col("cost_core_hours").round_sig_figs(9), col("wasted_hours").round_sig_figs(9)
+    order = (cost, col("directive").is_not_null(), wasted, "username", "name", "finding", "finding_id")
+    return findings.sort(order, descending=[True] * 3 + [False] * 4)
 
 
 def _finding_id(*facts: object) -> str:
@@ -129,28 +137,18 @@ def _finding_id(*facts: object) -> str:
     return blake2b("\x1f".join(map(str, facts)).encode(errors="replace"), digest_size=5).hexdigest()
 
 
-def _requests(
-    history: pl.DataFrame,
-    whole: pl.DataFrame,
-    wanted: pl.Series,
-    settings: FindingSettings,
-    caution: Callable[[], Caution],
-    dismissed: Collection[str],
-) -> pl.DataFrame:
-    """The request of each wanted group, with what its line needs to know of the group's latest job."""
+def _requests(history: Similar, whole: pl.DataFrame, wanted: pl.Series, sizing: Sizing) -> pl.DataFrame:
+    """Return the request of each wanted group, with what its line needs to know of the group's latest job."""
+    settings, caution, dismissed = sizing
     is_wanted = col("group").is_in(wanted.implode())
+    has_one_model = col("least_model").min() == col("most_model").max()
     latest = (
-        history.filter(is_wanted)
+        history.examples.filter(is_wanted)
         .group_by("group")
-        .agg(
-            col("submit_line").max_by(RECENCY),
-            gpu_model=pl.when(col("gpu_model").n_unique() == 1).then(col("gpu_model").first()),
-            partly_hidden=col("partly_hidden").any() if "partly_hidden" in history.columns else pl.lit(False),
-        )
+        .agg(col("submit_line").max_by("recency"), gpu_model=pl.when(has_one_model).then(col("gpu_model").first()))
     )
-    whole = whole.join(latest, on="group", how="left").with_columns(
-        keeps_all=col("partly_hidden").fill_null(False), **_kept_parts(whole.filter(is_wanted), dismissed)
-    )
+    whole = whole.join(latest.collect(), on="group", how="left")
+    whole = whole.with_columns(**_kept_parts(whole.filter(is_wanted), dismissed))
     requests = with_requests(whole, settings, usual_caution()).filter(is_wanted)
     usual = requests.select("group", *(col(f"lowers_{part}").alias(f"withholds_{part}") for part in PARTS))
     if requests["has_line"].any() and caution().bears_on(requests):
@@ -167,29 +165,33 @@ def _kept_parts(some: pl.DataFrame, dismissed: Collection[str]) -> dict[str, pl.
         for kind in KINDS:
             if kind.lowers and _finding_id(kind.name, kind.counts, *request) in dismissed:
                 kept[kind.lowers].append(group)
-    return {f"keeps_{part}": col("group").is_in(numbers) for part, numbers in kept.items()}
+    return {
+        f"keeps_{part}": col("group").is_in(pl.Series(numbers, dtype=pl.UInt64).implode())
+        for part, numbers in kept.items()
+    }
 
 
-def _with_examples(some: pl.DataFrame, period: pl.DataFrame, counts: str) -> pl.DataFrame:
+def _with_examples(some: pl.DataFrame, examples: pl.DataFrame, counts: str) -> pl.DataFrame:
     if some.is_empty():
         return some
-    examples = (
-        period.filter(counts, col("group").is_in(some["group"].implode()))
+    longest = (
+        longest_first(examples.lazy().filter(counts, col("group").is_in(some["group"].implode())))
         .group_by("group")
-        .agg(col("job_id", "account").max_by("run_seconds"), col("name").first(), one_name=col("name").n_unique() == 1)
+        .agg(col("job_id", "account").first(), *merged_names())
+        .collect()
     )
-    return some.join(examples, on="group").with_columns(name=shown_name(col("one_name")))
+    return some.join(longest, on="group").with_columns(name=shown_name())
 
 
 def _row(
     name: str, resource: str, identity: str, group: Group, told: Finding, request: Group, reason: str | None
-) -> Group:
+) -> dict[str, Any]:
     sentences, line, runs = [told.advice, reason], None, None
     if request["has_line"]:
         (line, replaces), runs = directive_for(request), runs_behind(request)
         sentences += [grounds(request), replaces, line]
     return told._asdict() | {
-        **{key: group[key] for key in ("cluster", "username", "account", "name", "group")},
+        **{key: group[key] for key in ("cluster", "username", "account", "name", "group", "stem_key")},
         "finding": name,
         "resource": resource,
         "advice": " ".join(filter(None, sentences)),

@@ -9,7 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings.groups import figures
+from queuewise.efficiency.findings.figures import figures
 from queuewise.efficiency.findings.requests import (
     LOWERS,
     PARTS,

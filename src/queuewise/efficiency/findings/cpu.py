@@ -96,5 +96,5 @@ def _finding(group: Group, history: Group, evidence: str, advice: str, settings:
     return Finding(group["cpu_jobs"], wasted, group["cpu_cost"], evidence, advice)
 
 
-SERIAL = Kind("serial", "cpu", "shows_cpu", "cpu", _serial, _tell_serial)
-IDLE_CPU = Kind("idle_cpu", "cpu", "shows_cpu", "cpu", _idle, _tell_idle)
+SERIAL = Kind("serial", "Serial code on many cores", "cpu", "shows_cpu", "cpu", _serial, _tell_serial)
+IDLE_CPU = Kind("idle_cpu", "Idle cores", "cpu", "shows_cpu", "cpu", _idle, _tell_idle)

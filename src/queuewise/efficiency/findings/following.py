@@ -8,9 +8,10 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings import KINDS
 from queuewise.efficiency.findings.backtest import NEW_RUN_SECONDS, caution_of
-from queuewise.efficiency.findings.groups import figures, with_groups
+from queuewise.efficiency.findings.figures import figures
+from queuewise.efficiency.findings.groups import with_groups
+from queuewise.efficiency.findings.kinds import KINDS
 from queuewise.efficiency.findings.requests import LOWERS, PARTS, with_requests
 
 

@@ -95,4 +95,4 @@ def _advice(group: Group, history: Group, use: float) -> str:
     return "Find out what the GPU waits for, which is often its data."
 
 
-IDLE_GPU = Kind("idle_gpu", "gpu", "shows_gpu", "gpu", _idle, _tell)
+IDLE_GPU = Kind("idle_gpu", "Idle GPUs", "gpu", "shows_gpu", "gpu", _idle, _tell)

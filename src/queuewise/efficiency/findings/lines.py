@@ -11,7 +11,7 @@ from polars import col
 
 from queuewise.efficiency.findings.directives import directive_for
 from queuewise.efficiency.findings.grounds import MAY_HANG, grounds, why_no_more
-from queuewise.efficiency.findings.groups import stem_of, stems_of
+from queuewise.efficiency.findings.groups import Group, each, stem_of, stems_of
 from queuewise.jobs.schema import INTEGER, TEXT
 
 # A request may leave its memory and its nodes open, so several groups can agree in these.
@@ -36,15 +36,16 @@ def as_lines(requests: pl.DataFrame) -> pl.DataFrame:
     has_news = col("has_line") | has_kills | col("unstated_memory_bytes").is_not_null()
     kin = ("username", "stem", "size", "asked_gpus", "limit_seconds")
 
-    def row(request: dict[str, Any]) -> dict[str, Any]:
+    def row(request: Group) -> dict[str, Any]:
         words = {"grounds": why_no_more(request)}
         if request["has_line"]:
             words = {"directive": directive_for(request).line, "grounds": grounds(request)}
         memory = request["new_memory_bytes"] or request["unstated_memory_bytes"]
-        return request | words | {"gpus": request["asked_gpus"], "new_memory_bytes": memory}
+        same = {name: request[name] for name in LINES if name not in ("directive", "grounds")}
+        return same | words | {"gpus": request["asked_gpus"], "new_memory_bytes": memory}
 
-    kept = asked.filter(has_news.any().over(kin)).sort("runs", "group", descending=True)
-    return pl.DataFrame(list(map(row, kept.iter_rows(named=True))), LINES)
+    kept = asked.filter(has_news.any().over(kin)).sort("runs", "first_submit", "group", descending=True)
+    return pl.DataFrame(list(map(row, each(kept))), LINES)
 
 
 def joined(jobs: pl.DataFrame, lines: pl.DataFrame) -> pl.DataFrame:

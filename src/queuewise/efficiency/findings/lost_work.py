@@ -88,6 +88,6 @@ def _often_enough(kill: str) -> Callable[[FindingSettings], pl.Expr]:
     return lambda settings: col(f"{kill}_jobs") >= max(settings.lost_work_jobs, 1)
 
 
-TIMED_OUT = Kind("lost_work", "cpu", "timed_out", None, _often_enough("timed_out"), _tell_timeout)
-RAN_OUT = Kind("lost_work", "cpu", "ran_out", None, _often_enough("ran_out"), _tell_out_of_memory)
-HUNG = Kind("hung", "cpu", "hung", None, lambda _: col("hung_jobs") > 0, _tell_hung)
+TIMED_OUT = Kind("lost_work", "Killed at a limit", "cpu", "timed_out", None, _often_enough("timed_out"), _tell_timeout)
+RAN_OUT = Kind("lost_work", "Killed at a limit", "cpu", "ran_out", None, _often_enough("ran_out"), _tell_out_of_memory)
+HUNG = Kind("hung", "Hung until the time limit", "cpu", "hung", None, lambda _: col("hung_jobs") > 0, _tell_hung)

@@ -60,4 +60,4 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     return Finding(group["memory_jobs"], group["unused_gib_hours"], group["memory_cost"], evidence, advice)
 
 
-EXCESS_MEMORY = Kind("excess_memory", "memory", "shows_memory", "memory", _excess, _tell)
+EXCESS_MEMORY = Kind("excess_memory", "Unused memory", "memory", "shows_memory", "memory", _excess, _tell)

@@ -159,7 +159,7 @@ def _with_families(groups: pl.LazyFrame) -> pl.LazyFrame:
         too_little = pl.when(highest.is_between(col(amount), _FARTHEST_KIN * col(amount))).then(highest)
         later = pl.when(col(amount).is_not_null()).then("last_submit").cum_max().forward_fill().shift()
         groups = (
-            groups.sort(amount, "group", nulls_last=True)
+            groups.sort(amount, "first_submit", "group", nulls_last=True)
             .with_columns(killed_at.over(FAMILY).alias(f"family_{kill}_at"), too_little.alias(f"too_little_{word}"))
             .sort(amount, "last_submit", descending=[True, False], nulls_last=True)
             .with_columns(later.over(FAMILY).alias("larger_submit"))

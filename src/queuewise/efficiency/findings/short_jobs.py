@@ -6,39 +6,57 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency import hours
-from queuewise.efficiency.findings.groups import Finding, Group, shown_name
+from queuewise.efficiency.findings.groups import NAMES, Finding, Group, merged_names, shown_name
 from queuewise.jobs import units
 from queuewise.jobs.measures import CORE_HOURS
+from queuewise.jobs.summaries import Terms
 
+NAME, TITLE = "short_jobs", "Many short jobs"
 _BUNDLE_SECONDS = 1800
+_OWNER = ("cluster", "username")
 
 
-def floods(similar: pl.DataFrame, settings: FindingSettings) -> list[Group]:
-    """Each user's flood, which may span groups. It stands with the group that has most of its jobs."""
-    if similar.height <= settings.short_jobs_per_day:
-        return []
-    owner = ("cluster", "username")
+def flooded_days(similar: pl.LazyFrame, terms: Terms) -> pl.LazyFrame:
+    """Return a row for each group and day that may be part of a flood.
+
+    The store keeps each month's submissions apart, and a day's starts may come from two. So this also keeps half
+    a flood, and the jobs that started in another month than their own.
+    """
+    settings = terms.settings
+    is_half_a_flood = pl.len().over(*_OWNER, "day", "month") > settings.short_jobs_per_day / 2
     return (
-        similar.lazy()
-        .filter(col("run_seconds") < settings.short_job_seconds, col("state") != "running", ~col("killed"))
-        .with_columns(day=col("start_time").dt.date())
+        similar.filter(col("run_seconds") < settings.short_job_seconds, col("state") != "running", ~col("killed"))
+        .with_columns(day=terms.local_day(col("start_time")), month=col("submit_time").dt.truncate("1mo"), **NAMES)
         .filter(col("day").is_not_null())
-        .filter(pl.len().over(*owner, "day") > settings.short_jobs_per_day)
-        .sort(pl.len().over("group"), "job_id", descending=[True, False])
-        .group_by(owner)
+        .filter(is_half_a_flood | (col("day").dt.truncate("1mo") != col("month").dt.date()))
+        .sort("job_id")
+        .group_by("group", "day")
         .agg(
-            col("group", "account", "name", "stem", "job_id").first(),
-            one_name=col("name").n_unique() == 1,
+            col(*_OWNER, "stem_key", "stem", "account", "job_id").first(),
+            *merged_names(),
             jobs=pl.len(),
-            days=col("day").n_unique(),
-            peak=col("run_seconds").max().clip(lower_bound=1),
+            peak=col("run_seconds").max(),
             core_hours=CORE_HOURS.sum(),
-            cost=pl.sum_horizontal(hours.costs(settings).values()).sum(),
+            cost=pl.sum_horizontal("cpu_cost", "gpu_cost", "memory_cost").sum(),
         )
-        .with_columns(name=shown_name(col("one_name")))
+    )
+
+
+def floods(days: pl.LazyFrame, settings: FindingSettings) -> pl.DataFrame:
+    """Return each user's flood, which may span groups. It stands with the group that has most of its jobs."""
+    return (
+        days.filter(col("jobs").sum().over(*_OWNER, "day") > settings.short_jobs_per_day)
+        .sort(col("jobs").sum().over("group"), "job_id", descending=[True, False])
+        .group_by(_OWNER)
+        .agg(
+            col("group", "stem_key", "account", "stem", "job_id").first(),
+            *merged_names(),
+            col("jobs", "core_hours", "cost").sum(),
+            days=col("day").n_unique(),
+            peak=col("peak").max().clip(lower_bound=1),
+        )
+        .with_columns(name=shown_name())
         .collect()
-        .to_dicts()
     )
 
 

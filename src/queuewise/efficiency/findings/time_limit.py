@@ -79,4 +79,4 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     )
 
 
-EXCESS_TIME = Kind("excess_time", "time", "completed", "time", _excess, _tell)
+EXCESS_TIME = Kind("excess_time", "Time limit too long", "time", "completed", "time", _excess, _tell)

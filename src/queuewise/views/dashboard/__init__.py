@@ -5,25 +5,19 @@ Every page is at the same depth and every link is relative, so that it works und
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib import metadata, resources
 from typing import NamedTuple
 
 import jinja2
 
+from queuewise.errors import AccessError, NotFoundError, ServiceError, StoreError
 from queuewise.views import html as report
 from queuewise.views.dashboard.listing import FILTERS, filters_in, link
 from queuewise.views.html.blocks import Chart, Charts, Folded, Prose, Section
 
-__all__ = ["FILTERS", "link"]
-
-_NAVIGATION = {
-    **{"overview": "Overview", "efficiency": "Efficiency", "findings": "Findings", "usage": "Usage", "io": "I/O"},
-    **{"behavior": "Behavior", "predict": "Predict", "whatif": "What if", "rule": "Rule"},
-}
-FOR_STAFF = ("whatif", "rule")
-_UNFILTERED = ("predict", "whatif", "job", "sign-in", "")
+_STATUSES = {AccessError: 403, NotFoundError: 404, ServiceError: 503, StoreError: 503, OSError: 503}
 _PERIODS = {"7 days": "7d", "30 days": "30d", "A year": "365d", "All": None}
 ASSETS = {"dashboard.css": "text/css", "dashboard.js": "text/javascript", "plotly.min.js": "text/javascript"}
 
@@ -32,7 +26,19 @@ class Content(NamedTuple):
     title: str
     subtitle: str
     sections: Mapping[str, Section]
-    is_refusal: bool = False
+    status: int = 200
+
+
+NO_JOBS = Content(
+    "No jobs", "", {"none": Section("", blocks=[Prose(["No job that you may see matches these filters."], "gap")])}
+)
+
+
+class MenuEntry(NamedTuple):
+    label: str
+    path: str
+    has_filters: bool
+    is_current: bool
 
 
 class Viewer(NamedTuple):
@@ -51,6 +57,10 @@ def empty_store() -> Content:
     return Content("No jobs yet", "", {"empty": Section("", lead, [Prose(lines, "code")])})
 
 
+def status_of(error: Exception) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
+
+
 def refusal(cause: str) -> Content:
     return Content("That cannot be shown", "", {"fault": Section("", blocks=[Prose([cause], "gap")])})
 
@@ -67,13 +77,20 @@ def _template() -> jinja2.Template:
     return report.templates(__name__).get_template("dashboard.html")
 
 
-def render(name: str, content: Content, viewer: Viewer | None, parameters: Mapping[str, str], root: str = "") -> str:
+def render(
+    content: Content,
+    viewer: Viewer | None,
+    menu: Sequence[MenuEntry],
+    parameters: Mapping[str, str],
+    root: str,
+    *,
+    has_filters: bool,
+) -> str:
     """`root` leads from the request's path back to the pages."""
-    filters = {} if name in _UNFILTERED else filters_in(parameters)
+    filters = filters_in(parameters) if has_filters else {}
     navigation = [
-        (label, root + link("./" if page == "overview" else page, {} if page in _UNFILTERED else filters), page == name)
-        for page, label in _NAVIGATION.items()
-        if viewer and (viewer.is_staff or page not in FOR_STAFF)
+        (entry.label, root + link(entry.path[1:] or "./", filters if entry.has_filters else {}), entry.is_current)
+        for entry in menu
     ]
     kept = {key: value for key, value in parameters.items() if key not in ("page", "format")}
     periods = [
@@ -84,7 +101,7 @@ def render(name: str, content: Content, viewer: Viewer | None, parameters: Mappi
     return _template().render(
         **content._asdict(),
         **{"viewer": viewer, "navigation": navigation, "periods": periods, "root": root},
-        fields=None if name in _UNFILTERED else {key: filters.get(key, "") for key in FILTERS},
+        fields={key: filters.get(key, "") for key in FILTERS} if has_filters else None,
         hidden={key: value for key, value in kept.items() if key not in FILTERS},
         has_charts=any(isinstance(block, Chart | Charts | Folded) for block in blocks),
         version=metadata.version("queuewise"),

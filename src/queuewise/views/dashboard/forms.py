@@ -47,4 +47,4 @@ def prediction(parameters: Mapping[str, str], is_staff: bool, reply: Mapping[str
         if (similar := pl.DataFrame(reply["similar_jobs"])).height:
             blocks.append(table(similar, similar.columns, "The most similar jobs"))
         sections["prediction"] = Section("Prediction", blocks=blocks)
-    return Content("Predict a job", "", sections, is_refusal=isinstance(reply, str))
+    return Content("Predict a job", "", sections)

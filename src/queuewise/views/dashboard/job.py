@@ -7,9 +7,8 @@ from typing import Any
 import polars as pl
 
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, describe_waste
-from queuewise.views.dashboard.listing import Links, Page, Parameters, link_from, listing
-from queuewise.views.dashboard.sections import JOB_COLUMNS
+from queuewise.views.columns import DISPLAYS, JOB_COLUMNS, describe_waste
+from queuewise.views.dashboard.listing import Links, PageOfRows, Parameters, link_from, listing
 from queuewise.views.html.blocks import Block, Figure, Figures, HtmlTable, Prose, Row, Section
 from queuewise.views.html.findings import COLUMNS, finding_cells
 from queuewise.views.terminal.job_card import (
@@ -24,7 +23,7 @@ from queuewise.views.terminal.job_card import (
 
 
 def job_sections(
-    page: Page,
+    page: PageOfRows,
     jobs: pl.DataFrame,
     findings: pl.DataFrame,
     too_short: bool,

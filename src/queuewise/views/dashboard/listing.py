@@ -17,7 +17,7 @@ Parameters = Mapping[str, str]
 _FILTER_OF = {"username": "user", "account": "account", "queue": "queue"}
 
 
-class Page(NamedTuple):
+class PageOfRows(NamedTuple):
     rows: pl.DataFrame
     total: int
     number: int
@@ -100,7 +100,7 @@ def link_from(row: Mapping[str, Any], name: str, parameters: Parameters, page: s
 
 
 def listing(
-    page: Page,
+    page: PageOfRows,
     displays: Mapping[str, Display],
     parameters: Parameters,
     cells_of: Callable[[dict[str, Any]], list[Cell]] | None = None,

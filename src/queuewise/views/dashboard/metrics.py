@@ -10,9 +10,7 @@ from polars import col
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from queuewise.efficiency.summary import TOTALS
-from queuewise.jobs.measures import ENDED
-from queuewise.jobs.sightings import given_up_at
+from queuewise.efficiency.waste import Gauges
 
 _HOURS = {
     "core_hours": "Core-hours allocated to the stored jobs.",
@@ -32,9 +30,9 @@ class _Families(NamedTuple):
         return self.families
 
 
-def as_metrics(jobs: pl.LazyFrame) -> bytes:
-    """Of jobs with their measures. No label is a user's name, of which there would be too many."""
-    return generate_latest(_Families(list(_families(jobs))))
+def as_metrics(found: Gauges) -> bytes:
+    """No label is a user's name, of which there would be too many."""
+    return generate_latest(_Families(list(_families(found))))
 
 
 def gauges(values: Mapping[str, tuple[str, float | None]]) -> bytes:
@@ -46,7 +44,7 @@ def gauges(values: Mapping[str, tuple[str, float | None]]) -> bytes:
     return generate_latest(_Families(known))
 
 
-def _families(jobs: pl.LazyFrame) -> Iterator[GaugeMetricFamily]:
+def _families(found: Gauges) -> Iterator[GaugeMetricFamily]:
     def family(name: str, words: str, rows: pl.DataFrame, *labels: str) -> GaugeMetricFamily:
         found = GaugeMetricFamily(f"queuewise_{name}", words, labels=labels)
         for *names, value in rows.select(col(*labels).fill_null(""), name).drop_nulls().sort(labels).iter_rows():
@@ -54,11 +52,6 @@ def _families(jobs: pl.LazyFrame) -> Iterator[GaugeMetricFamily]:
         return found
 
     by_state, by_account = ("cluster", "queue", "state"), ("cluster", "account")
-    # A job that no log has listed for days no longer waits or runs, and nobody knows what became of it.
-    state = pl.when(given_up_at().over("cluster").is_null()).then("state").otherwise(pl.lit("unknown"))
-    counts = jobs.with_columns(state=state).group_by(by_state).agg(jobs=pl.len()).collect()
-    yield family("jobs", "Stored jobs.", counts, *by_state)
-    totals = jobs.group_by(by_account).agg(**{name: TOTALS[name] for name in _HOURS}).collect()
-    yield from (family(name, words, totals, *by_account) for name, words in _HOURS.items())
-    newest = jobs.group_by("cluster").agg(last_end_timestamp_seconds=ENDED.max().dt.epoch("s")).collect()
-    yield family("last_end_timestamp_seconds", "When the newest stored job ended.", newest, "cluster")
+    yield family("jobs", "Stored jobs.", found.states, *by_state)
+    yield from (family(name, words, found.accounts, *by_account) for name, words in _HOURS.items())
+    yield family("last_end_timestamp_seconds", "When the newest stored job ended.", found.clusters, "cluster")

@@ -11,14 +11,15 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import NEEDS
-from queuewise.efficiency.summary import GROUPINGS
+from queuewise.efficiency.totals import GROUPINGS
+from queuewise.efficiency.waste import Waste
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, TOTAL_COLUMNS, Display, describe_cost
+from queuewise.views.columns import DISPLAYS, JOB_COLUMNS, TOTAL_COLUMNS, Display, describe_cost
 from queuewise.views.dashboard.listing import (
     Field,
     Form,
     Links,
-    Page,
+    PageOfRows,
     Parameters,
     choices,
     filters_in,
@@ -30,14 +31,9 @@ from queuewise.views.gaps import describe_gap
 from queuewise.views.html import findings as findings_view
 from queuewise.views.html import usage as usage_view
 from queuewise.views.html.blocks import Block, Cell, HtmlTable, Prose, Row, Section, table_of
-from queuewise.views.html.facts import Waste
 from queuewise.views.io_tables import IO_DISPLAYS, shown
 from queuewise.views.usage import METHOD, usage_columns
 
-JOB_COLUMNS = (
-    *("job_id", "username", "name", "state", "category", "cpus", "run_seconds", "core_hours", "cost_core_hours"),
-    *("cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
-)
 _RATINGS = {
     "category": DISPLAYS["category"]._replace(label="Now"),
     "new_category": DISPLAYS["category"]._replace(label="With this rule"),
@@ -50,31 +46,33 @@ def _efficiency_columns(rows: pl.DataFrame, by: str) -> dict[str, Display]:
     return {name: DISPLAYS[name] for name in names if has_gpus or "gpu" not in name}
 
 
-def most_wasteful(page: Page, by: str, parameters: Parameters) -> Section:
+def most_wasteful(page: PageOfRows, by: str, parameters: Parameters) -> Section:
     first = listing(page, _efficiency_columns(page.rows, by), parameters)
     table = HtmlTable([heading.display for heading in first.headings], list(map(Row, first.rows)))
     more = Links("", [(f"All {units.counted(page.total, by)}", link("efficiency", parameters, by=by), False)])
     return Section(f"The {by}s that waste the most", blocks=[table, more])
 
 
-def efficiency(page: Page, by: str, settings: FindingSettings, parameters: Parameters) -> Section:
+def efficiency(page: PageOfRows, by: str, settings: FindingSettings, parameters: Parameters) -> Section:
     groupings = choices("By", "by", ("account", "user", "queue", "array", "job"), by, parameters)
     table = listing(page, _efficiency_columns(page.rows, by), parameters)
     return Section("", f"{describe_cost(settings)} Select a name to go further down.", [groupings, table])
 
 
-def findings(page: Page, waste: Waste, parameters: Parameters) -> Section:
+def findings(page: PageOfRows, waste: Waste, parameters: Parameters) -> Section:
     def cells_of(finding: dict[str, Any]) -> list[Cell]:
         found = findings_view.finding_cells(finding)
         return [*found[:2], found[2]._replace(link=link_from(finding, "example_job_id", parameters)), *found[3:]]
 
     blocks: list[Block] = [listing(page, findings_view.COLUMNS, parameters, cells_of, "findings")] if page.total else []
-    if gap := describe_gap(waste.jobs, NEEDS):
+    if gap := describe_gap(waste.known, NEEDS):
         blocks.append(Prose([f"Some findings cannot be made. {gap}"], "gap"))
     return Section("", findings_view.lead(page.total, waste.settings), blocks)
 
 
-def usage(page: Page, by: str, whole: pl.DataFrame, months: pl.DataFrame, zone: str, parameters: Parameters) -> Section:
+def usage(
+    page: PageOfRows, by: str, whole: pl.DataFrame, months: pl.DataFrame, zone: str, parameters: Parameters
+) -> Section:
     displays = usage_columns(whole.rename({"all": page.rows.columns[0]}))
     groupings = choices("By", "by", ("month", "account", "user", "queue"), by, parameters)
     return Section(
@@ -84,7 +82,7 @@ def usage(page: Page, by: str, whole: pl.DataFrame, months: pl.DataFrame, zone: 
     )
 
 
-def io(page: Page, by: str, parameters: Parameters) -> Section:
+def io(page: PageOfRows, by: str, parameters: Parameters) -> Section:
     table = listing(page, shown(page.rows, IO_DISPLAYS), parameters, leads_to="io")
     return Section("", blocks=[choices("By", "by", ("job", "user"), by, parameters), table])
 
@@ -110,7 +108,9 @@ def rule_form(text: str, parameters: Parameters) -> Section:
     return Section("", lead, [Form([Field("rule", label, text.strip(), type="textarea"), *hidden], "Preview")])
 
 
-def rule_changes(page: Page, moves: pl.DataFrame, is_inverted: bool, most: int, parameters: Parameters) -> Section:
+def rule_changes(
+    page: PageOfRows, moves: pl.DataFrame, is_inverted: bool, most: int, parameters: Parameters
+) -> Section:
     moved = moves.filter(col("category") != col("new_category"))
     count = int(moved["jobs"].sum())
     lead = f"{count:,} of {units.counted(int(moves['jobs'].sum()), 'job')} would be rated differently."

@@ -18,7 +18,7 @@ from queuewise.views.columns import (
 )
 from queuewise.views.gaps import describe_gap
 from queuewise.views.html.blocks import MOST_LISTED, Cell, HtmlTable, Prose, Row, Section, cells
-from queuewise.views.html.facts import Waste
+from queuewise.views.html.facts import Facts
 
 COLUMNS = {
     "finding": DISPLAYS["finding"],
@@ -29,11 +29,11 @@ COLUMNS = {
 }
 
 
-def findings(facts: Waste) -> Section:
+def findings(facts: Facts) -> Section:
     found = with_clusters_shown(facts.findings)
     rows = [Row(finding_cells(finding, rank)) for rank, finding in enumerate(found.head(MOST_LISTED).to_dicts())]
     blocks: list[HtmlTable | Prose] = [HtmlTable(list(COLUMNS.values()), rows)] if rows else []
-    if gap := describe_gap(facts.jobs, NEEDS):
+    if gap := describe_gap(facts.known, NEEDS):
         blocks.append(Prose([f"Some findings cannot be made. {gap}"], "gap"))
     listed = f" The first {MOST_LISTED} are listed." * (found.height > MOST_LISTED)
     return Section("Findings", lead(found.height, facts.settings) + listed, blocks)

@@ -10,8 +10,11 @@ from queuewise.views.html.facts import Facts
 
 
 def highlights(facts: Facts) -> Iterator[tuple[str, str]]:
-    idle = facts.totals["unused_core_hours"]
-    share, findings = units.percent(facts.share_of_core_hours(idle)), units.counted(facts.findings.height, "finding")
+    idle = facts.totals.whole["unused_core_hours"]
+    share, findings = (
+        units.percent(facts.totals.share_of_core_hours(idle)),
+        units.counted(facts.findings.height, "finding"),
+    )
     yield "Waste", f"{units.number(idle)} core-hours were left idle, {share} of all. {findings} say what to change."
     yield "File system", facts.io if isinstance(facts.io, str) else io.subtitle(facts.io)
     behavior = facts.behavior

@@ -3,59 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import timedelta
 
-import polars as pl
 from polars import col
 
-from queuewise.efficiency.hours import ENDED_BADLY
-from queuewise.efficiency.summary import CORE_PARTS, GPU_PARTS, TOTALS
-from queuewise.jobs.measures import ENDED
+from queuewise.efficiency.measuring import CORE_PARTS, GPU_PARTS
+from queuewise.efficiency.waste import Overview, Waste
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.gaps import describe_gap
 from queuewise.views.html.blocks import Chart, Prose, Section, lacking, table
 from queuewise.views.html.charts import BLUE, GREY, ORANGE, VERMILION, ranked_bars, stacked_bars
-from queuewise.views.html.facts import Waste
 
-# The longest history for each width of bar.
-_PERIODS = (
-    (timedelta(hours=2), "1m", "Minute"),
-    (timedelta(days=4), "1h", "Hour"),
-    (timedelta(days=120), "1d", "Day"),
-    (timedelta(days=800), "1w", "Week"),
-    (timedelta.max, "1mo", "Month"),
-)
 _PARTS = {"Used": BLUE, "Idle": ORANGE, "Lost to failure": VERMILION, "Use unknown": GREY}
 _TOP_GPU_USERS = 5
 
 
-def core_hours(facts: Waste) -> Section:
+def core_hours(facts: Overview) -> Section:
     title = "Core-hours over time"
     chart = _over_time(facts, CORE_PARTS, "Core-hours")
     if chart is None:
         return lacking(
-            title, describe_gap(facts.jobs, ["end_time", "run_seconds", "cpus"]) or "No job has run to its end."
+            title, describe_gap(facts.known, ["end_time", "run_seconds", "cpus"]) or "No job has run to its end."
         )
     lead = "What became of the allocated core-hours. All of a job's hours count where it ended."
-    if facts.running["core_hours"]:
-        lead += f" Running jobs, with {number(facts.running['core_hours'])} core-hours so far, are left out."
+    if facts.totals.running["core_hours"]:
+        lead += f" Running jobs, with {number(facts.totals.running['core_hours'])} core-hours so far, are left out."
     return Section(title, lead, [chart])
 
 
-def gpu_hours(facts: Waste) -> Section | None:
-    if not facts.totals["gpu_hours"]:
+def gpu_hours(facts: Overview) -> Section | None:
+    if not facts.totals.whole["gpu_hours"]:
         return None
-    users = facts.jobs.filter(col("gpu_hours") > 0).group_by("username").agg(**TOTALS).sort("username").collect()
+    users = facts.gpu_users.sort("username")
     users = users.sort("unused_gpu_hours", "gpu_hours", descending=True, nulls_last=True, maintain_order=True)
     users, names = users.head(_TOP_GPU_USERS), ["username", "jobs", "gpu_hours"]
-    if (use := facts.totals["gpu_utilization"]) is None:
+    if (use := facts.totals.whole["gpu_utilization"]) is None:
         gap = "The log has no GPU utilization, or only zeros, which is what a GPU shows that is not measured."
-        if facts.figure((col("scheduler") == "slurm").any()):
+        if facts.known["is_slurm"]:
             gap += " Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
         return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), Prose([gap], "gap")])
     chart = _over_time(facts, GPU_PARTS, "GPU-hours")
     worst = table(users, [*names, *GPU_PARTS], "Who left the most idle")
-    is_peak = facts.totals["gpu_utilization_is_peak"]
+    is_peak = facts.totals.whole["gpu_utilization_is_peak"]
     share = f"at most {percent(use)}" if is_peak else percent(use)
     lead = f"GPUs were busy {share} of the time that jobs held them, where that was measured."
     if is_peak:
@@ -63,33 +51,27 @@ def gpu_hours(facts: Waste) -> Section | None:
     return Section("GPU-hours", lead, [chart, worst] if chart else [worst])
 
 
-def _over_time(facts: Waste, columns: Sequence[str], unit: str) -> Chart | None:
-    parts = {label: (col(name), colour) for name, (label, colour) in zip(columns, _PARTS.items(), strict=True)}
-    dated = facts.jobs.filter(col("core_hours") > 0).with_columns(seen=ENDED.dt.replace_time_zone(None))
-    dated = dated.drop_nulls("seen")
-    # Bars much narrower than the jobs are long would show only spikes.
-    began = col("seen") - pl.duration(seconds=col("run_seconds"))
-    span = dated.select(col("seen").max() - began.min()).collect().item()
-    if span is None:
+def _over_time(facts: Overview, columns: Sequence[str], unit: str) -> Chart | None:
+    if facts.timeline is None:
         return None
-    every, period = next((every, period) for longest, every, period in _PERIODS if span <= longest)
-    sums = dated.group_by(col("seen").dt.truncate(every)).agg(
-        **{name: hours.sum() for name, (hours, _) in parts.items()}
-    )
-    rows = sums.sort("seen").collect().upsample("seen", every=every).fill_null(0)
-    series = {name: (rows[name].round(4).to_list(), colour) for name, (_, colour) in parts.items()}
-    periods = rows["seen"].dt.strftime("%Y-%m-%d %H:%M").to_list()
+    rows, period = facts.timeline
+    series = {
+        label: (rows[name].round(4).to_list(), colour)
+        for name, (label, colour) in zip(columns, _PARTS.items(), strict=True)
+    }
+    periods = rows["begins"].dt.strftime("%Y-%m-%d %H:%M").to_list()
     figure = stacked_bars(periods, series, f"{period} in which the job ended ({facts.zone.removeprefix('Etc/')})", unit)
-    return Chart(f"{unit} for each {period.lower()}: {', '.join(parts).lower()}", figure)
+    return Chart(f"{unit} for each {period.lower()}: {', '.join(series).lower()}", figure)
 
 
 def outcomes(facts: Waste) -> Section:
     title = "How jobs ended"
-    if gap := describe_gap(facts.jobs, ["state"]):
+    if gap := describe_gap(facts.known, ["state"]):
         return lacking(title, gap)
-    measure, unit = ("core_hours", "Core-hours") if facts.totals["core_hours"] else ("jobs", "Jobs")
-    states = facts.jobs.group_by("state").agg(col("core_hours").sum(), jobs=pl.len(), bad=ENDED_BADLY.first()).collect()
-    states = states.sort(measure, "state", descending=True).with_columns(share=col(measure) / col(measure).sum())
+    measure, unit = ("core_hours", "Core-hours") if facts.totals.whole["core_hours"] else ("jobs", "Jobs")
+    states = facts.totals.states.sort(measure, "state", descending=True).with_columns(
+        share=col(measure) / col(measure).sum()
+    )
     figure = ranked_bars(
         states["state"].str.replace_all("_", " ").to_list(),
         states[measure].to_list(),

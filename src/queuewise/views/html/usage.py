@@ -14,7 +14,7 @@ from queuewise.views.usage import METHOD, NO_CAPACITY, usage_columns
 
 
 def usage(facts: Facts) -> Section:
-    whole, months, accounts = facts.usage
+    whole, months, accounts = (facts.usage[by] for by in ("all", "month", "account"))
     tables = {"By month": months, "By account": accounts.head(MOST_LISTED * (accounts["account"].count() > 0))}
     shown = (table_of(rows, usage_columns(rows), caption) for caption, rows in tables.items() if rows.height)
     return Section("Usage", METHOD, [*overview(whole, months, facts.zone), *shown])

@@ -10,8 +10,9 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
+from queuewise.efficiency.findings.kinds import FINDING_TITLES
 from queuewise.errors import MailError
-from queuewise.views.columns import FINDING_TITLES, describe_advice, describe_name, describe_waste
+from queuewise.views.columns import describe_advice, describe_name, describe_waste
 from queuewise.views.escapes import printable
 
 TEMPLATES = ("user.txt", "staff.txt")

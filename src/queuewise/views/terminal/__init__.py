@@ -12,10 +12,10 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from queuewise.efficiency.findings.kinds import FINDING_TITLES
 from queuewise.jobs import units
 from queuewise.views.columns import (
     DISPLAYS,
-    FINDING_TITLES,
     TOTAL_COLUMNS,
     Display,
     describe_advice,

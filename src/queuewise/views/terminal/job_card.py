@@ -12,8 +12,8 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from queuewise.efficiency import totals
 from queuewise.efficiency.hours import HAS_GPUS
-from queuewise.efficiency.summary import TOTALS
 from queuewise.jobs import plausibility, units
 from queuewise.jobs.schema import UNRATED
 from queuewise.views.columns import CATEGORIES
@@ -171,9 +171,8 @@ def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
     title = f"Array {first['array_id']}" if first["array_id"] else f"Job {first['job_number']}"
     yield Text.assemble(plain(title, "bold"), plain(f"  {first['name'] or ''}  {outcomes}"))
     yield _owner(first)
-    whole = jobs.select(**TOTALS, peak=col("memory_used_bytes").max(), time=col("time_efficiency").mean()).row(
-        0, named=True
-    )
+    extremes = jobs.select(peak=col("memory_used_bytes").max(), time=col("time_efficiency").mean())
+    whole = totals.of_jobs(jobs) | extremes.row(0, named=True)
     longest = jobs.select(col("run_seconds").max()).item()
     bars = [
         ("CPU", whole["cpu_efficiency"], f"of {units.number(whole['core_hours'])} core-hours"),

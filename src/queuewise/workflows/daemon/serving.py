@@ -27,7 +27,7 @@ from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
 from queuewise.workflows.prediction.polling import polled, slurm_of
 from queuewise.workflows.prediction.state import PredictionState, Reply
-from queuewise.workflows.prediction.training import site_of_store
+from queuewise.workflows.prediction.training import reader_of_store
 from queuewise.workflows.storing.collecting import collect
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Service:
     """A request reads `outlook` once, and an outlook never changes. So a swap needs no lock, and drops nothing."""
 
     def __init__(self, source: Source, **overrides: float | None) -> None:
-        self.site = site_of_store(source)
+        self.site = reader_of_store(source).site
         self.site.store.exists()
         given = {name: value for name, value in overrides.items() if value is not None}
         self._settings = msgspec.structs.replace(self.site.settings.serve, **given)

@@ -19,14 +19,14 @@ from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED, FINISHED
 from queuewise.jobs.schema import NUMBER, TEXT, TIME
 from queuewise.jobs.trust import USAGE_IS_TRUSTED
-from queuewise.query.filters import in_words, moment
-from queuewise.query.loading import whole_history
+from queuewise.query.filters import in_words
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
 from queuewise.store.records import Sent
 from queuewise.views import mail
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, sending
-from queuewise.workflows.efficiency.waste import findings_of
+from queuewise.workflows.findings import findings_of
 from queuewise.workflows.outputs import write_text
 
 DUE, SENT, COOLING_DOWN, NO_ADDRESS = STATUSES = "due", "sent", "cooling_down", "no_address"
@@ -65,15 +65,15 @@ class Letter:
 
 def digest(source: Source, *, send: bool = False) -> pl.DataFrame:
     """A row for each user with enough waste, and for each of the staff's addresses. Only `send` sends anything."""
-    site = Site(source)
+    site = (reader := Reader.of(source)).site
     check_mail_settings(site.settings.digest, send)
     if send and source.paths:
         raise UsageError("--send works from the store, which records what was sent. Ingest the log first.")
     if send:
         with site.existing_store().sent_mail.recording() as record:
-            letters = _Digest(site, will_send=True).send(record)
+            letters = _Digest(reader, will_send=True).send(record)
     else:
-        found = _Digest(site, will_send=False)
+        found = _Digest(reader, will_send=False)
         letters = [*found.to_users, *found.to_staff()]
     return pl.DataFrame([letter.as_row() for letter in letters], _ROWS)
 
@@ -98,22 +98,21 @@ def write_templates(folder: AnyPath) -> None:
 
 
 class _Digest:
-    def __init__(self, site: Site, will_send: bool) -> None:
+    def __init__(self, reader: Reader, will_send: bool) -> None:
+        site = reader.site
         self._site, self._settings = site, site.settings.digest
         self._last_sent = {
             one.username or one.address: one.time
             for one in site.store.sent_mail.entries()
             if one.username or one.cluster == site.source.cluster
         }
-        with whole_history(site) as history:
-            history, since, until = self._choose(history, will_send)
-            chosen = history.filter("chosen")
-            is_spared = col("username").is_null() | ~USAGE_IS_TRUSTED
-            self._doubtful = chosen.select((is_spared & col("run_seconds").is_not_null()).sum()).collect().item()
-            clusters = chosen.select(col("cluster").drop_nulls().unique().sort()).collect().to_series()
-            found = findings_of(site, history).filter("certain").drop_nulls("username")
+        chosen, since, until = self._choose(reader, will_send)
+        is_spared = col("username").is_null() | ~USAGE_IS_TRUSTED
+        self._doubtful = chosen.scan().select((is_spared & col("run_seconds").is_not_null()).sum()).collect().item()
+        clusters = chosen.scan().select(col("cluster").drop_nulls().unique().sort()).collect().to_series()
+        found = findings_of(chosen).filter("certain").drop_nulls("username").collect()
         found = found.with_columns(shown_cluster=pl.when(len(clusters) > 1).then("cluster"))
-        zone = site.zone_of(None)[0]
+        zone = reader.zone
         self._shared = {
             **{
                 name: f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d}"
@@ -131,7 +130,7 @@ class _Digest:
         # So that a fault in this template shows before any mail is sent.
         list(self.to_staff())
 
-    def _choose(self, history: pl.LazyFrame, will_send: bool) -> tuple[pl.LazyFrame, datetime, datetime]:
+    def _choose(self, reader: Reader, will_send: bool) -> tuple[Reader, datetime, datetime]:
         """Narrow the chosen jobs to those that are not exempt and, without --since, ended in the last days."""
         site, exempt, length = self._site, self._settings.exempt, timedelta(days=self._settings.days)
         names = {"username": exempt.users, "account": exempt.accounts, "qos": exempt.qos, "queue": exempt.queues}
@@ -139,7 +138,7 @@ class _Digest:
         is_exempt = pl.any_horizontal(
             False, *(col(name).is_in(listed).fill_null(True) for name, listed in names.items())
         )
-        jobs = history.filter("chosen")
+        jobs = reader.scan()
         for name in names:
             if jobs.select((col(name).count() == 0) & (pl.len() > 0)).collect().item():
                 raise MailError(f"Some are exempt by {name}, and no job has one. Export it, or drop the exemption.")
@@ -150,9 +149,8 @@ class _Digest:
                 f"The newest job ended on {newest:%Y-%m-%d}, so the store is stale. "
                 "Run `queuewise collect`, or give --since."
             )
-        since = moment(site.source.since, "--since", site) or newest - length
-        chosen = col("chosen") & FINISHED & ENDED.is_between(since, newest) & ~is_exempt
-        return history.with_columns(chosen=chosen.fill_null(False)), since, newest
+        since = reader.period.since or newest - length
+        return reader.with_filters(since=since).where(FINISHED, ENDED.le(newest), ~is_exempt), since, newest
 
     def _users_in(self, found: pl.DataFrame) -> Iterator[tuple[dict[str, Any], float]]:
         costs = found.group_by("username").agg(cost=col("cost_core_hours").sum()).sort(-col("cost"), "username")

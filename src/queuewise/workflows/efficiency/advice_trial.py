@@ -14,7 +14,8 @@ from queuewise.efficiency.findings.mail_effect import mail_effect
 from queuewise.errors import QueuewiseError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.schema import TEXT, TIME
-from queuewise.query.loading import in_local_time, of_cluster, whole_history
+from queuewise.query.filters import is_one_of
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.views.terminal.advice_trial import verdict
 from queuewise.workflows.caution import site_caution
@@ -35,26 +36,27 @@ class AdviceTrial:
     verdict: str
 
 
-def try_advice(site: Site) -> AdviceTrial:
+def try_advice(reader: Reader) -> AdviceTrial:
     """All of the cluster's jobs are history. The filters choose the followed jobs that count."""
+    site, history = reader.site, reader.history().scan().with_columns(chosen=reader.is_chosen)
     settings = site.settings.findings
-    with whole_history(site) as history:
-        cluster = one_cluster(history.select(col("cluster").unique()).collect(), QueuewiseError)
-        history = of_cluster(site, history, cluster)
-        jobs = history.select(*groups.COLUMNS, "chosen").tail(_MOST_JOBS).collect()
-        if not jobs["chosen"].any():
-            raise QueuewiseError("There are no jobs to test the advice on.")
-        if jobs.height == _MOST_JOBS:
-            log.info("This takes the latest %s jobs.", f"{_MOST_JOBS:,}")
-        widenings = site_caution(site, cluster, history).widenings
+    cluster = one_cluster(history.select(col("cluster").unique()).collect(), QueuewiseError)
+    there = history.filter(is_one_of("cluster", [cluster])).select(*groups.COLUMNS, "chosen")
+    jobs = there.tail(_MOST_JOBS).collect()
+    if not jobs["chosen"].any():
+        raise QueuewiseError("There are no jobs to test the advice on.")
+    if jobs.height == _MOST_JOBS:
+        log.info("This takes the latest %s jobs.", f"{_MOST_JOBS:,}")
+    widenings = site_caution(reader, cluster).widenings
+    local = jobs.with_columns(pl.selectors.datetime().dt.convert_time_zone(reader.zone_of(cluster)))
     progress = partial(site.source.progress, "Testing advice")
-    followed = backtest.backtest(groups.with_groups(jobs, settings), settings, progress)
+    followed = backtest.backtest(groups.with_groups(local, settings), settings, progress)
     scores = backtest.scores(followed).with_columns(
         widening=col("part").replace_strict(widenings, default=None, return_dtype=pl.Int64)
     )
     users = jobs.filter("chosen")["username"].unique().implode()
     mails = _mails(site, cluster).filter(col("username").is_in(users))
-    mailed = mail_effect(in_local_time(jobs.lazy(), "UTC"), mails, settings)
+    mailed = mail_effect(jobs.lazy(), mails, settings)
     return AdviceTrial(scores, followed, mailed, verdict(followed, scores))
 
 

@@ -11,11 +11,10 @@ import polars as pl
 
 from queuewise.errors import NotFoundError, UsageError
 from queuewise.jobs.schema import TEXT, TIME
-from queuewise.query.loading import whole_history
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 from queuewise.store.dismissals import Dismissal
-from queuewise.workflows.efficiency.waste import findings_of
+from queuewise.workflows.findings import findings_of
 
 _MOST_REASON_CHARACTERS = 1000
 _ROWS = pl.Schema(dict.fromkeys(Dismissal.__struct_fields__, TEXT) | {"time": TIME})
@@ -25,7 +24,7 @@ def dismiss(
     source: Source, finding_id: str | None = None, *, reason: str | None = None, undo: bool = False
 ) -> pl.DataFrame:
     """Dismiss a finding with a reason, or `undo` that, and return its row. Without an id, list the dismissed ones."""
-    site = Site(source)
+    site = (reader := Reader.of(source)).site
     dismissals = site.store.dismissals
     if finding_id is None:
         if reason is not None or undo:
@@ -38,8 +37,9 @@ def dismiss(
         return _as_rows([dismissals.remove(finding_id)])
     if not reason or not reason.strip() or len(reason) > _MOST_REASON_CHARACTERS:
         raise UsageError(f"Say why with --reason, in up to {_MOST_REASON_CHARACTERS:,} characters.")
-    with whole_history(site) as history:
-        found = findings_of(site, history, dismissed=(), outdated=True).filter(finding_id=finding_id)
+    found = findings_of(reader).filter(finding_id=finding_id).collect()
+    if found.is_empty():
+        found = findings_of(reader, dismissed=(), outdated=True).filter(finding_id=finding_id).collect()
     if found.is_empty():
         raise NotFoundError(
             f"There is no finding {finding_id[:40]}. Give the log and the filters with which `findings` showed it."

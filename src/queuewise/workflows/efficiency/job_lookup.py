@@ -7,21 +7,27 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import polars as pl
 from polars import col
 
-from queuewise.efficiency.findings import COLUMNS, RESULT, may_have_findings
-from queuewise.efficiency.summary import with_measures
+from queuewise.efficiency.findings import RESULT, Sizing, costliest_first, find_waste, may_have_findings
+from queuewise.efficiency.findings.backtest import caution_of
+from queuewise.efficiency.findings.groups import with_groups
+from queuewise.efficiency.findings.similar import SUMMARIES, Similar
+from queuewise.efficiency.measuring import with_measures
 from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError
+from queuewise.jobs.contents import stated_zones
 from queuewise.jobs.schema import BOOKKEEPING, SCHEMA
+from queuewise.jobs.summaries import Terms
 from queuewise.jobs.trust import DOUBT
 from queuewise.query.access import Restricted
-from queuewise.query.filters import conditions
-from queuewise.query.loading import Loaded, load, read_files, refuse_unknown_cluster, whole_history
+from queuewise.query.filters import is_one_of
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
-from queuewise.workflows.efficiency.waste import findings_of
+from queuewise.workflows.findings import findings_on
 
 log = logging.getLogger(__name__)
 
@@ -52,18 +58,19 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
     job_id = str(job_id)
     found = _TYPED_ID.fullmatch(job_id.strip()) or _OUTPUT_FILE.fullmatch(job_id) or _PBS_OUTPUT_FILE.fullmatch(job_id)
-    site = Site(source)
-    files = read_files(site) if source.paths else None
+    site = (reader := Reader.of(source)).site
     if not found:
-        return _by_any_id(site, files, job_id)
+        return _by_any_id(reader, job_id)
     plain_id, number = found["id"], int(found["number"])
     is_it = (col("job_number") == number) | (col("raw_id") == number)
     if plain_id != found["number"]:
         is_it = (col("job_number") == number) & (col("job_id") == plain_id)
     has_store = not source.paths and site.store.exists()
-    jobs = load(site, only=is_it, files=files).jobs if source.paths or has_store else SCHEMA.to_frame()
-    if jobs.is_empty() and (source.paths or has_store):
-        _refuse_if_filtered_out(site, plain_id, is_it)
+    # sacct may know a cluster that the store does not.
+    has_jobs = source.paths or (has_store and source.cluster in (None, *site.clusters))
+    jobs = known = reader.where(is_it).read(few=True) if has_jobs else SCHEMA.to_frame()
+    if jobs.is_empty() and has_jobs:
+        _refuse_if_filtered_out(reader, plain_id, is_it)
     if isinstance(source, Restricted):
         # sacct would answer as the daemon's user.
         if jobs.is_empty():
@@ -72,8 +79,7 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
         try:
             jobs = _ask_sacct(site, plain_id, number, is_it, has_store)
         except SchedulerError:
-            # Only now, since sacct may know a cluster that the store does not.
-            refuse_unknown_cluster(site)
+            reader.refuse_unknown_cluster()
             raise
     elif has_store and (jobs["state"].is_in(["running", "pending"]) & (jobs["scheduler"] == "slurm")).any():
         # It may have moved on since it was stored. If so, sacct has it under the same submit time.
@@ -82,31 +88,32 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
             jobs = fresh if fresh["submit_time"].is_in(jobs["submit_time"].implode()).any() else jobs
     if jobs.is_empty():
         raise QueuewiseError(f"There is no job {plain_id} in {', '.join(source.paths[:3])}.")
+    are_known = jobs is known
     if job_id.strip() != plain_id and (jobs["job_id"] == job_id.strip()).any():
         jobs = jobs.filter(col("job_id") == job_id.strip())
     elif re.fullmatch(r"[0-9]+\.[0-9]+", job_id.strip()) and jobs["job_id"].str.contains(".", literal=True).all():
         raise NotFoundError(f"There is no task {job_id} among the {jobs.height:,} of job {number}.")
-    return _details(site, files, jobs)
+    return _details(reader, jobs, are_known)
 
 
-def _refuse_if_filtered_out(site: Site, job_id: str, is_it: pl.Expr) -> None:
-    """Logs are not read again to tell, as standard input could not be."""
-    if not (flags := " and ".join(flag for flag in conditions(site) if flag != "--cluster")):
+def _refuse_if_filtered_out(reader: Reader, job_id: str, is_it: pl.Expr) -> None:
+    if not (flags := " and ".join(flag for flag in reader.filters if flag != "--cluster")):
         return
-    unfiltered = replace(site.source, since=None, until=None, user=(), account=(), queue=())
-    if site.source.paths or load(Site(unfiltered), ["job_id"], only=is_it, rated=False).jobs.height:
+    unfiltered = reader.history().with_filters(until=None).where(is_it)
+    if reader.source.paths or unfiltered.scan().select("job_id").collect().height:
         raise NotFoundError(f"No job {job_id} matches {flags}.")
 
 
-def _by_any_id(site: Site, files: Loaded | None, job: str) -> JobDetails:
+def _by_any_id(reader: Reader, job: str) -> JobDetails:
     """A table's ids can be any text."""
-    has_jobs = site.source.paths or site.store.exists()
-    if has_jobs and (jobs := load(site, only=col("job_id") == job, files=files).jobs).height:
-        return _details(site, files, jobs)
+    has_jobs = reader.source.paths or reader.site.store.exists()
+    if has_jobs and (jobs := reader.where(col("job_id") == job).read(few=True)).height:
+        return _details(reader, jobs, are_known=True)
     raise NotFoundError(f"{job!r} is not a job id. Give one such as 123, 123_4 or slurm-123.out.")
 
 
-def _details(site: Site, files: Loaded | None, jobs: pl.DataFrame) -> JobDetails:
+def _details(reader: Reader, jobs: pl.DataFrame, are_known: bool) -> JobDetails:
+    site = reader.site
     task = col("job_id").str.extract(r"[_+.\[-](\d+)\]?$").cast(pl.Int64, strict=False)
     jobs = jobs.sort("cluster", task, "submit_time", "attempt")
     settings = site.settings.findings
@@ -114,27 +121,29 @@ def _details(site: Site, files: Loaded | None, jobs: pl.DataFrame) -> JobDetails
     too_short = longest is not None and longest < settings.min_run_seconds
     clusters = with_measures(jobs.lazy().with_columns(usage_doubt=DOUBT), settings).collect().partition_by("cluster")
     measured, have_io = zip(*(_with_io(site, part) for part in clusters), strict=True)
-    # Finding the zones of the store's other jobs would take longer than all the rest.
-    site.note_zones(jobs)
-    zone, _ = site.zone_of(jobs["cluster"][0])
-    found = _findings(site, files, jobs)
+    zone, _ = site.zone_of(jobs["cluster"][0], stated_zones(jobs))
+    found = _findings(reader, jobs, zone, are_known)
     return JobDetails(pl.concat(measured).drop(BOOKKEEPING), found, too_short and found.is_empty(), any(have_io), zone)
 
 
-def _findings(site: Site, files: Loaded | None, jobs: pl.DataFrame) -> pl.DataFrame:
-    """The findings on these jobs, with the line that `findings` gives to their group."""
-    if not may_have_findings(jobs, site.settings.findings):
+def _findings(reader: Reader, jobs: pl.DataFrame, zone: str, are_known: bool) -> pl.DataFrame:
+    """Return the findings on these jobs, with the line that `findings` gives to their group."""
+    settings, cluster = reader.site.settings.findings, jobs["cluster"][0]
+    own = Similar.of(jobs, Terms(settings, zone))
+    if not may_have_findings(own, settings):
         return RESULT.to_frame()
-    # They may have come from sacct, and be newer than the store's rows or not among them.
-    own = jobs.lazy().select(*COLUMNS, chosen=True, visible=True)
-    if files is None and not site.store.exists():
-        return findings_of(site, own, outdated=True)
+    if are_known:
+        return findings_on(reader, own, None, outdated=True)
+    # They have come from sacct, and may be newer than the store's rows or not among them.
+    if cluster not in reader.origin.clusters:
+        caution = partial(caution_of, with_groups(jobs, settings), settings)
+        found = find_waste(own, own, Sizing(settings, caution, reader.site.store.dismissals.ids()), outdated=True)
+        return costliest_first(found).select(RESULT.names())
     is_own = pl.all_horizontal(
         col(name).is_in(jobs[name].implode(), nulls_equal=True) for name in ("cluster", "job_id", "submit_time")
     )
-    with whole_history(site, files, checked=False) as history:
-        others = history.select(*COLUMNS, chosen=False, visible="visible").filter(~is_own)
-        return findings_of(site, pl.concat([others, own]), outdated=True)
+    others = reader.history().where(is_one_of("username", jobs["username"].unique().to_list()), ~is_own)
+    return findings_on(reader, own, Similar(*others.summaries(*SUMMARIES)).joined(own), outdated=True)
 
 
 def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:

@@ -1,104 +1,148 @@
-"""The efficiency summary and the findings, over logs or the store."""
+"""Efficiency and findings, over logs or the store."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection, Iterator
-from functools import cache, partial
+from functools import cached_property
 
 import polars as pl
 from polars import col
 
-from queuewise.efficiency import findings, summary
-from queuewise.efficiency.findings.lines import LINES
+from queuewise.efficiency import findings, timeline, totals
+from queuewise.efficiency.distributions import CELLS, Distributions, distributions
+from queuewise.efficiency.hours import ENDED_BADLY
+from queuewise.efficiency.measuring import (
+    JOB_COLUMNS,
+    MEASURED,
+    WORST_JOBS,
+    WORST_JOBS_KEPT,
+    with_measures,
+    worst_first,
+    worst_jobs,
+)
+from queuewise.efficiency.waste import NOTABLE_SHARE, Gauges, Overview, Ranking, Waste
 from queuewise.jobs import units
+from queuewise.jobs.known import KNOWN, known_of
+from queuewise.jobs.measures import CORE_HOURS
+from queuewise.jobs.sightings import UNFINISHED
+from queuewise.jobs.summaries import Summary
 from queuewise.query.choices import EfficiencyBy, check_choice
-from queuewise.query.loading import load, of_cluster, warn_of_no_match, whole_history
-from queuewise.query.site import Site
+from queuewise.query.filters import in_words, is_one_of
+from queuewise.query.reader import Reader
 from queuewise.query.source import Source
-from queuewise.store.spill import Spill
 from queuewise.views.gaps import describe_gap
-from queuewise.workflows.caution import site_caution, stored_caution
+from queuewise.workflows.findings import findings_of
 
 log = logging.getLogger(__name__)
-
-_JOBS_AT_ONCE, _MOST_BYTES_HELD = 400_000, 2**27
 
 
 def summarize_efficiency(source: Source, by: str = "user") -> pl.DataFrame:
     """Hours and efficiency by "user", "account", "queue", "array" or "job", the most wasteful first."""
+    return first_by_waste(source, by, None)[0]
+
+
+def first_by_waste(source: Source, by: str, most: int | None) -> tuple[pl.DataFrame, int]:
+    """Return at least the first so many rows of `summarize_efficiency`, and the number of all."""
     check_choice("--by", by, EfficiencyBy)
-    site = Site(source)
-    jobs = load(site, summary.COLUMNS).jobs
-    keys = [] if by in ("job", "array") else summary.GROUPINGS[by]
-    if gap := describe_gap(jobs, [*keys, "run_seconds", "cpus", "cpu_seconds", "memory_used_bytes"]):
+    found = WasteOf(reader := Reader.of(source))
+    reader.warn_of_ratings(found.waste.totals.rules)
+    if not found.count:
+        reader.warn_of_no_match()
+    keys = [] if by in ("job", "array") else totals.GROUPINGS[by]
+    if gap := describe_gap(found.waste.known, [*keys, "run_seconds", "cpus", "cpu_seconds", "memory_used_bytes"]):
         log.warning("%s", gap)
-    return summary.summarize(jobs, by, site.settings.findings)
+    if by != "job":
+        return (rows := found.grouped(by)), rows.height
+    rows = found.worst_jobs() if most and most <= WORST_JOBS_KEPT else worst_first(found.jobs()).collect()
+    return rows, found.count
 
 
 def list_findings(source: Source) -> pl.DataFrame:
     """What each user should change: a row for each finding, the costliest first."""
-    site = Site(source)
-    with whole_history(site) as history:
-        chosen = history.filter("chosen")
-        if chosen.select("job_id").head(1).collect().is_empty():
-            warn_of_no_match(site)
-        if gap := describe_gap(chosen, findings.NEEDS):
-            log.warning("Some findings cannot be made. %s", gap)
-        if dismissed := site.store.dismissals.ids():
-            log.info(
-                "Staff have dismissed %s. `queuewise dismiss` lists them.", units.counted(len(dismissed), "finding")
-            )
-        return findings_of(site, history, dismissed)
+    reader = Reader.of(source)
+    known = known_of(*reader.summaries(KNOWN))
+    if not known["is_job"]:
+        reader.warn_of_no_match()
+    if gap := describe_gap(known, findings.NEEDS):
+        log.warning("Some findings cannot be made. %s", gap)
+    if dismissed := reader.site.store.dismissals.ids():
+        log.info("Staff have dismissed %s. `queuewise dismiss` lists them.", units.counted(len(dismissed), "finding"))
+    return findings_of(reader).collect()
 
 
-def findings_of(
-    site: Site, history: pl.LazyFrame, dismissed: Collection[str] | None = None, *, outdated: bool = False
-) -> pl.DataFrame:
-    """The findings on the chosen jobs of a `whole_history`, but for those that the store has as dismissed."""
-    dismissed = site.store.dismissals.ids() if dismissed is None else dismissed
-    owners = history.filter("chosen").select("cluster", "username").unique().collect()
-    found = [findings.RESULT.to_frame()]
-    for (cluster,), users in owners.partition_by("cluster", as_dict=True).items():
-        there = of_cluster(site, history, cluster)
-        caution = cache(partial(site_caution, site, cluster, there))
-        theirs = there.filter(_is_one_of(users["username"]))
-        found += (
-            findings.find_waste(jobs, site.settings.findings, caution, dismissed, outdated=outdated)
-            for jobs in _by_users(theirs.select(*findings.COLUMNS, "chosen", "visible"), users.height)
+def gauges_of(reader: Reader) -> Gauges:
+    return Gauges.of(*map(pl.LazyFrame.collect, reader.summaries(totals.TOTALS, UNFINISHED)))
+
+
+class WasteOf:
+    """The results on a reader's jobs. Name the summaries that will be needed `also`, and one pass makes them all."""
+
+    def __init__(self, reader: Reader, *also: Summary) -> None:
+        self._reader, kinds = reader, (totals.TOTALS, KNOWN, *also)
+        self._rows = dict(zip(kinds, reader.summaries(*kinds), strict=True))
+        self._totals = self._rows[totals.TOTALS].collect()
+        self.count = int(self._totals["jobs"].sum())
+
+    @cached_property
+    def waste(self) -> Waste:
+        reader, site = self._reader, self._reader.site
+        known = known_of(self._rows[KNOWN])
+        whole = totals.Totals.of(self._totals, reader.zone)
+        return Waste(whole, known, site.settings.findings, site.rule, reader.zone, in_words(reader.source))
+
+    def grouped(self, by: str) -> pl.DataFrame:
+        if by != "array":
+            return totals.grouped(self._totals, totals.GROUPINGS[by])
+        (rows,) = self._reader.where(col("array_id").is_not_null()).summaries(totals.ARRAY_TOTALS)
+        return totals.grouped(rows.collect(), totals.GROUPINGS[by])
+
+    def first_grouping(self) -> str:
+        """Go from the centre to an account, from there to a user, and from there to a job."""
+        users, accounts = self._totals.select(col("username", "account").n_unique()).row(0)
+        return "job" if users <= 1 else "user" if accounts <= 1 else "account"
+
+    def worst_jobs(self) -> pl.DataFrame:
+        return worst_first(self._rows_of(WORST_JOBS)).head(WORST_JOBS_KEPT).collect()
+
+    def jobs(self) -> pl.LazyFrame:
+        """Return every job's row, in no order. They may be too many to hold."""
+        reader = self._reader
+        jobs = reader.read(MEASURED.columns).lazy() if reader.origin.rule_to_apply else reader.scan()
+        return with_measures(jobs, reader.site.settings.findings).select(JOB_COLUMNS)
+
+    def distributions(self) -> Distributions:
+        return distributions(self._rows_of(CELLS).collect())
+
+    def overview(self, first_findings: pl.DataFrame) -> Overview:
+        days = self._rows_of(timeline.DAYS).collect()
+        return Overview(
+            **vars(self.waste),
+            users=self.grouped("user"),
+            gpu_users=totals.grouped(self._totals.filter("holds_gpus"), ["username"]),
+            timeline=timeline.timeline(
+                self._rows_of(timeline.MINUTES).collect() if timeline.needs_minutes(days) else days
+            ),
+            distributions=self.distributions(),
+            large_loss=self._large_loss(),
+            first_findings=first_findings,
+            rejected_rows=self._reader.rejected_rows,
         )
-    return findings.costliest_first(pl.concat(found))
 
-
-def stored_lines(site: Site, cluster: str | None, username: str | None = None) -> pl.DataFrame:
-    """The line to paste of each group of the cluster, or of one of its users, as `findings` gives it."""
-    with whole_history(site, checked=False) as history:
-        # In a log without users, all jobs are everyone's.
-        is_theirs = (col("username") == username).fill_null(True) if username else True
-        there = of_cluster(site, history.filter(is_theirs), cluster)
-        caution, dismissed = cache(partial(stored_caution, site, cluster)), site.store.dismissals.ids()
-        users = there.select(col("username").n_unique()).collect().item()
-        parts = _by_users(there.select(findings.COLUMNS), users)
-        return pl.concat(
-            [LINES.to_frame(), *(findings.lines_of(jobs, site.settings.findings, caution, dismissed) for jobs in parts)]
+    def ranking(self, by: str, most_rows: int, most_jobs_each: int, most_jobs: int) -> Ranking:
+        (key,), everyone = totals.GROUPINGS[by], self.grouped(by)
+        first = everyone.head(most_rows)
+        each = min(most_jobs_each, most_jobs // first.height)
+        (rows,) = self._reader.where(is_one_of(key, first[key].to_list())).summaries(worst_jobs(each, key))
+        return Ranking(
+            first, everyone.height, worst_first(rows).filter(pl.int_range(pl.len()).over(key) < each).collect()
         )
 
+    def _large_loss(self) -> dict[str, object] | None:
+        whole = self.waste.totals
+        if (whole.share_of_core_hours(whole.largest_loss) or 0) < NOTABLE_SHARE:
+            return None
+        lost = self._reader.where(ENDED_BADLY).scan().select("job_id", "state", core_hours=CORE_HOURS)
+        return lost.top_k(1, by="core_hours").collect().row(0, named=True)
 
-def _is_one_of(users: pl.Series) -> pl.Expr:
-    # A plain comparison is the quickest to look for in the store's files.
-    if len(users) == 1 and users[0] is not None:
-        return col("username").eq(users[0])
-    return col("username").is_in(users.implode(), nulls_equal=True)
-
-
-def _by_users(jobs: pl.LazyFrame, users: int) -> Iterator[pl.DataFrame]:
-    """A few users at a time, to bound the memory. No finding spans two."""
-    parts = 1 if users == 1 else 1 + jobs.select(pl.len()).collect().item() // _JOBS_AT_ONCE
-    if parts == 1:
-        yield jobs.collect()
-        return
-    with Spill(_MOST_BYTES_HELD) as spill:
-        for batch in jobs.with_columns(part=col("username").hash() % parts).collect_batches():
-            for (part,), some in batch.partition_by("part", as_dict=True, include_key=False).items():
-                spill.add(part, some)
-        yield from map(spill.take, spill.blocks)
+    def _rows_of(self, kind: Summary) -> pl.LazyFrame:
+        return self._rows[kind] if kind in self._rows else self._reader.summaries(kind)[0]

@@ -16,17 +16,15 @@ from queuewise.errors import StoreError
 from queuewise.io import assessment, scores
 from queuewise.io.assessment import Assessment
 from queuewise.io.unknown import Ran
-from queuewise.query.access import scope
+from queuewise.jobs.dating import Dating
 from queuewise.query.choices import IoBy, IoRank, check_choice
-from queuewise.query.filters import conditions
-from queuewise.query.loading import Loaded
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source, paths_in
 from queuewise.series.records import records_of, with_records
 from queuewise.store.series import StoredSeries
 from queuewise.threads import Spread, in_threads
 from queuewise.views.io_words import limit_notes
-from queuewise.workflows.io.attempts import attempts_of
+from queuewise.workflows.io.attempts import attempts_of, beside_series
 from queuewise.workflows.io.blocks import Blocks, from_series, from_store
 from queuewise.workflows.io.stored import MOST_CASES, given_limits, stored_series
 from queuewise.workflows.io.summaries import Summaries
@@ -36,6 +34,7 @@ from queuewise.workflows.spreading import spread_over
 log = logging.getLogger(__name__)
 
 _MOST_UNKNOWN = 100_000
+_BY_LOGGED_END = Dating("ended", col("end_time"), col("end_time"))
 
 
 @dataclass(frozen=True)
@@ -71,12 +70,12 @@ def assess_io(
     """
     check_choice("--by", by, IoBy)
     check_choice("--rank", rank, IoRank)
-    site = Site(source)
+    site = (reader := beside_series(source)).site
     if output:
         refuse_overwriting(source, Path(output), other_inputs=[*paths_in(series), *([str(limits)] if limits else [])])
     own, spread = given_limits(site, limits), spread_over(dask, in_threads)
-    with _scored(site, paths_in(series), own, spread) as scored:
-        found = _assess(site, scored, MOST_CASES if output else 0, None if by == "job" else 0)
+    with _scored(reader, paths_in(series), source.input_format, own, spread) as scored:
+        found = _assess(reader, scored, MOST_CASES if output else 0, None if by == "job" else 0)
         if by in ("job", "user"):
             rows = assessment.ranking(found, by, rank)
         else:
@@ -94,36 +93,38 @@ def assess_io(
     return IoAssessment(rows, found.usage)
 
 
-def io_for_report(site: Site, series: Sequence[str], files: Loaded | None) -> Assessment | str:
+def io_for_report(reader: Reader, series: Sequence[str]) -> Assessment | str:
     """Assess these series, or with none the store's. If the store has none to give, return a sentence that says why."""
+    site = reader.site
     own = given_limits(site, None)
     if series:
-        with _scored(site, series, own, in_threads, files) as scored:
-            return _assess(site, scored, MOST_CASES, _MOST_UNKNOWN)
+        input_format = None if site.source.paths else site.source.input_format
+        with _scored(reader, series, input_format, own, in_threads) as scored:
+            return _assess(reader, scored, MOST_CASES, _MOST_UNKNOWN)
     try:
         if site.source.paths or not (stored := stored_series(site)):
             return (
                 "There is no I/O data, which accounting logs lack. Give series with --io, or store them with "
                 "`queuewise io ingest`."
             )
-        return _assess(site, _from_summaries(site, stored, own, in_threads), MOST_CASES, _MOST_UNKNOWN)
+        return _assess(reader, _from_summaries(reader, stored, own, in_threads), MOST_CASES, _MOST_UNKNOWN)
     except StoreError as error:
         return str(error)
 
 
 @contextmanager
 def _scored(
-    site: Site, paths: Sequence[str], limits: pl.DataFrame | None, spread: Spread, files: Loaded | None = None
+    reader: Reader, paths: Sequence[str], input_format: str | None, limits: pl.DataFrame | None, spread: Spread
 ) -> Iterator[_Scored]:
-    """With `files`, the source's input format is theirs."""
+    site = reader.site
     if paths:
-        attempts = attempts_of(site, site.source.cluster, files).all()
-        with from_series(site, paths, attempts, None if files else site.source.input_format, spread) as blocks:
+        attempts = attempts_of(reader, site.source.cluster).all()
+        with from_series(site, paths, attempts, input_format, spread) as blocks:
             found = blocks.scores(limits)
             records = records_of(found.runs["job_id"].unique(), attempts)
             yield _Scored(found, records, Ran(attempts), blocks.segments_of, lambda: blocks)
     elif stored := stored_series(site):
-        yield _from_summaries(site, stored, limits, spread)
+        yield _from_summaries(reader, stored, limits, spread)
     else:
         whose = f" of {site.source.cluster}" if site.source.cluster else ""
         raise StoreError(
@@ -132,8 +133,9 @@ def _scored(
         )
 
 
-def _from_summaries(site: Site, stored: StoredSeries, limits: pl.DataFrame | None, spread: Spread) -> _Scored:
-    attempts, summaries = attempts_of(site, stored.cluster or site.source.cluster), Summaries(site, stored)
+def _from_summaries(reader: Reader, stored: StoredSeries, limits: pl.DataFrame | None, spread: Spread) -> _Scored:
+    site = reader.site
+    attempts, summaries = attempts_of(reader, stored.cluster or site.source.cluster, few=True), Summaries(site, stored)
     found = summaries.scores(limits, spread)
     return _Scored(
         found,
@@ -144,12 +146,11 @@ def _from_summaries(site: Site, stored: StoredSeries, limits: pl.DataFrame | Non
     )
 
 
-def _assess(site: Site, scored: _Scored, most_cases: int, most_unknown: int | None) -> Assessment:
+def _assess(reader: Reader, scored: _Scored, most_cases: int, most_unknown: int | None) -> Assessment:
     """Filters choose jobs, and leave the limits as they are."""
-    filters = [rule for flag, rule in conditions(site, col("end_time")).items() if flag != "--cluster"]
-    chosen = pl.all_horizontal(scope(site.source), *filters)
+    chosen = reader.with_filters(cluster=None).dated(_BY_LOGGED_END).is_chosen
     runs = scores.with_figures(with_records(scored.scores.runs, scored.records))
     jobs, unlisted = assessment.all_jobs(runs, scored.ran, chosen, most_unknown)
     top = assessment.worth_a_look(jobs, most_cases)
     cases = assessment.cases(top, scored.segments_of(top), scored.scores.limits_of_series)
-    return Assessment(jobs, unlisted, scored.scores.usage, cases, site.zone_of(None)[0])
+    return Assessment(jobs, unlisted, scored.scores.usage, cases, reader.zone)

@@ -25,7 +25,7 @@ from queuewise.store.series import STORED_RUNS, StoredSeries
 from queuewise.store.spill import Spill
 from queuewise.store.table import Snapshot
 from queuewise.store.upsert import add_rejected
-from queuewise.workflows.io.attempts import Attempts, attempts_of
+from queuewise.workflows.io.attempts import Attempts, attempts_of, beside_series
 from queuewise.workflows.io.blocks import by_block
 from queuewise.workflows.io.reading import Sorting
 from queuewise.workflows.io.stored import given_limits, stored_cluster, stored_series
@@ -69,7 +69,7 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
     if not (paths := paths_in(series)):
         raise LogError("Name series to ingest, or - for standard input.")
     cluster = stored_cluster(site, store.io.snapshot() if store.exists() and store.io.path.exists() else None)
-    jobs, tries = attempts_of(site, cluster), []
+    jobs, tries = attempts_of(beside_series(source), cluster), []
     attempts = jobs.all()
     sorting = Sorting(site, paths, attempts, source.input_format)
     reading = sorting.reading
@@ -166,7 +166,7 @@ def _summarize(site: Site, cluster: str | None, attempts: Attempts) -> None:
     summaries = Summaries(site, stored, writes=True)
     scores = summaries.scores(None)
     site.store.remember(cluster, "io_limits", scores.limits.write_json())
-    if attempts.snapshot:
+    if attempts.months:
         summaries.records(scores.runs["job_id"].unique(), attempts)
         summaries.counts(attempts)
     if (limits := given_limits(site, None)) is not None:

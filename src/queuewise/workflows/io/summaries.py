@@ -27,7 +27,7 @@ class Summaries:
     """With `writes`, what had to be built is kept. Without it, that is done only for the store's owner."""
 
     def __init__(self, site: Site, stored: StoredSeries, *, writes: bool = False) -> None:
-        self._site, self._stored, self._files = site, stored, IoSummaries(stored)
+        self._site, self._stored, self._files = site, stored, IoSummaries(site.store.summaries, stored)
         # A folder that root has made while reading would shut the owner out.
         self._writes = writes or site.store.path.stat().st_uid == os.geteuid()
 
@@ -59,7 +59,7 @@ class Summaries:
 
         `derive` keeps the column `month`. The result is None unless the jobs are a store's.
         """
-        if (snapshot := attempts.snapshot) is None or not snapshot.files:
+        if attempts.months is None or not (snapshot := attempts.months.snapshot).files:
             return None
         files = {month: path.name for month, path in snapshot.files.items()}
         kept = self._files.read(kind, attempts.cluster)

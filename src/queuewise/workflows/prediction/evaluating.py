@@ -16,8 +16,7 @@ from queuewise.prediction.evaluation import Trial, run_trial
 from queuewise.prediction.forecast import PREDICTED
 from queuewise.prediction.hindsight import APPLY_COLUMNS, hindsight
 from queuewise.prediction.scores import OURS, as_rows, score_all
-from queuewise.query.loading import Loaded, read_files
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
 from queuewise.store.journal import read_entries
 from queuewise.threads import Spread, in_threads
@@ -26,7 +25,7 @@ from queuewise.views.verdict import trial_notes, verdict
 from queuewise.workflows.efficiency.advice_trial import AdviceTrial, try_advice
 from queuewise.workflows.outputs import refuse_overwriting, require_csv, write_text
 from queuewise.workflows.prediction.suggesting import lines_in_the_past
-from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
+from queuewise.workflows.prediction.training import load_for_prediction, reader_of_store
 from queuewise.workflows.spreading import spread_over
 
 log = logging.getLogger(__name__)
@@ -86,9 +85,9 @@ def evaluate(
     spread = spread_over(dask, in_threads) if compare else None
     found: Evaluation | AdviceTrial
     if advice:
-        found = try_advice(Site(source))
+        found = try_advice(Reader.of(source))
     elif live:
-        found = _of_the_journal(site_of_store(source))
+        found = _of_the_journal(reader_of_store(source))
     else:
         found = _of_a_trial(source, spread, retrain_days, output)
     if predictions:
@@ -96,8 +95,8 @@ def evaluate(
     return found
 
 
-def _of_the_journal(site: Site) -> Evaluation:
-    history = load_for_prediction(site, also=APPLY_COLUMNS)
+def _of_the_journal(reader: Reader) -> Evaluation:
+    site, history = reader.site, load_for_prediction(reader, also=APPLY_COLUMNS)
     entries = read_entries(site.store.journal, one_cluster(history, PredictionError))
     if entries.is_empty():
         raise PredictionError(
@@ -117,12 +116,11 @@ def _of_the_journal(site: Site) -> Evaluation:
 def _of_a_trial(
     source: Source, compare_on: Spread | None, retrain_days: float | None, output: AnyPath | None
 ) -> Evaluation:
-    site = Site(source)
-    files = read_files(site) if source.paths else None
-    history, settings = load_for_prediction(site, files), site.settings.prediction
+    reader = Reader.of(source)
+    history, settings = load_for_prediction(reader), reader.site.settings.prediction
     if history.height == max(settings.history_jobs, settings.training_jobs):
         log.info("This takes the latest %s jobs. For more, raise history_jobs in the settings.", f"{history.height:,}")
-    trial = _trial(site, files, history, retrain_days)
+    trial = _trial(reader, history, retrain_days)
     scores = list(score_all(trial.jobs, len(trial.training_rows)))
     if compare_on:
         from queuewise.prediction.study import run_study
@@ -138,17 +136,17 @@ def _of_a_trial(
     return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED))
 
 
-def _trial(site: Site, files: Loaded | None, history: pl.DataFrame, retrain_days: float | None = None) -> Trial:
-    lines = partial(lines_in_the_past, site, files, one_cluster(history, PredictionError))
-    return run_trial(history, site.settings.prediction, retrain_days, site.source.progress, lines)
+def _trial(reader: Reader, history: pl.DataFrame, retrain_days: float | None = None) -> Trial:
+    lines = partial(lines_in_the_past, reader, one_cluster(history, PredictionError))
+    return run_trial(history, reader.site.settings.prediction, retrain_days, reader.source.progress, lines)
 
 
-def trial_for_report(site: Site, files: Loaded | None) -> tuple[Trial, pl.DataFrame] | str:
+def trial_for_report(reader: Reader) -> tuple[Trial, pl.DataFrame] | str:
     """On the latest jobs, up to the last that the filters choose; or why there is none."""
     try:
-        history = load_for_prediction(site, files, _MOST_JOBS_IN_A_REPORT)
+        history = load_for_prediction(reader, _MOST_JOBS_IN_A_REPORT)
         stop = max(history["reported"].arg_true().tail(1), default=history.height) + 1
-        trial = _trial(site, files, history.head(stop))
+        trial = _trial(reader, history.head(stop))
     except PredictionError as error:
         return str(error)
     return trial, as_rows(score_all(trial.jobs, len(trial.training_rows)))

@@ -27,10 +27,10 @@ from queuewise.query.machines import load_machine
 from queuewise.query.site import Site
 from queuewise.query.source import Source, paths_in
 from queuewise.views import forecasts
-from queuewise.workflows.efficiency.waste import stored_lines
+from queuewise.workflows.findings import stored_lines
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.suggesting import with_suggestions
-from queuewise.workflows.prediction.training import load_for_prediction, site_of_store
+from queuewise.workflows.prediction.training import load_for_prediction, reader_of_store
 
 log = logging.getLogger(__name__)
 
@@ -147,10 +147,10 @@ class PredictionState:
 def load_prediction_state(source: Source, only_for: str | None = None) -> PredictionState:
     """It is quicker to load `only_for` one user, whose lines alone it then has."""
     # If the history is cut to its latest jobs, none from a wrong clock may take their place.
-    site = site_of_store(replace(source, until=datetime.now(UTC)))
+    site = (reader := reader_of_store(source)).site
     # Before the history is loaded, since each takes much memory for a while.
-    lines = Lines(stored_lines(whole := Site(source), source.cluster or whole.only_cluster, only_for))
-    history = load_for_prediction(site).drop("group_name", "reported")
+    lines = Lines(stored_lines(reader, source.cluster or site.only_cluster, only_for))
+    history = load_for_prediction(reader.with_filters(until=datetime.now(UTC))).drop("group_name", "reported")
     require_usable(history, 1, "predict")
     cluster = one_cluster(history, PredictionError)
     # A quarter of the memory that they take as text.

@@ -12,16 +12,17 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.efficiency import findings
+from queuewise.efficiency.findings import Sizing, lines_of
 from queuewise.efficiency.findings.grounds import MAY_HANG
 from queuewise.efficiency.findings.lines import LINES, Lines, joined
+from queuewise.efficiency.findings.similar import SUMMARIES, Similar
 from queuewise.jobs import units
 from queuewise.jobs.measures import ENDED
 from queuewise.jobs.units import GIB
 from queuewise.prediction.habits import is_a_name, least_safe_limit
 from queuewise.prediction.live import Predicted
-from queuewise.query.loading import Loaded, in_local_time, whole_history
-from queuewise.query.site import Site
+from queuewise.query.filters import is_one_of
+from queuewise.query.reader import Reader
 from queuewise.workflows.caution import checked_caution
 from queuewise.workflows.prediction.asking import Question
 
@@ -67,20 +68,17 @@ def _line_of(request: Mapping[str, Any], lines: Lines, nodes: int | None) -> dic
     return dict.fromkeys(LINES)
 
 
-def lines_in_the_past(site: Site, files: Loaded | None, cluster: str | None, jobs: pl.DataFrame) -> pl.DataFrame:
+def lines_in_the_past(reader: Reader, cluster: str | None, jobs: pl.DataFrame) -> pl.DataFrame:
     """The `new_limit_seconds` and `new_memory_bytes` of these jobs of a history, from jobs that had ended before."""
-    settings, parts = site.settings.findings, []
-    step = max(_JOBS_FOR_A_SIZING, -(-jobs.height // _MOST_SIZINGS))
-    with whole_history(site, files, checked=False) as history:
-        there = in_local_time(history.filter("visible"), site.zone_of(cluster)[0])
-        for number, some in enumerate(jobs.iter_slices(step)):
-            site.source.progress("Sizing requests", number * step, jobs.height)
-            before = there.filter(ENDED.dt.epoch("s") < some["submitted"][0])
-            if number % _SIZINGS_FOR_A_CAUTION == 0:
-                caution = cache(partial(checked_caution, before, settings))
-            theirs = before.filter(col("username").is_in(some["username"].unique().implode(), nulls_equal=True))
-            lines = findings.lines_of(theirs.select(findings.COLUMNS).collect(), settings, caution)
-            parts.append(_while_they_hold(some, joined(some, lines)))
+    parts, step = [], max(_JOBS_FOR_A_SIZING, -(-jobs.height // _MOST_SIZINGS))
+    for number, some in enumerate(jobs.iter_slices(step)):
+        reader.source.progress("Sizing requests", number * step, jobs.height)
+        before = reader.history().where(ENDED.dt.epoch("s") < some["submitted"][0])
+        if number % _SIZINGS_FOR_A_CAUTION == 0:
+            sizing = Sizing(reader.site.settings.findings, cache(partial(checked_caution, before, cluster)))
+        theirs = before.where(is_one_of("username", some["username"].unique().to_list()))
+        lines = lines_of(Similar(*theirs.summaries(*SUMMARIES)), sizing)
+        parts.append(_while_they_hold(some, joined(some, lines)))
     return pl.concat(parts)
 
 

@@ -16,9 +16,10 @@ from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.features import features
 from queuewise.prediction.history import COLUMNS, as_history, lacks_limits, require_usable, with_stand_in_limits
 from queuewise.prediction.model import LEAST_JOBS, LEAST_JOBS_FOR_TREES, MODEL_FORMAT, fit
-from queuewise.query.loading import Loaded, load_history
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
+from queuewise.query.submissions import in_submit_order
 from queuewise.readers.slurm.sbatch import submitted_limits
 from queuewise.store.models import Manifest, Models
 
@@ -34,9 +35,9 @@ class Trained:
 
 def train(source: Source) -> Trained:
     """Fit the models to the store's finished jobs, and save them as a new version. A failure leaves the last one."""
-    site = site_of_store(source)
+    site = (reader := reader_of_store(source)).site
     refuse_filters(source, "train")
-    history = load_for_prediction(site)
+    history = load_for_prediction(reader)
     require_usable(history, LEAST_JOBS, "train")
     source.progress("Training", 0, None)
     until = history.select(col("ended").max()).item() + 1
@@ -51,20 +52,18 @@ def train(source: Source) -> Trained:
     return Trained(models_of(site, history).save(manifest, model.as_texts(), settings.keep_models), model.jobs)
 
 
-def site_of_store(source: Source) -> Site:
+def reader_of_store(source: Source) -> Reader:
     if source.paths:
         raise PredictionError("Models are trained and used in a store. Put the log there with `queuewise ingest LOG`.")
-    return Site(source)
+    return Reader.of(source)
 
 
-def load_for_prediction(
-    site: Site, files: Loaded | None = None, latest: int | None = None, also: Sequence[str] = ()
-) -> pl.DataFrame:
+def load_for_prediction(reader: Reader, latest: int | None = None, also: Sequence[str] = ()) -> pl.DataFrame:
     """Load the cluster's history, with `also` these columns of the job table."""
-    settings = site.settings.prediction
+    settings = reader.site.settings.prediction
     latest = latest or max(settings.history_jobs, settings.training_jobs)
     # No name holds on to the jobs, so that each column is freed as the history replaces it.
-    history = as_history(_as_submitted(load_history(site, [*COLUMNS, *also, "submit_line"], files, latest)))
+    history = as_history(_as_submitted(in_submit_order(reader, [*COLUMNS, *also, "submit_line"], latest)))
     return with_stand_in_limits(history) if lacks_limits(history) else history
 
 

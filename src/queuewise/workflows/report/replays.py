@@ -7,8 +7,8 @@ from dataclasses import replace
 from datetime import datetime
 
 from queuewise.errors import SimulationError, UsageError
+from queuewise.jobs.known import known_in
 from queuewise.query.filters import moment
-from queuewise.query.loading import Loaded
 from queuewise.query.source import listed
 from queuewise.simulation.studies.comparison import Comparison
 from queuewise.simulation.studies.timeline import Window, busiest_window
@@ -24,6 +24,7 @@ _QUICK_POLICIES = ("fcfs", "easy", "sjbf", "first-price")
 _SITE_POLICIES = ("multifactor", "fcfs", "easy", "sjbf")
 _MOST_JOBS_UNASKED = 50_000
 _WINDOW_SECONDS = 86_400
+_NEEDED = ("submit_time", "run_seconds", "cpus")
 
 
 class ReportedReplays:
@@ -35,35 +36,35 @@ class ReportedReplays:
             policies, _QUICK_POLICIES if not experiment.described.machine.multifactor else _SITE_POLICIES
         )
         self._moments = window
-        self._window()
+        self._window(experiment.site.zone_of(None)[0])
         self._asked_for = bool(policies or window or not experiment.is_default)
 
-    def run(self, files: Loaded | None) -> tuple[Comparison, Window] | str:
+    def run(self) -> tuple[Comparison, Window] | str:
         """What cannot be replayed is an error if a replay was asked for, and otherwise a sentence."""
         latest = None if self._asked_for else _MOST_JOBS_UNASKED
-        history = load_for_replay(self.experiment.site, Needs.of(self.experiment, self._policies), files, latest)
+        history = load_for_replay(self.experiment.reader, Needs.of(self.experiment, self._policies), latest)
         try:
             chosen = jobs_for(self.experiment, history)
         except SimulationError as error:
             if self._asked_for:
                 raise
-            return describe_gap(history, ["submit_time", "run_seconds", "cpus"]) or str(error)
+            return describe_gap(known_in(history, _NEEDED), _NEEDED) or str(error)
         if history.height == latest:
             note = f"These are the latest {latest:,} jobs, on a machine that starts empty. --policy replays all."
             chosen = replace(chosen, notes=[note, *chosen.notes])
         comparison = run(self.experiment, self._policies, chosen)
         # Only now is the zone known that a log states.
-        if window := self._window():
+        if window := self._window(self.experiment.reader.zone):
             last = max(int((starts + chosen.jobs["run_seconds"]).max()) for starts in comparison.starts.values())
             if window[1] <= chosen.jobs["arrival"][0] or window[0] >= last:
                 raise SimulationError("--window lies before the first job or after the last.")
         return comparison, window or busiest_window(comparison.selection.jobs)
 
-    def _window(self) -> Window | None:
+    def _window(self, zone: str) -> Window | None:
         if not (window := self._moments):
             return None
         given = listed(window) if isinstance(window, str) else [window] if isinstance(window, datetime) else window
-        times = [int(time.timestamp()) for one in given if (time := moment(one, "--window", self.experiment.site))]
+        times = [int(time.timestamp()) for one in given if (time := moment(one, "--window", zone))]
         if len(times) == 1:
             return times[0], times[0] + _WINDOW_SECONDS
         if len(times) != 2 or times[0] >= times[1]:

@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from queuewise.efficiency import summary
+from queuewise.efficiency.distributions import CELLS
+from queuewise.efficiency.timeline import DAYS
 from queuewise.errors import QueuewiseError
-from queuewise.query.filters import in_words
-from queuewise.query.loading import in_local_time, read_files, to_go_over, whole_history
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source, paths_in
 from queuewise.views.html import render_report
-from queuewise.views.html.facts import Facts, Waste
+from queuewise.views.html.blocks import MOST_LISTED
+from queuewise.views.html.facts import Facts
 from queuewise.workflows.behavior import behavior_for_report
-from queuewise.workflows.efficiency.waste import findings_of
+from queuewise.workflows.efficiency.waste import WasteOf
+from queuewise.workflows.findings import findings_of
 from queuewise.workflows.io.assessing import io_for_report
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.prediction.evaluating import trial_for_report
@@ -24,6 +25,9 @@ from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.questions import Questions
 from queuewise.workflows.simulation.simulating import Policies
 from queuewise.workflows.usage import usage_by
+
+# These keep the file small enough to mail, however many jobs there are.
+_MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL = 20, 4000
 
 
 def write_report(
@@ -42,12 +46,12 @@ def write_report(
     `policy` and the options are those of `simulate`. `window` is when the Gantt charts start, and perhaps end.
     `io` are I/O series, and `scenario` is a file for `whatif`.
     """
-    facts = gather_facts(Site(source), Path(output), policy, window, io, scenario, options)
+    facts = gather_facts(Reader.of(source), Path(output), policy, window, io, scenario, options)
     write_facts(source, facts, Path(output), title)
 
 
 def gather_facts(
-    site: Site,
+    reader: Reader,
     output: Path,
     policy: Policies,
     window: Moments | None,
@@ -55,33 +59,29 @@ def gather_facts(
     scenario: AnyPath | None,
     options: SimulationOptions,
 ) -> Facts:
-    source, replays = site.source, ReportedReplays(Experiment(site, options), policy, window)
-    questions = Questions(site, Path(scenario), options) if scenario else None
+    source, replays = reader.source, ReportedReplays(Experiment(reader, options), policy, window)
+    questions = Questions(reader, Path(scenario), options) if scenario else None
     inputs = [*replays.experiment.files, *paths_in(io), *(questions.files if questions else ())]
     refuse_overwriting(source, output, other_inputs=inputs)
-    site.rule.check()
-    files = read_files(site) if source.paths else None
-    jobs = to_go_over(site, Waste.COLUMNS, files)
-    if jobs.head(1).collect().is_empty():
+    reader.site.rule.check()
+    waste = WasteOf(reader, DAYS, CELLS)
+    if not waste.count:
         raise QueuewiseError("There are no jobs to report on.")
-    zone = site.zone_of(None)[0]
+    reader.warn_of_ratings(waste.waste.totals.rules)
     source.progress("Finding waste", 0, None)
-    with whole_history(site, files) as history:
-        findings = findings_of(site, history)
+    findings = findings_of(reader).collect()
     return Facts(
-        jobs=summary.with_measures(in_local_time(jobs, zone), site.settings.findings),
-        usage=usage_by(site, ["all", "month", "account"], files),
+        **vars(waste.overview(findings)),
         findings=findings,
-        settings=site.settings.findings,
-        rule=site.rule,
-        zone=zone,
-        rejected_rows=0 if files is None or files.rejected is None else files.rejected.height,
-        filters=in_words(source),
-        replays=replays.run(files),
-        trial=trial_for_report(site, files),
-        behavior=behavior_for_report(site, files),
-        io=io_for_report(site, paths_in(io), files),
-        scenarios=questions.answer(files) if questions else None,
+        rankings={
+            by: waste.ranking(by, MOST_LISTED, _MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL) for by in ("user", "account")
+        },
+        usage=usage_by(reader, ["all", "month", "account"]),
+        replays=replays.run(),
+        trial=trial_for_report(reader),
+        behavior=behavior_for_report(reader),
+        io=io_for_report(reader, paths_in(io)),
+        scenarios=questions.answer() if questions else None,
     )
 
 

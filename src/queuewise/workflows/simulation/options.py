@@ -18,7 +18,7 @@ from queuewise.errors import SimulationError, UsageError
 from queuewise.jobs import units
 from queuewise.query.choices import check_choice
 from queuewise.query.machines import load_machine
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, listed, paths_in
 from queuewise.readers import side_tables
 from queuewise.simulation.estimates import PREDICTED, SOURCES
@@ -54,10 +54,11 @@ def _as_texts(ids: str | int | Sequence[str | int] | None) -> list[str]:
 class Experiment:
     """Made before the log is read, so that a mistake shows at once."""
 
-    def __init__(self, site: Site, options: SimulationOptions) -> None:
+    def __init__(self, reader: Reader, options: SimulationOptions) -> None:
         for name in options.keys() - SimulationOptions.__annotations__.keys():
             raise TypeError(f"Unknown option {name!r}. The options are {', '.join(SimulationOptions.__annotations__)}.")
-        self.site = site
+        self.reader = reader
+        self.site = site = reader.site
         self.front = list(dict.fromkeys(listed(_as_texts(options.get("front")))))
         self.is_default = not self.front and all(
             value in (None, ()) for name, value in options.items() if name != "front"

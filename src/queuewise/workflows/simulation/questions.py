@@ -11,11 +11,10 @@ import polars as pl
 
 from queuewise.config.files import Table, beside, checked, read_toml
 from queuewise.config.scenario import BASELINE, SCENARIO_VERSION, Load, Scenario, ScenarioFile, changed
-from queuewise.efficiency import findings
+from queuewise.efficiency.findings import groups
 from queuewise.efficiency.findings.following import following_advice
 from queuewise.errors import SettingsError, UsageError
-from queuewise.query.loading import Loaded
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies import scenarios
 from queuewise.simulation.studies.comparison import prepare
@@ -29,14 +28,14 @@ from queuewise.workflows.spreading import spread_over
 class Questions:
     """A scenario file. It is checked before the log is read, so that a mistake shows at once."""
 
-    def __init__(self, site: Site, path: Path, options: SimulationOptions, dask: str | None = None) -> None:
-        self._site, self._path = site, path
+    def __init__(self, reader: Reader, path: Path, options: SimulationOptions, dask: str | None = None) -> None:
+        self._site, self._path = reader.site, path
         file = checked(read_toml(path, SCENARIO_VERSION), ScenarioFile, str(path))
         if BASELINE in file.scenarios:
             raise SettingsError(f"{path}: no scenario may be called {BASELINE}. Describe that one under [{BASELINE}].")
         self._runs = file.runs
         self._experiment = experiment = Experiment(
-            site, options | {"machine": options.get("machine") or beside(path, file.machine)}
+            reader, options | {"machine": options.get("machine") or beside(path, file.machine)}
         )
         if experiment.front or not isinstance(experiment.estimates, str):
             raise UsageError("Scenarios take neither --front nor a file of estimates.")
@@ -45,7 +44,7 @@ class Questions:
             "estimates": options.get("estimates") and experiment.estimates
         }
         start = experiment.described.table | {"weighted": msgspec.to_builtins(experiment.settings.weighted)}
-        zone = ZoneInfo(site.zone_of(None)[0])
+        zone = ZoneInfo(reader.site.zone_of(None)[0])
         baseline = changed(
             start, file.baseline | {name: value for name, value in flags.items() if value}, self._origin(BASELINE), zone
         )
@@ -71,7 +70,7 @@ class Questions:
             )
         return msgspec.structs.replace(scenario, policy=policy)
 
-    def answer(self, files: Loaded | None = None) -> scenarios.WhatIf:
+    def answer(self) -> scenarios.WhatIf:
         site, experiment, tried = self._site, self._experiment, self._scenarios.values()
         advice = {tuple[str, ...](one.advice) for one in tried if one.advice}
         needs = Needs(
@@ -81,9 +80,9 @@ class Questions:
                 for one in tried
             ),
             limits=any(one.trim_limits for one in tried),
-            columns=findings.COLUMNS if advice else (),
+            columns=groups.COLUMNS if advice else (),
         )
-        history = load_for_replay(site, needs, files).with_row_index("row")
+        history = load_for_replay(experiment.reader, needs).with_row_index("row")
         self._refuse_strangers(history)
         requests = {kinds: following_advice(history, site.settings.findings, kinds) for kinds in advice}
         baseline = self._scenarios[BASELINE]

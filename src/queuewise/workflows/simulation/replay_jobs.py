@@ -17,8 +17,9 @@ from queuewise.config.machine import Machine
 from queuewise.errors import SimulationError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction import history as past
-from queuewise.query.loading import Loaded, load_history
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
+from queuewise.query.submissions import in_submit_order
 from queuewise.simulation.kernel.arrivals import ThinkTimes
 from queuewise.simulation.studies.selection import COLUMNS, DETAILS, Selection, select
 from queuewise.workflows.simulation.options import Experiment
@@ -42,12 +43,12 @@ class Needs(NamedTuple):
         return [*COLUMNS, *DETAILS * self.details, "reported", *(name for name, wanted in made.items() if wanted)]
 
 
-def load_for_replay(site: Site, needs: Needs, files: Loaded | None = None, latest: int | None = None) -> pl.DataFrame:
+def load_for_replay(reader: Reader, needs: Needs, latest: int | None = None) -> pl.DataFrame:
     columns = [*COLUMNS, *DETAILS * needs.details, *needs.columns]
     predicts = needs.predictions or needs.limits
-    jobs = load_history(site, list(dict.fromkeys([*columns, *past.COLUMNS * predicts])), files, latest)
+    jobs = in_submit_order(reader, list(dict.fromkeys([*columns, *past.COLUMNS * predicts])), latest)
     if predicts:
-        jobs = _with_predictions(site, needs, jobs.with_row_index("row"))
+        jobs = _with_predictions(reader.site, needs, jobs.with_row_index("row"))
     if needs.details:
         jobs = jobs.with_columns(submit=pl.coalesce("submit_time", "eligible_time").dt.epoch("s"))
     return jobs.select(*dict.fromkeys([*needs.kept, *needs.columns]))

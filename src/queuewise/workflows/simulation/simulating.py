@@ -10,7 +10,7 @@ from typing import Unpack
 import polars as pl
 
 from queuewise.jobs.schema import as_time
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source, listed
 from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.policies.own_order import QueueOrder
@@ -70,12 +70,12 @@ def simulate(
     Filters other than `cluster` choose the jobs that are reported, by their submit time; all jobs compete.
     `schedule` names a CSV file to write each job's wait to.
     """
-    experiment = Experiment(site := Site(source), options)
+    experiment = Experiment(reader := Reader.of(source), options)
     chosen = policies_named(policy, (*_CLASSIC, *["multifactor"] * bool(experiment.described.machine.multifactor)))
     if schedule:
         require_csv(Path(schedule), "--schedule")
         refuse_overwriting(source, Path(schedule), "--schedule", experiment.files)
-    comparison = run(experiment, chosen, jobs_for(experiment, load_for_replay(site, Needs.of(experiment, chosen))))
+    comparison = run(experiment, chosen, jobs_for(experiment, load_for_replay(reader, Needs.of(experiment, chosen))))
     for level, sentence in caveats(comparison):
         log.log(level, "%s", sentence)
     if schedule:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from queuewise.errors import UsageError
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
 from queuewise.simulation.studies import tuning
 from queuewise.threads import on_all_threads
@@ -45,10 +45,10 @@ def tune(
     """
     if not 0 < max_wait_factor < 1e6:
         raise UsageError(f"--max-wait-factor {max_wait_factor}: give a factor above 0, such as 1.5.")
-    experiment = Experiment(site := Site(source), {"cpus": cpus, "machine": machine})
+    experiment = Experiment(reader := Reader.of(source), {"cpus": cpus, "machine": machine})
     spread, own = spread_over(dask, on_all_threads), experiment.described
     chosen = jobs_for(
-        experiment, load_for_replay(site, Needs(details=bool(own.table), predictions=not own.machine.multifactor))
+        experiment, load_for_replay(reader, Needs(details=bool(own.table), predictions=not own.machine.multifactor))
     )
     found = tuning.tune(chosen, experiment.settings, max_wait_factor, spread, source.progress)
     for level, sentence in notes(found, chosen, max_wait_factor):

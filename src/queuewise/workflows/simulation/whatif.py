@@ -12,7 +12,7 @@ from rich.console import Group
 from queuewise.config.scenario import (
     BASELINE,
 )
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
 from queuewise.simulation.studies import scenarios
 from queuewise.views.scenarios import scenario_tables
@@ -67,7 +67,8 @@ def whatif(
     `save` is a name under which the store keeps the result for the dashboard.
     The options are those of `simulate`, and change the baseline. `dask` is the address of a Dask scheduler.
     """
-    questions = Questions(site := Site(source), Path(scenario), options, dask)
+    site = (reader := Reader.of(source)).site
+    questions = Questions(reader, Path(scenario), options, dask)
     if save is not None:
         site.existing_store().what_ifs.path_of(save)
     if output:

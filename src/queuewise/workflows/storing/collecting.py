@@ -16,6 +16,7 @@ from queuewise.errors import SchedulerError
 from queuewise.jobs.measures import FINISHED
 from queuewise.query.filters import moment
 from queuewise.query.log_reading import report_rejected
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
 from queuewise.readers.parsing.reading import Batch
@@ -24,8 +25,9 @@ from queuewise.readers.slurm.releases import extended, releases_as_text, release
 from queuewise.store import Fact
 from queuewise.store.incoming import Incoming
 from queuewise.store.table import Snapshot
-from queuewise.workflows.caution import stored_caution
+from queuewise.workflows.caution import site_caution
 from queuewise.workflows.storing.ingesting import Ingested, store_jobs
+from queuewise.workflows.summarizing import summarize_store
 
 log = logging.getLogger(__name__)
 
@@ -70,8 +72,9 @@ def collect(source: Source) -> Ingested:
             site.store.remember(cluster, "slurm_releases", releases_as_text(slurm.releases))
     _forget_revoked(site, slurm, cluster, batch.jobs)
     site.warn_of_inverted_rule(batch.jobs)
-    # So that `job` is quick for users, who cannot write to the store. The site's cached facts are of before this run.
-    stored_caution(Site(source), cluster)
+    summarize_store(source)
+    # So that `job` is quick for users, who cannot write to the store.
+    site_caution(Reader.of(Source(store=source.store, config=source.config)), cluster)
     return totals
 
 
@@ -81,7 +84,8 @@ def _recall(site: Site, cluster: str | None, fact: Fact) -> str:
 
 def _period(site: Site, reached: int) -> tuple[int, int]:
     settings, now = site.settings.collect, math.ceil(time.time())
-    since, until = moment(site.source.since, "--since", site), moment(site.source.until, "--until", site)
+    zone = site.zone_of(None)[0]
+    since, until = moment(site.source.since, "--since", zone), moment(site.source.until, "--until", zone)
     end = min(int(until.timestamp()), now) if until else now
     if since:
         start = max(int(since.timestamp()), 1)

@@ -14,13 +14,14 @@ from queuewise.efficiency.rule import PROBED_COLUMNS
 from queuewise.errors import LogError, StoreError, UsageError
 from queuewise.jobs.merge import distinct_jobs
 from queuewise.jobs.schema import SCHEMA
-from queuewise.query.loading import taken_together
 from queuewise.query.log_reading import read_source, report_implausible
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
+from queuewise.query.submissions import taken_together
 from queuewise.store.incoming import Incoming
 from queuewise.store.lowered import with_asked_limits
 from queuewise.store.upsert import add_rejected, upsert_jobs
+from queuewise.workflows.summarizing import summarize_store
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,9 @@ def ingest(source: Source) -> Ingested:
             log.info("Rows that name no cluster are taken as %s's. For another, give --cluster.", only)
         _check_zones(site, notes.zones)
         site.warn_of_inverted_rule(pl.concat(places))
-        return store_jobs(site, incoming, notes.rejected, notes.zones)
+        stored = store_jobs(site, incoming, notes.rejected, notes.zones)
+    summarize_store(source)
+    return stored
 
 
 def _check_zones(site: Site, zones: dict[str | None, str]) -> None:

@@ -10,6 +10,7 @@ from queuewise.store.journal import add_entries
 from queuewise.store.repair import repair_table
 from queuewise.store.series import restore
 from queuewise.store.upsert import add_rejected, restore_jobs
+from queuewise.workflows.summarizing import summarize_store
 
 log = logging.getLogger(__name__)
 
@@ -36,4 +37,6 @@ def repair(source: Source) -> bool:
     if repairs[-1] and repairs[-1].incomplete:
         log.warning("The I/O data of some jobs is lost. Ingest their series again.")
     store.create()
+    store.summaries.remove_damaged()
+    summarize_store(source)
     return any(repairs)

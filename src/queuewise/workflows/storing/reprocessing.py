@@ -10,16 +10,14 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
+from queuewise.efficiency.measuring import JOB_COLUMNS, with_measures
 from queuewise.efficiency.rule import Rule
-from queuewise.efficiency.summary import unordered
 from queuewise.jobs.merge import ORDER
 from queuewise.jobs.schema import SCHEMA
-from queuewise.query.access import scope
-from queuewise.query.filters import conditions
-from queuewise.query.loading import checked_snapshot, refuse_unknown_cluster
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 from queuewise.store.table import Snapshot
+from queuewise.workflows.summarizing import summarize_store
 
 MOST_PREVIEWED = 50_000
 
@@ -40,23 +38,17 @@ class Preview(NamedTuple):
     favours_idle_jobs: bool
 
 
-def preview(site: Site, rule: Rule) -> Preview:
+def preview(reader: Reader, rule: Rule) -> Preview:
     """What `reprocess` would do with this rule."""
     rule.check()
-    snapshot, moves, queues = checked_snapshot(site), [], []
-    chosen = pl.all_horizontal(scope(site.source), *conditions(site).values())
-    changed = (
-        unordered(SCHEMA.to_frame().lazy(), "job", site.settings.findings)
-        .with_columns(new_category="category")
-        .collect()
-    )
-    for month in snapshot.files:
-        stored = site.as_trusted(snapshot.read(month, only=chosen))
-        rows = (
-            unordered(stored.lazy(), "job", site.settings.findings)
-            .collect()
-            .with_columns(new_category=rule.rate(stored)["category"])
-        )
+
+    def rows_of(jobs: pl.DataFrame) -> pl.DataFrame:
+        return with_measures(jobs.lazy(), reader.site.settings.findings).select(JOB_COLUMNS).collect()
+
+    moves, queues = [], []
+    changed = rows_of(SCHEMA.to_frame()).with_columns(new_category="category")
+    for stored in map(pl.LazyFrame.collect, reader.batches()):
+        rows = rows_of(stored).with_columns(new_category=rule.rate(stored)["category"])
         queues.append(stored.select("cluster", "queue", "qos").unique())
         moves.append(rows.group_by("category", "new_category").agg(col("core_hours").sum(), jobs=pl.len()))
         changed = pl.concat([changed, rows.filter(col("category") != col("new_category"))])
@@ -67,11 +59,10 @@ def preview(site: Site, rule: Rule) -> Preview:
 
 def reprocess(source: Source, *, dry_run: bool = False) -> Reprocessed:
     """Give the chosen jobs of the store the current rule's rating, in one commit. `dry_run` only counts."""
-    site = Site(source)
+    site = (reader := Reader.of(source)).site
     site.rule.check()
-    store = site.existing_store()
-    refuse_unknown_cluster(site)
-    chosen = pl.all_horizontal(pl.lit(True), *conditions(site).values()).fill_null(False)
+    store, chosen = site.existing_store(), reader.is_chosen
+    reader.refuse_unknown_cluster()
     counts: Counter[tuple[int, int]] = Counter()
     queues: list[pl.DataFrame] = []
 
@@ -94,6 +85,7 @@ def reprocess(source: Source, *, dry_run: bool = False) -> Reprocessed:
     else:
         store.jobs.update(change, adds_columns=False)
         store.tidy()
+        summarize_store(source)
     if queues:
         site.warn_of_inverted_rule(pl.concat(queues))
     moves = {move: count for move, count in sorted(counts.items()) if move[0] != move[1]}

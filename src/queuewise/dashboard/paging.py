@@ -8,9 +8,9 @@ from typing import NamedTuple
 import polars as pl
 from polars import col
 
+from queuewise.dashboard.parameters import Listed
 from queuewise.errors import UsageError
-from queuewise.views.dashboard.listing import Page
-from queuewise.workflows.dashboard.asks import Listed
+from queuewise.views.dashboard.listing import PageOfRows
 
 MOST_CSV_ROWS = 200_000
 
@@ -19,11 +19,15 @@ class Rows(NamedTuple):
     frame: pl.LazyFrame
     worst_first: Sequence[pl.Expr] = ()
     """What they are sorted by, descending, unless they come in order."""
+    total: int | None = None
+    """The number of all, if it is known. The frame may then hold only the first."""
 
 
-def page_of(rows: Rows, query: Listed, usual_size: int) -> Page:
+def page_of(rows: Rows, query: Listed, usual_size: int) -> PageOfRows:
     size, total = query.limit or usual_size, _count(rows)
-    return Page(_sorted_slice(rows, query.sort, (query.page - 1) * size, size), total, query.page, size, query.sort)
+    return PageOfRows(
+        _sorted_slice(rows, query.sort, (query.page - 1) * size, size), total, query.page, size, query.sort
+    )
 
 
 def all_rows(rows: Rows, query: Listed) -> pl.DataFrame:
@@ -35,7 +39,7 @@ def all_rows(rows: Rows, query: Listed) -> pl.DataFrame:
 
 
 def _count(rows: Rows) -> int:
-    return int(rows.frame.select(pl.len()).collect().item())
+    return int(rows.frame.select(pl.len()).collect().item()) if rows.total is None else rows.total
 
 
 def _sorted_slice(rows: Rows, sort: str | None, first: int, size: int) -> pl.DataFrame:
@@ -46,6 +50,8 @@ def _sorted_slice(rows: Rows, sort: str | None, first: int, size: int) -> pl.Dat
         if name not in (names := rows.frame.collect_schema().names()):
             raise UsageError(f"sort: there is no column {name[:60]}. There are: {', '.join(names)}.")
         keys = [col(name)]
+    if not keys:
+        return rows.frame.slice(min(first, 2**31), size).collect()
     numbered = rows.frame.with_row_index("place")
     order = numbered.select(*keys, "place")
     order = order.sort(order.collect_schema().names(), descending=[*[descending] * len(keys), False], nulls_last=True)

@@ -1,22 +1,20 @@
-"""What can be asked of the dashboard and the API: each struct's fields are the parameters of a URL."""
+"""The parameters that pages share. Each struct's fields are those of a URL."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from queuewise.efficiency.rule import MOST_RULE_BYTES
 from queuewise.errors import UsageError
-from queuewise.query.choices import EfficiencyBy, IoRank, UsageBy
 
 _LISTS = ("user", "account", "queue")
 _IN_NO_FORM = ("page", "limit", "format", "by", "rank")
-_Text = Annotated[str, Meta(max_length=4096)]
+Text = Annotated[str, Meta(max_length=4096)]
 _Time = Annotated[str, Meta(max_length=64, description="2025-03-04, 2025-03-04T09:00, or 30d for 30 days ago.")]
-_Names = Annotated[_Text, Meta(description="Names, with commas between.")]
+_Names = Annotated[Text, Meta(description="Names, with commas between.")]
 
 
 class Query(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -26,70 +24,17 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 class Filtered(Query, frozen=True, kw_only=True):
     since: _Time | None = None
     until: _Time | None = None
-    cluster: _Text | None = None
+    cluster: Text | None = None
     user: _Names | None = None
     account: _Names | None = None
     queue: _Names | None = None
 
 
 class Listed(Filtered, frozen=True, kw_only=True):
-    sort: Annotated[_Text, Meta(description="A column; with a - before it, descending.")] | None = None
+    sort: Annotated[Text, Meta(description="A column; with a - before it, descending.")] | None = None
     page: Annotated[int, Meta(ge=1, le=10**8)] = 1
     limit: Annotated[int, Meta(ge=1, le=10_000, description="The rows on a page.")] | None = None
     format: Annotated[Literal["json", "csv"], Meta(description="CSV has all rows, in place of a page.")] = "json"
-
-
-class Efficiency(Listed, frozen=True, kw_only=True):
-    by: EfficiencyBy | None = None
-
-
-class Usage(Listed, frozen=True, kw_only=True):
-    by: UsageBy = "month"
-
-
-class Io(Listed, frozen=True, kw_only=True):
-    by: Literal["job", "user"] = "job"
-    rank: IoRank = "intensity"
-
-
-class Job(Listed, frozen=True, kw_only=True):
-    job_id: Annotated[str, Meta(max_length=256)]
-
-
-class WhatIf(Query, frozen=True, kw_only=True):
-    name: _Text | None = None
-
-
-class Rule(Listed, frozen=True, kw_only=True):
-    rule: Annotated[str, Meta(max_length=MOST_RULE_BYTES)] | None = None
-
-
-class Prediction(Query, frozen=True, kw_only=True):
-    """sbatch's options, and for staff, whose job it is."""
-
-    job_name: _Text | None = None
-    partition: _Text | None = None
-    account: _Text | None = None
-    time: _Text | None = None
-    ntasks: _Text | None = None
-    mem: _Text | None = None
-    gpus: _Text | None = None
-    user: _Text | None = None
-
-
-class Ask(NamedTuple):
-    name: str
-    is_page: bool
-    query: Any
-    state: object
-    """It changes when the answer may have."""
-
-
-class Answer(NamedTuple):
-    body: bytes
-    media_type: str = "application/json"
-    headers: Mapping[str, str] = {}
-    status: int = 200
 
 
 def given(query: Query) -> dict[str, str]:

@@ -1,0 +1,151 @@
+"""The figures of a group of similar jobs. Those of parts of a group merge into those of the whole."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+from polars import col
+
+from queuewise.config import FindingSettings
+from queuewise.efficiency import hours
+from queuewise.efficiency.findings.groups import RECENCY, REQUEST
+from queuewise.jobs.measures import GPU_USE_IS_PEAK, GPU_UTILIZATION, RUN_HOURS
+from queuewise.jobs.trust import MEMORY_IS_LOWER_BOUND
+
+# Usage is sampled, and CPU time is coarse, so a run of seconds does not show what a job needs.
+_MEASURABLE_SECONDS = 60
+_MOST_DOUBTFUL_SHARE = 0.1
+_THE_SAME = (*REQUEST, "stem_key", "kin")
+_OF_THE_LATEST = ("queue", "scheduler")
+
+
+class _Figures(NamedTuple):
+    """What each job adds to its group, by the way in which that is merged."""
+
+    firsts: dict[str, pl.Expr]
+    sums: dict[str, pl.Expr]
+    peaks: dict[str, pl.Expr]
+    flags: dict[str, pl.Expr]
+
+
+def _figures(settings: FindingSettings) -> _Figures:
+    """A peak is that of all runs, since one that crashed or is in doubt needed at least what it shows.
+
+    Only the runs that completed count as evidence.
+    """
+    is_measurable = col("run_seconds") >= min(_MEASURABLE_SECONDS, settings.min_run_seconds)
+    is_evidence = col("completed") & col("trusted") & is_measurable
+    spare_seconds = col("limit_seconds") - col("run_seconds")
+    day = pl.when("completed").then("day")
+    sums = {
+        "runs": col("run_seconds").is_not_null(),
+        "completed": col("completed"),
+        "completed_hours": RUN_HOURS * col("completed"),
+        "long_completed": col("completed") & col("is_long"),
+        "long_runs": col("is_long"),
+        "past_half_runs": col("run_seconds") > col("limit_seconds") / 2,
+        "doubtful_runs": col("is_long") & ~col("trusted"),
+        "unmeasured_runs": col("is_long") & col("trusted") & col("cpu_seconds").is_null(),
+        "cpu_runs": is_evidence & col("cpu_seconds").is_not_null(),
+        "cpu_jobs": col("shows_cpu"),
+        "cpu_run_hours": RUN_HOURS * col("shows_cpu"),
+        "cpu_hours": col("cpu_seconds") * col("shows_cpu") / 3600,
+        "cpu_cost": col("cpu_cost") * col("shows_cpu"),
+        "memory_runs": is_evidence & col("memory_used_bytes").is_not_null(),
+        "memory_jobs": col("shows_memory"),
+        "unused_gib_hours": hours.UNUSED_GIB * RUN_HOURS * col("shows_memory"),
+        "memory_cost": hours.UNUSED_GIB * RUN_HOURS * (col("shows_memory") & ~col("killed")) / settings.gib_per_core,
+        "gpu_runs": is_evidence & GPU_UTILIZATION.is_not_null() & col("gpu_memory_used_bytes").is_not_null(),
+        "gpu_jobs": col("shows_gpu"),
+        "gpu_run_hours": RUN_HOURS * col("shows_gpu"),
+        "gpu_busy_hours": col("gpu_utilization") * RUN_HOURS * col("shows_gpu"),
+        "gpu_cpu_hours": col("cpu_seconds") * col("shows_gpu") / 3600,
+        "gpu_cost": col("gpu_cost") * col("shows_gpu"),
+        **{f"{kill}_jobs": col(kill) for kill in ("timed_out", "ran_out", "hung")},
+        **{f"{kill}_hours": RUN_HOURS * col(kill) for kill in ("timed_out", "ran_out", "hung")},
+        **{f"{kill}_cost": col("kill_cost") * col(kill) for kill in ("timed_out", "ran_out", "hung")},
+        "hung_cpu_hours": col("cpu_seconds") * col("hung") / 3600,
+    }
+    peaks = {
+        "recency": RECENCY,
+        "last_day": day,
+        "last_submit": col("submit_time"),
+        "last_kill": pl.when("killed").then("ended"),
+        "longest": col("run_seconds"),
+        "own_cpus": hours.OWN_CPUS,
+        "asked_cpus": col("cpus_requested"),
+        "tasks": col("tasks"),
+        "parallel_steps": col("parallel_steps"),
+        "peak_busy": pl.when(is_measurable | col("is_long")).then(col("cpu_seconds") / col("run_seconds")),
+        "peak_cpu_seconds": col("cpu_seconds"),
+        # A low mean may be bursts on all cores. Those take longer on fewer, and the waits between them stay.
+        "cpus_for_bursts": pl.when("completed").then(col("cpu_seconds") / spare_seconds.clip(lower_bound=1)),
+        "peak_memory": col("memory_used_bytes"),
+        "peak_node_memory": pl.coalesce("node_memory_used_bytes", "memory_used_bytes"),
+        "fullest_node_bytes": col("node_memory_used_bytes"),
+        "peak_step_memory_per_cpu": col("step_memory_per_cpu_bytes"),
+        "peak_gpu": col("gpu_utilization"),
+        "peak_gpu_memory": col("gpu_memory_used_bytes"),
+        "gpus_in_use": col("gpus_in_use"),
+    }
+    firsts = {
+        "first_day": day,
+        "first_kill": peaks["last_kill"],
+        "first_submit": col("submit_time"),
+        "least_busy": col("least_busy"),
+    }
+    flags = {
+        "serves_gpus": hours.SERVES_GPUS,
+        "shares_gpus": col("gpu_shared"),
+        "overran_cpus": col("implausible").str.contains("cpu_time", literal=True),
+        "memory_is_lower_bound": MEMORY_IS_LOWER_BOUND,
+        "hit_cpu_limit": col("hit_cpu_limit") & col("timed_out"),
+        "may_hang": col("timed_out") & col("seems_asleep") & ~hours.SERVES_GPUS.fill_null(False),
+        "gpu_use_is_peak": GPU_USE_IS_PEAK & col("gpu_utilization").is_not_null(),
+        # An unknown release may be one that records only the last of a step's GPUs.
+        "may_show_one_gpu": GPU_USE_IS_PEAK
+        & col("gpu_utilization").is_not_null()
+        & col("scheduler_version").is_null()
+        & (col("gpus") > 1),
+    }
+    return _Figures(firsts, sums, peaks, flags)
+
+
+_NAMES = _figures(FindingSettings())
+
+
+def rows_of(similar: pl.LazyFrame, settings: FindingSettings, *also: str) -> pl.LazyFrame:
+    """Return each job as the figures of a group of one."""
+    firsts, sums, peaks, flags = _figures(settings)
+    return similar.select(
+        *dict.fromkeys(["group", *_THE_SAME, *_OF_THE_LATEST, *also]), **firsts, **sums, **peaks, **flags
+    )
+
+
+def merging(keys: Sequence[str]) -> Iterator[pl.Expr]:
+    """Yield the aggregates that merge figures which agree in these keys."""
+    yield col(_THE_SAME).first()
+    yield col(name for name in _OF_THE_LATEST if name not in keys).max_by("recency")
+    yield from (col(*_NAMES.firsts).min(), col(*_NAMES.sums).sum(), col(*_NAMES.peaks).max(), col(*_NAMES.flags).any())
+
+
+def finished(rows: pl.LazyFrame) -> pl.DataFrame:
+    """Return a row for each group, with its request and what its jobs used."""
+    # CPU time that some runs lack, and others have, is as doubtful as CPU time that is wrong.
+    doubtful = col("doubtful_runs") + col("unmeasured_runs") * col("peak_cpu_seconds").is_not_null()
+    return (
+        rows.group_by("group")
+        .agg(merging(["group"]))
+        .with_columns(
+            busy=col("cpu_hours") / col("cpu_run_hours"),
+            is_trusted=doubtful <= _MOST_DOUBTFUL_SHARE * col("long_runs"),
+        )
+        .collect()
+    )
+
+
+def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
+    """Return the finished figures of the jobs of `with_groups`."""
+    return finished(rows_of(similar.lazy(), settings))

@@ -1,0 +1,116 @@
+"""The months of one commit of the store: what each holds, and which summaries stand for them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from functools import cache, cached_property
+from pathlib import Path
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.contents import contents_of
+from queuewise.jobs.schema import SCHEMA, TEXT
+from queuewise.jobs.summaries import Summary, Terms
+from queuewise.jobs.trust import gpu_peaks, without_unmeasured_gpus
+from queuewise.store import Store
+from queuewise.store.summaries import digest
+
+CONTENTS = "contents"
+# The jobs of these still change, so they stay out of the one summary of all older months.
+_RECENT_MONTHS = 2
+_CODE_OF_SUMMARIES = ("efficiency", "jobs", "usage")
+# The states of files that this process has checked.
+_sound: set[tuple[Path, int, int]] = set()
+
+
+@cache
+def recipe() -> str:
+    """Return a digest of the code that makes summaries, so that no upgrade can meet one that means something else."""
+    package = Path(__file__).parents[1]
+    sources = (path.read_bytes() for name in _CODE_OF_SUMMARIES for path in sorted((package / name).rglob("*.py")))
+    # Groups are known by their hashes, which differ between builds of Polars.
+    sample = pl.select(pl.struct(text=pl.lit("a"), number=1).hash()).item()
+    return digest(pl.__version__, sample, hashlib.sha256(b"".join(sources)).hexdigest())
+
+
+class Months:
+    def __init__(self, store: Store) -> None:
+        self.snapshot, self.summaries = store.jobs.snapshot(), store.summaries
+
+    @cached_property
+    def contents(self) -> pl.DataFrame:
+        """The contents of each `month`, with the name of its `file`."""
+        files = {month: path.name for month, path in self.snapshot.files.items()}
+        parts = [contents_of(SCHEMA.to_frame().lazy()).with_columns(month=pl.lit(None, TEXT), file=pl.lit(None, TEXT))]
+        for kept in self.summaries.read(CONTENTS, recipe()) or ():
+            parts.append(kept.filter(col("file").is_in(list(files.values()))))
+        known = pl.concat(parts).collect()
+        missing = [
+            contents_of(self.snapshot.scan(month)).with_columns(month=pl.lit(month), file=pl.lit(files[month]))
+            for month in sorted(files.keys() - set(known["month"]))
+        ]
+        with self.snapshot.reading():
+            return pl.concat([known, *(part.collect() for part in missing)])
+
+    @cached_property
+    def gpu_peaks(self) -> pl.DataFrame:
+        return gpu_peaks(self.contents.lazy())
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The number of jobs in each month that has any, the oldest first."""
+        return dict(self.contents.group_by("month").agg(col("jobs").sum()).sort("month").iter_rows())
+
+    @cached_property
+    def older(self) -> list[str]:
+        this_month = f"{datetime.now(UTC):%Y-%m}"
+        return [month for month in self.sizes if month <= this_month][:-_RECENT_MONTHS]
+
+    def scan(self, months: Sequence[str], *, checked: bool = True) -> pl.LazyFrame:
+        """Return all jobs of these months. Without `checked`, collect them inside `snapshot.reading()`."""
+        files = [self.snapshot.files[month] for month in months]
+        if checked:
+            self.verify(months)
+        jobs = self.snapshot.table.scan_files(files) if files else SCHEMA.to_frame().lazy()
+        return without_unmeasured_gpus(jobs, self.gpu_peaks)
+
+    def verify(self, months: Iterable[str], changed_after: int = 0) -> None:
+        """Check the files of these months against their checksums."""
+        for month in months:
+            path = self.snapshot.files[month]
+            status = path.stat()
+            if (
+                status.st_mtime_ns >= changed_after
+                and (state := (path, status.st_mtime_ns, status.st_size)) not in _sound
+            ):
+                self.snapshot.table.verified(path)
+                _sound.add(state)
+
+    def file_for(self, months: Sequence[str]) -> str:
+        """Name the file of the summaries of these months."""
+        span = "-to-".join(dict.fromkeys((months[0], months[-1])))
+        return f"{span}.{digest([self.snapshot.files[month].name for month in months])}"
+
+    def table_for(self, kind: Summary, terms: Terms) -> str:
+        return f"{kind.name}.{digest(self.terms_digest(terms), terms.zone if kind.follows_calendar else None)}"
+
+    def terms_digest(self, terms: Terms) -> str:
+        zones = set(terms.cluster_zones.values())
+        calendars = sorted(terms.cluster_zones.items(), key=str) if len(zones) > 1 else zones
+        return digest(recipe(), terms.settings, calendars, self._unmeasured_gpus)
+
+    def summary_of(self, months: Sequence[str], kind: Summary, terms: Terms) -> pl.LazyFrame | None:
+        """Return the stored summary of just these months, if there is one."""
+        file = self.file_for(months)
+        if not (found := self.summaries.read(file, self.table_for(kind, terms))):
+            return None
+        # The answer does not need these files, but damage to them should be told.
+        self.verify(months, changed_after=self.summaries.written_at(file))
+        return found[0]
+
+    @cached_property
+    def _unmeasured_gpus(self) -> list[tuple[object, ...]]:
+        return self.gpu_peaks.filter(gpu_utilization=0).sort("cluster", "gpu_model").rows()

@@ -1,0 +1,65 @@
+"""Bring the store's summaries up to date, after anything that has changed its jobs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from queuewise import usage
+from queuewise.efficiency import distributions, measuring, timeline, totals
+from queuewise.efficiency.findings import similar
+from queuewise.errors import StoreError
+from queuewise.jobs import known, sightings
+from queuewise.jobs.summaries import Summary
+from queuewise.query.months import CONTENTS, recipe
+from queuewise.query.reader import Reader
+from queuewise.query.source import Source
+from queuewise.workflows.findings import STANDING, renewed_standing
+
+log = logging.getLogger(__name__)
+
+KEPT: Sequence[Summary] = (
+    *(known.KNOWN, totals.TOTALS, timeline.DAYS, distributions.CELLS, measuring.WORST_JOBS, sightings.UNFINISHED),
+    *(usage.BY_MONTH, usage.BY_OWNER, *similar.SUMMARIES),
+)
+# Fewer jobs than these are read about as quickly as their summaries.
+LEAST_JOBS_IN_A_STORE, LEAST_JOBS_IN_A_MONTH = 100_000, 10_000
+
+
+def summarize_store(source: Source) -> None:
+    """Write the summaries that are missing, and remove those of replaced months. The jobs are safe either way."""
+    # The pages will not be given this command's flags.
+    reader = Reader.of(Source(store=source.store, config=source.config, progress=source.progress))
+    try:
+        _summarize(reader)
+    except StoreError as error:
+        log.warning("The jobs are stored, but answers will be slow until their summaries are too. %s", error)
+
+
+def _summarize(reader: Reader) -> None:
+    store, months = reader.site.store, reader.origin.months
+    files, before = store.summaries, store.summaries.listed()
+    files.write(CONTENTS, {recipe(): months.contents}, [months.snapshot])
+    stretches = []
+    if is_large := sum(months.sizes.values()) >= LEAST_JOBS_IN_A_STORE:
+        stretches = [[month] for month, jobs in months.sizes.items() if jobs >= LEAST_JOBS_IN_A_MONTH]
+        stretches += [months.older] if months.older else []
+    wanted = {CONTENTS, *map(months.file_for, stretches), *([STANDING] if is_large else [])}
+    for done, stretch in enumerate(stretches):
+        reader.source.progress("Summarizing", done, len(stretches))
+        names = [months.table_for(kind, reader.terms) for kind in KEPT]
+        if not files.tables_in(months.file_for(stretch)).issuperset(names):
+            parts = reader.summaries(*KEPT, months=stretch)
+            merged = (kind.merge(rows) if len(stretch) > 1 else rows for kind, rows in zip(KEPT, parts, strict=True))
+            tables = {name: rows.collect() for name, rows in zip(names, merged, strict=True)}
+            is_cold = len(stretch) == 1 and stretch[0] in months.older
+            files.write(months.file_for(stretch), tables, [months.snapshot], is_cold=is_cold)
+    if is_large and (tables := renewed_standing(reader)):
+        files.write(STANDING, tables, [months.snapshot])
+    # After another writer's commit, these may be the ones that are wanted.
+    if _is_current(reader):
+        files.remove(before - wanted)
+
+
+def _is_current(reader: Reader) -> bool:
+    return reader.site.store.jobs.log.last_flushed()[0] <= reader.origin.months.snapshot.delta.version()
