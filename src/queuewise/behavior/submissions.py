@@ -104,7 +104,7 @@ def by_user(jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     )
     # Jobs come nearly in the order of both numbers and submits, and NumPy's sort gains from that, unlike Polars'.
     keys = ordered["job_number"].fill_null(0), ordered["submit"], ordered["user"].shrink_dtype()
-    ordered = ordered.drop("job_number").gather(np.lexsort([key.to_numpy() for key in keys]))
+    ordered = ordered.drop("job_number").rechunk().gather(np.lexsort([key.to_numpy() for key in keys]))
     # As a float, since a log's run times and sizes can multiply to more than an integer holds.
     return ordered.with_columns(
         response=col("wait") + col("run"), workload=col("run") * col("size").cast(pl.Float64)

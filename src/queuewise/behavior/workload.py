@@ -46,7 +46,8 @@ def by_field(jobs: pl.DataFrame) -> pl.DataFrame:
 
 def sizes_and_runs(jobs: pl.DataFrame) -> pl.DataFrame:
     figures = {"jobs": pl.len().cast(pl.Int64), "core_hours": total(col("core_hours"))}
-    cells = jobs.filter(col("end").is_not_null()).group_by(doubling(col("size")), doubling(col("run"))).agg(**figures)
+    ended = jobs.lazy().filter(col("end").is_not_null())
+    cells = ended.group_by(doubling(col("size")), doubling(col("run"))).agg(**figures).collect()
     return (
         cells.drop_nulls(["size", "run"])
         .sort("size", "run")
