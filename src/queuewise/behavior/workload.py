@@ -46,8 +46,8 @@ def by_field(jobs: pl.DataFrame) -> pl.DataFrame:
 
 def sizes_and_runs(jobs: pl.DataFrame) -> pl.DataFrame:
     figures = {"jobs": pl.len().cast(pl.Int64), "core_hours": total(col("core_hours"))}
-    ended = jobs.lazy().filter(col("end").is_not_null())
-    cells = ended.group_by(doubling(col("size")), doubling(col("run"))).agg(**figures).collect()
+    ended = jobs.select("size", "run", "core_hours").filter(jobs["end"].is_not_null())
+    cells = ended.group_by(doubling(col("size")), doubling(col("run"))).agg(**figures)
     return (
         cells.drop_nulls(["size", "run"])
         .sort("size", "run")
