@@ -33,6 +33,10 @@ class DamagedStoreError(StoreError):
     """A file of the store is missing or corrupt."""
 
 
+class ChangedStoreError(StoreError):
+    """A file left the store while it was being read, as when jobs are forgotten. Another try will succeed."""
+
+
 class SimulationError(QueuewiseError):
     """The jobs cannot be replayed as asked."""
 

@@ -90,10 +90,12 @@ class Store:
         if self.exists() and self._format_file.exists():
             return
         with writing(self.path):
-            make_folder(self.path, mode=0o700)
-            make_folder(self.path / "clusters", mode=0o700)
-            self.rejected.create()
-            self.jobs.create()
+            make_folder(self.path, private=True)
+            # A plain mkdir leaves a folder open to everyone, which is no decision to share the jobs.
+            private = not self.jobs.path.exists() and bool(self.path.stat().st_mode & 0o007)
+            self.rejected.create(private=private)
+            self.jobs.create(private=private)
+            make_folder(self.path / "clusters")
             replace_file(self._format_file, msgspec.json.encode(_Format(FORMAT_VERSION)))
 
     def tidy(self) -> None:
@@ -120,7 +122,7 @@ class Store:
     def remember(self, cluster: str | None, fact: Fact, value: str) -> None:
         """Each fact is a file of its own, so that writers of different ones cannot undo each other."""
         with writing(self.path):
-            make_folder(self.path / "clusters", mode=0o700)
+            make_folder(self.path / "clusters")
             replace_file(self._fact_file(cluster, fact), f"{value}\n".encode())
 
     def _read_fact(self, file: Path) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ import polars as pl
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
-from queuewise.store.durable import flush, is_stale, replace_file
+from queuewise.store.durable import flush, is_stale, replace_file, spread_access
 
 _CHECKPOINT_EVERY = 20
 
@@ -38,11 +39,30 @@ class CommitLog:
         if version > flushed:
             for number in range(flushed + 1, version + 1):
                 with suppress(FileNotFoundError):
+                    spread_access(self.file_of(number))
                     flush(self.file_of(number))
             flush(self.path)
             # The jobs are safe by now, even if the disk has just filled up.
             with suppress(OSError):
-                replace_file(self._last_commit, b"%d %d\n" % (version, digest_of(files)))
+                replace_file(self._last_commit, _as_last_commit(version, files))
+
+    def has_mark(self, version: int, mark: str) -> bool | None:
+        """Tell whether that commit is the one with this mark. None means that there is no such commit."""
+        try:
+            return mark.encode() in self.file_of(version).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def copy_at(self, version: int, files: dict[str, Path]) -> dict[Path, bytes]:
+        """Read the files that make a whole log whose last commit is this one."""
+        first = max((number for number in self._checkpoints() if number <= version), default=0)
+        paths = [self.file_of(number) for number in range(first, version + 1)]
+        if first:
+            paths.append(self.path / f"{first:020}.checkpoint.parquet")
+        return {path: path.read_bytes() for path in paths} | {self._last_commit: _as_last_commit(version, files)}
+
+    def _checkpoints(self) -> list[int]:
+        return [int(path.name[:20]) for path in self.path.glob("*.checkpoint.parquet")]
 
     def leftovers(self) -> list[Path]:
         """Of writers that were killed, or are still at work."""
@@ -50,7 +70,7 @@ class CommitLog:
 
     def needs_checkpoint(self, version: int, retention_seconds: int) -> bool:
         commits = sorted(self.path.glob("*.json"))
-        checkpointed = max((int(path.name[:20]) for path in self.path.glob("*.checkpoint.parquet")), default=0)
+        checkpointed = max(self._checkpoints(), default=0)
         expired = len(commits) > 1 and is_stale(commits[0], retention_seconds)
         return expired or version - checkpointed >= _CHECKPOINT_EVERY
 
@@ -58,9 +78,15 @@ class CommitLog:
         # It is only a shortcut, and another process may be writing the same one.
         with suppress(DeltaError, FileNotFoundError):
             delta.create_checkpoint()
-            for name in (f"{delta.version():020}.checkpoint.parquet", "_last_checkpoint", "."):
+            for name in (f"{delta.version():020}.checkpoint.parquet", "_last_checkpoint"):
+                spread_access(self.path / name)
                 flush(self.path / name)
+            flush(self.path)
             delta.cleanup_metadata()
+
+    def refused_file(self) -> Path | None:
+        """Find a file of the log that this user may not read. deltalake writes them under the writer's umask."""
+        return next((path for path in self.path.glob("*") if path.exists() and not os.access(path, os.R_OK)), None)
 
     def fault(self, otherwise: str) -> str:
         """deltalake does not say which commit is torn."""
@@ -70,6 +96,10 @@ class CommitLog:
             except (OSError, pl.exceptions.PolarsError):
                 return f"{path.name} is torn"
         return otherwise
+
+
+def _as_last_commit(version: int, files: dict[str, Path]) -> bytes:
+    return b"%d %d\n" % (version, digest_of(files))
 
 
 def digest_of(files: dict[str, Path]) -> int:

@@ -34,7 +34,7 @@ class Dismissals:
             return frozenset()
         except OSError as error:
             # Someone who may not open the store at all is reading logs, or asking sacct.
-            if not os.access(self._store, os.X_OK):
+            if not os.access(self._store / "jobs", os.X_OK):
                 return frozenset()
             raise StoreError(f"{self._folder}: cannot be read: {error.strerror}.") from error
 
@@ -43,10 +43,7 @@ class Dismissals:
 
     def add(self, entry: Dismissal) -> None:
         with writing(self._store):
-            if not self._folder.exists():
-                make_folder(self._folder, mode=0o700)
-                # Whoever may read the jobs must know what to leave out.
-                self._folder.chmod(self._store.stat().st_mode)
+            make_folder(self._folder)
             replace_file(self._path(entry.finding_id), msgspec.json.encode(entry))
 
     def remove(self, finding_id: str) -> Dismissal:

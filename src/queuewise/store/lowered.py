@@ -59,10 +59,7 @@ class LoweredLimits:
     def add(self, record: Lowered) -> bool:
         """Put the record on the disk, or return False if its job has one already."""
         with writing(self._store):
-            if not self._folder.exists():
-                make_folder(self._folder, mode=0o700)
-                # Whoever may read the jobs may ask sacct for one of these.
-                self._folder.chmod(self._store.stat().st_mode)
+            make_folder(self._folder)
             return create_file(self._path(record.cluster, record.job_number), msgspec.json.encode(record))
 
     def replace(self, record: Lowered) -> None:

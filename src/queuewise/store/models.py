@@ -58,7 +58,7 @@ class Models:
             make_folder(self.path)
             draft = temporary_name(self.path)
             try:
-                draft.mkdir()
+                make_folder(draft)
                 for name, text in texts.items():
                     replace_file(draft / f"{name}.txt", text.encode())
                 replace_file(draft / _MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)))

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from queuewise.errors import MailError, NotFoundError, UsageError
-from queuewise.store.durable import flush, make_folder, replace_file, writing
+from queuewise.store.durable import create_file, make_folder, replace_file, writing
 
 _NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,79}", re.ASCII)
 
@@ -36,7 +36,7 @@ class Documents:
 
     def write(self, name: str, content: bytes) -> None:
         with writing(self._store):
-            make_folder(self._folder, mode=0o700)
+            make_folder(self._folder)
             replace_file(self.path_of(name), content)
 
     def path_of(self, name: str) -> Path:
@@ -80,8 +80,9 @@ class SentMail:
                 os.fsync(file.fileno())
 
         with writing(self._store):
+            if not self._path.exists():
+                create_file(self._path, b"")
             file = self._path.open("ab")
-            flush(self._path.parent)
         with file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

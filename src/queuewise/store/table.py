@@ -19,13 +19,21 @@ from pathlib import Path
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Field, PostCommitHookProperties, Schema
-from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.exceptions import DeltaError
 from deltalake.schema import PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
-from queuewise.errors import DamagedStoreError, StoreError
+from queuewise.errors import ChangedStoreError, DamagedStoreError, StoreError
 from queuewise.store.commit_log import CommitLog, digest_of
-from queuewise.store.durable import flush, make_folder, remove_stale, replace_file, temporary_name, writing
+from queuewise.store.durable import (
+    flush,
+    make_folder,
+    remove_stale,
+    replace_file,
+    spread_access,
+    temporary_name,
+    writing,
+)
 
 # How long a replaced file stays for readers that have it open.
 RETENTION_SECONDS = 3600
@@ -48,13 +56,15 @@ Change = Callable[["Snapshot"], Iterable[tuple[str, pl.DataFrame]]]
 class Snapshot:
     """The table as of one commit."""
 
-    def __init__(self, table: Table, delta: DeltaTable) -> None:
+    def __init__(self, table: Table) -> None:
         self.table = table
-        self.delta = delta
-        self.files = table.files_in(delta)
-        for path in self.files.values():
-            if not path.is_file():
-                raise table.damaged(f"{path} is missing")
+        self.folder_id = table.folder_id()
+        self.delta = DeltaTable(table.path)
+        self.files = table.files_in(self.delta)
+
+    def is_outdated(self) -> bool:
+        """Tell whether there has been a commit since, or `repair` has put another table in this one's place."""
+        return self.table.folder_id() != self.folder_id or self.table.log.file_of(self.delta.version() + 1).exists()
 
     def read(self, partition: str, columns: Sequence[str] = ("*",), only: pl.Expr | None = None) -> pl.DataFrame:
         if partition not in self.files:
@@ -95,14 +105,14 @@ class Table:
         self._partition_column = partition_column
         self.log = CommitLog(path)
 
-    def create(self) -> None:
+    def create(self, *, private: bool = False) -> None:
         """Build an empty table aside and move it into place, so that it is there whole or not at all."""
         if self.path.exists():
             return
         retention = f"interval {RETENTION_SECONDS} seconds"
         aside = temporary_name(self.path.parent)
         try:
-            aside.mkdir(0o700)
+            make_folder(aside, private=private)
             _check_room(aside)
             DeltaTable.create(
                 aside,
@@ -113,6 +123,7 @@ class Table:
                     "delta.logRetentionDuration": retention,
                 },
             )
+            spread_access(CommitLog(aside).path)
             for path in (*aside.glob("*/*"), *aside.glob("*"), aside):
                 flush(path)
             aside.rename(self.path)
@@ -124,6 +135,16 @@ class Table:
         flush(self.path.parent)
 
     def snapshot(self) -> Snapshot:
+        while True:
+            snapshot = self.as_logged()
+            missing = [path for path in snapshot.files.values() if not path.is_file()]
+            if not missing:
+                return snapshot
+            if not snapshot.is_outdated():
+                raise self.damaged(f"{missing[0]} is missing")
+
+    def as_logged(self) -> Snapshot:
+        """Read the newest commit, without a look at the files that it names."""
         if self.path.exists() and not os.access(self.path, os.R_OK | os.X_OK):
             raise StoreError(f"{self.path}: cannot open the store: Permission denied.")
         if not self.log.path.is_dir():
@@ -131,13 +152,19 @@ class Table:
         for last_try in (False, True):
             flushed, digest = self.log.last_flushed()
             try:
-                snapshot = Snapshot(self, DeltaTable(self.path))
+                snapshot = Snapshot(self)
                 break
             except Exception as error:  # deltalake raises plain Exception for some torn files.
-                # Another process may have been tidying the log just then.
-                if last_try and isinstance(error, DamagedStoreError):
+                if not last_try:
+                    # Another process may be tidying the log, or be about to give its commit the store's mode.
+                    time.sleep(0.05)
+                elif isinstance(error, DamagedStoreError):
                     raise
-                if last_try:
+                elif refused := self.log.refused_file():
+                    raise StoreError(
+                        f"{refused}: Permission denied. Its owner must give it the mode of the store's other files."
+                    ) from error
+                else:
                     raise self.damaged(
                         f"the log in {self.log.path} cannot be read ({self.log.fault(_first_line(error))})"
                     ) from error
@@ -154,15 +181,34 @@ class Table:
 
         A change that does not fill the table's missing columns passes `adds_columns=False`, so that they stay missing.
         """
-        for attempt in range(_MOST_ATTEMPTS):
-            snapshot = self.snapshot()
-            with writing(self.path.parent):
-                if self._try(snapshot, change):
-                    if adds_columns and snapshot.missing_columns():
-                        self._add_missing_columns()
-                    return
-            time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
-        raise StoreError(f"{self.path.parent}: other writers kept changing the store. Nothing was stored; try again.")
+        snapshot = self._until_committed(self.snapshot, lambda snapshot: self._try(snapshot, change))
+        if adds_columns and snapshot.missing_columns():
+            self._add_missing_columns()
+
+    def mend(self, change: Change) -> None:
+        """Do as `update` does, in a table that may lack some of its files."""
+        self._until_committed(self.as_logged, lambda snapshot: self._try(snapshot, change))
+
+    def purge(self) -> None:
+        """Remove the empty partitions, and at once every file that is not part of the table."""
+
+        def drop_empty(snapshot: Snapshot) -> bool:
+            with snapshot.reading():
+                kept = {name: path for name, path in snapshot.files.items() if _has_rows(snapshot.scan(name))}
+            actions = [self._removal(path) for name, path in snapshot.files.items() if name not in kept]
+            _check_room(self.path)
+            return self._commit(snapshot, actions, kept)
+
+        # The commit comes after the listing, so each listed file is by then in the table, or can never get into it.
+        listed = self.data_files("*", "*")
+        self._until_committed(self.snapshot, drop_empty)
+        live = set(self.snapshot().files.values())
+        with writing(self.path.parent):
+            _remove(path for path in listed if path not in live)
+            for folder in {path.parent for path in listed}:
+                flush(folder)
+                with suppress(OSError):
+                    folder.rmdir()
 
     def tidy(self) -> None:
         """Remove replaced files, old commits and what killed writers left, once the retention is over."""
@@ -176,6 +222,16 @@ class Table:
 
     def moved_to(self, path: Path) -> Table:
         return Table(path, self.schema, self._partition_column)
+
+    def folder_id(self) -> int | None:
+        try:
+            return self.path.stat().st_ino
+        except FileNotFoundError:
+            return None
+
+    def damaged_copies(self) -> list[Path]:
+        """List the folders in which `repair` has kept what it replaced, the oldest first."""
+        return sorted(self.path.parent.glob(f"{self.path.name}.damaged-*"), key=lambda path: (len(path.name), path))
 
     def looks_like_a_table(self) -> bool:
         return self.log.path.exists() or bool(self.partitions_on_disk())
@@ -211,6 +267,10 @@ class Table:
         try:
             content = path.read_bytes()
         except OSError as error:
+            if isinstance(error, FileNotFoundError) and path not in self.as_logged().files.values():
+                raise ChangedStoreError(
+                    f"{self.path.parent}: the store changed while it was being read. Run the command again."
+                ) from error
             raise self.damaged(f"{path} cannot be read ({error.strerror})") from error
         # A file that another Delta writer has compacted has no checksum of ours.
         _, marked, checksum = path.stem.rpartition("-crc")
@@ -224,6 +284,20 @@ class Table:
             "`queuewise repair` to rebuild it from the files that are still sound."
         )
 
+    def _until_committed(self, look: Callable[[], Snapshot], try_once: Callable[[Snapshot], bool]) -> Snapshot:
+        for attempt in range(_MOST_ATTEMPTS):
+            snapshot = look()
+            with writing(self.path.parent):
+                try:
+                    if try_once(snapshot):
+                        return snapshot
+                except (FileNotFoundError, ChangedStoreError):
+                    # `forget` and `repair` can take a file or a folder away from under a writer.
+                    if attempt and not snapshot.is_outdated():
+                        raise
+            time.sleep(random.uniform(0, min(0.02 * 2**attempt, 2)))
+        raise StoreError(f"{self.path.parent}: other writers kept changing the store. Nothing was stored; try again.")
+
     def _try(self, snapshot: Snapshot, change: Change) -> bool:
         version = snapshot.delta.version() + 1
         actions: list[AddAction | RemoveAction] = []
@@ -231,9 +305,7 @@ class Table:
         try:
             for partition, rows in change(snapshot):
                 if replaced := snapshot.files.get(partition):
-                    # A file's time is when it left the table, from which `tidy` counts the retention.
-                    os.utime(replaced)
-                    actions.append(RemoveAction(self._name(replaced), True, _now_milliseconds()))
+                    actions.append(self._removal(replaced))
                 written[partition] = path = self._write(partition, rows, version)
                 values, stats = {self._partition_column: partition}, f'{{"numRecords":{rows.height}}}'
                 actions.append(
@@ -246,16 +318,25 @@ class Table:
         except BaseException:
             _remove(written.values())
             raise
-        if actions and not self._commit(snapshot.delta, actions):
+        if not actions:
+            if self.folder_id() != snapshot.folder_id:
+                return False
+            self.log.make_durable(version - 1, snapshot.files)
+        elif not self._commit(snapshot, actions, snapshot.files | written):
             _remove(written.values())
             return False
-        self.log.make_durable(version if actions else version - 1, snapshot.files | written)
         return True
+
+    def _removal(self, path: Path) -> RemoveAction:
+        # A file's time is when it left the table, from which `tidy` counts the retention.
+        with suppress(FileNotFoundError):
+            os.utime(path)
+        return RemoveAction(self._name(path), True, _now_milliseconds())
 
     def _add_missing_columns(self) -> None:
         """Tell other Delta readers of them. The rows are safe by now, so a failure is left to the next write."""
-        snapshot = self.snapshot()
         with suppress(DeltaError, OSError):
+            snapshot = self.snapshot()
             if fields := self._fields(snapshot.missing_columns()):
                 _check_room(self.path)
                 version = snapshot.delta.version() + 1
@@ -276,21 +357,32 @@ class Table:
         replace_file(path, content.getbuffer())
         return path
 
-    def _commit(self, delta: DeltaTable, actions: list[AddAction | RemoveAction]) -> bool:
+    def _commit(self, snapshot: Snapshot, actions: Sequence[AddAction | RemoveAction], files: dict[str, Path]) -> bool:
+        """Return False only if the commit is surely not in the table. `files` are the table's after it."""
+        delta, version, mark = snapshot.delta, snapshot.delta.version() + 1, os.urandom(16).hex()
+        if snapshot.is_outdated():
+            return False
         try:
             delta.create_write_transaction(
-                actions,
+                list(actions),
                 "append",
                 delta.schema(),
                 self._partition_column,
-                commit_properties=_ONE_TRY,
+                commit_properties=CommitProperties(custom_metadata={"writer": mark}, max_commit_retries=0),
                 post_commithook_properties=_NO_HOOKS,
             )
-        except (CommitFailedError, DeltaError) as error:
-            if self.log.file_of(delta.version() + 1).exists() and isinstance(error, CommitFailedError):
+        except (DeltaError, OSError) as error:
+            # On NFS a link can be made and still report a failure, so only the log can tell.
+            is_ours = self.log.has_mark(version, mark)
+            if is_ours is None and not snapshot.is_outdated():
+                self.as_logged()
+                raise OSError(None, f"{_first_line(error)} (a commit needs a file system with hard links)") from error
+            if not is_ours:
                 return False
-            raise OSError(None, f"{_first_line(error)} (a commit needs a file system with hard links)") from error
-        return True
+        if self.folder_id() == snapshot.folder_id:
+            self.log.make_durable(version, files)
+        # `repair` rebuilds only a table whose log is broken. So if the log is whole now, it will see this commit.
+        return self.as_logged().folder_id == snapshot.folder_id
 
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self.path))
@@ -303,6 +395,10 @@ def _check_room(folder: Path) -> None:
         probe.write_bytes(bytes(2**17))
     finally:
         probe.unlink(missing_ok=True)
+
+
+def _has_rows(rows: pl.LazyFrame) -> bool:
+    return bool(rows.select(pl.len()).collect().item())
 
 
 def _remove(paths: Iterable[Path]) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from queuewise.errors import StoreError
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site, store_path
 from queuewise.query.source import Source
+from queuewise.store.durable import replace_file
 from queuewise.synthetic import example_files, example_settings, synthetic_files
 from queuewise.views.html.facts import Facts
 from queuewise.workflows.io.ingesting import ingest_io
@@ -60,5 +60,5 @@ def _fill(with_log: Source, files: DemoFiles, facts: Facts) -> None:
     train(site.source)
     if facts.scenarios:
         save_what_if(site.store, "examples", facts.scenarios)
-    shutil.copyfile(files.configuration, site.store.path / "slurm.conf")
-    write_text(site.store.path / SETTINGS_FILE, [example_settings()])
+    replace_file(site.store.path / "slurm.conf", files.configuration.read_bytes())
+    replace_file(site.store.path / SETTINGS_FILE, example_settings().encode())

@@ -30,6 +30,9 @@ def repair(source: Source) -> bool:
         if done.kept_at:
             log.info("The damaged files are kept in %s. Delete them when you no longer need them.", done.kept_at)
     if repairs[0] and repairs[0].incomplete:
+        for month in repairs[0].incomplete:
+            # An older file may hold a job that has since moved to another month.
+            restore_jobs(store.jobs, store.jobs.snapshot().read(month))
         log.warning(
             "Jobs submitted in %s may be missing. Ingest their logs again, or run `queuewise collect --since DATE`.",
             ", ".join(repairs[0].incomplete),
