@@ -5,14 +5,13 @@ import tarfile
 import polars as pl
 import pytest
 from deltalake import DeltaTable
+from old_stores import NEW_COLUMNS, old_store
 from support import CASES, ROOT, counts, picked, run, run_json
 
 import queuewise
 from queuewise.jobs.merge import distinct_jobs
 from queuewise.jobs.schema import SCHEMA, conform
 from queuewise.jobs.sightings import given_up_at
-from queuewise.store import Store
-from queuewise.store.table import Table
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.state import load_prediction_state
 
@@ -33,7 +32,6 @@ BAD = {
     "sentinel": {"ReqMem": "4294967294M"},
     "runaway": {"State": "RUNNING", "End": "Unknown", "Elapsed": "500-00:00:00", "TotalCPU": "20:00:00"},
 }
-NEW_COLUMNS = ("scheduler_version", "implausible", "last_seen")
 
 
 def dump(*changes):
@@ -118,34 +116,6 @@ def test_the_first_scheduler_version_stays():
     assert distinct_jobs(conform(rows))["scheduler_version"].to_list() == ["23.11.4"]
 
 
-def store_unchecked(store, jobs):
-    """As release 1.0.0 did: without the newer columns, and with the figures as they were logged."""
-    table = Table(store / "jobs", pl.Schema(SCHEMA.to_frame().drop(NEW_COLUMNS).schema), "submit_month")
-    store.mkdir()
-    table.create()
-    months = jobs.group_by(pl.col("submit_time").dt.strftime("%Y-%m"))
-    table.update(lambda _: ((month, rows) for (month,), rows in months))
-    Store(store).create()
-
-
-@pytest.mark.parametrize("column", ["submit_time", "start_time", "cpu_seconds"])
-def test_an_older_stores_bad_rows_are_replaced_or_mended(column, store, write):
-    jobs = queuewise.load_jobs(queuewise.Source(write(dump({}, {"JobID": "2"}))))
-    store_unchecked(store, jobs.with_columns(pl.lit(10**9).cast(SCHEMA[column]).alias(column)))
-    result = run("ingest", sound := write(dump({})))
-    assert "1 job (2) has" in result.stderr
-    first, second = facts()
-    assert [first] == facts(sound)
-    assert second["implausible"] == ("cpu_time" if column == "cpu_seconds" else "clock")
-
-
-def test_reprocess_leaves_an_older_store_to_be_checked(store, write):
-    jobs = queuewise.load_jobs(queuewise.Source(write(dump({}))))
-    store_unchecked(store, jobs.with_columns(cpu_seconds=1e9, rule_id=pl.lit("older")))
-    run("reprocess")
-    assert "1 job (1) has more CPU time" in run("ingest", write(dump({"JobID": "2"}))).stderr
-
-
 @pytest.mark.parametrize(
     ("name", "misread"),
     [
@@ -156,7 +126,7 @@ def test_reprocess_leaves_an_older_store_to_be_checked(store, write):
 def test_reading_a_log_again_clears_an_older_misreading(name, misread, store):
     jobs = queuewise.load_jobs(queuewise.Source(CASES / name))
     flags = dict.fromkeys(("gpu_utilization_is_peak", "memory_is_lower_bound"), pl.lit(None, pl.Boolean))
-    store_unchecked(store, jobs.with_columns(**misread, **flags))
+    old_store(store, jobs.with_columns(**misread, **flags))
     run("ingest", CASES / name)
     assert picked(facts(), *misread, "implausible") == jobs.select(*misread, "implausible").rows()
 

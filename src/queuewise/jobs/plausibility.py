@@ -62,8 +62,6 @@ _CEILINGS = {
     **dict.fromkeys(("run_seconds", "limit_seconds", "billing"), 2**32 - 3),
     "energy_joules": 10**15,
 }
-CHECKED_COLUMNS = (*STAMPS, *_CEILINGS, "scheduler", "state", "resized", "last_seen", "implausible")
-"""All that `plausible` reads or changes."""
 FIGURES = {
     "cpu_time": ("cpu_seconds",),
     "clock": ("submit_time", "start_time", "end_time"),

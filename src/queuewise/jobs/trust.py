@@ -56,6 +56,8 @@ SHOWS_ONE_GPU = (
     & col("gpu_utilization_is_peak").fill_null(col("gpu_utilization").is_not_null())
     & (col("gpus") > 1)
 ).fill_null(False)
+# NVIDIA names a slice for its share of the cores and the memory: 3g.20gb, or nvidia_a100_3g.20gb.
+IS_MIG_SLICE = col("gpu_model").str.contains(r"(?i)[0-9]g[._-]?[0-9]+gb|(?:^|[^a-z])mig(?:[^a-z]|$)").fill_null(False)
 # A Slurm job that lacks the flag was stored without a look at its steps' times, and may have had room for several.
 MEMORY_IS_LOWER_BOUND = pl.when(col("memory_used_bytes").is_not_null()).then(
     pl.coalesce("memory_is_lower_bound", (col("scheduler") == "slurm") & (col("cpus") > _TASKS), False)

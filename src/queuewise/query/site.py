@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -23,6 +24,7 @@ from queuewise.jobs.schema import SCHEMA
 from queuewise.query.months import Months
 from queuewise.query.source import Source
 from queuewise.store import Store
+from queuewise.store.migrations import migrate_if_possible
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,9 @@ class Site:
             check_zone(self.given_zone, "--timezone", UsageError)
         # A mistake in the settings should show before any work is done.
         _ = self.settings
+        if not self.source.paths:
+            # To rate jobs, the copy looks at the store as it was before.
+            migrate_if_possible(self.store, copy(self).rate)
 
     @cached_property
     def store(self) -> Store:

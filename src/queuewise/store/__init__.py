@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import quote
 
 import msgspec
@@ -22,7 +22,10 @@ from queuewise.store.series import IO
 from queuewise.store.summaries import SummaryFiles
 from queuewise.store.table import RETENTION_SECONDS, Table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+SUMMARIES = "summaries"
+"""The folder of what is derived from the jobs, and is made again when it is missing."""
+_OTHER_PARTS = ("format.json", "clusters", "lowered", "models", "whatif", "dismissed", "sent-mail.jsonl", SUMMARIES)
 # deltalake reads a path as a URL, and DuckDB as a pattern.
 _UNSAFE_IN_PATH = "%\\[]|*?#^"
 
@@ -39,7 +42,7 @@ _FACTS = {
 
 
 class _Format(msgspec.Struct):
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=1)]
 
 
 def _file_name(cluster: str | None) -> str:
@@ -62,6 +65,10 @@ class Store:
 
     def exists(self) -> bool:
         """Whether there is a store here. One that this program cannot use is an error."""
+        return self.version() is not None
+
+    def version(self) -> int | None:
+        """Read the version of the store's format. None means that there is no store."""
         self._check_path()
         try:
             version = msgspec.json.decode(self._format_file.read_bytes(), type=_Format).version
@@ -72,8 +79,8 @@ class Store:
                         f"{self.path} is not a store, and {table.path.name} in it is in the way. "
                         "Choose another with --store."
                     ) from None
-            # A purge may have taken the small file and left the jobs.
-            return self.jobs.path.exists()
+            # A purge may have taken the small file and left the jobs. Migrating them again does no harm.
+            return 1 if self.jobs.path.exists() else None
         except OSError as error:
             raise StoreError(f"{self.path}: cannot open the store: {error.strerror}.") from error
         except msgspec.DecodeError as error:
@@ -83,11 +90,17 @@ class Store:
                 f"{self.path}: the store has format version {version}, and this queuewise knows {FORMAT_VERSION}. "
                 "Upgrade queuewise."
             )
-        return True
+        return version
+
+    def raise_version(self, version: int) -> None:
+        if not self._format_file.exists() or (self.version() or 0) < version:
+            with writing(self.path):
+                replace_file(self._format_file, msgspec.json.encode(_Format(version)))
 
     def create(self) -> None:
         """Make what is missing of an empty store. Safe when several processes do it at once."""
-        if self.exists() and self._format_file.exists():
+        version = self.version()
+        if version and self._format_file.exists():
             return
         with writing(self.path):
             make_folder(self.path, private=True)
@@ -95,8 +108,19 @@ class Store:
             private = not self.jobs.path.exists() and bool(self.path.stat().st_mode & 0o007)
             self.rejected.create(private=private)
             self.jobs.create(private=private)
-            make_folder(self.path / "clusters")
-            replace_file(self._format_file, msgspec.json.encode(_Format(FORMAT_VERSION)))
+        self.raise_version(version or FORMAT_VERSION)
+
+    def tables(self) -> list[Table]:
+        """List the jobs' table, and those of the others that have been made."""
+        return [self.jobs, *(table for table in (self.rejected, self.journal, self.io) if table.path.exists())]
+
+    def damaged_copies(self) -> list[Path]:
+        return [path for table in (self.jobs, self.rejected, self.journal, self.io) for path in table.damaged_copies()]
+
+    def parts(self) -> list[Path]:
+        """List the files and folders at the top that queuewise has made. The others are the site's own."""
+        paths = [*(table.path for table in self.tables()), *(self.path / name for name in _OTHER_PARTS)]
+        return [path for path in (*paths, *self.damaged_copies()) if path.exists()]
 
     def tidy(self) -> None:
         """Remove what no reader can still need."""

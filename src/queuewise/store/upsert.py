@@ -10,17 +10,18 @@ from polars import col
 
 from queuewise.jobs.identity import IDENTITY_COLUMNS, identify
 from queuewise.jobs.merge import ORDER, PLAN_COLUMNS, merge
-from queuewise.jobs.plausibility import CHECKED_COLUMNS, is_implausible, plausible
-from queuewise.jobs.schema import SCHEMA
+from queuewise.jobs.plausibility import is_implausible
+from queuewise.jobs.schema import SCHEMA, UNRATED
 from queuewise.store.incoming import Incoming
 from queuewise.store.table import Snapshot, Table
 
 Rate = Callable[[pl.DataFrame], pl.DataFrame]
 Progress = Callable[[int, int], None]
+Check = Callable[[pl.DataFrame], None]
 
 _UNDATED = "undated"
 _NUMBERS = ("job_number", "raw_id")
-_FACTS = [name for name in SCHEMA if name not in ("category", "rule_id", "detail", "last_seen")]
+FACTS = [name for name in SCHEMA if name not in ("category", "rule_id", "detail", "last_seen")]
 
 
 @dataclass
@@ -32,14 +33,19 @@ class Changes:
     """The `job_id` and `implausible` of the jobs that were met, and have a mended figure."""
 
 
-def upsert_jobs(table: Table, incoming: Incoming, rate: Rate, progress: Progress = lambda *_: None) -> Changes:
-    """Merge rows into the table in one commit. `rate` is given the jobs that are new or have changed."""
+def upsert_jobs(
+    table: Table, incoming: Incoming, rate: Rate, progress: Progress = lambda *_: None, check: Check | None = None
+) -> Changes:
+    """Merge rows into the table in one commit. `rate` is given the jobs that are new or have changed.
+
+    `check` may refuse the rows. It is given them and the stored ones that share their ids, with `job` and `stored`.
+    """
     changes = Changes()
 
     def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
         changes.added = changes.updated = changes.unchanged = 0
         changes.implausible.clear()
-        plan = _plan(snapshot, incoming.identities)
+        plan = _plan(snapshot, incoming.identities, check)
         leaving = plan.filter(col("home").is_not_null())
         arriving = plan.partition_by("month", as_dict=True)
         months = sorted({*leaving["home"].unique(), *plan["month"].unique()})
@@ -59,9 +65,9 @@ def upsert_jobs(table: Table, incoming: Incoming, rate: Rate, progress: Progress
 
 
 def restore_jobs(table: Table, jobs: pl.DataFrame) -> None:
-    """With the ratings that they have."""
+    """Add jobs with the ratings that they have, unless a rating rests on a figure that is mended on the way."""
     with Incoming() as incoming:
-        incoming.add(jobs)
+        incoming.add(jobs.with_columns(category=pl.when(is_implausible()).then(UNRATED).otherwise("category")))
         upsert_jobs(table, incoming, rate=lambda rated: rated)
 
 
@@ -87,28 +93,25 @@ def _related(snapshot: Snapshot, incoming: pl.DataFrame) -> Iterator[pl.DataFram
     for month in snapshot.files:
         with snapshot.reading():
             rows = snapshot.scan(month).with_row_index("position").filter(in_range)
-            found = rows.select(*dict.fromkeys([*IDENTITY_COLUMNS, *CHECKED_COLUMNS, "position"])).collect()
+            found = rows.select(*IDENTITY_COLUMNS, "position", home=pl.lit(month)).collect()
         nearest = {name: numbers.gather(numbers.search_sorted(found[name]).clip(0, len(numbers) - 1)) for name in names}
-        found = found.filter(pl.any_horizontal(numberless, *(col(name) == nearest[name] for name in names)))
-        yield plausible(found).select(*IDENTITY_COLUMNS, "position", home=pl.lit(month))
+        yield found.filter(pl.any_horizontal(numberless, *(col(name) == nearest[name] for name in names)))
 
 
-def _never_checked(snapshot: Snapshot) -> Iterator[pl.DataFrame]:
-    """The numbers of the jobs with impossible figures, in a table from before there was a check for those."""
-    if "implausible" in snapshot.missing_columns():
-        for month in snapshot.files:
-            yield snapshot.read(month, _NUMBERS, only=is_implausible())
-
-
-def _plan(snapshot: Snapshot, incoming: pl.DataFrame) -> pl.DataFrame:
+def _plan(snapshot: Snapshot, incoming: pl.DataFrame, check: Check | None) -> pl.DataFrame:
     """For each incoming row, and each stored row with its id: its job, where it lies now, and its job's month."""
-    wanted = pl.concat([incoming.select(_NUMBERS), *_never_checked(snapshot)])
-    rows = pl.concat([*_related(snapshot, wanted), incoming.with_columns(home=pl.lit(None, pl.String))])
+    rows = pl.concat([*_related(snapshot, incoming), incoming.with_columns(home=pl.lit(None, pl.String))])
     plan = identify(rows)
-    first_days = plan["submit_time"].dt.truncate("1mo")
+    if check:
+        check(rows.with_columns(plan["job"], stored=col("home").is_not_null()))
+    return plan.select(*PLAN_COLUMNS, *rows.select("home", "position"), month=month_of(plan["submit_time"]))
+
+
+def month_of(submit_times: pl.Series) -> pl.Series:
+    """Name the partition in which a job with each of these times belongs."""
+    first_days = submit_times.dt.truncate("1mo")
     known = first_days.drop_nulls().unique()
-    month = first_days.replace_strict(known, known.dt.strftime("%Y-%m"), default=_UNDATED, return_dtype=pl.String)
-    return plan.select(*PLAN_COLUMNS, *rows.select("home", "position"), month=month)
+    return first_days.replace_strict(known, known.dt.strftime("%Y-%m"), default=_UNDATED, return_dtype=pl.String)
 
 
 def _merge_month(
@@ -124,7 +127,7 @@ def _merge_month(
     before = pl.concat([SCHEMA.to_frame(), *parts]).with_columns(old["job"])
     rows = pl.concat(
         [
-            plausible(before).with_columns(*old.select(PLAN_COLUMNS)),
+            before.with_columns(*old.select(PLAN_COLUMNS)),
             incoming.at(new["position"]).with_columns(*new.select(PLAN_COLUMNS)),
         ]
     )
@@ -132,7 +135,7 @@ def _merge_month(
     is_added = ~after["job"].is_in(old["job"].implode())
     added, again = after.filter(is_added), after.filter(~is_added).sort("job")
     before = before.sort("job", maintain_order=True).unique("job", keep="first", maintain_order=True)
-    same = again.select(pl.all_horizontal(col(name).eq_missing(before[name]) for name in _FACTS)).to_series()
+    same = again.select(pl.all_horizontal(col(name).eq_missing(before[name]) for name in FACTS)).to_series()
     seen_again = again["last_seen"].ne_missing(before["last_seen"])
     changes.implausible.append(after.select("job_id", "implausible").drop_nulls("implausible"))
     changes.added += added.height

@@ -8,6 +8,7 @@ from polars import col
 from queuewise.jobs.measures import JOB_NUMBER, ratio
 from queuewise.jobs.plausibility import as_sentinel
 from queuewise.jobs.schema import SCHEMA
+from queuewise.jobs.trust import IS_MIG_SLICE
 from queuewise.readers.parsing import values
 from queuewise.readers.parsing.checked import positive
 from queuewise.readers.parsing.row_keys import facts_of
@@ -30,8 +31,6 @@ _TEXTS = {
 }
 _NO_NODES = ["None assigned", "(null)", "None", "None assi+"]
 _SESSION = r"^(?:\S*/)?(?:salloc(?:\s|$)|srun\s(?:.*\s)?--pty(?:[\s=]|$))"
-# NVIDIA names a slice for its share of the cores and the memory: 3g.20gb, or nvidia_a100_3g.20gb.
-_MIG_SLICE = r"(?i)[0-9]g[._-]?[0-9]+gb|(?:^|[^a-z])mig(?:[^a-z]|$)"
 # Slurm ends a job a little after its limit.
 _GRACE_SECONDS = 120
 _ELAPSED = pl.coalesce("elapsedraw", "elapsed")
@@ -213,9 +212,8 @@ def _cpu_time(logged: frozenset[str]) -> dict[str, pl.Expr]:
 def _gpu_usage() -> dict[str, pl.Expr]:
     gpus = pl.when("gpu_shared").then(1).otherwise("gpus")
     # Slurm cannot measure a MIG slice, and writes 0.
-    is_slice = col("gpu_model").str.contains(_MIG_SLICE).fill_null(False)
-    peak = pl.when(~is_slice).then(ratio(col("gpu_percent") / 100, gpus))
-    memory = pl.when((gpus > 0) & ~(is_slice & (col("gpu_memory") == 0))).then("gpu_memory")
+    peak = pl.when(~IS_MIG_SLICE).then(ratio(col("gpu_percent") / 100, gpus))
+    memory = pl.when((gpus > 0) & ~(IS_MIG_SLICE & (col("gpu_memory") == 0))).then("gpu_memory")
     utilization = pl.coalesce("js_gpu", peak)
     return {
         "gpu_utilization": utilization.clip(0, 1),

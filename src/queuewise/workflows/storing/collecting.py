@@ -179,4 +179,4 @@ def _forget_revoked(site: Site, slurm: Slurm, cluster: str | None, seen: pl.Data
             if has_copies:
                 yield month, snapshot.read(month).filter(~is_copy)
 
-    site.store.jobs.update(change, adds_columns=False)
+    site.store.jobs.update(change)

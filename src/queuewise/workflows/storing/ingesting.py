@@ -20,6 +20,7 @@ from queuewise.query.source import Source, refuse_filters
 from queuewise.query.submissions import taken_together
 from queuewise.store.incoming import Incoming
 from queuewise.store.lowered import with_asked_limits
+from queuewise.store.migrations import migrate
 from queuewise.store.upsert import add_rejected, upsert_jobs
 from queuewise.workflows.summarizing import summarize_store
 
@@ -103,6 +104,7 @@ def store_jobs(
             site.rule.rate(distinct_jobs(month).drop("job"))
     first_names = [] if site.clusters else jobs.identities["cluster"].drop_nulls().unique().to_list()
     store.create()
+    migrate(store, site.rate)
     changes = upsert_jobs(store.jobs, jobs, site.rate, lambda done, of: site.source.progress("Storing", done, of))
     if changes.implausible:
         report_implausible(pl.concat(changes.implausible))

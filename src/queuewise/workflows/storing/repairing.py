@@ -7,6 +7,7 @@ import logging
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
 from queuewise.store.journal import add_entries
+from queuewise.store.migrations import migrate_if_possible
 from queuewise.store.repair import repair_table
 from queuewise.store.series import restore
 from queuewise.store.upsert import add_rejected, restore_jobs
@@ -40,6 +41,7 @@ def repair(source: Source) -> bool:
     if repairs[-1] and repairs[-1].incomplete:
         log.warning("The I/O data of some jobs is lost. Ingest their series again.")
     store.create()
+    migrate_if_possible(store, site.rate)
     store.summaries.remove_damaged()
     summarize_store(source)
     return any(repairs)
