@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from urllib.parse import quote
 
 import msgspec
@@ -13,7 +14,7 @@ import msgspec
 from queuewise.errors import DamagedStoreError, StoreError
 from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.store.dismissals import Dismissals
-from queuewise.store.durable import make_folder, remove_stale, replace_file, writing
+from queuewise.store.durable import make_folder, remove, remove_stale, replace_file, writing
 from queuewise.store.journal import JOURNAL
 from queuewise.store.lowered import LoweredLimits
 from queuewise.store.models import Models
@@ -39,6 +40,7 @@ _FACTS = {
     "caution": r"\{.*\}",
     "slurm_releases": r"(?:[0-9.]+ [0-9]{1,11} [0-9]{1,11}(?:\n|$))+",
 }
+_DERIVED_FACTS: tuple[Fact, ...] = ("caution", "io_limits")
 
 
 class _Format(msgspec.Struct):
@@ -129,6 +131,35 @@ class Store:
             self.rejected.tidy()
             for pattern in (".new-*", "clusters/.new-*", "lowered/.new-*"):
                 remove_stale(self.path.glob(pattern), RETENTION_SECONDS)
+
+    def derived_files(self, losing: set[str | None], keeping: set[str | None], gone: str | None) -> list[Path]:
+        """List the models and facts that no longer hold once the clusters in `losing` have lost jobs.
+
+        Those in `keeping` have jobs left. `gone` is a cluster that is forgotten whole, even if it has no jobs.
+        """
+        changed = losing | ({gone} if gone else set())
+        emptied = changed - keeping
+        if changed:
+            # These files are from before the jobs named their cluster.
+            changed.add(None)
+            emptied |= set() if keeping else {None}
+        return [
+            *(self.models(cluster).path for cluster in changed),
+            *(self._fact_file(cluster, fact) for cluster in changed for fact in _DERIVED_FACTS),
+            *(self._fact_file(cluster, fact) for cluster in emptied for fact in get_args(Fact)),
+        ]
+
+    def remove(self, paths: Iterable[Path]) -> None:
+        with writing(self.path):
+            for path in paths:
+                remove(path)
+
+    def purge(self) -> None:
+        """Remove at once every copy of what has left the store, and the summaries. A reader may have to start again."""
+        for table in self.tables():
+            table.purge()
+        self.remove([*self.damaged_copies(), self.path / SUMMARIES])
+        self.remove([path for pattern in (".new-*", "*/.new-*", "models/*/.new-*") for path in self.path.glob(pattern)])
 
     def models(self, cluster: str | None) -> Models:
         return Models(self.path, self.path / "models" / _file_name(cluster))

@@ -10,6 +10,9 @@ import msgspec
 
 from queuewise.errors import DamagedStoreError, NotFoundError, StoreError
 from queuewise.store.durable import flush, make_folder, replace_file, writing
+from queuewise.store.mentions import IsPerson, Mentions
+
+_FREE_TEXTS = ("name", "reason", "dismissed_by")
 
 
 class Dismissal(msgspec.Struct, frozen=True):
@@ -54,6 +57,20 @@ class Dismissals:
             self._path(finding_id).unlink(missing_ok=True)
             flush(self._folder)
         return entry
+
+    def forget(self, is_person: IsPerson, mentions: Mentions, *, dry_run: bool) -> int:
+        """Remove these people's dismissals, take their names out of the others, and count both."""
+        count = 0
+        for entry in self.entries():
+            texts = {name: mentions.blanked(text) for name in _FREE_TEXTS if (text := getattr(entry, name))}
+            blanked = msgspec.structs.replace(entry, **texts)
+            is_theirs = is_person(entry.username, entry.cluster)
+            count += is_theirs or blanked != entry
+            if is_theirs and not dry_run:
+                self.remove(entry.finding_id)
+            elif blanked != entry and not dry_run:
+                self.add(blanked)
+        return count
 
     def _path(self, finding_id: str) -> Path:
         return self._folder / f"{finding_id}.json"

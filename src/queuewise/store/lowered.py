@@ -16,6 +16,7 @@ from polars import col
 from queuewise.errors import StoreError
 from queuewise.store.durable import create_file, make_folder, replace_file, writing
 from queuewise.store.journal import JOURNAL, add_entries
+from queuewise.store.mentions import IsPerson, Mentions
 from queuewise.store.table import Table
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,8 @@ class Lowered(msgspec.Struct, frozen=True):
     job_number: int
     submitted: int
     uid: int
-    username: str
+    username: str | None
+    """None once the user has been forgotten."""
     partitions: tuple[str, ...]
     qos: tuple[str, ...]
     account: str | None
@@ -93,6 +95,21 @@ class LoweredLimits:
             add_entries(self._journal, as_entries(records))
             for record in records:
                 self._path(record.cluster, record.job_number).unlink(missing_ok=True)
+
+    def forget(self, is_person: IsPerson, mentions: Mentions, *, dry_run: bool) -> int:
+        """Take these people's names out of their records, and count those.
+
+        The records stay, since their jobs still need their limits back. A job whose account has to go with the name
+        seems to have moved, and so gets its limit back early.
+        """
+        records = [record for record in self.open_records()[0] if is_person(record.username, record.cluster)]
+        for record in () if dry_run else records:
+            account = None if mentions.in_value(record.account) else record.account
+            allowed = {
+                place: seconds for place, seconds in record.allowed_seconds.items() if not mentions.in_value(place)
+            }
+            self.replace(msgspec.structs.replace(record, username=None, account=account, allowed_seconds=allowed))
+        return len(records)
 
     def history(self, since: int = 0) -> pl.DataFrame:
         """Return the journal entries of the jobs that Slurm has held since that second, and of the open records."""

@@ -1,0 +1,152 @@
+"""Remove jobs from the store, with all that derives from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import UsageError
+from queuewise.jobs.measures import ENDED
+from queuewise.query.filters import conditions
+from queuewise.query.site import Site
+from queuewise.query.source import Source, listed
+from queuewise.store import Store
+from queuewise.store.mentions import Mentions
+from queuewise.store.migrations import migrate
+from queuewise.store.removal import count_rows, remove_rows
+
+DATED = pl.coalesce(ENDED, "start_time", "submit_time")
+"""The time by which a job belongs to a period. Unlike in an analysis, one that has not ended belongs to one too."""
+# Ids come round again, so times must fit too. But a log may have been read in the wrong zone.
+_SLACK_SECONDS = 26 * 3600
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """What `forget` has removed, or without `yes` would remove."""
+
+    jobs: int
+    clusters: pl.DataFrame
+    """For each `cluster`: its number of `jobs` and of `users`, and the `first` and the `last` of their times."""
+    others: dict[str, int]
+    """How much there is of each other kind of thing, such as `io_rows` or `models`."""
+
+
+def forget(source: Source, *, yes: bool = False) -> Forgotten:
+    """Remove the jobs that the source's filters choose, and all that derives from them. Without `yes`, only count.
+
+    If it is interrupted, running it again completes it.
+    """
+    if source.paths:
+        raise UsageError("forget works on the store, so its Source may have no logs.")
+    site = Site(source)
+    if not (filters := conditions(site, DATED)):
+        raise UsageError(
+            "Say which jobs to forget, with --user, --account, --queue, --cluster, --since or --until. "
+            f"To forget them all, delete {site.store.path}."
+        )
+    store = site.existing_store()
+    if yes:
+        migrate(store, site.rate)
+    is_chosen = pl.all_horizontal(filters.values()).fill_null(False)
+    jobs, kept_clusters = _chosen_jobs(store, is_chosen)
+    scope = _Scope(site, jobs, set(filters))
+    rows = {
+        "io_rows": (store.io, scope.io_rows),
+        "journal_entries": (store.journal, scope.journal_entries),
+        "rejected_rows": (store.rejected, scope.rejected_rows),
+    }
+    files = store.derived_files(set(jobs["cluster"].unique()), kept_clusters, scope.whole_cluster)
+    # The jobs go last, because a second run needs them to find what derives from them.
+    others = {
+        "sent_mails": store.sent_mail.forget(scope.is_person, scope.mentions, dry_run=not yes),
+        "dismissals": store.dismissals.forget(scope.is_person, scope.mentions, dry_run=not yes),
+        "what_ifs": store.what_ifs.forget(scope.mentions, dry_run=not yes),
+        "lowered_limits": store.lowered.forget(scope.is_person, scope.mentions, dry_run=not yes),
+        **{name: (remove_rows if yes else count_rows)(table, choose) for name, (table, choose) in rows.items()},
+        "models": sum(len(list(path.glob("[0-9]*"))) for path in files if path.is_dir()),
+        "damaged_copies": len(store.damaged_copies()),
+    }
+    count = jobs.height
+    if yes:
+        store.remove(files)
+        count = remove_rows(store.jobs, lambda rows: rows.filter(is_chosen), partial(source.progress, "Forgetting"))
+        # The daemon may have worked some of them out again meanwhile.
+        store.remove(files)
+        store.purge()
+    clusters = jobs.group_by("cluster").agg(
+        jobs=pl.len(), users=col("username").drop_nulls().n_unique(), first=col("dated").min(), last=col("dated").max()
+    )
+    return Forgotten(count, clusters.sort("cluster"), others)
+
+
+def _chosen_jobs(store: Store, is_chosen: pl.Expr) -> tuple[pl.DataFrame, set[str | None]]:
+    """Return what identifies the chosen jobs, and the clusters that have other jobs."""
+    snapshot = store.jobs.snapshot()
+    snapshot.verify()
+    with snapshot.reading():
+        chosen = snapshot.scan().filter(is_chosen)
+        jobs = chosen.select(
+            *("cluster", "username", "job_id", "job_number", "raw_id"),
+            dated=DATED,
+            earliest=pl.coalesce("submit_time", "start_time").dt.epoch("s") - _SLACK_SECONDS,
+            latest=ENDED.dt.epoch("s") + _SLACK_SECONDS,
+        )
+        kept = snapshot.scan().filter(~is_chosen).select(col("cluster").unique())
+        return jobs.collect(), set(kept.collect().to_series())
+
+
+class _Scope:
+    """Tells what else belongs to the chosen jobs, or to the users who are forgotten with all their jobs."""
+
+    def __init__(self, site: Site, jobs: pl.DataFrame, flags: set[str]) -> None:
+        source = site.source
+        self._jobs, self._cluster = jobs, source.cluster
+        self.whole_cluster = source.cluster if flags == {"--cluster"} else None
+        self._people = listed(source.user) if flags <= {"--user", "--cluster"} else []
+        self.mentions = Mentions(self._people)
+        # A prediction names no job, and no account or queue. It has a user, a cluster and a time.
+        filters = conditions(site, pl.from_epoch("made_at").dt.replace_time_zone("UTC"))
+        if source.user and source.cluster:
+            filters["--cluster"] = filters["--cluster"].fill_null(True)
+        self._is_chosen_entry = (
+            pl.lit(False) if flags & {"--account", "--queue"} else pl.all_horizontal(filters.values())
+        )
+        if flags & {"--since", "--until"}:
+            self._is_chosen_entry &= col("job_number").is_null()
+
+    def is_person(self, username: str | None, cluster: str | None) -> bool:
+        return username in self._people and (self._cluster is None or cluster in (None, self._cluster))
+
+    def io_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        if self.whole_cluster:
+            is_its = col("cluster") == self.whole_cluster
+            return pl.concat([rows.filter(is_its), self._io_of_jobs(rows.filter(col("cluster").is_null()))])
+        return self._io_of_jobs(rows)
+
+    def _io_of_jobs(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        # Monitoring calls a task by its own number, and PBS adds its server's name.
+        key = col("job_id").str.replace(r"^(\d+(?:\[\d+\])?)\.[A-Za-z].*", "${1}")
+        return self._of_jobs(rows, key, pl.coalesce("start", "time"), "job_id", "raw_id")
+
+    def journal_entries(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        of_jobs = self._of_jobs(rows, col("job_number").cast(pl.String), col("submitted"), "job_number", "raw_id")
+        return pl.concat([rows.filter(self._is_chosen_entry), of_jobs])
+
+    def rejected_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return rows.filter(pl.any_horizontal(self.mentions.in_column(col(name)) for name in ("file", "cause", "text")))
+
+    def _of_jobs(self, rows: pl.LazyFrame, key: pl.Expr, time: pl.Expr, *ids: str) -> pl.LazyFrame:
+        jobs = pl.concat(
+            self._jobs.lazy().select("earliest", "latest", key=col(name).cast(pl.String), of="cluster") for name in ids
+        )
+        # The tasks of an array share a number, and would multiply the rows.
+        spans = jobs.group_by("key", "of", day=col("earliest") // 86_400).agg(
+            col("earliest").min(), pl.when(~col("latest").has_nulls()).then(col("latest").max())
+        )
+        fits = (time >= col("earliest"), time <= col("latest"), col("cluster") == col("of"))
+        found = rows.with_columns(key=key).join(spans, on="key").filter(fact.fill_null(True) for fact in fits)
+        return found.select(rows.collect_schema().names())
