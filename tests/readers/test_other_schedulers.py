@@ -128,7 +128,7 @@ def test_a_grid_engine_mpi_job_without_rows_for_its_tasks_may_have_had_other_hos
     job = changed(writers.grid_engine(JOB._replace(cpus=64, cpu_seconds=16 * 7200)), ("-pe smp", "-pe openmpi"))
     task = changed(writers.grid_engine(JOB), (":NONE:0:0:0", ":1.n2:0:0:0"), (f":{JOB.submit}:", ":0:"))
     logs = (job, task + job, writers.grid_engine(JOB))
-    assert [read(log)[0]["steps_missing"] for log in logs] == [True, None, None]
+    assert [read(log)[0]["steps_missing"] for log in logs] == [True, False, None]
 
 
 def test_a_removed_htcondor_job_ended_when_it_entered_that_status(read):

@@ -70,7 +70,10 @@ def test_two_users_jobs_of_one_id_are_two_jobs(write):
 
 def test_one_odd_zone_does_not_replace_the_remembered_one(write):
     run("ingest", log := write(HEADER + DONE), "--timezone", "Asia/Tokyo", "--cluster", "a")
-    assert "count twice" in run("ingest", write(HEADER + "2" + DONE[1:]), "--timezone", "UTC").stderr
+    assert (
+        "read as Asia/Tokyo, and this one as UTC"
+        in run("ingest", write(HEADER + "2" + DONE[1:]), "--timezone", "UTC").stderr
+    )
     assert run_json("ingest", log) == counts(unchanged=1)
     run("ingest", write(HEADER + "3" + DONE[1:]), "--timezone", "UTC", "--cluster", "b")
     assert "Give --cluster" in run("ingest", log, status=1).stderr

@@ -9,6 +9,7 @@ from polars import col
 
 from queuewise.jobs.measures import FINISHED
 from queuewise.jobs.plausibility import has
+from queuewise.jobs.repeated_hour import with_second_readings
 from queuewise.jobs.schema import RETRIED_STATES, STATES
 
 IDENTITY_COLUMNS = (
@@ -39,7 +40,9 @@ _Row = dict[str, Any]
 def identify(rows: pl.DataFrame) -> pl.DataFrame:
     """For each `plausible` row, in order: `job`, a number that the rows of one job share, and that job's
     `job_id`, `job_number`, `attempt` and `submit_time`."""
-    rows = _with_corrected_keys(_with_full_ids(rows.select(IDENTITY_COLUMNS).with_row_index("row")))
+    rows = _with_corrected_keys(
+        with_second_readings(_with_full_ids(rows.select(IDENTITY_COLUMNS).with_row_index("row")))
+    )
     plan = rows.select("job_id", "job_number", "submit_time", job="row", attempt=pl.lit(1, pl.Int64))
     # Texts become 64-bit hashes, since a large log's second ingest sorts and groups two rows for each job.
     repeated = rows.select(

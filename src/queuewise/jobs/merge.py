@@ -16,6 +16,7 @@ from queuewise.jobs.plausibility import (
     has,
     plausible,
 )
+from queuewise.jobs.repeated_hour import with_second_readings
 from queuewise.jobs.schema import SCHEMA
 
 PLAN_COLUMNS = ("job", "job_id", "job_number", "attempt")
@@ -83,7 +84,7 @@ def merge(rows: pl.DataFrame) -> pl.DataFrame:
     repeated = rows["job"].is_duplicated()
     if repeated.any():
         # Figures from different logs may contradict each other.
-        folded = plausible(_fold(rows.filter(repeated)))
+        folded = plausible(_fold(with_second_readings(rows.filter(repeated), "job")))
         rows = pl.concat([rows.filter(~repeated).select("job", *SCHEMA), folded])
     start = pl.when(col("started").fill_null(True)).then("start_time")
     return rows.select("job", *SCHEMA).with_columns(

@@ -15,6 +15,7 @@ from queuewise.formats import LOG_FORMATS, InputFormat
 from queuewise.jobs.plausibility import without_stray_dates
 from queuewise.jobs.schema import REJECTED
 from queuewise.jobs.sightings import IS_OPEN, newest_event, seen_at
+from queuewise.readers.grid_engine_tasks import WAITING_MARK
 from queuewise.readers.parsing.reading import Batch, Log, Reader, ReadOptions
 from queuewise.readers.parsing.row_keys import RowKeys
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
@@ -47,9 +48,13 @@ def read_logs(
     on_bytes = byte_counter((file for _, file, _ in files), progress)
     for cluster, file, was_named in files:
         yield from read_each(file, was_named, partial(_read, options, cluster), on_bytes)
+    yield from grid_engine.read_across_files(options)
 
 
 def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[Batch]:
+    if opened.head.startswith(WAITING_MARK):
+        yield from grid_engine.read(opened, options)
+        return
     opened.cluster, opened.date_order, keys = cluster, options.date_order, RowKeys()
     newest: datetime | None = None
     unfinished: list[pl.DataFrame] = []

@@ -12,7 +12,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel, reached_limit
-from queuewise.jobs.schema import REJECTED
+from queuewise.readers.grid_engine_tasks import WAITING_MARK
 from queuewise.readers.parsing import values
 from queuewise.readers.parsing.checked import (
     CheckedRows,
@@ -110,15 +110,23 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     """The rows of a parallel job's tasks may lie far from the job's own, so they are added at the end of the file."""
-    batches = list(read_by_blocks(log, partial(_parse, log=log)))
-    if batches:
-        jobs, orphans = _add_tasks(pl.concat((batch.jobs for batch in batches), rechunk=False))
-        lost = orphans.select(
-            file=pl.lit(log.name), line="line", cause=pl.lit("a parallel task without its job's row"), text="task_text"
-        )
-        yield Batch(
-            as_job_table(jobs, "gridengine"), pl.concat([*(batch.rejected for batch in batches), lost.cast(REJECTED)])
-        )
+    if batches := list(read_by_blocks(log, partial(_parse, log=log))):
+        rows = pl.concat((batch.jobs for batch in batches), rechunk=False)
+        file = None if log.head.startswith(WAITING_MARK) else log.name
+        jobs = options.parallel_tasks.add_file(rows, file, log.cluster)
+        yield Batch(as_job_table(jobs, "gridengine"), pl.concat(batch.rejected for batch in batches))
+
+
+def read_across_files(options: ReadOptions) -> Iterator[Batch]:
+    """After the last file, give the jobs whose tasks were in another one, and the tasks whose job was in none."""
+    if joined := options.parallel_tasks.joined_across_files():
+        yield Batch(as_job_table(joined[0], "gridengine"), joined[1])
+
+
+def task_rows(text: str) -> pl.DataFrame:
+    """Parse a log that holds only the rows of tasks."""
+    log = Log("", text, iter([text]))
+    return pl.concat(batch.jobs for batch in read_by_blocks(log, partial(_parse, log=log)))
 
 
 def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -323,30 +331,3 @@ def _job_columns(rows: pl.LazyFrame) -> pl.DataFrame:
         **_memory(),
     )
     return jobs.collect()
-
-
-def _add_tasks(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Add the usage of each parallel task to its job's row, which is the next with its id, or else the last."""
-    is_task = col("task_text").is_not_null()
-    if rows["task_text"].count() == 0:
-        return rows, rows.clear()
-    jobs, tasks = rows.filter(~is_task), rows.filter(is_task).unique("task_text", maintain_order=True)
-    for side in ("forward", "backward"):
-        owners = jobs.select("line", "job_id", col("line").alias(side))
-        tasks = tasks.join_asof(owners, on="line", by="job_id", strategy=side, check_sortedness=False)
-    tasks = tasks.with_columns(owner=pl.coalesce("forward", "backward"))
-    summed = ("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes")
-    sums = tasks.group_by("owner").agg(
-        col(summed).sum().name.suffix("_of_tasks"),
-        unmeasured_cpu=col("cpu_seconds").filter(col("memory_used_bytes").is_null()).sum(),
-        of_a_task=col("implausible").max(),
-    )
-    jobs = jobs.join(sums, left_on="line", right_on="owner", how="left", maintain_order="left")
-    jobs = jobs.with_columns(col(name) + col(f"{name}_of_tasks").fill_null(0) for name in summed)
-    worked_unmeasured = col("memory_used_bytes").is_not_null() & (col("unmeasured_cpu") > 0.1 * col("cpu_seconds"))
-    jobs = jobs.with_columns(
-        col("implausible").fill_null(col("of_a_task")),
-        pl.when(col("cpu_seconds_of_tasks").is_null()).then("steps_missing"),
-        memory_is_lower_bound=pl.when(worked_unmeasured).then(True).otherwise("memory_is_lower_bound"),
-    )
-    return jobs, tasks.filter(col("owner").is_null())

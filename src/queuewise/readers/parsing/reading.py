@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import polars as pl
 
 from queuewise.config import ClusterSettings
 from queuewise.jobs.schema import REJECTED, SCHEMA
+from queuewise.readers.grid_engine_tasks import ParallelTasks
 
 FAULTS = pl.Schema({"line": pl.Int64(), "cause": pl.String()})
 
@@ -27,6 +28,8 @@ class ReadOptions:
     cluster_settings: Callable[[str | None], ClusterSettings] = lambda _: ClusterSettings()
     note_format: Callable[[str], None] = lambda _: None
     """Is told the name of each file's format."""
+    parallel_tasks: ParallelTasks = field(default_factory=ParallelTasks)
+    """What Grid Engine's reader carries from one file to the next."""
 
 
 @dataclass

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import difflib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import polars as pl
 from polars import col
@@ -23,6 +25,8 @@ from queuewise.store.lowered import with_asked_limits
 from queuewise.store.migrations import migrate
 from queuewise.store.upsert import add_rejected, upsert_jobs
 from queuewise.workflows.summarizing import summarize_store
+from queuewise.workflows.storing.doubling import refuse_doubles
+from queuewise.workflows.storing.waiting_tasks import WaitingTasks
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +41,11 @@ class Ingested:
     rejected: int = 0
 
 
-def ingest(source: Source) -> Ingested:
-    """Add the jobs of the source's logs to the store: all of them, or none."""
+def ingest(source: Source, *, keep_both: bool = False) -> Ingested:
+    """Add the jobs of the source's logs to the store: all of them, or none.
+
+    Jobs that seem to be stored already, in another zone or under another cluster, are refused unless `keep_both`.
+    """
     site = Site(source)
     refuse_filters(source, "ingest")
     if not source.paths:
@@ -50,21 +57,35 @@ def ingest(source: Source) -> Ingested:
         # Not before the log is there: what writes it to our standard input may see limits that are lowered meanwhile.
         lowered = cache(site.store.lowered.history)
 
+        tasks = WaitingTasks(site)
+
         def take(jobs: pl.DataFrame) -> None:
             if only:
                 assumed = pl.when(col("cluster").is_null()).then(True)
                 jobs = jobs.with_columns(col("cluster").fill_null(only), cluster_assumed=assumed)
             incoming.add(with_asked_limits(jobs, lowered()))
+            tasks.note(jobs)
             places.append(jobs.select(PROBED_COLUMNS).unique())
 
-        notes = read_source(site, take, only, needs_jobs=False)
+        with tasks.among_the_logs() as reading:
+            notes = read_source(reading, take, only, needs_jobs=False)
         if incoming.identities["cluster_assumed"].any():
             log.info("Rows that name no cluster are taken as %s's. For another, give --cluster.", only)
         _check_zones(site, notes.zones)
         site.warn_of_inverted_rule(pl.concat(places))
-        stored = store_jobs(site, incoming, notes.rejected, notes.zones)
+        done = store_jobs(site, incoming, notes.rejected, notes.zones, keep_both=keep_both)
+    with _as_bookkeeping():
+        tasks.release()
     summarize_store(source)
-    return stored
+    return done
+
+
+@contextmanager
+def _as_bookkeeping() -> Iterator[None]:
+    try:
+        yield
+    except StoreError as error:
+        log.warning("The jobs are stored, but the bookkeeping after them failed: %s", error)
 
 
 def _check_zones(site: Site, zones: dict[str | None, str]) -> None:
@@ -75,9 +96,7 @@ def _check_zones(site: Site, zones: dict[str | None, str]) -> None:
                 "The log names no cluster, and the store's have different zones. Give --cluster or --timezone."
             )
         if (before := site.remembered_zone(cluster)) and before != zone:
-            log.warning(
-                "Earlier logs were read as %s, and this one as %s: a job in both will count twice.", before, zone
-            )
+            log.warning("Earlier logs were read as %s, and this one as %s. Check that both are right.", before, zone)
 
 
 def _warn_of_misspelt_clusters(site: Site, incoming: set[str]) -> None:
@@ -94,7 +113,12 @@ def _warn_of_unnamed_jobs(site: Site, cluster: str) -> None:
 
 
 def store_jobs(
-    site: Site, jobs: Incoming, rejected: pl.DataFrame, zones: dict[str | None, str] | None = None
+    site: Site,
+    jobs: Incoming,
+    rejected: pl.DataFrame,
+    zones: dict[str | None, str] | None = None,
+    *,
+    keep_both: bool = False,
 ) -> Ingested:
     store = site.store
     _warn_of_misspelt_clusters(site, set(jobs.identities["cluster"].drop_nulls().unique()))
@@ -105,10 +129,11 @@ def store_jobs(
     first_names = [] if site.clusters else jobs.identities["cluster"].drop_nulls().unique().to_list()
     store.create()
     migrate(store, site.rate)
-    changes = upsert_jobs(store.jobs, jobs, site.rate, lambda done, of: site.source.progress("Storing", done, of))
+    check = None if keep_both else partial(refuse_doubles, site, zones or {})
+    changes = upsert_jobs(store.jobs, jobs, site.rate, partial(site.source.progress, "Storing"), check)
     if changes.implausible:
         report_implausible(pl.concat(changes.implausible))
-    try:
+    with _as_bookkeeping():
         for cluster, zone in (zones or {}).items():
             # The first zone stays, so that one odd file cannot move the jobs of all the others.
             if store.recall(cluster, "timezone") is None:
@@ -117,6 +142,4 @@ def store_jobs(
         store.tidy()
         if len(first_names) == 1:
             _warn_of_unnamed_jobs(site, first_names[0])
-    except StoreError as error:
-        log.warning("The jobs are stored, but the bookkeeping after them failed: %s", error)
     return Ingested(changes.added, changes.updated, changes.unchanged, rejected.height)

@@ -1,0 +1,116 @@
+"""Add the rows of a Grid Engine job's parallel tasks to the job's own row, which may be in another file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from datetime import timedelta
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import REJECTED
+
+WITHOUT_JOB = "a parallel task without its job's row"
+WAITING_MARK = "# queuewise: parallel tasks that wait for their jobs\n"
+"""The first line of a file of task rows that were rejected earlier. They may join a job, and are not rejected again."""
+
+_SUMMED = ("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes")
+# Hosts' clocks differ, and rows are written a little out of order.
+_SLACK = timedelta(minutes=5)
+_EDGE_ROWS = 100
+_RUN = ("job_id", "job_start")
+
+
+def waiting_log(texts: Iterable[str]) -> str:
+    return WAITING_MARK + "".join(f"{text}\n" for text in texts)
+
+
+class ParallelTasks:
+    """Rotation can cut between a job and its tasks. So this keeps the jobs at each file's edges until all are read."""
+
+    def __init__(self) -> None:
+        self._orphans: list[pl.DataFrame] = []
+        self._jobs: list[pl.DataFrame] = []
+        self._tasks: list[pl.DataFrame] = []
+
+    def add_file(self, rows: pl.DataFrame, file: str | None, cluster: str | None) -> pl.DataFrame:
+        """Return the file's jobs, with the usage of the tasks that it has too. Tasks that waited have no `file`."""
+        is_task = col("task_text").is_not_null()
+        jobs = (rows.filter(~is_task) if rows["task_text"].count() else rows).with_columns(job_start="start_time")
+        tasks = _with_owners(rows.filter(is_task).unique("task_text", maintain_order=True), jobs)
+        if (orphans := tasks.filter(col("owner").is_null())).height:
+            self._orphans.append(orphans.with_columns(file=pl.lit(file, pl.String)))
+        ends = rows["end_time"].drop_nulls()
+        may_have_more = (
+            pl.any_horizontal(
+                col("start_time") - _SLACK <= ends.head(_EDGE_ROWS).max(),
+                col("end_time") + _SLACK >= ends.tail(_EDGE_ROWS).min(),
+                *(col("job_id").is_in(some["job_id"].implode()) for some in self._orphans),
+            )
+            if len(ends)
+            else pl.lit(False)
+        )
+        edge = jobs.filter(may_have_more)
+        self._jobs.append(edge.with_columns(cluster=pl.lit(cluster, pl.String)))
+        self._tasks.append(tasks.filter(col("owner").is_in(edge["line"].implode())))
+        return _with_usage(jobs, tasks, jobs_on=["line"], tasks_on=["owner"])
+
+    def joined_across_files(self) -> tuple[pl.DataFrame, pl.DataFrame] | None:
+        """Return again, with all their tasks, the jobs that had some in another file, and reject the tasks left over.
+
+        A job's usage never falls when its rows are merged, so these rows win over the earlier ones.
+        """
+        if not self._orphans:
+            return None
+        orphans, jobs = pl.concat(self._orphans).drop("job_start"), pl.concat(self._jobs)
+        found = tasks_of(jobs, orphans)
+        tasks = pl.concat([*self._tasks, found], how="diagonal").unique("task_text", maintain_order=True)
+        lost = orphans.filter(col("file").is_not_null(), ~col("task_text").is_in(found["task_text"].implode()))
+        rejected = lost.select("file", "line", cause=pl.lit(WITHOUT_JOB), text="task_text").cast(REJECTED)
+        return _with_usage(jobs.join(found, on=_RUN, how="semi", maintain_order="left"), tasks, _RUN, _RUN), rejected
+
+
+def tasks_of(jobs: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
+    """Keep the tasks that began during a run of one of these jobs, each with that run's `job_start`."""
+    runs = jobs.select("job_id", "username", job_start="start_time", job_end="end_time")
+    began = pl.coalesce("start_time", "end_time")
+    return (
+        tasks.join(runs, on=("job_id", "username"), nulls_equal=True)
+        .filter(began.is_between(col("job_start") - _SLACK, col("job_end") + _SLACK))
+        # Of two attempts that follow closely, the one that it lies in comes first.
+        .sort(pl.max_horizontal(col("job_start") - began, began - col("job_end")))
+        .unique("task_text", keep="first")
+        .drop("job_end")
+    )
+
+
+def _with_owners(tasks: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
+    """A task's `owner` is the line of the next job with its id, or else of the last, unless that had ended before."""
+    jobs = jobs.filter(col("job_id").is_in(tasks["job_id"].implode()))
+    for side in ("forward", "backward"):
+        owners = jobs.select("line", "job_id", col("line").alias(side), col("end_time").alias(f"{side}_end"))
+        tasks = tasks.join_asof(owners, on="line", by="job_id", strategy=side, check_sortedness=False)
+    is_too_late = (col("start_time") > col("backward_end") + _SLACK).fill_null(False)
+    tasks = tasks.with_columns(owner=pl.coalesce("forward", pl.when(~is_too_late).then("backward")))
+    return tasks.join(jobs.select("job_start", owner="line"), on="owner", how="left", maintain_order="left")
+
+
+def _with_usage(
+    jobs: pl.DataFrame, tasks: pl.DataFrame, jobs_on: Iterable[str], tasks_on: Iterable[str]
+) -> pl.DataFrame:
+    if tasks.is_empty():
+        return jobs
+    sums = tasks.group_by(tasks_on).agg(
+        col(_SUMMED).sum().name.suffix("_of_tasks"),
+        unmeasured_cpu=col("cpu_seconds").filter(col("memory_used_bytes").is_null()).sum(),
+        of_a_task=col("implausible").max(),
+    )
+    jobs = jobs.join(sums, left_on=list(jobs_on), right_on=list(tasks_on), how="left", maintain_order="left")
+    jobs = jobs.with_columns(col(name) + col(f"{name}_of_tasks").fill_null(0) for name in _SUMMED)
+    worked_unmeasured = col("memory_used_bytes").is_not_null() & (col("unmeasured_cpu") > 0.1 * col("cpu_seconds"))
+    return jobs.with_columns(
+        col("implausible").fill_null(col("of_a_task")),
+        # False, and not null, so that it outweighs a reading of the same job without its tasks.
+        steps_missing=pl.when(col("cpu_seconds_of_tasks").is_null()).then("steps_missing").otherwise(False),
+        memory_is_lower_bound=pl.when(worked_unmeasured).then(True).otherwise("memory_is_lower_bound"),
+    )

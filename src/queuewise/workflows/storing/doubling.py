@@ -1,0 +1,69 @@
+"""Refuse jobs that would count twice, and say how to get out of that."""
+
+from __future__ import annotations
+
+import shlex
+from datetime import timedelta
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import LogError
+from queuewise.jobs.doubles import Doubles, find_doubles
+from queuewise.query.site import Site
+from queuewise.workflows.storing.forgetting import DATED
+
+
+def refuse_doubles(site: Site, zones: dict[str | None, str], rows: pl.DataFrame) -> None:
+    """`zones` are those in which the new rows' local times were read. `rows` are as `find_doubles` takes them."""
+    zone_has_changed = any(site.remembered_zone(cluster) not in (None, zone) for cluster, zone in zones.items())
+    if not (found := find_doubles(rows, zone_has_changed=zone_has_changed)):
+        return
+    lines = [f"Nothing was stored, because {_what_would_double(found)}.", *_ways_out(site, zones, found)]
+    if site.source.paths:
+        lines.append("If they really are other jobs, give --keep-both.")
+    raise LogError("\n".join(lines))
+
+
+def _what_would_double(found: Doubles) -> str:
+    example = f" (such as {found.example_id[:60]})" if found.example_id else ""
+    jobs = "1 job" if found.jobs == 1 else f"{found.jobs:,} jobs"
+    where = "The store has" if found.are_stored else "Another of these logs has"
+    differences = []
+    if found.cluster != found.known_cluster:
+        differences.append(f"under the cluster {found.known_cluster}, and not {found.cluster}")
+    if found.shift_seconds:
+        hours = abs(found.shift_seconds) / 3600
+        span = "1 hour" if hours == 1 else f"{hours:g} hours"
+        differences.append(f"{span} {'earlier' if found.shift_seconds > 0 else 'later'}, as in another time zone")
+    return f"{jobs}{example} would count twice. {where} the same jobs {', and '.join(differences)}"
+
+
+def _ways_out(site: Site, zones: dict[str | None, str], found: Doubles) -> list[str]:
+    if not found.are_stored:
+        return ["Give the zone of the log that has local times with --timezone."]
+    ways, remembered = [], site.remembered_zone(found.known_cluster)
+    zone = zones.get(found.cluster) or zones.get(None)
+    if site.source.paths and found.cluster != found.known_cluster:
+        ways.append(f"If the stored jobs are right, give --cluster {shlex.quote(found.known_cluster or '')}.")
+    if site.source.paths and found.shift_seconds and zone:
+        flag = f"--timezone {remembered}" if remembered not in (None, zone) else "the log's own zone with --timezone"
+        ways.append(f"This log was read as {zone}. If that is wrong, give {flag}.")
+    read_as = f" Their local times were read as {remembered}." if remembered and found.shift_seconds else ""
+    store = f" --store {shlex.quote(str(site.store.path))}" if site.source.store else ""
+    ways.append(
+        f"If the stored jobs are wrong, remove them with `queuewise forget {_filters(site, found)}{store}`, "
+        f"and then store their logs again.{read_as}"
+    )
+    return ways
+
+
+def _filters(site: Site, found: Doubles) -> str:
+    if found.known_cluster:
+        return f"--cluster {shlex.quote(found.known_cluster)}"
+    snapshot = site.store.jobs.snapshot()
+    with snapshot.reading():
+        unnamed = snapshot.scan().filter(col("cluster").is_null())
+        first, last = unnamed.select(first=DATED.min(), last=DATED.max()).collect().row(0)
+    # The dates will be read in some zone, so there is a day to spare.
+    return f"--since {first - timedelta(days=1):%Y-%m-%d} --until {last + timedelta(days=2):%Y-%m-%d}"
