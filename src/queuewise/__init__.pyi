@@ -22,7 +22,9 @@ from .workflows.report.writing import write_report as write_report
 from .workflows.simulation.simulating import simulate as simulate
 from .workflows.simulation.tuning import tune as tune
 from .workflows.simulation.whatif import whatif as whatif
+from .workflows.storing.backing_up import backup as backup
 from .workflows.storing.collecting import collect as collect
+from .workflows.storing.forgetting import forget as forget
 from .workflows.storing.ingesting import ingest as ingest
 from .workflows.storing.repairing import repair as repair
 from .workflows.storing.reprocessing import reprocess as reprocess

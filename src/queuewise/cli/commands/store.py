@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 import click
 
@@ -13,6 +14,9 @@ from queuewise.cli.options import CLUSTER, FILTERS, FORMAT, PERIOD, READING, RUL
 from queuewise.cli.output import counts_as
 from queuewise.query.source import Source
 
+if TYPE_CHECKING:
+    from queuewise.workflows.storing.forgetting import Forgotten
+
 
 def _counts(chosen: str, counts: dict[str, int]) -> Output:
     sentence = "Jobs added: {added:,}; updated: {updated:,}; unchanged: {unchanged:,}. Rows rejected: {rejected:,}."
@@ -22,14 +26,15 @@ def _counts(chosen: str, counts: dict[str, int]) -> Output:
 
 @command(
     click.Argument(["logs"], nargs=-1, required=True, metavar="LOG..."),
+    click.Option(["--keep-both"], is_flag=True, help="Store jobs that seem to be stored in another zone or cluster."),
     *(FORMAT, RULE, *READING, CLUSTER, *SITE),
     example="queuewise ingest jobs.txt --timezone Europe/Oslo",
 )
-def ingest(source: Source, chosen: str) -> Output:
+def ingest(source: Source, keep_both: bool, chosen: str) -> Output:
     """Add the jobs of logs to the store: all or none, and none twice.
 
     LOG is a file, a folder, an archive, or - for standard input. NAME=LOG names its cluster."""
-    return _counts(chosen, asdict(queuewise.ingest(source)))
+    return _counts(chosen, asdict(queuewise.ingest(source, keep_both=keep_both)))
 
 
 @command(*PERIOD, CLUSTER, TIMEZONE, STRICT, FORMAT, RULE, *SITE, example="queuewise collect --since 2025-01-01")
@@ -54,10 +59,65 @@ def reprocess(source: Source, dry_run: bool, chosen: str) -> Output:
     return counts_as(chosen, {"jobs": done.jobs, "changed": done.changed}, "\n".join(lines))
 
 
+_FORGOTTEN = {
+    "io_rows": "Rows of I/O series",
+    "journal_entries": "Entries in the journal",
+    "rejected_rows": "Rejected rows",
+    "dismissals": "Dismissed findings, or the name in them",
+    "sent_mails": "Records of sent mail",
+    "what_ifs": "Saved what-if results",
+    "lowered_limits": "Names in the records of lowered limits, which stay until their jobs end",
+    "models": "Models, which `queuewise train` makes again",
+    "damaged_copies": "Damaged files that `repair` kept, in folders",
+}
+
+
+def _forgotten(done: Forgotten, yes: bool) -> str:
+    from queuewise.views.escapes import printable
+
+    lines = [f"{'Removed' if yes else 'This would remove'} {done.jobs:,} {'job' if done.jobs == 1 else 'jobs'}."]
+    for cluster, jobs, users, first, last in done.clusters.iter_rows():
+        period = f", from {first:%Y-%m-%d} to {last:%Y-%m-%d}" if first else ""
+        whose = "1 user" if users == 1 else f"{users:,} users"
+        lines.append(f"  {printable(cluster or 'Without a cluster')}: {jobs:,} of {whose}{period}")
+    lines += [f"{_FORGOTTEN[name]}: {count:,}" for name, count in done.others.items() if count]
+    if yes:
+        lines.append("Backups and exports keep their copies, and `collect` or `ingest` can bring the jobs back.")
+    else:
+        lines.append("Nothing has been removed. To do it, which cannot be undone, add --yes.")
+    return "\n".join(lines)
+
+
+@command(
+    click.Option(["--yes"], is_flag=True, help="Remove them. Without it, only say what would be removed."),
+    *(FORMAT, *FILTERS, TIMEZONE, *SITE),
+    example="queuewise forget --user ada --yes",
+)
+def forget(source: Source, yes: bool, chosen: str) -> Output:
+    """Remove jobs from the store for good, with all that derives from them."""
+    from queuewise.workflows.storing import forgetting
+
+    done = forgetting.forget(source, yes=yes)
+    return counts_as(chosen, {"jobs": done.jobs, **done.others}, _forgotten(done, yes))
+
+
+@command(
+    click.Option(["-o", "--output"], metavar="FILE", required=True, help="The archive: NAME.tar, or NAME.tar.gz."),
+    *SITE,
+    example="queuewise backup -o store.tar",
+)
+def backup(source: Source, output: str) -> Output:
+    """Copy the store into one file, even while others write to it."""
+    from queuewise.workflows.storing import backing_up
+
+    backing_up.backup(source, output)
+    return [f"Wrote {output}. To restore it, unpack it with tar in place of the store.\n"]
+
+
 @command(*SITE, example="queuewise repair")
 def repair(source: Source) -> Output:
     """Check the store, and rebuild it from its sound files if it is damaged."""
     return ["The store was rebuilt.\n" if queuewise.repair(source) else "The store is sound.\n"]
 
 
-COMMANDS = (collect, ingest, reprocess, repair)
+COMMANDS = (collect, ingest, reprocess, forget, backup, repair)
