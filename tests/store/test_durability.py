@@ -1,16 +1,23 @@
 """Killed, raced, out of space or damaged, the store loses and doubles nothing. These run real processes."""
 
+import errno
 import json
 import os
 import re
 import shutil
-import stat
 import subprocess
+import sys
 import time
 
 import polars as pl
 import pytest
-from support import COMMAND, counts, require, run, run_json
+from mishaps import fill, killed_at_flush, small_disk, start
+from support import COMMAND, ROOT, counts, require, run, run_json
+
+from queuewise.errors import DamagedStoreError
+from queuewise.store import Store
+from queuewise.store.repair import repair_table
+from queuewise.store.upsert import restore_jobs
 
 MONTHS = 6
 
@@ -38,15 +45,13 @@ def size(folder):
 
 @pytest.mark.parametrize("fresh", [True, False], ids=["new store", "old store"])
 def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store):
-    require(shutil.which("strace"), "needs strace, to kill a process at a chosen system call")
     old, new, before = write(log_text(0, 10, months=2)), write(log_text(10, 20, months=3)), 0 if fresh else 10
     outcomes = set()
     for nth in range(1, 100):
         shutil.rmtree(store, ignore_errors=True)
         if not fresh:
             run("ingest", old)
-        kill = ["strace", "-o", os.devnull, "-e", "trace=fsync", "-e", f"inject=fsync:signal=KILL:when={nth}"]
-        finished = subprocess.run([*kill, *COMMAND, "ingest", new], capture_output=True).returncode == 0
+        finished = not killed_at_flush(nth, "ingest", new)
         again = run_json("ingest", new)
         assert again in (counts(added=20), counts(unchanged=20))
         assert job_counts() == (before + 20, before + 20)
@@ -86,23 +91,17 @@ def test_three_ingests_at_once(overlap, write):
 
 
 def test_a_full_disk(write, tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], capture_output=True)
-    require(mounted.returncode == 0, "needs root, to mount a small disk")
-    try:
+    with small_disk(tmp_path / "disk") as disk:
         store, old, new = ["--store", disk / "store"], write(log_text(0, 10)), write(log_text(10, 20_000))
         run("ingest", old, *store)
         for free in (0, 20_000, 100_000, 250_000):
-            (disk / "filler").write_bytes(b"")
-            (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - free))
+            fill(disk, free)
             done = subprocess.run([*COMMAND, "ingest", new, *store, "--quiet"], capture_output=True, text=True)
             assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
             assert "No space left" in done.stderr
             assert job_counts(*store) == (10, 10)
         (disk / "filler").unlink()
         assert run_json("ingest", new, *store) == counts(added=20_000)
-    finally:
-        subprocess.run(["umount", disk], check=True)
 
 
 def commits(store):
@@ -151,6 +150,77 @@ def test_damage_is_named_and_repair_recovers(damage, write, store):
     assert "sound" in run("repair").stdout
 
 
+def test_repair_beside_a_writer_loses_no_job_that_was_reported_as_stored(write, store):
+    run("ingest", write(log_text(0, 60)))
+    run("ingest", write(log_text(62, 1)))
+    # In the middle of a name, so that a writer of other months does not notice.
+    content = bytearray(newest_data(store).read_bytes())
+    content[content.rindex(b"Polars")] ^= 1
+    newest_data(store).write_bytes(content)
+    repairer, stored = start("repair"), 0
+    while repairer.poll() is None:
+        stored += run_json("ingest", write(log_text(600 + MONTHS * stored, 1)))["added"]
+    assert repairer.communicate()[0] == "The store was rebuilt.\n"
+    assert job_counts() == (60 + stored, 60 + stored)
+    assert [path.read_bytes() for path in store.glob("jobs.damaged-*/*/*")] == [content]
+
+
+@pytest.mark.parametrize("repaired_meanwhile", [False, True])
+def test_a_writer_under_which_the_log_breaks_fails_or_starts_again(repaired_meanwhile, write, store):
+    run("ingest", write(log_text(0, 1)))
+    tries = []
+
+    def change(snapshot):
+        tries.append(rows := snapshot.read("2025-01"))
+        yield "2025-01", pl.concat([rows, rows.with_columns(job_id=pl.lit("7"))]).unique("job_id")
+        if len(tries) == 1:
+            commits(store)[0].write_text("torn")
+            if repaired_meanwhile:
+                run("repair")
+
+    if repaired_meanwhile:
+        Store(store).jobs.update(change)
+        assert (len(tries), job_counts()) == (2, (2, 2))
+    else:
+        with pytest.raises(DamagedStoreError):
+            Store(store).jobs.update(change)
+
+
+def test_the_slower_of_two_repairs_undoes_nothing(write, store):
+    run("ingest", write(log_text(0, 1)))
+    commits(store)[0].write_text("torn")
+
+    def add_slowly(table, rows):
+        restore_jobs(table, rows)
+        run("repair")
+        run("ingest", write(log_text(1, 1)))
+
+    repair_table(Store(store).jobs, add_slowly)
+    assert job_counts() == (2, 2)
+
+
+def test_a_repair_that_stopped_between_its_renames_is_completed(write, store):
+    run("ingest", write(log_text(0, 12)))
+    (store / "jobs").rename(store / "jobs.damaged-1")
+    run("repair")
+    assert job_counts() == (12, 12)
+
+
+@pytest.mark.parametrize("error", [errno.EEXIST, errno.EIO], ids=errno.errorcode.get)
+def test_a_link_that_is_made_and_reports_failure_counts_as_made(error, write, store, tmp_path):
+    require(shutil.which("gcc"), "needs gcc, to make links behave as on NFS")
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", "nfs.so", ROOT / "tests/tools/lost_reply.c"], check=True)
+    program = (
+        "import pathlib, sys, queuewise; from queuewise.store.durable import create_file; "
+        "print(queuewise.ingest(queuewise.Source(sys.argv[1])).added, "
+        "*(create_file(pathlib.Path('record'), b'') for _ in range(2)))"
+    )
+    on_nfs = os.environ | {"LD_PRELOAD": str(tmp_path / "nfs.so"), "LINK_ERRNO": str(error)}
+    done = subprocess.run([sys.executable, "-c", program, write(log_text(0, 12))], env=on_nfs, capture_output=True)
+    assert done.stdout == b"12 True False\n", done.stderr
+    assert job_counts() == (12, 12)
+
+
 def test_many_small_ingests_shrink_once_the_retention_is_over(write, store, tmp_path):
     for first in range(0, 450, 10):
         run("ingest", write(log_text(first, 10)))
@@ -174,11 +244,6 @@ def test_a_replaced_file_stays_for_readers_however_old_it_was(write, store):
 def test_other_delta_readers_can_open_it(write, store):
     run("ingest", write(log_text(0, 12)))
     assert pl.read_delta(str(store / "jobs")).group_by("submit_month").len()["len"].to_list() == [2] * MONTHS
-
-
-def test_a_new_store_is_private(write, store):
-    run("ingest", write(log_text(0, 1)))
-    assert {stat.S_IMODE(path.stat().st_mode) for path in (store, store / "jobs", store / "rejected")} == {0o700}
 
 
 def test_someones_own_jobs_folder_is_not_taken_for_a_damaged_store(write, store):

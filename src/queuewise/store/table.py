@@ -109,20 +109,11 @@ class Table:
         """Build an empty table aside and move it into place, so that it is there whole or not at all."""
         if self.path.exists():
             return
-        retention = f"interval {RETENTION_SECONDS} seconds"
         aside = temporary_name(self.path.parent)
         try:
             make_folder(aside, private=private)
             _check_room(aside)
-            DeltaTable.create(
-                aside,
-                Schema([*self._fields(self.schema), Field(self._partition_column, PrimitiveType("string"))]),
-                partition_by=self._partition_column,
-                configuration={
-                    "delta.deletedFileRetentionDuration": retention,
-                    "delta.logRetentionDuration": retention,
-                },
-            )
+            self._begin_log(aside)
             spread_access(CommitLog(aside).path)
             for path in (*aside.glob("*/*"), *aside.glob("*"), aside):
                 flush(path)
@@ -284,6 +275,24 @@ class Table:
             "`queuewise repair` to rebuild it from the files that are still sound."
         )
 
+    def _begin_log(self, folder: Path) -> None:
+        retention = f"interval {RETENTION_SECONDS} seconds"
+        try:
+            DeltaTable.create(
+                folder,
+                Schema([*self._fields(self.schema), Field(self._partition_column, PrimitiveType("string"))]),
+                partition_by=self._partition_column,
+                configuration={
+                    "delta.deletedFileRetentionDuration": retention,
+                    "delta.logRetentionDuration": retention,
+                },
+                commit_properties=_ONE_TRY,
+            )
+        except (DeltaError, OSError):
+            # Nobody else knows this folder, so a commit in it is ours, whatever NFS has reported.
+            if not CommitLog(folder).file_of(0).exists():
+                raise
+
     def _until_committed(self, look: Callable[[], Snapshot], try_once: Callable[[Snapshot], bool]) -> Snapshot:
         for attempt in range(_MOST_ATTEMPTS):
             snapshot = look()
@@ -335,14 +344,17 @@ class Table:
 
     def _add_missing_columns(self) -> None:
         """Tell other Delta readers of them. The rows are safe by now, so a failure is left to the next write."""
-        with suppress(DeltaError, OSError):
-            snapshot = self.snapshot()
-            if fields := self._fields(snapshot.missing_columns()):
+        snapshot = self.snapshot()
+        if fields := self._fields(snapshot.missing_columns()):
+            version = snapshot.delta.version() + 1
+            with suppress(DeltaError, OSError):
                 _check_room(self.path)
-                version = snapshot.delta.version() + 1
-                snapshot.delta.alter.add_columns(
-                    fields, commit_properties=_ONE_TRY, post_commithook_properties=_NO_HOOKS
-                )
+                try:
+                    snapshot.delta.alter.add_columns(
+                        fields, commit_properties=_ONE_TRY, post_commithook_properties=_NO_HOOKS
+                    )
+                finally:
+                    spread_access(self.log.file_of(version))
                 self.log.make_durable(version, snapshot.files)
 
     def _fields(self, names: Iterable[str]) -> list[Field]:
