@@ -44,7 +44,8 @@ def _ways_out(site: Site, zones: dict[str | None, str], found: Doubles) -> list[
         return ["Give the zone of the log that has local times with --timezone."]
     ways, remembered = [], site.remembered_zone(found.known_cluster)
     zone = zones.get(found.cluster) or zones.get(None)
-    if site.source.paths and found.cluster != found.known_cluster:
+    # A cluster that the log's own rows name cannot be changed by a flag.
+    if found.cluster != found.known_cluster and found.cluster in dict(site.source.named_paths):
         ways.append(f"If the stored jobs are right, give --cluster {shlex.quote(found.known_cluster or '')}.")
     if site.source.paths and found.shift_seconds and zone:
         flag = f"--timezone {remembered}" if remembered not in (None, zone) else "the log's own zone with --timezone"
@@ -53,7 +54,7 @@ def _ways_out(site: Site, zones: dict[str | None, str], found: Doubles) -> list[
     store = f" --store {shlex.quote(str(site.store.path))}" if site.source.store else ""
     ways.append(
         f"If the stored jobs are wrong, remove them with `queuewise forget {_filters(site, found)}{store}`, "
-        f"and then store their logs again.{read_as}"
+        f"and store their logs again. Narrow it with --since and --until if only some are wrong.{read_as}"
     )
     return ways
 
