@@ -83,7 +83,7 @@ def _forgotten(done: Forgotten, yes: bool) -> str:
     lines += [f"{_FORGOTTEN[name]}: {count:,}" for name, count in done.others.items() if count]
     if yes:
         lines.append("Backups and exports keep their copies, and `collect` or `ingest` can bring the jobs back.")
-    else:
+    elif done.jobs or any(done.others.values()):
         lines.append("Nothing has been removed. To do it, which cannot be undone, add --yes.")
     return "\n".join(lines)
 
