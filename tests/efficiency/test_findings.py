@@ -173,7 +173,7 @@ def test_idle_gpus_of_a_log_without_cores(write):
 
 def test_findings_from_several_clusters_name_theirs(log):
     for cluster in ("east", "west"):
-        run("ingest", log(*runs(busy=1)), "--cluster", cluster)
+        run("ingest", log(*runs(busy=1)), "--cluster", cluster, "--keep-both")
     for command in ("findings", "digest"):
         assert "run on east" in (shown := run(command).stdout) and "run on west" in shown
 

@@ -12,6 +12,7 @@ from queuewise.config import BehaviorSettings, ServeSettings, SimulationSettings
 from queuewise.workflows.simulation.options import SimulationOptions
 
 FUNCTIONS = {
+    **{name: name for name in ("forget", "backup")},
     **{name: name for name in ("ingest", "collect", "reprocess", "repair", "export", "digest", "train", "predict")},
     **{name: name for name in ("evaluate", "simulate", "whatif", "tune", "dismiss")},
     **{"report": "write_report", "efficiency": "summarize_efficiency", "usage": "summarize_usage"},

@@ -221,7 +221,7 @@ def test_several_clusters_without_a_choice_have_a_dashboard_and_no_predictions(f
 def test_it_keeps_to_its_cluster_and_trains_for_it_when_another_arrives(folder, store, write):
     run("ingest", f"north={write(steady_log(30))}")
     with Daemon(folder, "--train-hours=0.0003", **NO_SLURM) as daemon:
-        run("ingest", f"south={write(steady_log(31))}")
+        run("ingest", f"south={write(steady_log(31))}", "--keep-both")
         trained = len(list(store.glob("models/*/0*")))
         until(lambda: (daemon.health()["model_version"] or 0) > trained + 1)
         assert [path.name for path in store.glob("models/*")] == ["cluster=north"]

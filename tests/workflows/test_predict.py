@@ -125,7 +125,7 @@ def test_a_job_that_has_always_timed_out_hears_that_it_will_again_and_what_to_as
 
 def test_where_the_log_has_no_names_or_limits_a_request_is_known_by_the_rest(write):
     run("ingest", write(re.sub(r"relax_\d+", "", steady_log(60))), "--cluster=unnamed")
-    run("ingest", write(steady_log(60, "UNLIMITED")), "--cluster=unlimited")
+    run("ingest", write(steady_log(60, "UNLIMITED")), "--cluster=unlimited", "--keep-both")
     unnamed, unlimited = (
         predicted("-Jrelax", "-n8", *flags, user="user2").figures for flags in (["-Munnamed", "-t240"], ["-Munlimited"])
     )
