@@ -87,7 +87,7 @@ def _settings(folder):
 @pytest.fixture(scope="module")
 def routes(site):
     """Each route's method and path, from the app itself."""
-    app = make_app(Service(queuewise.Source(store=site.store)), Credentials(TOKEN, None, AccessSettings()))
+    app = make_app(Service(queuewise.Source(store=site.store)), Credentials(TOKEN, None))
     return [(method, route.path) for route in app.routes for method in route.methods - {"HEAD"}]
 
 

@@ -24,7 +24,8 @@ class Context(Struct):
 
 
 class Health(Context, kw_only=True):
-    status: Literal["starting", "ok", "empty", "failed"]
+    status: Literal["starting", "ok", "empty", "degraded", "failed"]
+    problems: list[Literal["store", "collecting", "settings", "loading"]]
 
 
 _FIELDS: list[tuple[Any, ...]] = [
