@@ -17,7 +17,6 @@ from support import open_folder, require, run, run_json, until
 
 from queuewise.config import AccessSettings
 from queuewise.query.access import Caller, visible
-from queuewise.server.callers import Credentials
 from queuewise.store import Store
 
 ROUTE = "/api/v1/predict"
@@ -77,7 +76,7 @@ def test_the_description_has_every_key(daemon):
         ({"Authorization": "Bearer \xe9"}, 401),
         ({"X-Remote-User": "user1"}, 401),
         ({"Cookie": f"queuewise={TOKEN}"}, 401),
-        ({"Cookie": "queuewise=" + Credentials(TOKEN, None, AccessSettings()).cookie("1000")}, 401),
+        ({"Cookie": "queuewise=9999999999.0.\xe9"}, 401),
         (via_proxy("user1", "wrong"), 401),
         (via_proxy(""), 401),
         (via_proxy("user1"), 200),

@@ -24,14 +24,16 @@ def as_user(name):
 
 
 class Daemon:
-    """With its socket and its log in this folder. It runs as `user`, if there is one."""
+    """With its socket and its log in this folder. It runs as `user`, and with at most `files` open, if given."""
 
-    def __init__(self, folder, *flags, user=None, **environment):
+    def __init__(self, folder, *flags, user=None, files=None, **environment):
         self.socket, self._log = folder / "daemon.sock", folder / "daemon.log"
         secrets = {"QUEUEWISE_TOKEN": TOKEN, "QUEUEWISE_PROXY_SECRET": PROXY_SECRET}
         command = [sys.executable, "-m", "queuewise", "serve", "--port=0", "--socket", self.socket, *map(str, flags)]
         if user:
             command = [*as_user(user), *command]
+        if files:
+            command = ["/bin/sh", "-c", f'ulimit -n {files} && exec "$@"', "sh", *command]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | secrets | environment)
 

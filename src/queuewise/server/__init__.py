@@ -9,11 +9,10 @@ import signal
 import sys
 from contextlib import ExitStack, suppress
 
-import uvicorn
-
 from queuewise.config.places import daemon_socket
 from queuewise.errors import ServiceError
-from queuewise.server.callers import Credentials, PeerProtocol
+from queuewise.server.callers import Credentials
+from queuewise.server.connections import LimitedServer
 from queuewise.server.listening import tcp_listener, unix_listener
 from queuewise.server.routes import make_app
 from queuewise.workflows.daemon.serving import Service
@@ -26,12 +25,9 @@ _SHUTDOWN_SECONDS = 3
 def serve(service: Service, host: str, port: int, socket: str | None) -> None:
     """Until SIGTERM or Ctrl-C."""
     token, path = os.environ.get("QUEUEWISE_TOKEN"), daemon_socket(socket)
-    credentials = Credentials(
-        token or secrets.token_urlsafe(24), os.environ.get("QUEUEWISE_PROXY_SECRET"), service.site.settings.access
-    )
-    config = uvicorn.Config(
+    credentials = Credentials(token or secrets.token_urlsafe(24), os.environ.get("QUEUEWISE_PROXY_SECRET"))
+    server = LimitedServer(
         make_app(service, credentials),
-        http=PeerProtocol,
         ws="none",
         loop="asyncio",
         lifespan="off",
@@ -60,4 +56,4 @@ def serve(service: Service, host: str, port: int, socket: str | None) -> None:
         service.start()
         cleanup.callback(service.stop)
         with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run(listeners)
+            server.run(listeners)

@@ -6,7 +6,9 @@ import asyncio
 import gzip
 import time
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
+
+from cachetools import LRUCache
 
 from queuewise import dashboard
 from queuewise.dashboard import Answer, PageRequest
@@ -14,62 +16,101 @@ from queuewise.dashboard.parameters import Query
 from queuewise.errors import ServiceError, StoreError
 from queuewise.query.access import Caller, Restricted
 from queuewise.query.site import Site
+from queuewise.server.turns import Turns
+from queuewise.workflows.daemon.settings import LiveSettings
 from queuewise.workflows.daemon.worker import Worker
 
-_MOST_CACHED_BYTES = 64_000_000
+_MOST_CACHED_BYTES, _KEY_BYTES = 64_000_000, 16_000
 _IDLE_SECONDS, _LONGEST_SECONDS = 900, 300
+# A new worker takes about this long to start, so abandoned work gets this long to end by itself.
+_GRACE_SECONDS = 1
 # After this an answer is made anew even if the store is the same, since a filter such as 30d moves on.
 _FRESH_SECONDS = 3600
+
+_Key = tuple[Caller, PageRequest]
 
 
 class _Lane:
     """A worker and the requests that wait for it. It ends when it has been idle for a while."""
 
     def __init__(self) -> None:
-        self.turn, self._worker = asyncio.Lock(), Worker()
-        self._timer: asyncio.TimerHandle | None = None
+        self.turns, self._worker = Turns(), Worker()
+        self._idle: asyncio.TimerHandle | None = None
 
-    async def answer(self, source: Restricted, ask: PageRequest) -> Answer:
-        self._stop_in(_LONGEST_SECONDS)
-        began = time.monotonic()
+    async def answer(self, source: Restricted, request: PageRequest) -> Answer:
+        """If this is cancelled, the worker is stopped before the next request gets its turn."""
+        if self._idle:
+            self._idle.cancel()
+        loop = asyncio.get_running_loop()
+        call = loop.run_in_executor(None, self._worker.call, _packed_answer, source, request)
         try:
-            return await asyncio.to_thread(self._worker.call, _packed_answer, source, ask)
-        except ServiceError as error:
-            if time.monotonic() < began + _LONGEST_SECONDS:
-                raise
-            raise ServiceError(f"This took over {_LONGEST_SECONDS} s. Narrow the filters.") from error
+            await asyncio.wait([call], timeout=_LONGEST_SECONDS)
+            if not call.done():
+                raise ServiceError(f"This took over {_LONGEST_SECONDS} s. Narrow the filters.")
+            return call.result()
         finally:
-            self._stop_in(_IDLE_SECONDS)
+            # The thread may not have started its process yet, so one try is not enough.
+            while not call.done():
+                self._worker.kill()
+                await asyncio.wait([call], timeout=0.1)
+            call.exception()
+            self._idle = loop.call_later(_IDLE_SECONDS, self._worker.close)
 
-    def _stop_in(self, seconds: float) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._worker.stop)
 
-
-def _packed_answer(source: Restricted, ask: PageRequest) -> Answer:
-    found = dashboard.answer(source, ask)
+def _packed_answer(source: Restricted, request: PageRequest) -> Answer:
+    found = dashboard.answer(source, request)
     return found._replace(body=gzip.compress(found.body, 3))
+
+
+@dataclass
+class _Work:
+    """An answer in the making, which all the requests that ask the same wait for."""
+
+    task: asyncio.Task[Answer] = field(init=False)
+    waiting: int = 0
+    has_begun: bool = False
 
 
 class Answers:
     def __init__(self, site: Site) -> None:
-        self._site, self._lanes = site, {is_slow: _Lane() for is_slow in (False, True)}
-        self._cached: dict[tuple[Caller, PageRequest], Answer] = {}
+        self._site, self._settings = site, LiveSettings(site.source)
+        self._lanes = {is_slow: _Lane() for is_slow in (False, True)}
+        self._cached = LRUCache[_Key, Answer](_MOST_CACHED_BYTES, lambda answer: len(answer.body) + _KEY_BYTES)
+        self._under_way: dict[_Key, _Work] = {}
 
     async def gzipped(self, caller: Caller, name: str, query: Query, *, is_page: bool) -> Answer:
         # The store may be on a file system that hangs.
         key = caller, PageRequest(name, is_page, query, await asyncio.to_thread(self._state))
-        if key not in self._cached:
-            async with (lane := self._lanes[dashboard.is_slow(name)]).turn:
-                # Those who asked at once need only one answer.
-                if key not in self._cached:
-                    given = {field.name: getattr(self._site.source, field.name) for field in fields(self._site.source)}
-                    found = await lane.answer(Restricted(**given, caller=caller), key[1])
-                    self._make_room(len(found.body))
-                    self._cached[key] = found
-        self._cached[key] = self._cached.pop(key)
-        return self._cached[key]
+        if (found := self._cached.get(key)) is not None:
+            return found
+        if (work := self._under_way.get(key)) is None:
+            work = self._under_way[key] = _Work()
+            work.task = asyncio.create_task(self._make(key, self._lanes[dashboard.is_slow(name)], work))
+        work.waiting += 1
+        try:
+            return await asyncio.shield(work.task)
+        finally:
+            work.waiting -= 1
+            if work.has_begun and not work.task.done():
+                asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._drop_if_unwanted, key, work)
+            else:
+                self._drop_if_unwanted(key, work)
+
+    async def _make(self, key: _Key, lane: _Lane, work: _Work) -> Answer:
+        caller, request = key
+        given = {field.name: getattr(self._site.source, field.name) for field in fields(self._site.source)}
+        async with lane.turns.taken_by(caller):
+            work.has_begun = True
+            found = await lane.answer(Restricted(**given, caller=caller), request)
+        # The cache refuses an answer that is larger than itself.
+        with suppress(ValueError):
+            self._cached[key] = found
+        return found
+
+    def _drop_if_unwanted(self, key: _Key, work: _Work) -> None:
+        if not work.waiting and self._under_way.get(key) is work:
+            del self._under_way[key]
+            work.task.cancel()
 
     def _state(self) -> object:
         store, saved, dismissed = self._site.store, {}, frozenset[str]()
@@ -80,11 +121,6 @@ class Answers:
             store.io.log.last_flushed(),
             tuple(saved.items()),
             dismissed,
+            self._settings.version(),
             time.time() // _FRESH_SECONDS,
         )
-
-    def _make_room(self, size: int) -> None:
-        """The least recently used go. Each counts 16 kB more, for its key."""
-        used = sum(len(answer.body) + 16_000 for answer in self._cached.values())
-        while self._cached and used + size > _MOST_CACHED_BYTES:
-            used -= len(self._cached.pop(next(iter(self._cached))).body) + 16_000

@@ -6,44 +6,34 @@ import asyncio
 import hmac
 import os
 import pwd
-import socket
-import struct
 import time
 from collections.abc import Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from queuewise.config import AccessSettings
+from queuewise.config import AccessSettings, Settings
+from queuewise.errors import ServiceError
 from queuewise.query.access import Caller
-from queuewise.server.responses import unknown_caller
+from queuewise.server.responses import refusal, unknown_caller
+from queuewise.workflows.daemon.sessions import Sessions
+from queuewise.workflows.daemon.settings import LiveSettings
+from queuewise.workflows.prediction.asking import ROUTE
 
-COOKIE, COOKIE_SECONDS = "queuewise", 12 * 3600
+COOKIE = "queuewise"
 SECRET_HEADER = "X-Queuewise-Proxy-Secret"
 _STAFF = Caller(is_staff=True)
-_PEER = struct.Struct("iII")
 _LOGIN_KEPT_SECONDS = 60
-
-
-class PeerProtocol(H11Protocol):
-    """ASGI has no word for a Unix socket's peer, so its uid goes into each request's state."""
-
-    def connection_made(self, transport: Any) -> None:
-        connection = transport.get_extra_info("socket")
-        if connection.family == socket.AF_UNIX:
-            _, uid, _ = _PEER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))
-            self.app_state = {"peer_uid": uid}
-        super().connection_made(transport)
+# The plugin waits half a second for its prediction.
+_SETTINGS_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
 class Credentials:
     token: str
     proxy_secret: str | None
-    settings: AccessSettings
 
     def is_token(self, request: Request) -> bool:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -51,14 +41,6 @@ class Credentials:
 
     def is_typed_token(self, token: str) -> bool:
         return _matches(token.strip(), self.token)
-
-    def cookie(self, expires: str) -> str:
-        """Not the token itself: a browser sends its cookies to every port of a host, whoever listens there."""
-        return f"{expires}.{hmac.digest(os.fsencode(self.token), expires.encode(), 'sha256').hex()}"
-
-    def is_cookie(self, cookie: str) -> bool:
-        expires = cookie.partition(".")[0]
-        return _matches(cookie, self.cookie(expires)) and int(expires) > time.time()
 
 
 def _matches(given: str, secret: str | None) -> bool:
@@ -68,40 +50,73 @@ def _matches(given: str, secret: str | None) -> bool:
 class Gate:
     """Answers 401 to an unknown caller on every path but the open ones, so that no new route can forget to."""
 
-    def __init__(self, app: ASGIApp, credentials: Credentials, open_paths: Collection[str]) -> None:
-        self._app, self._credentials, self._open_paths = app, credentials, open_paths
-        self._peers: dict[int, tuple[Caller, float]] = {}
+    def __init__(
+        self,
+        app: ASGIApp,
+        credentials: Credentials,
+        sessions: Sessions,
+        settings: LiveSettings,
+        open_paths: Collection[str],
+    ) -> None:
+        self._app, self._open_paths = app, open_paths
+        self._credentials, self._sessions, self._settings = credentials, sessions, settings
+        self._logins: dict[int, tuple[str, float]] = {}
+        # The settings may be on a file system that hangs, which must not take the threads of other work.
+        self._looking = ThreadPoolExecutor(1, "Settings")
+        self._look: Future[Settings] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["path"] not in self._open_paths:
-            scope["state"]["caller"] = caller = await self._caller(Request(scope))
-            if caller is None:
-                app = unknown_caller(Request(scope))
+            request = Request(scope)
+            try:
+                scope["state"]["caller"] = caller = await self._caller(request)
+                if caller is None:
+                    app = unknown_caller(request)
+            except ServiceError as error:
+                app = await refusal(request, error)
         await app(scope, receive, send)
 
     async def _caller(self, request: Request) -> Caller | None:
         credentials, headers = self._credentials, request.headers
-        if credentials.is_token(request) or (
-            COOKIE in request.cookies and credentials.is_cookie(request.cookies[COOKIE])
-        ):
+        if credentials.is_token(request) or await self._is_signed_in(request.cookies.get(COOKIE, "")):
             return _STAFF
         if SECRET_HEADER in headers:
+            if not _matches(headers[SECRET_HEADER], credentials.proxy_secret):
+                return None
+            access = await self._access()
             # A proxy that only adds its header would leave the client's own before it.
-            names = headers.getlist(credentials.settings.user_header)
-            is_believed = _matches(headers[SECRET_HEADER], credentials.proxy_secret) and len(names) == 1 and names[0]
-            return Caller.named(names[0], credentials.settings) if is_believed else None
+            names = headers.getlist(access.user_header)
+            return Caller.named(names[0], access) if len(names) == 1 and names[0] else None
         uid = request.scope["state"].get("peer_uid")
-        return None if uid is None else await self._peer(uid)
+        return None if uid is None else await self._peer(request, uid)
 
-    async def _peer(self, uid: int) -> Caller:
-        if uid not in self._peers or self._peers[uid][1] < time.monotonic():
+    async def _is_signed_in(self, cookie: str) -> bool:
+        return self._sessions.is_genuine(cookie) and await asyncio.to_thread(self._sessions.is_open, cookie)
+
+    async def _peer(self, request: Request, uid: int) -> Caller:
+        if uid not in self._logins or self._logins[uid][1] < time.monotonic():
             # The name may have to come from a slow directory server.
-            caller = Caller.named(await asyncio.to_thread(_login, uid), self._credentials.settings)
-            # These two can read the store anyway.
-            caller = caller._replace(is_staff=caller.is_staff or uid in (0, os.geteuid()))
-            self._peers[uid] = (caller, time.monotonic() + _LOGIN_KEPT_SECONDS)
-        return self._peers[uid][0]
+            self._logins[uid] = await asyncio.to_thread(_login, uid), time.monotonic() + _LOGIN_KEPT_SECONDS
+        login = self._logins[uid][0]
+        # These two can read the store anyway.
+        if uid in (0, os.geteuid()):
+            return Caller(login, is_staff=True)
+        if request.scope["path"] != ROUTE:
+            return Caller.named(login, await self._access())
+        # Nobody needs a right from the settings to ask about their own job.
+        try:
+            async with asyncio.timeout(_SETTINGS_SECONDS):
+                return Caller.named(login, await self._access())
+        except (ServiceError, TimeoutError) as error:
+            request.state.unknown_rights = str(error) or "The daemon's settings are slow to read. Try again."
+            return Caller(login)
+
+    async def _access(self) -> AccessSettings:
+        """Requests share a look at the file only if it has not begun, so each sees what was saved before it came."""
+        if self._look is None or self._look.running() or self._look.done():
+            self._look = self._looking.submit(self._settings.current)
+        return (await asyncio.shield(asyncio.wrap_future(self._look))).access
 
 
 def _login(uid: int) -> str:

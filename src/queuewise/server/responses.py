@@ -69,6 +69,8 @@ def unknown_caller(request: Request, was_wrong: bool = False) -> Response:
 
 
 async def refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, AccessError) and hasattr(request.state, "unknown_rights"):
+        error = ServiceError(request.state.unknown_rights)
     if isinstance(error, HTTPException):
         status, cause, headers = error.status_code, error.detail, dict(error.headers or {})
     else:

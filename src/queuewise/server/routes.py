@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from importlib.metadata import version
 from urllib.parse import parse_qs
 
@@ -15,10 +14,12 @@ from starlette.responses import RedirectResponse
 
 from queuewise.errors import AccessError, QueuewiseError
 from queuewise.server import description, plain_text
-from queuewise.server.callers import COOKIE, COOKIE_SECONDS, Credentials, Gate
+from queuewise.server.callers import COOKIE, Credentials, Gate
 from queuewise.server.responses import HEADERS, JSON, TEXT, as_json, content_type, refusal, unknown_caller
 from queuewise.server.result_routes import OPEN_PATHS, add_result_routes
-from queuewise.workflows.daemon.serving import Service
+from queuewise.server.turns import DropAbandoned, Turns
+from queuewise.workflows.daemon.serving import APPLYING_THREADS, Service
+from queuewise.workflows.daemon.sessions import SESSION_SECONDS, Sessions
 from queuewise.workflows.prediction.asking import ROUTE, Question
 
 MOST_BODY_BYTES = 65_536
@@ -31,15 +32,19 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
     app = FastAPI(
         title="queuewise", version=version("queuewise"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    app.add_middleware(Gate, credentials=credentials, open_paths={"/health", "/sign-in", *OPEN_PATHS})
+    sessions, open_paths = Sessions(service.site.store, credentials.token), {"/health", "/sign-in", *OPEN_PATHS}
+    app.add_middleware(Gate, credentials, sessions, service.settings, open_paths)
+    app.add_middleware(DropAbandoned, open_paths)
+    predicting, explaining, applying = Turns(), Turns(), Turns(APPLYING_THREADS)
     for kind in (HTTPException, QueuewiseError, OSError):
         app.add_exception_handler(kind, refusal)
 
     @app.get("/health", operation_id="health", openapi_extra=description.HEALTH)
     async def health() -> Response:
-        """200 once any trained model is loaded and warm. Open to everyone."""
+        """200 once any trained model is loaded and warm, and while nothing is wrong. Open to everyone."""
         context = service.outlook.context() if service.outlook else {}
-        return as_json({"status": service.status} | context, 200 if service.status in ("ok", "empty") else 503)
+        status, problems = service.health()
+        return as_json({"status": status, "problems": problems} | context, 200 if status in ("ok", "empty") else 503)
 
     @app.post("/sign-in", operation_id="sign_in", status_code=204, openapi_extra=description.SIGN_IN)
     async def sign_in(request: Request) -> Response:
@@ -53,13 +58,14 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
         if not (credentials.is_token(request) or credentials.is_typed_token(typed[0])):
             return unknown_caller(request, was_wrong=True)
         response = RedirectResponse("./", 303) if is_form else Response(status_code=204)
-        cookie = credentials.cookie(str(int(time.time()) + COOKIE_SECONDS))
+        cookie = await asyncio.to_thread(sessions.begin)
         # Without a path it holds for the path under which a proxy serves the dashboard.
-        response.set_cookie(COOKIE, cookie, COOKIE_SECONDS, path=None, httponly=True, samesite="strict")
+        response.set_cookie(COOKIE, cookie, SESSION_SECONDS, path=None, httponly=True, samesite="strict")
         return response
 
     @app.post("/sign-out", include_in_schema=False)
-    async def sign_out() -> Response:
+    async def sign_out(request: Request) -> Response:
+        await asyncio.to_thread(sessions.end, request.cookies.get(COOKIE, ""))
         response = RedirectResponse("./", 303)
         response.set_cookie(COOKIE, "", 0, path=None, httponly=True, samesite="strict")
         return response
@@ -69,25 +75,29 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
         """Predict a job's run time, start and failure. The answer is of the request's content type."""
         caller, body = request.state.caller, await _body(request)
         if content_type(request) == TEXT:
-            return Response(await _plain_answer(service, request, body), headers=HEADERS, media_type=TEXT)
+            return Response(await plain_answer(request, body), headers=HEADERS, media_type=TEXT)
         if (question := _question(request, body)).explain:
-            reply = await asyncio.to_thread(service.predict, caller, question)
+            async with explaining.taken_by(caller):
+                reply = await asyncio.to_thread(service.predict, caller, question)
         else:
-            reply = service.predict(caller, question)
+            async with predicting.taken_by(caller):
+                reply = service.predict(caller, question)
         return as_json(reply.as_json())
+
+    async def plain_answer(request: Request, body: bytes) -> str:
+        caller, call = request.state.caller, plain_text.read_options(body)
+        if call.submission is None:
+            async with predicting.taken_by(caller):
+                return plain_text.write_reply(service.predict(caller, Question.of(call.options)), call)
+        if (uid := getattr(request.state, "peer_uid", None)) is None or caller.username is None:
+            raise AccessError("Only its own user can have a job's limit lowered, over the daemon's socket.")
+        async with applying.taken_by(caller):
+            outcome = await asyncio.wrap_future(service.apply(caller.username, uid, call.submission))
+        return plain_text.write_lines([outcome])
 
     add_result_routes(app, service)
     app.openapi()["components"] = description.COMPONENTS
     return app
-
-
-async def _plain_answer(service: Service, request: Request, body: bytes) -> str:
-    caller, call = request.state.caller, plain_text.read_options(body)
-    if call.submission is None:
-        return plain_text.write_reply(service.predict(caller, Question.of(call.options)), call)
-    if (uid := getattr(request.state, "peer_uid", None)) is None or caller.username is None:
-        raise AccessError("Only its own user can have a job's limit lowered, over the daemon's socket.")
-    return plain_text.write_lines([await asyncio.wrap_future(service.apply(caller.username, uid, call.submission))])
 
 
 async def _body(request: Request) -> bytes:

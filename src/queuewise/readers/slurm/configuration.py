@@ -9,10 +9,11 @@ import glob
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from queuewise.errors import SettingsError
+from queuewise.errors import QueuewiseError, SettingsError
 from queuewise.readers.parsing.sources import open_logs
 
 _MOST_CHARACTERS, _MOST_FILES = 100_000_000, 200
@@ -42,10 +43,13 @@ class Configuration:
     records: defaultdict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
     """By kind: node, partition, nodeset, reservation, association or qos."""
     _defaults: defaultdict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))
+    read_from: list[Path] = field(default_factory=list)
+    """The files, and the folders in which a new file would be included."""
     _files: int = 0
 
     def add_file(self, path: str) -> None:
         self._files += 1
+        self.read_from.append(Path(path))
         if self._files > _MOST_FILES:
             raise SettingsError(f"{path}: more than {_MOST_FILES} files are included. Does one include itself?")
         for opened in open_logs(path, lambda _: None):
@@ -86,10 +90,20 @@ class Configuration:
         # A copy of the configuration keeps the paths of the machine that it came from.
         beside = str(Path(place.rpartition(":")[0]).parent / Path(text).name)
         paths = sorted(glob.glob(text) or glob.glob(beside))  # noqa: PTH207
+        if not paths or "*" in text:
+            self.read_from += Path(text).parent, Path(beside).parent
         if not paths and "*" not in text:
             raise SettingsError(f"{place}: the included file {text} is missing. Put a copy beside this one.")
         for path in paths:
             self.add_file(path)
+
+
+def files_behind(path: str) -> list[Path]:
+    """List the files and folders whose change can change what this file says, as far as it can be read."""
+    given = Configuration()
+    with suppress(QueuewiseError):
+        given.add_file(path)
+    return given.read_from
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

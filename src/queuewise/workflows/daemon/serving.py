@@ -22,6 +22,8 @@ from queuewise.workflows.daemon.guard import Guard
 from queuewise.workflows.daemon.journal import Journal
 from queuewise.workflows.daemon.keeping import keep_limits
 from queuewise.workflows.daemon.local import load_local_outlook, train_local
+from queuewise.workflows.daemon.settings import LiveSettings
+from queuewise.workflows.daemon.store_check import StoreCheck
 from queuewise.workflows.daemon.worker import run_apart
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
@@ -35,7 +37,10 @@ log = logging.getLogger(__name__)
 _LOOK_AT_STORE_SECONDS = 1
 _RETRY_SECONDS = 60
 _MOST_LOOK_AT_LIMITS_SECONDS = 15
-_APPLYING_THREADS = 4
+_MOST_CHECK_STORE_SECONDS = 5
+APPLYING_THREADS = 4
+# The word by which /health names each task that matters to it. Anyone may read these.
+_PROBLEMS = {"Checking the store": "store", "Collecting": "collecting", "Watching": "settings", "Loading": "loading"}
 
 
 class Service:
@@ -44,8 +49,10 @@ class Service:
     def __init__(self, source: Source, **overrides: float | None) -> None:
         self.site = reader_of_store(source).site
         self.site.store.exists()
+        self.settings = LiveSettings(source)
+        self.settings.current()
         given = {name: value for name, value in overrides.items() if value is not None}
-        self._settings = msgspec.structs.replace(self.site.settings.serve, **given)
+        self._schedule = msgspec.structs.replace(self.site.settings.serve, **given)
         self.outlook: PredictionState | None = None
         self.status = "starting"
         """Then ok; empty, with nothing to predict from; or failed, with a model that cannot be loaded."""
@@ -56,13 +63,14 @@ class Service:
         self._trained_at = 0.0
         self._slurm: Slurm | None = None
         self._last_said: dict[str, str] = {}
+        self._failing: set[str] = set()
         # Its own threads, so that a slow controller holds up no other request.
-        self._applying = ThreadPoolExecutor(_APPLYING_THREADS, "Applying")
+        self._applying = ThreadPoolExecutor(APPLYING_THREADS, "Applying")
         self._guard: Guard | None = None
         self._gone: list[Lowered] = []
 
     def start(self) -> None:
-        settings = self._settings
+        settings = self._schedule
         if shutil.which("squeue"):
             self._guard = Guard(self.site.store.path)
         # That gives ten tries or more between when a limit is due back and when it would end the job.
@@ -71,6 +79,7 @@ class Service:
             "Restoring limits": (self._keep_limits, look_seconds),
             "Closing records": (self._close_records, look_seconds),
             "Watching": (self._follow_store, _LOOK_AT_STORE_SECONDS),
+            "Checking the store": (StoreCheck(self.site.store), min(settings.poll_seconds, _MOST_CHECK_STORE_SECONDS)),
             "Polling": (self._follow_queue, settings.poll_seconds),
             "Recording": (self._journal.write, settings.poll_seconds),
             "Collecting": (partial(run_apart, collect, self.site.source), settings.collect_minutes * 60),
@@ -92,6 +101,12 @@ class Service:
                 self._guard.dismiss()
         self._attempt("Recording", self._journal.write)
 
+    def health(self) -> tuple[str, list[str]]:
+        """The status and what is wrong, by each task's last try. This touches no file."""
+        failing = self._failing if self.outlook else self._failing - {"Loading"}
+        problems = [word for task, word in _PROBLEMS.items() if task in failing]
+        return "degraded" if problems and self.status in ("ok", "empty") else self.status, problems
+
     def predict(self, caller: Caller, question: Question) -> Reply:
         username = question.username or caller.username
         if username or not caller.is_staff:
@@ -106,7 +121,7 @@ class Service:
         return self._applying.submit(self._apply, username, uid, submission)
 
     def _apply(self, username: str, uid: int, submission: Submission) -> str:
-        outlook, shortest = self._ready_outlook(), self._settings.shortest_limit_minutes * 60
+        outlook, shortest = self._ready_outlook(), self._schedule.shortest_limit_minutes * 60
         answer = outlook.reply(Question.of(submission.options, username=username)).answer
         try:
             seconds = lowered_seconds(answer, submission.options, shortest)
@@ -148,10 +163,13 @@ class Service:
         try:
             task()
             self._last_said.pop(name, None)
+            self._failing.discard(name)
         except (QueuewiseError, OSError) as error:
+            self._failing.add(name)
             self._say_once(name, logging.WARNING, f"{name} failed: {error}")
         except Exception as error:
             # Whatever goes wrong, the thread must live to try again.
+            self._failing.add(name)
             self._say_once(name, logging.ERROR, f"{name} failed: {error!r}")
 
     def _say_once(self, topic: str, level: int, message: str) -> None:
@@ -161,7 +179,7 @@ class Service:
 
     def _follow_store(self) -> None:
         store = self.site.store
-        state = (store.jobs.log.last_flushed(), models := store.model_folders())
+        state = (store.jobs.log.last_flushed(), models := store.model_folders(), self.settings.version())
         if state != self._loaded or time.monotonic() >= self._retry_at:
             self._loaded, self._retry_at = state, time.monotonic() + _RETRY_SECONDS
             self._attempt("Loading", partial(self._load, bool(models)))
@@ -198,12 +216,12 @@ class Service:
             going_on = "The queue's data grows old" if outlook.is_live else "Working from the store alone"
             self._say_once("Slurm", logging.WARNING, f"{going_on}. {error}")
             return outlook
-        self._say_once("Slurm", logging.INFO, f"Asking Slurm for its queue every {self._settings.poll_seconds:g} s.")
+        self._say_once("Slurm", logging.INFO, f"Asking Slurm for its queue every {self._schedule.poll_seconds:g} s.")
         return current
 
     def _train_if_due(self) -> None:
         """By the newest model's age, so that a restart changes nothing. A failure is tried again within the hour."""
-        period, now = self._settings.train_hours * 3600, time.time()
+        period, now = self._schedule.train_hours * 3600, time.time()
         saved_at = self.site.store.models(self.outlook.cluster).saved_at() if self.outlook else 0
         if self.status in ("ok", "failed") and now >= max(saved_at + period, self._trained_at + min(period, 3600)):
             self._trained_at = now

@@ -31,10 +31,12 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._was_killed = False
 
     def call(self, workflow: Callable[..., _T], source: Source, *arguments: object) -> _T:
-        if self._process is None or self._process.poll() is not None:
+        if self._process is None or self._was_killed or self._process.poll() is not None:
             self.close()
+            self._was_killed = False
             command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | _FRUGAL)
         process = self._process
@@ -49,14 +51,14 @@ class Worker:
             raise result
         return cast("_T", result)
 
-    def stop(self) -> None:
-        """From any thread. A call that is under way fails."""
+    def kill(self) -> None:
+        """Any thread may call this, and it does not wait. A call that is under way fails."""
         if process := self._process:
             process.kill()
-            process.wait()
+            self._was_killed = True
 
     def close(self) -> None:
-        self.stop()
+        self.kill()
         if self._process:
             with suppress(BrokenPipeError), self._process:
                 self._process = None
