@@ -12,12 +12,13 @@ _MEASURE = """
 import json, resource, sys, time
 import polars as pl
 from queuewise.readers import read_logs
-from queuewise.readers.parsing.reading import Batch, ReadOptions
+from queuewise.readers.parsing.reading import ReadOptions
 
 path, separator, width = sys.argv[1], sys.argv[2], int(sys.argv[3])
 peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
 before, began = peak(), time.perf_counter()
-jobs, rejected = Batch.joined(read_logs([(None, path)], ReadOptions(lambda _: "UTC")))
+options = ReadOptions(lambda _: "UTC")
+jobs, rejected = pl.concat(read_logs([(None, path)], options), rechunk=False), options.rejects.kept
 result = {"ours": time.perf_counter() - began, "jobs": len(jobs), "rejected": len(rejected), "bytes": peak() - before}
 del jobs
 splits = []

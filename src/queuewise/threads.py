@@ -33,10 +33,13 @@ def on_all_threads(work: Callable[[_In], _Out], parts: Iterable[_In]) -> Iterato
 def in_threads(work: Callable[[_In], _Out], parts: Iterable[_In]) -> Iterator[_Out]:
     """Like `map`, with only a few results ahead of their use."""
     workers = min(pl.thread_pool_size(), _MOST_WORKERS)
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         pending: deque[Future[_Out]] = deque()
         for part in parts:
             pending.append(pool.submit(work, part))
-            if len(pending) > workers:
+            while pending and (len(pending) > workers or pending[0].done()):
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -2,13 +2,14 @@
 
 import json
 
+import polars as pl
 import pytest
 import writers
 from support import CASES, picked, run
 from writers import changed
 
 from queuewise.readers import read_logs
-from queuewise.readers.parsing.reading import Batch, ReadOptions
+from queuewise.readers.parsing.reading import ReadOptions
 
 GIB = 2**30
 JOB = writers.Job(7, "user1", "run", 1_700_000_000, 60, 7200, 9000, 8, 7100, 1024, False)
@@ -293,7 +294,8 @@ def test_swf_never_rounds_its_processors(rejected):
 
 
 def rows_as_read(path):
-    return Batch.joined(read_logs([(None, str(path))], ReadOptions(lambda _: "UTC")))
+    options = ReadOptions(lambda _: "UTC")
+    return pl.concat(read_logs([(None, str(path))], options)), options.rejects.kept
 
 
 @pytest.mark.parametrize("wrong", [3600, 2**32 - 1], ids=["1970", "2106"])

@@ -13,11 +13,11 @@ import polars as pl
 
 from queuewise.errors import LogError, UsageError
 from queuewise.jobs.plausibility import KINDS, MOST_CPU_OVERUSE, has
-from queuewise.jobs.schema import REJECTED
 from queuewise.query.site import Site
 from queuewise.query.source import listed
 from queuewise.readers import EVENT_LOGS, read_logs
 from queuewise.readers.parsing.reading import ReadOptions
+from queuewise.readers.parsing.rejects import Rejects, stopped_by_strict
 from queuewise.readers.parsing.stamps import DATE_ORDERS
 
 log = logging.getLogger(__name__)
@@ -35,6 +35,8 @@ _REMEDIES = {
 
 class LogNotes(NamedTuple):
     rejected: pl.DataFrame
+    """The first of the rows that could not be read."""
+    rejected_count: int
     zones: dict[str | None, str]
     """The zone that was taken for each cluster whose stamps had none."""
 
@@ -68,6 +70,7 @@ def read_options(site: Site, unnamed_cluster: str | None, zones: dict[str | None
         mapping=tuple(listed(source.map)),
         decimal_mark=source.decimal_mark,
         cluster_settings=lambda cluster: site.settings.of_cluster(cluster or unnamed_cluster),
+        rejects=Rejects(source.strict),
     )
 
 
@@ -80,16 +83,16 @@ def read_source(
     """
     source, zones, formats = site.source, dict[str | None, str](), set[str]()
     options = replace(read_options(site, unnamed_cluster, zones), note_format=formats.add)
-    faults, count = [REJECTED.to_frame()], 0
-    for batch in read_logs(source.named_paths, options, partial(source.progress, "Reading")):
-        take(batch.jobs)
-        faults.append(batch.rejected)
-        count += batch.jobs.height
-    report_rejected(rejected := pl.concat(faults), source.strict)
+    count = 0
+    for jobs in read_logs(source.named_paths, options, partial(source.progress, "Reading")):
+        take(jobs)
+        count += jobs.height
+    notes = LogNotes(options.rejects.kept, options.rejects.count, zones)
+    report_rejected(notes.rejected, source.strict, notes.rejected_count)
     if count:
-        return LogNotes(rejected, zones)
+        return notes
     names = ", ".join(source.paths[:3])
-    if rejected.height:
+    if notes.rejected_count:
         raise LogError(f"{names}: no row could be read.")
     if not formats or not formats <= EVENT_LOGS:
         may_be_sacct = not formats or not formats.isdisjoint(("slurm", "slurm-json"))
@@ -99,7 +102,7 @@ def read_source(
     if needs_jobs:
         raise LogError(message)
     log.warning("%s", message)
-    return LogNotes(rejected, zones)
+    return notes
 
 
 def report_implausible(jobs: pl.DataFrame) -> None:
@@ -120,8 +123,10 @@ def report_rejected(rejected: pl.DataFrame, strict: bool, count: int = 0) -> Non
     count = max(count, rejected.height)
     faults = [f"{file}:{line}: {cause}." for file, line, cause, _ in rejected.head(_MOST_FAULTS_SHOWN).iter_rows()]
     if strict and faults:
-        raise LogError(f"{faults[0]}\nStopped by --strict; {count:,} of the rows cannot be read.")
+        raise stopped_by_strict(rejected)
     for fault in faults:
         log.warning("%s", fault)
     if count > len(faults):
         log.warning("%s more rows were rejected.", f"{count - len(faults):,}")
+    if count > rejected.height:
+        log.warning("The table `rejected` gets only the first %s of them.", f"{rejected.height:,}")

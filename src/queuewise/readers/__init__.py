@@ -13,10 +13,11 @@ import polars as pl
 from queuewise.errors import UsageError
 from queuewise.formats import LOG_FORMATS, InputFormat
 from queuewise.jobs.plausibility import without_stray_dates
-from queuewise.jobs.schema import REJECTED
 from queuewise.jobs.sightings import IS_OPEN, newest_event, seen_at
+from queuewise.readers import grid_engine
 from queuewise.readers.grid_engine_tasks import WAITING_MARK
-from queuewise.readers.parsing.reading import Batch, Log, Reader, ReadOptions
+from queuewise.readers.parsing.copies import Copies
+from queuewise.readers.parsing.reading import Log, Reader, ReadOptions, screened
 from queuewise.readers.parsing.row_keys import RowKeys
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
 
@@ -40,38 +41,45 @@ def read_logs(
     paths: Sequence[tuple[str | None, str]],
     options: ReadOptions,
     progress: Callable[[int, int | None], None] = lambda *_: None,
-) -> Iterator[Batch]:
-    """Every row of these files, folders and archives, each given with the cluster of its rows that name none."""
+) -> Iterator[pl.DataFrame]:
+    """Read these files, folders and archives, each given with the cluster of its rows that name none.
+
+    The rows are not yet merged into jobs. Those that cannot be read go to the options' `rejects`.
+    """
     if options.input_format not in (None, *READERS):
         raise UsageError(f"Unknown input format {options.input_format!r}. The formats are {', '.join(READERS)}.")
     files = [(cluster, file, file == path) for cluster, path in paths for file in files_of(path)]
     on_bytes = byte_counter((file for _, file, _ in files), progress)
+    copies = Copies()
     for cluster, file, was_named in files:
-        yield from read_each(file, was_named, partial(_read, options, cluster), on_bytes)
-    yield from grid_engine.read_across_files(options)
+        yield from map(copies.dropped_from, read_each(file, was_named, partial(_read, options, cluster), on_bytes))
+    for jobs, rejected in grid_engine.read_across_files(options):
+        options.rejects.add(rejected)
+        yield jobs
 
 
-def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[Batch]:
+def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[pl.DataFrame]:
     if opened.head.startswith(WAITING_MARK):
-        yield from grid_engine.read(opened, options)
+        yield from (batch.jobs for batch in grid_engine.read(opened, options))
         return
-    opened.cluster, opened.date_order, keys = cluster, options.date_order, RowKeys()
+    opened.cluster, opened.date_order, opened.rejects = cluster, options.date_order, options.rejects
+    keys, open_copies = RowKeys(opened.name), Copies()
     newest: datetime | None = None
     unfinished: list[pl.DataFrame] = []
     options.note_format(name := options.input_format or _format_of(opened, options))
-    for jobs, rejected in READERS[name].read(opened, options):
+    for jobs, _ in screened(opened, READERS[name].read(opened, options)):
         named = jobs.with_columns(pl.col("cluster").fill_null(cluster)) if cluster else jobs
         # Keys come from the figures as they were logged.
         rows = without_stray_dates(keys.given_to(named))
         newest = max(filter(None, (newest, rows.select(newest_event()).item())), default=None)
-        yield Batch(rows := seen_at(rows, newest), rejected)
-        unfinished.append(rows.filter(IS_OPEN))
+        yield (rows := seen_at(rows, newest))
+        unfinished.append(open_copies.dropped_from(rows.filter(IS_OPEN)))
     if len(unfinished) > 1 and newest:
         # Only the end of a file tells when it was written. These rows come again with that day, and are merged.
         again = pl.concat(unfinished)
         again = seen_at(again.filter(pl.col("last_seen").ne_missing(seen_at(again, newest)["last_seen"])), newest)
         if again.height:
-            yield Batch(again, REJECTED.to_frame())
+            yield again
 
 
 def _format_of(opened: Log, options: ReadOptions) -> str:

@@ -25,6 +25,7 @@ from queuewise.readers.parsing.checked import (
 from queuewise.readers.parsing.json_stream import array_elements
 from queuewise.readers.parsing.lines import CUT_OFF, Block
 from queuewise.readers.parsing.reading import Batch, Log, ReadOptions, as_faults
+from queuewise.readers.parsing.rejects import Balance
 from queuewise.readers.parsing.values import per_distinct
 
 _NEEDED = ("ClusterId", "ProcId", "JobStatus")
@@ -80,6 +81,7 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
 def _parse_long(block: Block, has_banners: bool, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     text = col("text")
     lines = block.lines().with_columns(ends=text.str.starts_with(_BANNER) | (text.str.strip_chars(" ") == ""))
+    _refuse_rubbish(lines, log)
     lines = lines.with_columns(ad=pl.when("ends").then(col("line") + 1).forward_fill().fill_null(block.first_line))
     wanted = lines.filter(text.str.contains(_WANTED)).select(
         "ad", pair=text.str.splitn("=", 2).struct.rename_fields(["key", "value"])
@@ -102,6 +104,13 @@ def _parse_long(block: Block, has_banners: bool, log: Log) -> tuple[pl.DataFrame
     if log.cut_short or has_banners or (block.unterminated and not re.search(r"= *\S", lines["text"][-1])):
         checked.refuse(is_last & pl.lit(block.is_last), CUT_OFF)
     return _to_jobs(checked)
+
+
+def _refuse_rubbish(lines: pl.DataFrame, log: Log) -> None:
+    """A stray line is passed over like an attribute that we do not know, unless most lines are such."""
+    stray = lines.filter(~col("ends"), ~col("text").str.contains("=", literal=True))
+    faults = stray.select(file=pl.lit(log.name), line="line", cause=pl.lit("not an attribute of an ad"), text="text")
+    Balance().add(lines.height - stray.height, faults)
 
 
 def _attribute_names(keys: pl.Series) -> pl.Series:

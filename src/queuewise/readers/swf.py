@@ -10,9 +10,10 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel
-from queuewise.jobs.schema import TIME
+from queuewise.jobs.schema import REJECTED, TIME
 from queuewise.readers.parsing.checked import as_job_table, first_case, positive, read_by_blocks, record_lines
-from queuewise.readers.parsing.lines import Block
+from queuewise.readers.parsing.copies import Copies
+from queuewise.readers.parsing.lines import BLOCK_LINES, Block
 from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
 
 _FIELDS = (
@@ -42,15 +43,24 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
-    batches = list(read_by_blocks(log, partial(_parse, log=log)))
-    if batches:
+    if batches := list(_without_copies(read_by_blocks(log, partial(_parse, log=log)))):
         # Files that were concatenated each have their own header.
-        rows = pl.concat(batch.jobs for batch in batches)
+        rows = pl.concat(batches)
         rows = rows.with_columns(col(*_HEADER).forward_fill(), interactive=_is_interactive(rows)).filter(
             ~col("in_header")
         )
-        jobs = _job_columns(_fold_parts(rows))
-        yield Batch(as_job_table(jobs, "swf"), pl.concat(batch.rejected for batch in batches))
+        for some in _fold_parts(rows).iter_slices(BLOCK_LINES):
+            yield Batch(as_job_table(_job_columns(some), "swf"), REJECTED.to_frame())
+
+
+def _without_copies(batches: Iterator[Batch]) -> Iterator[pl.DataFrame]:
+    """The same numbers below a header with another start time are another job."""
+    copies, origin = Copies(), None
+    for rows, _ in batches:
+        if not rows.is_empty():
+            dated = rows.with_columns(since=col("origin").forward_fill().fill_null(pl.lit(origin, pl.Int64)))
+            origin = dated["since"][-1]
+            yield copies.dropped_from(dated, col("job").is_not_null()).drop("since")
 
 
 def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -19,7 +19,7 @@ from queuewise.readers.parsing.lines import (
     rejected_rows,
     warn_of_open_end,
 )
-from queuewise.readers.parsing.reading import FAULTS, Batch, Log, as_faults
+from queuewise.readers.parsing.reading import FAULTS, Batch, Log, as_faults, screened
 
 Parse = Callable[[pl.Series], pl.Series]
 
@@ -137,4 +137,4 @@ def read_by_blocks(
         rows = rows.with_columns(in_doubt=(col("line") == col("line").max()) & pl.lit(in_doubt))
         return Batch(rows, rejected_rows(log.name, block, faults, rows["line"]))
 
-    return convert_blocks(convert, blocks(log, starts_record))
+    return screened(log, convert_blocks(convert, blocks(log, starts_record)))

@@ -21,7 +21,11 @@ TOO_LONG = f"the line is longer than the limit of {MOST_LINE_BYTES:,} bytes"
 CUT_OFF = "the file ends in the middle of this row. Copy or export it again"
 
 BLOCK_CHARACTERS = 24 * 2**20
+# A line costs about as much memory as a hundred characters, however short it is.
+BLOCK_LINES = 250_000
 _MOST_LINES_BACK = 200
+# In blocks: how far to look for a record's start, and how long one record may be.
+_SLACK, _LONGEST_RECORD = 0.25, 8
 
 _Part = TypeVar("_Part")
 
@@ -51,29 +55,51 @@ class Block(NamedTuple):
         return before, Block(rest, line, self.line_count - count, self.unterminated, self.is_last)
 
 
-def blocks(log: Log, starts_record: Callable[[str], bool]) -> Iterator[Block]:
-    """Blocks of about BLOCK_CHARACTERS. Each but the first begins at a line that `starts_record` accepts."""
+def blocks(
+    log: Log, starts_record: Callable[[str], bool], continues_record: Callable[[str], bool] = lambda _: False
+) -> Iterator[Block]:
+    """Cut the log into blocks of about BLOCK_CHARACTERS or BLOCK_LINES, at lines that `starts_record` accepts.
+
+    Where there is no such line, a block ends anyway, unless `continues_record` shows that a long record goes on.
+    """
     held: list[bytes] = []
-    line, size, unbroken = 1, 0, 0
+    line, size, count, unbroken, most_fill = 1, 0, 0, 0, 1 + _SLACK
     for chunk in log.chunks:
-        unbroken = 0 if "\n" in chunk else unbroken + len(chunk)
+        unbroken = 0 if (endings := chunk.count("\n")) else unbroken + len(chunk)
         if unbroken > BLOCK_CHARACTERS:
-            number = line + sum(part.count(b"\n") for part in held)
-            raise LogError(f"{log.name}:{number}: {TOO_LONG}, and does not end. This is not a log, or it is damaged.")
-        size += len(chunk)
-        cut = _last_record_start(chunk, starts_record) if size >= BLOCK_CHARACTERS else None
-        if cut is None and size >= 8 * BLOCK_CHARACTERS and "\n" in chunk:
-            cut = chunk.rindex("\n") + 1
+            raise LogError(
+                f"{log.name}:{line + count}: {TOO_LONG}, and does not end. This is not a log, or it is damaged."
+            )
+        size, count = size + len(chunk), count + endings
+        fill = max(size / BLOCK_CHARACTERS, count / BLOCK_LINES)
+        cut = _last_record_start(chunk, starts_record) if fill >= 1 else None
+        if cut is None and fill >= most_fill and endings:
+            last = chunk.rsplit("\n", 2)[-2]
+            if fill >= _LONGEST_RECORD or (endings > 1 and not continues_record(last)):
+                cut = chunk.rindex("\n") + 1
+            elif endings > 1 and _is_repeated(last, held):
+                raise LogError(
+                    f"{log.name}:{line + count - 1}: the rows of one job repeat over and over, so the file is refused. "
+                    "Remove the copies, or export it again."
+                )
+            else:
+                most_fill = fill + _SLACK
         if cut is None:
             held.append(chunk.encode())
             continue
-        data = b"".join([*held, chunk[:cut].encode()])
-        block = Block(data, line, data.count(b"\n"))
-        held, size, line = [chunk[cut:].encode()], 0, line + block.line_count
+        rest = chunk[cut:].encode()
+        block = Block(b"".join([*held, chunk[:cut].encode()]), line, count - rest.count(b"\n"))
+        held, line, count = [rest], line + block.line_count, count - block.line_count
+        size, most_fill = 0, 1 + _SLACK
         yield block
     if data := b"".join(held):
         unterminated = not data.endswith(b"\n")
         yield Block(data + b"\n" * unterminated, line, data.count(b"\n") + unterminated, unterminated, is_last=True)
+
+
+def _is_repeated(line: str, parts: list[bytes]) -> bool:
+    whole = f"\n{line}\n".encode()
+    return sum(part.count(whole) for part in parts) > 2
 
 
 def _last_record_start(chunk: str, starts_record: Callable[[str], bool]) -> int | None:

@@ -11,6 +11,7 @@ import polars as pl
 from queuewise.config import ClusterSettings
 from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.readers.grid_engine_tasks import ParallelTasks
+from queuewise.readers.parsing.rejects import Balance, Rejects
 
 FAULTS = pl.Schema({"line": pl.Int64(), "cause": pl.String()})
 
@@ -30,6 +31,8 @@ class ReadOptions:
     """Is told the name of each file's format."""
     parallel_tasks: ParallelTasks = field(default_factory=ParallelTasks)
     """What Grid Engine's reader carries from one file to the next."""
+    rejects: Rejects = field(default_factory=Rejects)
+    """Gets the rows that cannot be read."""
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Log:
     """The cluster of its rows that name none."""
     is_text: bool = True
     """False for the text that was made of a Parquet file or a workbook."""
+    rejects: Rejects = field(default_factory=Rejects)
 
 
 class Batch(NamedTuple):
@@ -65,6 +69,15 @@ class Reader(NamedTuple):
     description: str
     recognizes: Callable[[str, ReadOptions], bool]
     read: Callable[[Log, ReadOptions], Iterator[Batch]]
+
+
+def screened(log: Log, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Move each batch's bad rows to the log's rejects. A reader that holds its batches back must do this first."""
+    balance = Balance()
+    for jobs, rejected in batches:
+        log.rejects.add(rejected)
+        balance.add(jobs.height, rejected)
+        yield Batch(jobs, REJECTED.to_frame())
 
 
 def as_faults(rows: pl.DataFrame, cause: pl.Expr | str) -> pl.DataFrame:

@@ -7,6 +7,7 @@ from hashlib import blake2b
 import polars as pl
 from polars import col
 
+from queuewise.errors import LogError
 from queuewise.jobs.schema import SCHEMA
 
 # Stored keys depend on this list, so it must never change.
@@ -15,6 +16,8 @@ _FACTS = (
     *("run_seconds", "limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "memory_used_bytes"),
 )
 _SEPARATOR = "\x1f"
+# Each copy of such a row is a job. A file is refused once it has this many copies, and next to nothing else.
+MOST_COPIES, _MOST_SHARE_OF_COPIES = 400_000, 0.99
 
 
 def facts_of(**as_logged: pl.Expr) -> pl.Expr:
@@ -26,7 +29,8 @@ def facts_of(**as_logged: pl.Expr) -> pl.Expr:
 class RowKeys:
     """For one file, a batch at a time. Its identical rows are numbered."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name, self._copies = name, 0
         self._seen = pl.Series("digest", dtype=pl.String)
 
     def given_to(self, jobs: pl.DataFrame) -> pl.DataFrame:
@@ -43,4 +47,10 @@ class RowKeys:
         self._seen.append(digests)
         nth = pl.lit(1) if alike["digest"].n_unique() == alike.height else pl.int_range(1, pl.len() + 1).over("digest")
         keys = alike.select(pl.format("{}-{}", "digest", nth)).to_series().tail(len(digests))
+        self._copies += len(keys) - int(keys.str.ends_with("-1").sum())
+        if self._copies > max(MOST_COPIES, _MOST_SHARE_OF_COPIES * len(self._seen)):
+            raise LogError(
+                f"{self._name}: {self._copies:,} of the first {len(self._seen):,} rows repeat an earlier one, so the "
+                "file is refused. Remove the copies, or if each is a job, give each an id of its own."
+            )
         return jobs.with_columns(jobs["row_key"].clone().scatter(places, keys))

@@ -10,6 +10,7 @@ import polars as pl
 from queuewise.errors import LogError, UsageError
 from queuewise.formats import SERIES_FORMATS, InputFormat
 from queuewise.readers.parsing.reading import Log
+from queuewise.readers.parsing.rejects import Balance
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
 from queuewise.readers.series import clustercockpit, table
 from queuewise.readers.series.reading import Reading, SeriesReader
@@ -46,11 +47,12 @@ def read_series(
 def _read_file(file: str, was_named: bool, reading: Reading, on_bytes: Callable[[int], None]) -> Iterator[pl.DataFrame]:
     chosen = reading.options.input_format
     if chosen in (None, "table") and (rows := table.scan_parquet(file)) is not None:
+        reading.balance = Balance()
         yield from table.read_parquet(file, rows, reading, on_bytes)
         return
 
     def read(opened: Log) -> Iterator[pl.DataFrame]:
-        opened.date_order = reading.options.date_order
+        opened.date_order, reading.balance = reading.options.date_order, Balance()
         return _reader_of(opened, chosen).read(opened, reading)
 
     yield from read_each(file, was_named, read, on_bytes)

@@ -69,6 +69,7 @@ def _dumps(opened: Log, reading: Reading) -> Iterator[list[_Entry]]:
         for text, line in block.lines().iter_rows():
             if entry and (counter := _COUNTER.match(text)):
                 entry.counters += _counters(counter[1], counter[2], counter[3], is_for_objects="-OST" in target)
+                reading.balance.sound_count += 1
             elif entry and (time := _TIME.match(text)):
                 if EARLIEST_SECONDS <= int(time[2]) <= LARGEST_SECONDS:
                     entry.times[time[1]] = int(time[2])

@@ -57,6 +57,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
             if element.fault:
                 raise ValueError(element.fault)
             rows += _rows(msgspec.convert(element.value, _RangeVector), opened.name, reading)
+            reading.balance.sound_count += 1
         except (ValueError, OverflowError, msgspec.ValidationError) as error:
             reading.reject(opened.name, element.line, f"a series cannot be read: {error}", element.text)
         if len(rows) > _MOST_ROWS_HELD:

@@ -16,10 +16,10 @@ from queuewise.readers.parsing.checked import LARGEST_SECONDS, CheckedRows
 from queuewise.readers.parsing.lines import Block, rejected_rows, warn_of_open_end
 from queuewise.readers.parsing.reading import Log, ReadOptions
 from queuewise.series.samples import DETAILS, SAMPLES, Tally, as_text
+from queuewise.readers.parsing.rejects import Balance
 
 # In 1973. A monitoring tool's stamp before that was cut short, or counts from a boot.
 EARLIEST_SECONDS = 10**8
-_MOST_REJECTED_KEPT = 10_000
 _MOST_NAMES_KEPT = 1000
 Unknown = Literal["unknown_metrics", "unknown_units"]
 
@@ -31,11 +31,19 @@ class Reading:
     options: ReadOptions
     tally: Tally = field(default_factory=Tally)
     unknown: defaultdict[Unknown, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    rejected: pl.DataFrame = field(default_factory=REJECTED.to_frame)
-    """The first of them."""
-    rejected_count: int = 0
+    balance: Balance = field(default_factory=Balance)
+    """That of the file which is being read. A reader that rejects rows singly counts its sound ones here."""
     halves: dict[str, tuple[str, Any]] = field(default_factory=dict)
     """By folder, the name and content of a file that waits for its companion."""
+
+    @property
+    def rejected(self) -> pl.DataFrame:
+        """The first of the rows that could not be read."""
+        return self.options.rejects.kept
+
+    @property
+    def rejected_count(self) -> int:
+        return self.options.rejects.count
 
     def note_unknown(self, kind: Unknown, name: str, count: int) -> None:
         self.tally[kind] += count
@@ -45,22 +53,22 @@ class Reading:
     def reject(self, name: str, line: int, cause: str, text: str) -> None:
         self._keep(pl.DataFrame([(name, line, cause, text[:10_000])], REJECTED, orient="row"))
 
-    def reject_rows(self, name: str, rows: pl.DataFrame, cause: str) -> None:
+    def reject_rows(self, name: str, rows: pl.DataFrame, cause: str, sound_count: int) -> None:
         text = pl.concat_str(pl.exclude("line").cast(pl.String).fill_null(""), separator=",")
-        self._keep(rows.select(file=pl.lit(name), line=col("line").cast(pl.Int64), cause=pl.lit(cause), text=text))
+        rejected = rows.select(file=pl.lit(name), line=col("line").cast(pl.Int64), cause=pl.lit(cause), text=text)
+        self._keep(rejected, sound_count)
 
     def sound(self, opened: Log, block: Block, checked: CheckedRows, parsed: pl.DataFrame) -> pl.DataFrame:
         """The rows without a fault. The others are set aside."""
         rows, faults = checked.sound(parsed)
-        self._keep(rejected_rows(opened.name, block, faults, rows["line"]))
+        self._keep(rejected_rows(opened.name, block, faults, rows["line"]), rows.height)
         if block.unterminated and block.last_line in rows["line"].tail(1):
             warn_of_open_end(opened.name, block)
         return rows
 
-    def _keep(self, rows: pl.DataFrame) -> None:
-        self.rejected_count += rows.height
-        if rows.height and self.rejected.height < _MOST_REJECTED_KEPT:
-            self.rejected = pl.concat([self.rejected, rows]).head(_MOST_REJECTED_KEPT)
+    def _keep(self, rows: pl.DataFrame, sound_count: int = 0) -> None:
+        self.options.rejects.add(rows)
+        self.balance.add(sound_count, rows)
 
 
 class SeriesReader(NamedTuple):

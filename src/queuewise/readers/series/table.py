@@ -130,6 +130,7 @@ def read_parquet(
                     path,
                     batch.with_row_index("line", done + 1).filter(is_unusable),
                     "the row has no metric, or no time since 1970",
+                    batch.height - int(is_unusable.sum()),
                 )
                 timed = timed.filter(~is_unusable)
             done += batch.height

@@ -58,6 +58,7 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
             elif len(words) != width + 1 or not re.fullmatch(r"[0-9]+", "".join(words[1:])):
                 reading.reject(opened.name, line, f"not a file system and {width} counters", text)
             else:
+                reading.balance.sound_count += 1
                 rows += [
                     (time, job, host, len(jobs) > 1, words[0], metric, part, bits, float(words[place]))
                     for job in jobs

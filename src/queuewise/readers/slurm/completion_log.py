@@ -11,6 +11,7 @@ from polars import col
 from queuewise.readers.parsing.lines import (
     CUT_OFF,
     MOST_LINE_BYTES,
+    MOST_LINES_IN_A_ROW,
     TOO_LONG,
     Block,
     blocks,
@@ -67,7 +68,9 @@ def _entries(block: Block) -> pl.DataFrame:
     # A line goes on with the record above only while that one stands open in its name or its folder.
     closed = text.str.contains(r" ExitCode=\S+ *$") | (text.str.contains(" ProcCnt=") & ~text.str.contains(" Tres="))
     closed &= ~text.str.contains(" WorkDir=") | text.str.contains(" ExitCode=") | pl.lit(b" Tres=" not in block.data)
-    grouped = lines.group_by(record=(begins | closed.shift(fill_value=True)).cum_sum(), maintain_order=True)
+    begins |= closed.shift(fill_value=True)
+    begins |= col("line") - pl.when(begins).then("line").forward_fill() >= MOST_LINES_IN_A_ROW
+    grouped = lines.group_by(record=begins.cum_sum(), maintain_order=True)
     return grouped.agg(col("line").first(), text.str.join("\n"), last=col("line").last()).drop("record")
 
 

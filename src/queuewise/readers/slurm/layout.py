@@ -67,6 +67,15 @@ class DumpLayout(NamedTuple):
         job_id = fields[self.id_column].strip()
         return "." not in job_id and re.fullmatch(JOB_ID, job_id) is not None
 
+    def is_step(self, line: str) -> bool:
+        fields = dict(zip(self.columns, split := self.split(line), strict=False))
+        if len(split) < len(self.columns):
+            return False
+        if self.id_column is None:
+            return not self.starts_job(line)
+        job_id = fields[self.id_column].strip()
+        return "." in job_id and re.fullmatch(JOB_ID, job_id) is not None
+
 
 def split_quoted(text: str, delimiter: str) -> list[str] | None:
     """The fields of one CSV record, or None if its quotes are not a spreadsheet's."""

@@ -32,7 +32,7 @@ def mark_missing_steps(batches: Iterable[Batch], whole_since: datetime | None = 
             begins_late &= (col("start_time") < whole_since).fill_null(True)
         late = jobs.with_row_index().filter(begins_late).select("index", "start_time", key=_key(col("first_step")))
         if not late.is_empty():
-            earlier = pl.concat(ended, rechunk=False).filter(col("key").is_in(late["key"].implode()))
+            earlier = pl.concat(ended, rechunk=False).filter(col("key").is_in(late["key"].implode())).unique()
             resumed = late.join(earlier, on="key").filter(pl.coalesce(col("end_time") <= col("start_time"), "retried"))
             lacking = late.join(resumed, on="index", how="anti")["index"].implode()
             jobs = jobs.with_columns(col("steps_missing") | pl.int_range(pl.len(), dtype=pl.UInt32).is_in(lacking))

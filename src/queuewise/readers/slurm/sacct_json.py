@@ -15,7 +15,7 @@ from polars import col
 from queuewise.jobs.schema import REJECTED
 from queuewise.jobs.sightings import newest_event
 from queuewise.readers.parsing.json_stream import Element, array_elements
-from queuewise.readers.parsing.reading import FAULTS, Batch, Log, ReadOptions
+from queuewise.readers.parsing.reading import FAULTS, Batch, Log, ReadOptions, screened
 from queuewise.readers.slurm.fields import STATES
 from queuewise.readers.slurm.numbering import mark_missing_steps
 from queuewise.readers.slurm.records import RecordReader
@@ -50,7 +50,7 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
         return Batch(with_dump_release(batch.jobs, min(names), last_event), batch.rejected)
 
     held: deque[Batch] = deque()
-    for batch in mark_missing_steps(_batches(log, options)):
+    for batch in mark_missing_steps(screened(log, _batches(log, options))):
         held.append(batch)
         newest = max(filter(None, (newest, batch.jobs.select(newest_event()).item())), default=None)
         if len(held) > _MOST_HELD_BATCHES:

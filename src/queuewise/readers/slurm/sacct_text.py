@@ -12,6 +12,7 @@ from queuewise.errors import UnknownFormatError
 from queuewise.readers.parsing.lines import (
     CUT_OFF,
     MOST_LINE_BYTES,
+    MOST_LINES_IN_A_ROW,
     TOO_LONG,
     Block,
     blocks,
@@ -70,7 +71,8 @@ def _split_log(log: Log, options: ReadOptions) -> Iterator[_Part]:
     if found is None:
         raise UnknownFormatError(f"{log.name}: found no header of sacct's. Name its fields with --columns JobID,...")
     layout, first_row = found
-    for block in blocks(log, lambda line: layout.starts_job(line)):  # noqa: B023 (a new header changes the layout)
+    # Not the methods themselves, since a new header changes the layout.
+    for block in blocks(log, lambda line: layout.starts_job(line), lambda line: layout.is_step(line)):  # noqa: B023
         rest: Block | None = block.split_at(min(first_row, block.last_line + 1))[1] if block.first_line == 1 else block
         while rest and rest.line_count:
             part, rest, next_layout = rest, None, layout
@@ -88,7 +90,10 @@ def _split_regular(block: Block, layout: DumpLayout) -> tuple[pl.DataFrame, dict
     rows = (fixed_width if layout.spans else delimited).split_regular(block, layout)
     if rows.height == block.line_count:
         return rows, {}
-    odd = block.lines().join(rows.select("line"), on="line", how="anti", maintain_order="left")
+    # An empty line matters only where it can be part of a row that begins above it.
+    below_text = col("line") - pl.when(col("text") != "").then("line").forward_fill()
+    lines = block.lines().filter(below_text < MOST_LINES_IN_A_ROW)
+    odd = lines.join(rows.select("line"), on="line", how="anti", maintain_order="left")
     return rows, dict(zip(odd["line"], odd["text"], strict=True))
 
 

@@ -89,7 +89,7 @@ def read(opened: Log, options: ReadOptions) -> Iterator[Batch]:
     batches = convert_blocks(convert, blocks(opened, lambda line: starts_row(line, header)), learns=learns)
     if header.is_export:
         return (Batch(as_job_table(jobs, None), rejected) for jobs, rejected in batches)
-    return _as_meant(batches, Meanings(header, opened.name))
+    return _as_meant(batches, Meanings(header, opened.name), RowKeys(opened.name))
 
 
 def _without_revoked(jobs: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
@@ -100,12 +100,11 @@ def _without_revoked(jobs: pl.DataFrame, cells: pl.DataFrame) -> pl.DataFrame:
     return jobs.filter(~pl.col("line").is_in(revoked.implode()))
 
 
-def _as_meant(batches: Iterator[Batch], meanings: Meanings) -> Iterator[Batch]:
+def _as_meant(batches: Iterator[Batch], meanings: Meanings, keys: RowKeys) -> Iterator[Batch]:
     """Every row of a plain table is a job, whatever its id.
 
     Its key comes from its cells as they stand, so that another reading of them never makes a stored job a new one.
     """
-    keys = RowKeys()
     for jobs, rejected in batches:
         table = keys.given_to(as_job_table(fill_in(jobs).with_columns(row_key=pl.lit("")), None))
         if (meant := meanings.applied_to(jobs)) is not jobs:
