@@ -24,6 +24,7 @@ from queuewise.readers.parsing.checked import (
     read_by_blocks,
     record_lines,
 )
+from queuewise.readers.parsing.copies import without_copies
 from queuewise.readers.parsing.lines import Block
 from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
 
@@ -110,7 +111,7 @@ def recognizes(head: str, options: ReadOptions) -> bool:
 
 def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     """The rows of a parallel job's tasks may lie far from the job's own, so they are added at the end of the file."""
-    if batches := list(read_by_blocks(log, partial(_parse, log=log))):
+    if batches := list(without_copies(read_by_blocks(log, partial(_parse, log=log)))):
         rows = pl.concat((batch.jobs for batch in batches), rechunk=False)
         file = None if log.head.startswith(WAITING_MARK) else log.name
         jobs = options.parallel_tasks.add_file(rows, file, log.cluster)
