@@ -19,6 +19,8 @@ from queuewise.query.site import Site
 class Logs:
     jobs: pl.DataFrame
     rejected: pl.DataFrame
+    """The first of the rows that could not be read."""
+    rejected_count: int
 
     @cached_property
     def in_order(self) -> pl.DataFrame:
@@ -38,7 +40,7 @@ class Origin:
         parts: list[pl.DataFrame] = []
         notes = read_source(self.site, parts.append)
         report_implausible(jobs := distinct_jobs(pl.concat(parts, rechunk=False)))
-        return Logs(without_unmeasured_gpus(jobs.lazy(), gpu_peaks(jobs.lazy())).collect(), notes.rejected)
+        return Logs(without_unmeasured_gpus(jobs.lazy(), gpu_peaks(jobs.lazy())).collect(), notes.rejected, notes.rejected_count)
 
     @cached_property
     def months(self) -> Months:

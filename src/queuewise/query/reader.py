@@ -177,7 +177,7 @@ class Reader:
     @property
     def rejected_rows(self) -> int:
         """How many rows of the logs could not be read."""
-        return self.origin.logs.rejected.height if self.source.paths else 0
+        return self.origin.logs.rejected_count if self.source.paths else 0
 
     def warn_of_no_match(self) -> None:
         if self.filters:

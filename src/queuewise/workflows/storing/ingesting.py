@@ -77,7 +77,7 @@ def ingest(source: Source, *, keep_both: bool = False) -> Ingested:
     with _as_bookkeeping():
         tasks.release()
     summarize_store(source)
-    return done
+    return replace(done, rejected=notes.rejected_count)
 
 
 @contextmanager
