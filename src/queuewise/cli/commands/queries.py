@@ -24,12 +24,12 @@ def sql(source: Source, query: str, chosen: str, limit: int | None) -> Output:
     """Run one SELECT over the table `jobs`.
 
     The dialect is DuckDB's. The table `rejected` has the rows that could not be read."""
-    return rows_as(chosen, queuewise.run_sql(source, query), lambda rows: [views.terminal.query_table(rows)], limit)
+    return rows_as(chosen, queuewise.run_sql(source, query, limit=limit), lambda rows: [views.terminal.query_table(rows)], limit)
 
 
 @command(
     click.Option(["--output", "-o"], metavar="FILE", required=True, help="A name that ends in .csv, .parquet or .swf."),
-    click.Option(["--anonymize"], is_flag=True, help="Replace names with pseudonyms, and drop free text."),
+    click.Option(["--anonymize"], is_flag=True, help="Replace names and job ids, and drop free text."),
     click.Option(
         ["--key-file"], metavar="FILE", help="The secret behind the pseudonyms. Without it: your own, made once."
     ),
