@@ -12,7 +12,10 @@ import hashlib
 import inspect
 import itertools
 import logging
+import sys
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
@@ -121,11 +124,41 @@ class EntryPoint(Generic[_P, _T]):
         function = FunctionType(self._function.__code__, self._function.__globals__)
         function.__qualname__ += "_" + digest.hexdigest()[:16]
         try:
-            kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-        except RuntimeError:
+            return cast("Callable[_P, _T]", _compiled_with_cache(function, types))
+        except (_NoCacheError, OSError):
             log.warning("No folder can hold compiled code, so each run compiles it. Set NUMBA_CACHE_DIR to one.")
-            kernel = numba.njit(nogil=True, **_OPTIONS)(function)
-        return cast("Callable[_P, _T]", kernel.compile(types))
+            return cast("Callable[_P, _T]", numba.njit(nogil=True, **_OPTIONS)(function).compile(types))
+
+
+class _NoCacheError(Exception):
+    """Numba found no folder that it can write to."""
+
+
+def _compiled_with_cache(function: FunctionType, types: tuple[Any, ...]) -> Any:
+    """Numba trusts its files, and would run damaged machine code. So they are used only if they match our checksum."""
+    try:
+        kernel = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    except RuntimeError as error:
+        raise _NoCacheError from error
+    folder, name = Path(kernel.stats.cache_path), function.__qualname__
+    python = f"py{sys.version_info.major}{sys.version_info.minor}"
+    pattern, record = f"*.{name}-*.{python}*.nb[ic]", folder / f"{name}.{python}.crc"
+
+    def checksum() -> bytes:
+        return b" ".join(b"%08x" % zlib.crc32(path.read_bytes()) for path in sorted(folder.glob(pattern)))
+
+    try:
+        is_sound = record.read_bytes() == checksum()
+    except FileNotFoundError:
+        is_sound = False
+    if not is_sound:
+        for path in folder.glob(pattern):
+            path.unlink(missing_ok=True)
+    entry = kernel.compile(types)
+    if kernel.stats.cache_misses:
+        with suppress(OSError):
+            record.write_bytes(checksum())
+    return entry
 
 
 def shift(values: NDArray[Any], start: int, stop: int, by: int) -> None:

@@ -14,8 +14,11 @@ from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 
 
-def run_sql(source: Source, query: str) -> pl.DataFrame:
-    """Run one SELECT, in DuckDB's dialect, over the tables `jobs` and `rejected`."""
+def run_sql(source: Source, query: str, *, limit: int | None = None) -> pl.DataFrame:
+    """Run one SELECT, in DuckDB's dialect, over the tables `jobs` and `rejected`.
+
+    With `limit`, the query stops after so many rows.
+    """
     from queuewise.jobs.sql import run_query
 
     reader = Reader.of(source)
@@ -37,7 +40,7 @@ def run_sql(source: Source, query: str) -> pl.DataFrame:
             rejected = (
                 site.store.rejected.snapshot().read("all") if "rejected" in query.lower() else REJECTED.to_frame()
             )
-        return run_query(query, {**tables, "rejected": rejected}, views=views)
+        return run_query(query, {**tables, "rejected": rejected}, views=views, limit=limit, may_be_huge=True)
 
 
 def _with_all_columns(files: list[Path], cleanup: ExitStack) -> list[Path]:
