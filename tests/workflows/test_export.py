@@ -1,5 +1,6 @@
 """`export` reads back to the same jobs, and `--anonymize` leaks no name."""
 
+import os
 import stat
 
 import polars as pl
@@ -7,7 +8,9 @@ import pytest
 from support import CASES, SANDBOX, counts, picked, run, run_json
 
 import queuewise
+from queuewise.exporting.renumbering import renumbered
 from queuewise.jobs.schema import SCHEMA
+from queuewise.workflows.outputs import replacing
 
 DUMP = SANDBOX / "sacct-all-duplicates.psv"
 ODD = """JobID|User|Group|Account|Partition|JobName|Submit|State|NodeList|WorkDir|Reservation|Constraints|SubmitLine
@@ -124,3 +127,55 @@ def test_pseudonyms_are_stable_under_one_key_and_keep_the_structure(write, tmp_p
 def test_mistakes_write_nothing(flags, message, tmp_path):
     assert message in run("export", DUMP, *flags, status=1).stderr
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+def test_anonymized_ids_are_new_and_keep_arrays_attempts_and_order(name):
+    run("export", DUMP, "--anonymize", "-o", name)
+    old, new = load(DUMP), load(name)
+    numbers = ["job_id", "array_id", "job_number", "raw_id"]
+
+    def structure(jobs):
+        task = pl.col("job_id").str.extract(r"([_+]\d+)$").alias("task")
+        ranks = pl.col("job_number", "raw_id").rank("dense"), pl.col("array_id").cast(pl.Int64).rank("dense")
+        return jobs.select(task, *ranks, "attempt", "submit_time", own=pl.col("raw_id") == pl.col("job_number"))
+
+    assert structure(new).equals(structure(old))
+    for column in numbers:
+        assert new[column].count() == old[column].count() > 0
+        assert new[column].cast(pl.String).str.contains(r"^\d{15}(\D|$)").all()
+    assert run_json("ingest", name) == counts(added=old.height)
+    run("export", DUMP, "--anonymize", "--user=alice", "-o", "part.csv")
+    assert run_json("ingest", "part.csv")["added"] == 0
+
+
+def test_no_part_of_an_odd_id_stays(write):
+    ids = ["7654321", "07654321", "7654321.head", "2024_7654321", "job7654321", "76543217654321", "7654321" * 4]
+    log = write("job_id,user,cpus,run_time\n" + "".join(f"{one},user1,1,5\n" for one in ids))
+    run("export", log, "--anonymize", "-o", "out.csv", "--key-file", write("a key that is long enough"))
+    assert ("7654321" in load("out.csv").write_csv(), load("out.csv")["job_id"].n_unique()) == (False, len(ids))
+    run("export", write("7654321 0 5 30 2 -1 -1 2 99 -1 1 1 1 -1 1 -1 -1 -1\n"), "--anonymize", "-o", "out.swf")
+    assert load("out.swf")["job_id"].to_list() == ["1"]
+
+
+def test_new_numbers_rise_with_the_old_and_depend_only_on_the_key():
+    old = pl.Series([*range(70_000), *range(70_000, 2**32, 9_999_991), 2**32 - 1])
+    new = renumbered(old, b"one key")
+    assert (new.diff().min() > 1, new.min() >= 10**14, new.max() < 10**15) == (True, True, True)
+    assert renumbered(old.gather_every(997), b"one key").equals(new.gather_every(997))
+    assert not (renumbered(old, b"another") == new).any()
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_an_overwritten_file_keeps_its_mode_and_its_link(mode, write, tmp_path):
+    (file := write("", "real.csv.gz")).chmod(mode)
+    (link := tmp_path / "link.csv.gz").symlink_to(file)
+    if os.geteuid() == 0:
+        os.chown(file, 65534, 65534)
+    before = file.stat()
+    run("export", write(ODD), "-o", link)
+    after = file.stat()
+    assert (after.st_mode, after.st_uid, after.st_gid) == (before.st_mode, before.st_uid, before.st_gid)
+    assert (link.is_symlink(), load(file).height) == (True, 2)
+    with replacing(file) as draft:
+        assert stat.S_IMODE(draft.stat().st_mode) == 0o600

@@ -87,7 +87,7 @@ def test_workers_can_be_jobs_of_the_cluster(site, local, sandbox, monkeypatch, t
 
 
 def test_an_address_that_is_none_is_named(site):
-    done = run("whatif", site / "jobs.txt", "--scenario", site / "examples.toml", "--dask=smoke://signals", status=1)
+    done = run("whatif", site / "jobs.txt", "--scenario", site / "examples.toml", "--dask=smoke://localhost", status=1)
     assert "no Dask scheduler answers there" in done.stderr
 
 

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import hmac
-import re
 from collections.abc import Callable
 from functools import cache
 
 import polars as pl
+from polars import col
 
+from queuewise.exporting.renumbering import renumbered
 from queuewise.jobs.nodes import nodes_in
 
 # A column that is in none of these lists is dropped, so a new one is private until someone decides otherwise.
 _SAFE = (
-    *("scheduler", "attempt", "job_number", "raw_id", "state", "exit_code", "exit_signal", "started", "resized"),
+    *("scheduler", "attempt", "state", "exit_code", "exit_signal", "started", "resized"),
     *("submit_time", "eligible_time", "start_time", "end_time", "wait_seconds", "queued_seconds", "run_seconds"),
     *("limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "billing", "cpus_requested", "tasks", "notify"),
     *("priority", "steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
@@ -33,7 +34,9 @@ _PSEUDONYMS = {
 }
 # A queue is often named after a research group.
 _PSEUDONYMS |= {name: name for name in ("cluster", "queue", "qos")} | {"science_field": "field"}
-_NUMBERED_ID = re.compile(r"[0-9][0-9_+.\[\]-]*")
+_IDS, _NUMBERS = ("job_id", "array_id"), ("job_number", "raw_id")
+# What follows the number in the id of an array's task, or of a job's part.
+_TASK = r"^(?:[_+.-][0-9]{1,9}|\[[0-9]{0,9}\])$"
 
 
 def anonymized(jobs: pl.DataFrame, key: bytes) -> pl.DataFrame:
@@ -43,23 +46,37 @@ def anonymized(jobs: pl.DataFrame, key: bytes) -> pl.DataFrame:
     def pseudonym(kind: str, name: str) -> str:
         return f"{kind}-{hmac.digest(key, f'{kind}:{name}'.encode(), 'sha256')[:8].hex()}"
 
-    def job_id(_: str, text: str) -> str:
-        return text if _NUMBERED_ID.fullmatch(text) else pseudonym("id", text)
-
     def node_list(_: str, text: str) -> str:
         return ",".join(pseudonym("node", node) for node in nodes_in(text))
 
     replacers: dict[str, Callable[[str, str], str]] = {
         **dict.fromkeys(_PSEUDONYMS, lambda column, name: pseudonym(_PSEUDONYMS[column], name)),
-        **dict.fromkeys(("job_id", "array_id"), job_id),
         "node_list": node_list,
     }
 
-    def replaced(texts: pl.Series) -> pl.Series:
+    def replaced(texts: pl.Series, replace: Callable[[str, str], str]) -> pl.Series:
         distinct = texts.drop_nulls().unique()
-        names = pl.Series([replacers[texts.name](texts.name, text) for text in distinct], dtype=pl.String)
+        names = pl.Series([replace(texts.name, text) for text in distinct], dtype=pl.String)
         return texts.replace_strict(distinct, names, default=None, return_dtype=pl.String)
 
-    return jobs.select(
-        replaced(jobs[name]) if name in replacers else name for name in jobs.columns if name in (*replacers, *_SAFE)
-    )
+    def new_ids(ids: pl.Series) -> pl.Series:
+        """The leading number is renumbered. What follows it stays only if it is known to be a task or a part."""
+        parts = ids.str.extract_groups(r"(?s)^(?<number>0|[1-9][0-9]*)(?<rest>.*)$").struct.unnest()
+        parts = parts.with_columns(
+            renumbered(parts["number"].cast(pl.Int64, strict=False), key),
+            has_tasks=jobs["scheduler"].is_not_null() | jobs["array_id"].is_not_null(),
+        )
+        is_plain = col("number").is_not_null() & (
+            (col("rest") == "") | (col("rest").str.contains(_TASK) & col("has_tasks"))
+        )
+        odd = parts.select(pl.when(~is_plain).then(ids)).to_series()
+        names = pl.lit(replaced(odd, lambda _, text: pseudonym("id", text)))
+        plain = pl.when(is_plain).then(pl.format("{}{}", "number", "rest"))
+        return parts.select(pl.coalesce(plain, pl.format("{}-{}", "number", names), names).alias(ids.name)).to_series()
+
+    changed = {
+        **{name: replaced(jobs[name], replace) for name, replace in replacers.items()},
+        **{name: new_ids(jobs[name]) for name in _IDS},
+        **{name: renumbered(jobs[name], key) for name in _NUMBERS},
+    }
+    return jobs.select(changed.get(name, name) for name in jobs.columns if name in (*changed, *_SAFE))

@@ -62,7 +62,7 @@ def build(target: Path, socket: Path, deadline_ms: int | None) -> str:
             libraries = [*_words_of("LDFLAGS"), "-lcurl", "-ldl"]
             if subprocess.run([*compiler, *flags, "-I", scratch, "-o", str(built), *sources, *libraries]).returncode:
                 raise PluginError("The plugin does not compile. The compiler's messages are above.")
-            built.chmod(0o755)
+            built.chmod(target.stat().st_mode & 0o777 if target.exists() else 0o755)
             built.replace(target)
     except OSError as error:
         raise PluginError(f"{target}: cannot write the plugin: {error.strerror}. Choose another with -o.") from error

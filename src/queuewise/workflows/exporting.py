@@ -16,9 +16,8 @@ from queuewise.exporting.anonymize import anonymized
 from queuewise.exporting.swf import to_swf
 from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
-from queuewise.store.durable import temporary_name
 from queuewise.views.json_csv import to_csv
-from queuewise.workflows.outputs import refuse_overwriting
+from queuewise.workflows.outputs import refuse_overwriting, replacing
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +57,8 @@ def export(source: Source, output: AnyPath, *, anonymize: bool = False, key_file
     source.progress("Exporting", 0, None)
     content = _WRITERS[extension](anonymized(jobs, _key(key_file)) if anonymize else jobs)
     # A cut export would read back as a shorter history, so it gets its name only when it is whole.
-    partial = temporary_name(path.parent).with_suffix(path.suffix.lower())
-    try:
-        with xopen(partial, "wb", threads=0) as file:
-            file.write(content)
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise QueuewiseError(f"{path}: cannot be written: {error.strerror}.") from error
+    with replacing(path) as draft, xopen(draft, "wb", threads=0) as file:
+        file.write(content)
 
 
 def _key(given: AnyPath | None) -> bytes:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import ipaddress
+import json
 import logging
 import os
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from queuewise.errors import ServiceError
+from queuewise.errors import ServiceError, UsageError
 from queuewise.threads import Spread
 
 if TYPE_CHECKING:
@@ -21,6 +24,7 @@ log = logging.getLogger(__name__)
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
 _CONNECT_SECONDS = 10
+_ALLOW_UNENCRYPTED = "QUEUEWISE_DASK_UNENCRYPTED"
 # Tasks are sent this far ahead of their results' use, so that a slow one leaves no worker idle.
 _AHEAD_PER_THREAD, _LEAST_AHEAD = 4, 16
 
@@ -45,11 +49,39 @@ def _connect(address: str) -> Any:
         from distributed import Client
     except ImportError as error:
         raise ServiceError("--dask needs Dask. Install it with: pip install 'queuewise[dask]'") from error
-    where = {"scheduler_file" if os.path.isfile(address) else "address": address}  # noqa: PTH113
     try:
-        return Client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
+        # Dask is given the address that was checked, and not a file that may have changed since.
+        actual = json.loads(Path(address).read_bytes())["address"] if os.path.isfile(address) else address  # noqa: PTH113
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ServiceError(f"--dask {address}: this cannot be read as a Dask scheduler's file: {error!r}") from error
+    if not _is_private(str(actual)) and os.environ.get(_ALLOW_UNENCRYPTED) != "1":
+        raise UsageError(
+            f"--dask {address}: the jobs would go to {actual} unencrypted. Start the cluster with TLS, as "
+            "docs/whatif.md shows, and give its tls:// address. On a network that you trust, "
+            f"set {_ALLOW_UNENCRYPTED}=1."
+        )
+    try:
+        return Client(str(actual), timeout=_CONNECT_SECONDS, set_as_default=False)
+    except TypeError as error:
+        raise ServiceError(
+            f"--dask {address}: Dask's configuration has no certificate for TLS. See docs/whatif.md. ({error})"
+        ) from error
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise ServiceError(f"--dask {address}: no Dask scheduler answers there: {error}") from error
+
+
+def _is_private(address: str) -> bool:
+    """Whether the address is encrypted, or stays on this machine. No name is looked up."""
+    from distributed.comm.addressing import parse_address, parse_host_port
+
+    try:
+        scheme, place = parse_address(address)
+        if scheme in ("tls", "wss", "inproc"):
+            return True
+        host = parse_host_port(place, 8786)[0]
+        return host.lower() == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def _results(client: Client, work: Callable[[_In], _Out], parts: Iterable[_In]) -> Iterator[_Out]:

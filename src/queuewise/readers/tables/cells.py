@@ -156,7 +156,9 @@ class CellReader:
         numbers = self._numbers.read(texts, whole=SCHEMA[name].is_integer())
         if name in ("exit_code", "priority", "energy_joules"):
             return numbers
-        return numbers.zip_with((numbers >= -1) & (numbers <= 2**32), numbers.clear(len(numbers)))
+        # An anonymized export has ids of 15 digits.
+        most = 10**15 if name in ("raw_id", "job_number") else 2**32
+        return numbers.zip_with((numbers >= -1) & (numbers <= most), numbers.clear(len(numbers)))
 
     def _seconds(self, texts: pl.Series, source: MappedColumn) -> pl.Series:
         seconds = self._numbers.read(texts) * (source.unit or 1)
