@@ -43,6 +43,11 @@ def test_a_file_that_is_mostly_rubbish_is_refused_before_its_end(form, write):
     assert options.rejects.count <= 20_000
 
 
+def test_lines_that_are_no_json_count_as_rubbish_too(write):
+    log = write(with_rubbish(FORMATS["sacct JSON"], 0) + "rubbish\n" * 10_002)
+    assert "over 10,000 lines from here on are not JSON" in run("ingest", log, status=1).stderr
+
+
 def test_rubbish_in_an_archive_refuses_it_and_stores_nothing(write, store):
     with tarfile.open("logs.tar.xz", "w:xz", preset=0) as archive:
         for name, count in (("good.gz", 0), ("bad.gz", 5000)):

@@ -5,15 +5,18 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from queuewise.errors import LogError
 from queuewise.readers.parsing.lines import CUT_OFF
 from queuewise.readers.parsing.reading import Log
+from queuewise.readers.parsing.rejects import MOST_KEPT
 
 MOST_ELEMENT_CHARACTERS = 2**28
 _READ_CHARACTERS = 2**22
 _BETWEEN = re.compile(r"[\s,]*")
+_NO_JSON_LINE = re.compile(r'\n[ \t]*+(?![-,:"{}\[\]\d\n]|true|false|null)')
 
 
 class Element(NamedTuple):
@@ -59,7 +62,7 @@ class _Window:
 def array_elements(log: Log, opening: re.Pattern[str], element_start: re.Pattern[str]) -> Iterator[Element]:
     """The elements that follow each `opening`. After damage, go on at the next `element_start`."""
     window = _Window(log)
-    decoder = json.JSONDecoder(strict=False)
+    decoder, sound_count = json.JSONDecoder(strict=False), 0
     while found := window.find(opening):
         window.take(found.end())
         while _skip_to_value(window) not in ("]", ""):
@@ -68,6 +71,7 @@ def array_elements(log: Log, opening: re.Pattern[str], element_start: re.Pattern
                 value, end = decoder.raw_decode(window.text, window.position)
             except (ValueError, RecursionError) as error:
                 following = element_start.search(window.text, window.position + 1)
+                _refuse_rubbish(log, window, following.start() if following else len(window.text), sound_count)
                 if following is None and window.extend():
                     continue
                 problem = f"not valid JSON: {getattr(error, 'msg', 'it nests too deeply')}"
@@ -75,7 +79,18 @@ def array_elements(log: Log, opening: re.Pattern[str], element_start: re.Pattern
                 text = window.take(following.start() if following else len(window.text))
                 yield Element(line, text, fault=problem if ends_whole else CUT_OFF)
             else:
+                sound_count += 1
                 yield Element(line, window.take(end), value)
+
+
+def _refuse_rubbish(log: Log, window: _Window, end: int, sound_count: int) -> None:
+    """Damage up to the next element is one bad row, however long. So its lines are counted before more is held."""
+    most = max(MOST_KEPT, sound_count)
+    if next(islice(_NO_JSON_LINE.finditer(window.text, window.position, end), most, None), None):
+        raise LogError(
+            f"{log.name}:{window.line}: over {most:,} lines from here on are not JSON.\nThe file is refused, since "
+            "most of it cannot be read. Export it again, or cut the damaged part out."
+        )
 
 
 def _skip_to_value(window: _Window) -> str:
