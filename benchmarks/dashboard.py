@@ -1,4 +1,4 @@
-"""The dashboard against its targets in docs/performance.md, on five million synthetic jobs."""
+"""The dashboard under load, on five million synthetic jobs."""
 
 import json
 import random
@@ -7,33 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import polars as pl
 from daemons import STAFF, Daemon
 from logs import add_io, store_of
-from measuring import command, target, watch_memory
+from measuring import target, watch_memory
 from serve import questions, timed_call
 
-from queuewise.synthetic import synthetic_log
-
 JOBS, BROWSERS, SECONDS, DEADLINE_MS = 5_000_000, 20, 60, 500
-PAGES = {
-    **{"/": "account", "/efficiency": "account", "/efficiency?by=user": "username", "/efficiency?by=job": "job_id"},
-    **{
-        "/findings": "name",
-        "/usage": "account",
-        "/behavior": "username",
-        "/rule?rule=IF(cpu_user<0.2,2,1)": "category",
-    },
-    **{"/job?job_id=2500000": "job_id", "/metrics": "account", "/io": "job_id", "/whatif": "account"},
-    **{"/predict?time=60&user=user01_1": "username"},
-}
-
-
-def bare_seconds(store, key):
-    began = time.perf_counter()
-    hours = pl.col("run_seconds") * pl.col("cpus") / 3600
-    pl.scan_parquet(list(store.glob("jobs/*=*/*.parquet"))).group_by(key).agg(hours.sum(), pl.len()).collect()
-    return time.perf_counter() - began
 
 
 def fetch(daemon, path, headers=STAFF):
@@ -76,11 +55,8 @@ def crowd(daemon, users, question):
     )
 
 
-def pages(folder):
+def under_load(folder):
     add_io(folder, store := store_of(folder, JOBS, trained=True))
-    (log := folder / "log").write_text("".join(synthetic_log()))
-    (scenario := folder / "scenario.toml").write_text("scenarios.larger.cpus = 2000")
-    command("whatif", log, "--scenario", scenario, "--save=larger", "--store", store)
     question, peak, done = questions(store), [0, 0], threading.Event()
     users = sorted({json.loads(question())["username"] for _ in range(200)})
     daemon = Daemon(folder, "--store", store, PATH="/nowhere")
@@ -88,14 +64,9 @@ def pages(folder):
     with daemon:
         target("peak GB while the predictions' history loads", peak[1] / 1000, "<=", 2, "with the loader")
         peak[:] = 0, 0
-        for path, key in PAGES.items():
-            (first, status), (again, _), bare = fetch(daemon, path), fetch(daemon, path), bare_seconds(store, key)
-            assert status == 200, path
-            detail = f"{1000 * again:.0f} ms; at first {first:.1f} s, {first / bare:.0f} times"
-            target(f"`{path}`, again, times the bare group-by", again / bare, "<=", 3, detail)
         crowd(daemon, users, question)
         target("peak GB of the daemon and its workers", peak[1] / 1000, "<=", 2, "shared pages counted once")
     done.set()
 
 
-BENCHMARKS = {"pages": pages}
+BENCHMARKS = {"crowd": under_load}

@@ -81,8 +81,8 @@ def write_log(path: Path, jobs: int, columns: list[str], first_job: int = 0, var
     return path
 
 
-def _kept(jobs: int) -> Path:
-    return Path(os.environ["QUEUEWISE_BENCHMARK_STORES"], str(jobs))
+def _kept(jobs: int, varied: bool = False) -> Path:
+    return Path(os.environ["QUEUEWISE_BENCHMARK_STORES"], f"{jobs}-varied" if varied else str(jobs))
 
 
 def keep_store(store: Path, jobs: int) -> None:
@@ -91,11 +91,12 @@ def keep_store(store: Path, jobs: int) -> None:
     shutil.copytree(store, _kept(jobs))
 
 
-def store_of(folder: Path, jobs: int, trained: bool = False) -> Path:
+def store_of(folder: Path, jobs: int, trained: bool = False, varied: bool = False) -> Path:
     """A store of one's own in this folder, with so many jobs."""
-    store = _kept(jobs)
+    store = _kept(jobs, varied)
     if not store.exists():
-        command("ingest", log := write_log(folder / "log", jobs, list(FIELDS)), "--store", store, "--timezone", "UTC")
+        log = write_log(folder / "log", jobs, list(FIELDS), varied=varied)
+        command("ingest", log, "--store", store, "--timezone", "UTC")
         log.unlink()
     if trained and not (store / "models").exists():
         command("train", "--store", store)
@@ -117,3 +118,13 @@ def add_io(folder: Path, store: Path) -> list[str]:
     ).write_parquet(folder / "series.parquet")
     command("io", "ingest", folder / "series.parquet", "--store", store)
     return jobs["job_id"].to_list()
+
+
+def later_logs(folder: Path, jobs: int, count: int, size: int) -> list[Path]:
+    """Return so many logs of `size` jobs, which go on where a varied store of so many jobs ends."""
+    rows = next(_tiles(jobs, _TILE_JOBS, varied=True))
+    part = ((~col("JobID").str.contains(".", literal=True)).cum_sum() - 1) // size
+    paths = [folder / f"later-{number}" for number in range(count)]
+    for number, path in enumerate(paths):
+        rows.filter(part == number).select(list(FIELDS)).write_csv(path, separator="|", quote_style="never")
+    return paths

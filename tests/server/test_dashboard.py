@@ -16,7 +16,6 @@ from support import open_folder, run, run_json
 
 import queuewise
 from queuewise import Source
-from queuewise.config import AccessSettings
 from queuewise.dashboard.page import Page
 from queuewise.dashboard.parameters import Filtered
 from queuewise.query.reader import Reader

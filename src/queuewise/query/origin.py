@@ -40,7 +40,9 @@ class Origin:
         parts: list[pl.DataFrame] = []
         notes = read_source(self.site, parts.append)
         report_implausible(jobs := distinct_jobs(pl.concat(parts, rechunk=False)))
-        return Logs(without_unmeasured_gpus(jobs.lazy(), gpu_peaks(jobs.lazy())).collect(), notes.rejected, notes.rejected_count)
+        return Logs(
+            without_unmeasured_gpus(jobs.lazy(), gpu_peaks(jobs.lazy())).collect(), notes.rejected, notes.rejected_count
+        )
 
     @cached_property
     def months(self) -> Months:

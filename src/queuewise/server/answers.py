@@ -31,17 +31,27 @@ _Key = tuple[Caller, PageRequest]
 
 
 class _Lane:
-    """A worker and the requests that wait for it. It ends when it has been idle for a while."""
+    """A worker and the requests that wait for it. After an idle while, a new one takes its place and frees its memory."""
 
     def __init__(self) -> None:
         self.turns, self._worker = Turns(), Worker()
         self._idle: asyncio.TimerHandle | None = None
+        self._is_busy = False
+
+    def prepare(self) -> None:
+        """Have a worker ready, since importing takes longer than most pages do."""
+        if not self._is_busy:
+            self._worker.start(__name__)
+
+    def _renew(self) -> None:
+        self._worker.close()
+        self.prepare()
 
     async def answer(self, source: Restricted, request: PageRequest) -> Answer:
         """If this is cancelled, the worker is stopped before the next request gets its turn."""
         if self._idle:
             self._idle.cancel()
-        loop = asyncio.get_running_loop()
+        loop, self._is_busy = asyncio.get_running_loop(), True
         call = loop.run_in_executor(None, self._worker.call, _packed_answer, source, request)
         try:
             await asyncio.wait([call], timeout=_LONGEST_SECONDS)
@@ -54,7 +64,8 @@ class _Lane:
                 self._worker.kill()
                 await asyncio.wait([call], timeout=0.1)
             call.exception()
-            self._idle = loop.call_later(_IDLE_SECONDS, self._worker.close)
+            self._is_busy = False
+            self._idle = loop.call_later(_IDLE_SECONDS, self._renew)
 
 
 def _packed_answer(source: Restricted, request: PageRequest) -> Answer:
@@ -83,6 +94,10 @@ class Answers:
         key = caller, PageRequest(name, is_page, query, await asyncio.to_thread(self._state))
         if (found := self._cached.get(key)) is not None:
             return found
+        if is_page:
+            # Whoever opens one page will open others.
+            for lane in self._lanes.values():
+                lane.prepare()
         if (work := self._under_way.get(key)) is None:
             work = self._under_way[key] = _Work()
             work.task = asyncio.create_task(self._make(key, self._lanes[dashboard.is_slow(name)], work))

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from queuewise.dashboard import Answer, render
-from queuewise.errors import SettingsError
+from queuewise.errors import AccessError, ServiceError, SettingsError
 from queuewise.server import plain_text
 from queuewise.views import dashboard
 from queuewise.views.dashboard import forms

@@ -20,11 +20,10 @@ from queuewise.store.lowered import LoweredLimits
 from queuewise.store.models import Models
 from queuewise.store.records import Documents, SentMail
 from queuewise.store.series import IO
-from queuewise.store.summaries import SummaryFiles
+from queuewise.store.summaries import SUMMARIES, SummaryFiles
 from queuewise.store.table import RETENTION_SECONDS, Table
 
 FORMAT_VERSION = 2
-SUMMARIES = "summaries"
 """The folder of what is derived from the jobs, and is made again when it is missing."""
 _OTHER_PARTS = ("format.json", "clusters", "lowered", "models", "whatif", "dismissed", "sent-mail.jsonl", SUMMARIES)
 # deltalake reads a path as a URL, and DuckDB as a pattern.
@@ -158,7 +157,7 @@ class Store:
         """Remove at once every copy of what has left the store, and the summaries. A reader may have to start again."""
         for table in self.tables():
             table.purge()
-        self.remove([*self.damaged_copies(), self.path / SUMMARIES])
+        self.remove([*self.damaged_copies(), self.summaries.path])
         self.remove([path for pattern in (".new-*", "*/.new-*", "models/*/.new-*") for path in self.path.glob(pattern)])
 
     def models(self, cluster: str | None) -> Models:

@@ -17,6 +17,7 @@ import polars as pl
 from queuewise.store.durable import make_folder, remove_stale, replace_file, writing
 from queuewise.store.table import RETENTION_SECONDS, Snapshot
 
+SUMMARIES = "summaries"
 _UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
 
@@ -28,7 +29,7 @@ class SummaryFiles:
     """Each file is a zip archive of Arrow tables, because that checks each table as it is read."""
 
     def __init__(self, store: Path, folder: str = "") -> None:
-        self._store, self.path = store, store / "summaries" / folder
+        self._store, self.path = store, store / SUMMARIES / folder
 
     def within(self, folder: str) -> SummaryFiles:
         return SummaryFiles(self._store, folder)

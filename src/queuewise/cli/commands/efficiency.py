@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import click
 
+import queuewise
+from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, choice
 from queuewise.cli.output import drawn, most_rows, rows_as, width
@@ -21,21 +23,20 @@ from queuewise.query.source import Source
 )
 def efficiency(source: Source, by: str, chosen: str, limit: int | None) -> Output:
     """Rank users, accounts, queues, arrays or jobs by waste."""
-    from queuewise.views.terminal import efficiency_table
     from queuewise.workflows.efficiency.waste import first_by_waste
 
     rows, total = first_by_waste(source, by, most_rows(chosen, limit))
-    return rows_as(chosen, rows, lambda rows: [efficiency_table(rows, width())], limit, total)
+    return rows_as(chosen, rows, lambda rows: [views.terminal.efficiency_table(rows, width())], limit, total)
 
 
 @command(FORMAT, LIMIT, *ANALYSIS, example="queuewise findings jobs.txt --limit 10")
 def findings(source: Source, chosen: str, limit: int | None) -> Output:
     """List what each user should change, with a line to paste where that is safe."""
-    from queuewise.views.terminal import findings_list
-    from queuewise.workflows.efficiency.waste import list_findings
 
-    found = list_findings(source)
-    return rows_as(chosen, found, lambda rows: findings_list(rows) if rows.height else ["No findings."], limit)
+    found = queuewise.list_findings(source)
+    return rows_as(
+        chosen, found, lambda rows: views.terminal.findings_list(rows) if rows.height else ["No findings."], limit
+    )
 
 
 @command(
@@ -49,11 +50,13 @@ def usage(source: Source, by: str, chosen: str, limit: int | None) -> Output:
     """Add up core-, GPU- and billing-hours, energy and waits.
 
     A job's hours are split at the edges of the period, as sreport splits them."""
-    from queuewise.views.terminal import stacked_table
-    from queuewise.views.usage import usage_columns
-    from queuewise.workflows.usage import summarize_usage
 
-    return rows_as(chosen, summarize_usage(source, by), lambda rows: [stacked_table(rows, usage_columns(rows))], limit)
+    return rows_as(
+        chosen,
+        queuewise.summarize_usage(source, by),
+        lambda rows: [views.terminal.stacked_table(rows, views.usage.usage_columns(rows))],
+        limit,
+    )
 
 
 @command(click.Argument(["job_id"]), FORMAT, RULE, *ANALYSIS, example="queuewise job slurm-100500.out jobs.txt")
@@ -61,13 +64,11 @@ def job(source: Source, job_id: str, chosen: str) -> Output:
     """Show what one job or a whole array used, with advice.
 
     JOB_ID is such as 123, 123_4 or slurm-123.out. If no log is named and the store lacks the job, sacct is asked."""
-    from queuewise.views.terminal.job_card import job_card, with_advice
-    from queuewise.workflows.efficiency.job_lookup import look_up_job
 
-    found = look_up_job(source, job_id)
+    found = queuewise.look_up_job(source, job_id)
     if chosen == "table":
-        return drawn(job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width()))
-    return rows_as(chosen, with_advice(found.jobs, found.findings), lambda _: ())
+        return drawn(views.job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width()))
+    return rows_as(chosen, views.with_advice(found.jobs, found.findings), lambda _: ())
 
 
 COMMANDS = (efficiency, findings, job, usage)

@@ -24,7 +24,9 @@ def sql(source: Source, query: str, chosen: str, limit: int | None) -> Output:
     """Run one SELECT over the table `jobs`.
 
     The dialect is DuckDB's. The table `rejected` has the rows that could not be read."""
-    return rows_as(chosen, queuewise.run_sql(source, query, limit=limit), lambda rows: [views.terminal.query_table(rows)], limit)
+    return rows_as(
+        chosen, queuewise.run_sql(source, query, limit=limit), lambda rows: [views.terminal.query_table(rows)], limit
+    )
 
 
 @command(

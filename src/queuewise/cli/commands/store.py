@@ -13,6 +13,7 @@ from queuewise.cli.command import Output, command
 from queuewise.cli.options import CLUSTER, FILTERS, FORMAT, PERIOD, READING, RULE, SITE, STRICT, TIMEZONE
 from queuewise.cli.output import counts_as
 from queuewise.query.source import Source
+from queuewise.views.escapes import printable
 
 if TYPE_CHECKING:
     from queuewise.workflows.storing.forgetting import Forgotten
@@ -73,8 +74,6 @@ _FORGOTTEN = {
 
 
 def _forgotten(done: Forgotten, yes: bool) -> str:
-    from queuewise.views.escapes import printable
-
     lines = [f"{'Removed' if yes else 'This would remove'} {done.jobs:,} {'job' if done.jobs == 1 else 'jobs'}."]
     for cluster, jobs, users, first, last in done.clusters.iter_rows():
         period = f", from {first:%Y-%m-%d} to {last:%Y-%m-%d}" if first else ""
@@ -95,9 +94,7 @@ def _forgotten(done: Forgotten, yes: bool) -> str:
 )
 def forget(source: Source, yes: bool, chosen: str) -> Output:
     """Remove jobs from the store for good, with all that derives from them."""
-    from queuewise.workflows.storing import forgetting
-
-    done = forgetting.forget(source, yes=yes)
+    done = queuewise.forget(source, yes=yes)
     return counts_as(chosen, {"jobs": done.jobs, **done.others}, _forgotten(done, yes))
 
 
@@ -108,9 +105,7 @@ def forget(source: Source, yes: bool, chosen: str) -> Output:
 )
 def backup(source: Source, output: str) -> Output:
     """Copy the store into one file, even while others write to it."""
-    from queuewise.workflows.storing import backing_up
-
-    backing_up.backup(source, output)
+    queuewise.backup(source, output)
     return [f"Wrote {output}. To restore it, unpack it with tar in place of the store.\n"]
 
 

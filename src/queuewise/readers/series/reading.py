@@ -15,8 +15,8 @@ from queuewise.jobs.schema import REJECTED
 from queuewise.readers.parsing.checked import LARGEST_SECONDS, CheckedRows
 from queuewise.readers.parsing.lines import Block, rejected_rows, warn_of_open_end
 from queuewise.readers.parsing.reading import Log, ReadOptions
-from queuewise.series.samples import DETAILS, SAMPLES, Tally, as_text
 from queuewise.readers.parsing.rejects import Balance
+from queuewise.series.samples import DETAILS, SAMPLES, Tally, as_text
 
 # In 1973. A monitoring tool's stamp before that was cut short, or counts from a boot.
 EARLIEST_SECONDS = 10**8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import logging
 import os
 import pickle
@@ -33,13 +34,17 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._was_killed = False
 
-    def call(self, workflow: Callable[..., _T], source: Source, *arguments: object) -> _T:
+    def start(self, *modules: str) -> subprocess.Popen[bytes]:
+        """Start the process unless it runs. It imports these modules without waiting for a call."""
         if self._process is None or self._was_killed or self._process.poll() is not None:
             self.close()
             self._was_killed = False
-            command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+            command, pipe = [sys.executable, "-P", "-m", __name__, *modules], subprocess.PIPE
             self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | _FRUGAL)
-        process = self._process
+        return self._process
+
+    def call(self, workflow: Callable[..., _T], source: Source, *arguments: object) -> _T:
+        process = self.start()
         assert process.stdin and process.stdout
         try:
             pickle.dump((workflow, replace(source, progress=Source().progress), *arguments), process.stdin)
@@ -85,6 +90,8 @@ def _work() -> None:
     results = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     try:
+        for module in sys.argv[1:]:
+            importlib.import_module(module)
         calls.put(pickle.load(sys.stdin.buffer))
         threading.Thread(target=listen, daemon=True).start()
         while True:

@@ -9,14 +9,15 @@ import polars as pl
 from polars import col
 
 from queuewise.errors import UsageError
+from queuewise.jobs.dating import Dating
 from queuewise.jobs.measures import ENDED
-from queuewise.query.filters import conditions
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.query.source import Source, listed
 from queuewise.store import Store
 from queuewise.store.mentions import Mentions
 from queuewise.store.migrations import migrate
 from queuewise.store.removal import count_rows, remove_rows
+from queuewise.workflows.summarizing import summarize_store
 
 DATED = pl.coalesce(ENDED, "start_time", "submit_time")
 """The time by which a job belongs to a period. Unlike in an analysis, one that has not ended belongs to one too."""
@@ -42,8 +43,8 @@ def forget(source: Source, *, yes: bool = False) -> Forgotten:
     """
     if source.paths:
         raise UsageError("forget works on the store, so its Source may have no logs.")
-    site = Site(source)
-    if not (filters := conditions(site, DATED)):
+    site = (reader := Reader.of(source)).site
+    if not (filters := _filters(reader, DATED)):
         raise UsageError(
             "Say which jobs to forget, with --user, --account, --queue, --cluster, --since or --until. "
             f"To forget them all, delete {site.store.path}."
@@ -53,7 +54,7 @@ def forget(source: Source, *, yes: bool = False) -> Forgotten:
         migrate(store, site.rate)
     is_chosen = pl.all_horizontal(filters.values()).fill_null(False)
     jobs, kept_clusters = _chosen_jobs(store, is_chosen)
-    scope = _Scope(site, jobs, set(filters))
+    scope = _Scope(reader, jobs, set(filters))
     rows = {
         "io_rows": (store.io, scope.io_rows),
         "journal_entries": (store.journal, scope.journal_entries),
@@ -77,10 +78,15 @@ def forget(source: Source, *, yes: bool = False) -> Forgotten:
         # The daemon may have worked some of them out again meanwhile.
         store.remove(files)
         store.purge()
+        summarize_store(source)
     clusters = jobs.group_by("cluster").agg(
         jobs=pl.len(), users=col("username").drop_nulls().n_unique(), first=col("dated").min(), last=col("dated").max()
     )
     return Forgotten(count, clusters.sort("cluster"), others)
+
+
+def _filters(reader: Reader, time: pl.Expr) -> dict[str, pl.Expr]:
+    return reader.dated(Dating("dated", time, time)).filters
 
 
 def _chosen_jobs(store: Store, is_chosen: pl.Expr) -> tuple[pl.DataFrame, set[str | None]]:
@@ -102,14 +108,14 @@ def _chosen_jobs(store: Store, is_chosen: pl.Expr) -> tuple[pl.DataFrame, set[st
 class _Scope:
     """Tells what else belongs to the chosen jobs, or to the users who are forgotten with all their jobs."""
 
-    def __init__(self, site: Site, jobs: pl.DataFrame, flags: set[str]) -> None:
-        source = site.source
+    def __init__(self, reader: Reader, jobs: pl.DataFrame, flags: set[str]) -> None:
+        source = reader.source
         self._jobs, self._cluster = jobs, source.cluster
         self.whole_cluster = source.cluster if flags == {"--cluster"} else None
         self._people = listed(source.user) if flags <= {"--user", "--cluster"} else []
         self.mentions = Mentions(self._people)
         # A prediction names no job, and no account or queue. It has a user, a cluster and a time.
-        filters = conditions(site, pl.from_epoch("made_at").dt.replace_time_zone("UTC"))
+        filters = _filters(reader, pl.from_epoch("made_at").dt.replace_time_zone("UTC"))
         if source.user and source.cluster:
             filters["--cluster"] = filters["--cluster"].fill_null(True)
         self._is_chosen_entry = (

@@ -6,7 +6,7 @@ import difflib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import polars as pl
@@ -24,9 +24,9 @@ from queuewise.store.incoming import Incoming
 from queuewise.store.lowered import with_asked_limits
 from queuewise.store.migrations import migrate
 from queuewise.store.upsert import add_rejected, upsert_jobs
-from queuewise.workflows.summarizing import summarize_store
 from queuewise.workflows.storing.doubling import refuse_doubles
 from queuewise.workflows.storing.waiting_tasks import WaitingTasks
+from queuewise.workflows.summarizing import summarize_store
 
 log = logging.getLogger(__name__)
 
