@@ -15,7 +15,8 @@ from logs import add_io, later_logs, store_of
 from measuring import BIN, command, judged, measure, row, target, timed
 
 ROUNDS, ADDED_JOBS = 5, 1000
-LAST_RELEASE = "7771fd0"
+# The last commit that kept no summaries.
+BASELINE = "eaf6566"
 PAGES = (
     *("/", "/efficiency", "/efficiency?by=user", "/efficiency?by=job", "/findings", "/usage", "/usage?by=user"),
     *("/io", "/behavior", "/job?job_id=2500000", "/rule", "/whatif", "/metrics"),
@@ -42,16 +43,16 @@ def wait_until_idle(daemon):
         time.sleep(2)
 
 
-def last_release(folder):
-    """Return a function that runs a command of that release, and gives its seconds."""
-    source = subprocess.run(["git", "archive", LAST_RELEASE, "src"], check=True, capture_output=True).stdout
+def baseline(folder):
+    """Return a function that runs a command of that commit, and gives its seconds."""
+    source = subprocess.run(["git", "archive", BASELINE, "src"], check=True, capture_output=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=source, check=True)
     subprocess.run([BIN / "python", "-m", "compileall", "-q", folder / "src"], check=True)
     return lambda *arguments: measure(BIN / "queuewise", *arguments, "--quiet", PYTHONPATH=os.fspath(folder / "src"))[0]
 
 
 def as_format_1(store, copy):
-    """Return a copy that the last release opens, with only the columns that it knows."""
+    """Return a copy that the baseline opens."""
     shutil.copytree(store, copy, ignore=shutil.ignore_patterns("summaries", "io", "*.caution"))
     (copy / "format.json").write_text('{"version":1}')
     return copy
@@ -60,7 +61,7 @@ def as_format_1(store, copy):
 def first_visits(jobs, most, folder):
     add_io(folder, store := store_of(folder, jobs, varied=True))
     logs, seconds = later_logs(folder, jobs, ROUNDS, ADDED_JOBS), {name: [] for name in ("ingest", "bare", *PAGES)}
-    before, old_store = last_release(folder), as_format_1(store, folder / "old")
+    before, old_store = baseline(folder), as_format_1(store, folder / "old")
     old_ingest = median(before("ingest", log, "--store", old_store) for log in logs)
     with Daemon(folder, "--store", store, "--poll-seconds=3600", PATH="/nowhere") as daemon:
         fetch(daemon, "/whatif")
@@ -80,11 +81,11 @@ def first_visits(jobs, most, folder):
         ratio = judged(took[page] / took["bare"], most=most, text=f"{took[page] / took['bare']:.1f}")
         row({"page": f"`{page}`", "seconds": f"{took[page]:.2f}", f"times that, at most {most}": ratio})
     detail = f"{took['ingest']:.1f} s against {old_ingest:.1f} s; the longest took {max(seconds['ingest']):.1f} s"
-    target(f"adding {ADDED_JOBS:,} jobs, times release 1.0.0", took["ingest"] / old_ingest, "<=", 2, detail)
+    target(f"adding {ADDED_JOBS:,} jobs, times as long as without summaries", took["ingest"] / old_ingest, "<=", 2, detail)
     for name in COMMANDS:
         ours, theirs = median(command(name, "--store", store)[0] for _ in range(3)), before(name, "--store", old_store)
         target(
-            f"`{name}`, times as fast as release 1.0.0", theirs / ours, detail=f"{ours:.1f} s against {theirs:.1f} s"
+            f"`{name}`, times as fast as without summaries", theirs / ours, detail=f"{ours:.1f} s against {theirs:.1f} s"
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
@@ -46,8 +45,6 @@ def is_slow(name: str) -> bool:
 
 
 def answer(source: Restricted, request: PageRequest) -> Answer:
-    # A notice is about one caller's question, and nothing for the daemon's log.
-    logging.disable(logging.WARNING)
     name, is_page, query, state = request
     filters = {key: value for key in FILTERS if (value := getattr(query, key, None))}
     reader = Reader.of(replace(source, **filters))

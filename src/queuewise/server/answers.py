@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gzip
+import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
@@ -31,7 +32,7 @@ _Key = tuple[Caller, PageRequest]
 
 
 class _Lane:
-    """A worker and the requests that wait for it. After an idle while, a new one takes its place and frees its memory."""
+    """A worker and the requests that wait for it. An idle one is replaced, which frees its memory."""
 
     def __init__(self) -> None:
         self.turns, self._worker = Turns(), Worker()
@@ -69,6 +70,8 @@ class _Lane:
 
 
 def _packed_answer(source: Restricted, request: PageRequest) -> Answer:
+    # A notice is about one caller's question, and nothing for the daemon's log.
+    logging.disable(logging.WARNING)
     found = dashboard.answer(source, request)
     return found._replace(body=gzip.compress(found.body, 3))
 
