@@ -81,11 +81,15 @@ def first_visits(jobs, most, folder):
         ratio = judged(took[page] / took["bare"], most=most, text=f"{took[page] / took['bare']:.1f}")
         row({"page": f"`{page}`", "seconds": f"{took[page]:.2f}", f"times that, at most {most}": ratio})
     detail = f"{took['ingest']:.1f} s against {old_ingest:.1f} s; the longest took {max(seconds['ingest']):.1f} s"
-    target(f"adding {ADDED_JOBS:,} jobs, times as long as without summaries", took["ingest"] / old_ingest, "<=", 2, detail)
+    target(
+        f"adding {ADDED_JOBS:,} jobs, times as long as without summaries", took["ingest"] / old_ingest, "<=", 2, detail
+    )
     for name in COMMANDS:
         ours, theirs = median(command(name, "--store", store)[0] for _ in range(3)), before(name, "--store", old_store)
         target(
-            f"`{name}`, times as fast as without summaries", theirs / ours, detail=f"{ours:.1f} s against {theirs:.1f} s"
+            f"`{name}`, times as fast as without summaries",
+            theirs / ours,
+            detail=f"{ours:.1f} s against {theirs:.1f} s",
         )
 
 

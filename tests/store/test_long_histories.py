@@ -41,7 +41,9 @@ def test_identical_rows_of_a_table_stay_apart_across_blocks(write, little_memory
     assert run_json("ingest", log) == counts(unchanged=9000)
 
 
-@pytest.mark.parametrize(("until", "last"), [(None, 100), ("2025-01-03", 48)])
+@pytest.mark.parametrize(("until", "last"), [(None, 2400), ("2025-01-03", 48), ("2025-03-02", 1440)])
 def test_the_latest_jobs_end_at_the_last_that_is_chosen(until, last, write):
-    history = in_submit_order(Reader.of(Source(write(steady_log(100)), until=until)), ["job_id"], latest=10)
-    assert history["job_id"].to_list() == [str(number) for number in range(last - 9, last + 1)]
+    run_json("ingest", log := write(steady_log(2400)))
+    for source in (Source(log, until=until), Source(until=until)):
+        history = in_submit_order(Reader.of(source), ["job_id"], latest=10)
+        assert history["job_id"].to_list() == [str(number) for number in range(last - 9, last + 1)]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from datetime import datetime
 
 import polars as pl
 from polars import col
 
 from queuewise.errors import NotFoundError
+from queuewise.jobs.contents import has_only
 from queuewise.jobs.dating import BY_SUBMIT
 from queuewise.jobs.sorting import sort_in_place
 from queuewise.query.reader import Reader
@@ -24,7 +26,11 @@ def in_submit_order(reader: Reader, columns: Sequence[str], latest: int | None =
     If there are more than `latest`, only so many are taken, up to the last that is reported.
     """
     source = reader.source
-    jobs = reader.history().with_filters(until=None).scan().with_columns(reported=reader.dated(BY_SUBMIT).is_chosen)
+    reported = reader.dated(BY_SUBMIT)
+    everything = reported.history().with_filters(
+        since=_far_enough_back(reported, latest) if latest else None, until=None
+    )
+    jobs = everything.scan().with_columns(reported=reported.is_chosen)
     # Schedulers number their jobs in the order of submission. In a table or in SWF, the rows' own order counts.
     by_rows = source.paths and (reader.origin.logs.jobs["scheduler"].fill_null("swf") == "swf").all()
     keys = {"place": col("job" if by_rows else "job_number"), "task": _TASK, "turn": col("attempt")}
@@ -46,6 +52,20 @@ def taken_together(unnamed: int, cluster: str) -> str:
         f"Without --cluster, the jobs that name no cluster ({unnamed:,}) count with those of {cluster}. "
         "To say whose they are, read or ingest their log as NAME=LOG."
     )
+
+
+def _far_enough_back(reported: Reader, count: int) -> datetime | None:
+    """Return a time since which more than so many jobs are reported, if the store's contents can tell."""
+    if reported.source.paths or not reported.can_choose_by(["cluster"]):
+        return None
+    months = reported.chosen_of(reported.origin.contents.lazy()).filter(has_only(BY_SUBMIT, reported.period))
+    newest_first = months.drop_nulls("first_submitted").sort("first_submitted", descending=True)
+    since: datetime | None = (
+        newest_first.select(col("first_submitted").filter(col("submitted_jobs").cum_sum() > count).max())
+        .collect()
+        .item()
+    )
+    return since
 
 
 def _latest_submits(jobs: pl.LazyFrame, count: int) -> pl.Expr | None:
