@@ -63,7 +63,8 @@ def blocks(
     Where there is no such line, a block ends anyway, unless `continues_record` shows that a long record goes on.
     """
     held: list[bytes] = []
-    line, size, count, unbroken, most_fill = 1, 0, 0, 0, 1 + _SLACK
+    slack = int(_SLACK * BLOCK_LINES)
+    line, size, count, unbroken, most_lines = 1, 0, 0, 0, BLOCK_LINES + slack
     for chunk in log.chunks:
         unbroken = 0 if (endings := chunk.count("\n")) else unbroken + len(chunk)
         if unbroken > BLOCK_CHARACTERS:
@@ -73,7 +74,7 @@ def blocks(
         size, count = size + len(chunk), count + endings
         fill = max(size / BLOCK_CHARACTERS, count / BLOCK_LINES)
         cut = _last_record_start(chunk, starts_record) if fill >= 1 else None
-        if cut is None and fill >= most_fill and endings:
+        if cut is None and endings and (count >= most_lines or fill >= _LONGEST_RECORD):
             last = chunk.rsplit("\n", 2)[-2]
             if fill >= _LONGEST_RECORD or (endings > 1 and not continues_record(last)):
                 cut = chunk.rindex("\n") + 1
@@ -83,14 +84,14 @@ def blocks(
                     "Remove the copies, or export it again."
                 )
             else:
-                most_fill = fill + _SLACK
+                most_lines = count + slack
         if cut is None:
             held.append(chunk.encode())
             continue
         rest = chunk[cut:].encode()
         block = Block(b"".join([*held, chunk[:cut].encode()]), line, count - rest.count(b"\n"))
         held, line, count = [rest], line + block.line_count, count - block.line_count
-        size, most_fill = 0, 1 + _SLACK
+        size, most_lines = 0, BLOCK_LINES + slack
         yield block
     if data := b"".join(held):
         unterminated = not data.endswith(b"\n")
