@@ -151,7 +151,7 @@ def test_the_store_of_release_1_0_0_gains_the_new_columns(store, tmp_path, write
         archive.extractall(tmp_path, filter="data")
     rows = run_json("sql", "FROM jobs")
     assert list(rows[0]) == SCHEMA.names()
-    assert set(picked(rows, *NEW_COLUMNS)) == {(None, None, None)}
+    assert set(picked(rows, *NEW_COLUMNS)) == {(None,) * len(NEW_COLUMNS)}
     run("ingest", write(dump(BAD["cpu_time"])), "--cluster=other")
     assert {field.name for field in DeltaTable(store / "jobs").schema().fields} == {*SCHEMA, "submit_month"}
     query = "SELECT count(*) AS jobs, count(implausible) AS mended FROM jobs"

@@ -38,7 +38,7 @@ def find_doubles(rows: pl.DataFrame, *, zone_has_changed: bool = False) -> Doubl
     all. Requeued jobs and other clusters' jobs share ids too, so most of those that lie near in time must be twins.
     """
     jobs = _one_row_each(rows)
-    if jobs["stored"].all():
+    if jobs["stored"].all() or not jobs["key"].is_duplicated().any():
         return None
     pairs = _near_pairs(jobs).with_columns(is_twin=_is_twin())
     for _, near in pairs.group_by("cluster", "cluster_right", "has_id", maintain_order=True):

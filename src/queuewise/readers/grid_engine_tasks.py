@@ -40,20 +40,20 @@ class ParallelTasks:
         tasks = _with_owners(rows.filter(is_task).unique("task_text", maintain_order=True), jobs)
         if (orphans := tasks.filter(col("owner").is_null())).height:
             self._orphans.append(orphans.with_columns(file=pl.lit(file, pl.String)))
-        ends = rows["end_time"].drop_nulls()
-        may_have_more = (
-            pl.any_horizontal(
-                col("start_time") - _SLACK <= ends.head(_EDGE_ROWS).max(),
-                col("end_time") + _SLACK >= ends.tail(_EDGE_ROWS).min(),
-                *(col("job_id").is_in(some["job_id"].implode()) for some in self._orphans),
-            )
-            if len(ends)
-            else pl.lit(False)
-        )
-        edge = jobs.filter(may_have_more)
+        edge = jobs.filter(self._may_have_tasks_elsewhere(rows["end_time"].drop_nulls()))
         self._jobs.append(edge.with_columns(cluster=pl.lit(cluster, pl.String)))
         self._tasks.append(tasks.filter(col("owner").is_in(edge["line"].implode())))
         return _with_usage(jobs, tasks, jobs_on=["line"], tasks_on=["owner"])
+
+    def _may_have_tasks_elsewhere(self, ends: pl.Series) -> pl.Expr:
+        """`ends` are those of a file's rows, in its order. They tell when the file was begun and when it was closed."""
+        if ends.is_empty():
+            return pl.lit(False)
+        return col("cpus").ne_missing(1) & pl.any_horizontal(
+            col("start_time") - _SLACK <= ends.head(_EDGE_ROWS).max(),
+            col("end_time") + _SLACK >= ends.tail(_EDGE_ROWS).min(),
+            *(col("job_id").is_in(orphans["job_id"].implode()) for orphans in self._orphans),
+        )
 
     def joined_across_files(self) -> tuple[pl.DataFrame, pl.DataFrame] | None:
         """Return again, with all their tasks, the jobs that had some in another file, and reject the tasks left over.
