@@ -47,7 +47,8 @@ class WaitingTasks:
     def note(self, jobs: pl.DataFrame) -> None:
         """Note which tasks belong to these jobs, which have just been read."""
         if self._tasks is not None:
-            self._joined.append(tasks_of(jobs.filter(col("cpus").ne_missing(1), scheduler="gridengine"), self._tasks)["task_text"])
+            parallel = jobs.filter(col("cpus").ne_missing(1), scheduler="gridengine")
+            self._joined.append(tasks_of(parallel, self._tasks)["task_text"])
 
     def release(self) -> None:
         """Take out of the rejected rows those tasks whose jobs are now stored."""
