@@ -81,7 +81,12 @@ class Months:
         """Check the files of these months against their checksums."""
         for month in months:
             path = self.snapshot.files[month]
-            status = path.stat()
+            try:
+                status = path.stat()
+            except OSError:
+                # This tells damage from a `forget` that has just run.
+                self.snapshot.table.verified(path)
+                raise
             if (
                 status.st_mtime_ns >= changed_after
                 and (state := (path, status.st_mtime_ns, status.st_size)) not in _sound

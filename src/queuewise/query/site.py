@@ -22,7 +22,7 @@ from queuewise.jobs import trust
 from queuewise.jobs.contents import contents_of, stated_zones
 from queuewise.jobs.schema import SCHEMA
 from queuewise.query.months import Months
-from queuewise.query.source import Source
+from queuewise.query.source import AnyPath, Source
 from queuewise.store import Store
 from queuewise.store.migrations import migrate_if_possible
 
@@ -58,9 +58,7 @@ class Site:
 
     @cached_property
     def settings(self) -> Settings:
-        config = self.source.config or os.environ.get("QUEUEWISE_CONFIG")
-        path = Path(config or self.store.path / SETTINGS_FILE)
-        return load_settings(path) if config or os.access(path, os.F_OK) else Settings()
+        return settings_of(self.source)
 
     @cached_property
     def rule(self) -> Rule:
@@ -149,6 +147,20 @@ class Site:
         # Rows that name no cluster may be any of the store's.
         zones = self.store.recall_all("timezone") if cluster is None else set()
         return zones.pop() if len(zones) == 1 else None
+
+
+def settings_path(source: Source) -> Path:
+    return Path(_named_settings(source) or store_path(source) / SETTINGS_FILE)
+
+
+def settings_of(source: Source) -> Settings:
+    """Read the settings. Only a file that was named has to exist."""
+    path = settings_path(source)
+    return load_settings(path) if _named_settings(source) or os.access(path, os.F_OK) else Settings()
+
+
+def _named_settings(source: Source) -> AnyPath | None:
+    return source.config or os.environ.get("QUEUEWISE_CONFIG")
 
 
 def store_path(source: Source) -> Path:

@@ -54,7 +54,7 @@ def read_logs(
     for cluster, file, was_named in files:
         yield from map(copies.dropped_from, read_each(file, was_named, partial(_read, options, cluster), on_bytes))
     for jobs, rejected in grid_engine.read_across_files(options):
-        options.rejects.add(rejected)
+        options.rejects.add(rejected, keep_all=True)
         yield jobs
 
 

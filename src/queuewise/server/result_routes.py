@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import gzip
 from collections.abc import Awaitable, Callable
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 
@@ -14,17 +15,23 @@ from queuewise.dashboard.page import Audience, LivePage, Page
 from queuewise.dashboard.pages import PAGES
 from queuewise.dashboard.parameters import Query, parse
 from queuewise.errors import NotFoundError
+from queuewise.query.access import Caller
 from queuewise.server import description, responses
 from queuewise.server.answers import Answers
+from queuewise.server.turns import Turns
 from queuewise.views import dashboard
 from queuewise.views.dashboard.metrics import gauges
 from queuewise.workflows.daemon.serving import Service
+from queuewise.workflows.prediction.asking import Question
 
 OPEN_PATHS = {f"/static/{name}" for name in dashboard.ASSETS}
 
 
-def add_result_routes(app: FastAPI, service: Service) -> None:
+def add_result_routes(app: FastAPI, service: Service, explaining: Turns) -> None:
     answers = Answers(service.site)
+
+    def predict(caller: Caller, question: Question) -> dict[str, Any]:
+        return service.predict(caller, question).as_json()
 
     def endpoint(name: str, is_page: bool) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
@@ -32,9 +39,8 @@ def add_result_routes(app: FastAPI, service: Service) -> None:
             page.audience.require(caller)
             query = parse(page.parameters, [*request.query_params.multi_items(), *request.path_params.items()])
             if isinstance(page, LivePage):
-                content = await asyncio.to_thread(
-                    page.view, query, caller, lambda one: service.predict(caller, one).as_json()
-                )
+                async with explaining.taken_by(caller):
+                    content = await asyncio.to_thread(page.view, query, caller, partial(predict, caller))
                 return responses.as_page(request, name, content, content.status)
             return responses.from_gzipped(request, await answers.gzipped(caller, name, query, is_page=is_page))
 
@@ -53,7 +59,7 @@ def add_result_routes(app: FastAPI, service: Service) -> None:
         """For Prometheus. Staff only."""
         Audience.STAFF.require(request.state.caller)
         stored = await answers.gzipped(request.state.caller, METRICS, Query(), is_page=False)
-        context = service.outlook.context() if service.outlook else {}
+        context = service.state.context() if service.state else {}
         own = {
             "predicting": ("1 if the daemon can predict.", service.status == "ok"),
             "model_version": ("The model in use.", context.get("model_version")),

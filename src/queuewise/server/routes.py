@@ -42,7 +42,7 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
     @app.get("/health", operation_id="health", openapi_extra=description.HEALTH)
     async def health() -> Response:
         """200 once any trained model is loaded and warm, and while nothing is wrong. Open to everyone."""
-        context = service.outlook.context() if service.outlook else {}
+        context = service.state.context() if service.state else {}
         status, problems = service.health()
         return as_json({"status": status, "problems": problems} | context, 200 if status in ("ok", "empty") else 503)
 
@@ -95,7 +95,7 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
             outcome = await asyncio.wrap_future(service.apply(caller.username, uid, call.submission))
         return plain_text.write_lines([outcome])
 
-    add_result_routes(app, service)
+    add_result_routes(app, service, explaining)
     app.openapi()["components"] = description.COMPONENTS
     return app
 

@@ -24,8 +24,18 @@ from queuewise.store.summaries import SUMMARIES, SummaryFiles
 from queuewise.store.table import RETENTION_SECONDS, Table
 
 FORMAT_VERSION = 2
-"""The folder of what is derived from the jobs, and is made again when it is missing."""
-_OTHER_PARTS = ("format.json", "clusters", "lowered", "models", "whatif", "dismissed", "sent-mail.jsonl", SUMMARIES)
+SESSIONS = "sessions"
+_OTHER_PARTS = (
+    "format.json",
+    "clusters",
+    "lowered",
+    "models",
+    "whatif",
+    "dismissed",
+    "sent-mail.jsonl",
+    SUMMARIES,
+    SESSIONS,
+)
 # deltalake reads a path as a URL, and DuckDB as a pattern.
 _UNSAFE_IN_PATH = "%\\[]|*?#^"
 

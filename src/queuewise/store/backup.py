@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from queuewise.errors import ChangedStoreError, StoreError
-from queuewise.store import Store
+from queuewise.store import SESSIONS, Store
 from queuewise.store.durable import flush, temporary_name
 from queuewise.store.table import Table
 
@@ -63,7 +63,12 @@ class _Copy:
         """The small files come first, so that the mark of how far `collect` has come is never ahead of the jobs."""
         store = self._store
         tables = (store.jobs, store.rejected, store.journal, store.io)
-        left_out = {store.summaries.path, *store.damaged_copies(), *(table.path for table in tables)}
+        left_out = {
+            store.summaries.path,
+            store.path / SESSIONS,
+            *store.damaged_copies(),
+            *(table.path for table in tables),
+        }
         self._add_folder(store.path)
         for path in _listed(store.path):
             if path not in left_out:

@@ -167,13 +167,10 @@ class Table:
             )
         return snapshot
 
-    def update(self, change: Change, *, adds_columns: bool = True) -> None:
-        """Replace, in one commit, the partitions that `change` gives. After a lost race it is called again.
-
-        A change that does not fill the table's missing columns passes `adds_columns=False`, so that they stay missing.
-        """
+    def update(self, change: Change) -> None:
+        """Replace, in one commit, the partitions that `change` gives. After a lost race it is called again."""
         snapshot = self._until_committed(self.snapshot, lambda snapshot: self._try(snapshot, change))
-        if adds_columns and snapshot.missing_columns():
+        if snapshot.missing_columns():
             self._add_missing_columns()
 
     def mend(self, change: Change) -> None:

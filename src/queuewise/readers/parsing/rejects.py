@@ -24,11 +24,15 @@ class Rejects:
     def kept(self) -> pl.DataFrame:
         return pl.DataFrame(self._kept, REJECTED, orient="row")
 
-    def add(self, rows: pl.DataFrame) -> None:
+    def add(self, rows: pl.DataFrame, *, keep_all: bool = False) -> None:
+        """`keep_all` is for rows that a later log can still make use of."""
         if self._strict and rows.height:
             raise stopped_by_strict(rows)
         self.count += rows.height
-        for file, line, cause, text in rows.head(MOST_KEPT - len(self._kept)).iter_rows():
+        if keep_all:
+            self._kept += rows.rows()
+            return
+        for file, line, cause, text in rows.head(max(MOST_KEPT - len(self._kept), 0)).iter_rows():
             if self._characters < _MOST_CHARACTERS_KEPT:
                 self._kept.append((file, line, cause, text := (text or "")[:_MOST_CHARACTERS_OF_A_ROW]))
                 self._characters += len(text)

@@ -30,12 +30,12 @@ class Journal:
         self._planned: set[tuple[int, int]] = set()
         self._changing, self._writing = threading.Lock(), threading.Lock()
 
-    def note_prediction(self, outlook: PredictionState, username: str | None, answer: Predicted) -> None:
+    def note_prediction(self, state: PredictionState, username: str | None, answer: Predicted) -> None:
         with self._changing:
             self._counts[username] += 1
             if self._counts[username] <= _MOST_FOR_A_USER:
-                said = {"username": username, "model_version": outlook.model_version}
-                self._add(OURS, outlook.cluster, answer.figures | answer.request | said)
+                said = {"username": username, "model_version": state.model_version}
+                self._add(OURS, state.cluster, answer.figures | answer.request | said)
 
     def note_estimates(self, cluster: str | None, estimates: Iterable[tuple[int, int, int]]) -> None:
         """Only a job's first is kept: the last is always right."""

@@ -13,7 +13,7 @@ from queuewise.workflows.prediction.state import PredictionState, load_predictio
 from queuewise.workflows.prediction.training import train
 
 
-def load_local_outlook(source: Source, so_far: str | None) -> PredictionState:
+def load_local_state(source: Source, so_far: str | None) -> PredictionState:
     return load_prediction_state(_of_local_cluster(source, so_far))
 
 

@@ -1,4 +1,4 @@
-"""Keep an outlook current for the daemon: follow the store and the queue, and collect and train on a schedule."""
+"""Keep a state current for the daemon: follow the store and the queue, and collect and train on a schedule."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from queuewise.workflows.daemon.applying import Submission, lower_limit
 from queuewise.workflows.daemon.guard import Guard
 from queuewise.workflows.daemon.journal import Journal
 from queuewise.workflows.daemon.keeping import keep_limits
-from queuewise.workflows.daemon.local import load_local_outlook, train_local
+from queuewise.workflows.daemon.local import load_local_state, train_local
 from queuewise.workflows.daemon.settings import LiveSettings
 from queuewise.workflows.daemon.store_check import StoreCheck
 from queuewise.workflows.daemon.worker import run_apart
@@ -44,7 +44,7 @@ _PROBLEMS = {"Checking the store": "store", "Collecting": "collecting", "Watchin
 
 
 class Service:
-    """A request reads `outlook` once, and an outlook never changes. So a swap needs no lock, and drops nothing."""
+    """A request reads `state` once, and a state never changes. So a swap needs no lock, and drops nothing."""
 
     def __init__(self, source: Source, **overrides: float | None) -> None:
         self.site = reader_of_store(source).site
@@ -53,7 +53,7 @@ class Service:
         self.settings.current()
         given = {name: value for name, value in overrides.items() if value is not None}
         self._schedule = msgspec.structs.replace(self.site.settings.serve, **given)
-        self.outlook: PredictionState | None = None
+        self.state: PredictionState | None = None
         self.status = "starting"
         """Then ok; empty, with nothing to predict from; or failed, with a model that cannot be loaded."""
         self._journal = Journal(self.site.store)
@@ -103,7 +103,7 @@ class Service:
 
     def health(self) -> tuple[str, list[str]]:
         """The status and what is wrong, by each task's last try. This touches no file."""
-        failing = self._failing if self.outlook else self._failing - {"Loading"}
+        failing = self._failing if self.state else self._failing - {"Loading"}
         problems = [word for task, word in _PROBLEMS.items() if task in failing]
         return "degraded" if problems and self.status in ("ok", "empty") else self.status, problems
 
@@ -111,9 +111,9 @@ class Service:
         username = question.username or caller.username
         if username or not caller.is_staff:
             require_whole_history(caller, username or "")
-        outlook = self._ready_outlook()
-        reply = outlook.reply(question.but(username=username or ""))
-        self._journal.note_prediction(outlook, username, reply.answer)
+        state = self._ready_state()
+        reply = state.reply(question.but(username=username or ""))
+        self._journal.note_prediction(state, username, reply.answer)
         return reply
 
     def apply(self, username: str, uid: int, submission: Submission) -> Future[str]:
@@ -121,11 +121,11 @@ class Service:
         return self._applying.submit(self._apply, username, uid, submission)
 
     def _apply(self, username: str, uid: int, submission: Submission) -> str:
-        outlook, shortest = self._ready_outlook(), self._schedule.shortest_limit_minutes * 60
-        answer = outlook.reply(Question.of(submission.options, username=username)).answer
+        state, shortest = self._ready_state(), self._schedule.shortest_limit_minutes * 60
+        answer = state.reply(Question.of(submission.options, username=username)).answer
         try:
             seconds = lowered_seconds(answer, submission.options, shortest)
-            lower_limit(self.site.store, outlook.cluster, uid, submission, seconds)
+            lower_limit(self.site.store, state.cluster, uid, submission, seconds)
         except LimitStays as reason:
             return f"The time limit stays, since {reason}."
         except SchedulerError as error:
@@ -138,10 +138,10 @@ class Service:
             "for planning, and comes back if the job needs it."
         )
 
-    def _ready_outlook(self) -> PredictionState:
-        if (outlook := self.outlook) is None:
+    def _ready_state(self) -> PredictionState:
+        if (state := self.state) is None:
             raise ServiceError(_NOT_READY[self.status])
-        return outlook
+        return state
 
     def _keep_limits(self) -> None:
         done = keep_limits(self.site.store)
@@ -186,46 +186,44 @@ class Service:
 
     def _load(self, has_models: bool) -> None:
         try:
-            outlook = run_apart(load_local_outlook, self.site.source, self.outlook and self.outlook.cluster)
+            state = run_apart(load_local_state, self.site.source, self.state and self.state.cluster)
             # The first answer loads compiled code.
-            outlook.reply(Question(username="", limit_seconds=60, explain=True))
+            state.reply(Question(username="", limit_seconds=60, explain=True))
         except Exception as error:
-            if self.outlook is None:
+            if self.state is None:
                 self.status = "failed" if has_models and not isinstance(error, UsageError) else "empty"
             raise
         self._retry_at = float("inf")
         with self._swapping:
-            before, self.outlook, self.status = self.outlook, self._with_queue(outlook), "ok"
-        if before is None or before.model_version != outlook.model_version:
-            log.info(
-                "Predicting with %s.", f"model {outlook.model_version}" if outlook.model_version else "simple rules"
-            )
+            before, self.state, self.status = self.state, self._with_queue(state), "ok"
+        if before is None or before.model_version != state.model_version:
+            log.info("Predicting with %s.", f"model {state.model_version}" if state.model_version else "simple rules")
 
     def _follow_queue(self) -> None:
         with self._swapping:
-            if self.outlook:
-                self.outlook = self._with_queue(self.outlook)
+            if self.state:
+                self.state = self._with_queue(self.state)
 
-    def _with_queue(self, outlook: PredictionState) -> PredictionState:
+    def _with_queue(self, state: PredictionState) -> PredictionState:
         """Or as it is, if Slurm cannot tell."""
         try:
-            slurm = self._slurm = self._slurm or slurm_of(outlook.cluster)
-            current = polled(outlook, slurm, self.site.store)
-            self._journal.note_estimates(outlook.cluster, slurm.start_estimates())
+            slurm = self._slurm = self._slurm or slurm_of(state.cluster)
+            current = polled(state, slurm, self.site.store)
+            self._journal.note_estimates(state.cluster, slurm.start_estimates())
         except SchedulerError as error:
-            going_on = "The queue's data grows old" if outlook.is_live else "Working from the store alone"
+            going_on = "The queue's data grows old" if state.is_live else "Working from the store alone"
             self._say_once("Slurm", logging.WARNING, f"{going_on}. {error}")
-            return outlook
+            return state
         self._say_once("Slurm", logging.INFO, f"Asking Slurm for its queue every {self._schedule.poll_seconds:g} s.")
         return current
 
     def _train_if_due(self) -> None:
         """By the newest model's age, so that a restart changes nothing. A failure is tried again within the hour."""
         period, now = self._schedule.train_hours * 3600, time.time()
-        saved_at = self.site.store.models(self.outlook.cluster).saved_at() if self.outlook else 0
+        saved_at = self.site.store.models(self.state.cluster).saved_at() if self.state else 0
         if self.status in ("ok", "failed") and now >= max(saved_at + period, self._trained_at + min(period, 3600)):
             self._trained_at = now
-            run_apart(train_local, self.site.source, self.outlook and self.outlook.cluster)
+            run_apart(train_local, self.site.source, self.state and self.state.cluster)
 
 
 _NOT_READY = {

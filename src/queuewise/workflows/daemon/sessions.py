@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from queuewise.errors import StoreError
-from queuewise.store import Store
+from queuewise.store import SESSIONS, Store
 from queuewise.store.durable import flush, make_folder, remove_stale, replace_file
 
 SESSION_SECONDS = 12 * 3600
@@ -23,7 +23,7 @@ class Sessions:
     """
 
     def __init__(self, store: Store, token: str) -> None:
-        self._store, self._folder, self._key = store, store.path / "sessions", os.fsencode(token)
+        self._store, self._folder, self._key = store, store.path / SESSIONS, os.fsencode(token)
         self._unrecorded: set[str] = set()
         self._ended: set[str] = set()
 

@@ -8,10 +8,9 @@ import threading
 import zlib
 from pathlib import Path
 
-from queuewise.config import SETTINGS_FILE, AccessSettings, Settings
-from queuewise.config.files import load_settings
+from queuewise.config import AccessSettings, Settings
 from queuewise.errors import ServiceError, SettingsError
-from queuewise.query.site import store_path
+from queuewise.query.site import settings_of, settings_path
 from queuewise.query.source import AnyPath, Source, paths_in
 from queuewise.readers.slurm.configuration import files_behind
 
@@ -22,9 +21,7 @@ class LiveSettings:
     """Each call looks at the file, and reads it again if it has changed. Any thread may call."""
 
     def __init__(self, source: Source) -> None:
-        named = source.config or os.environ.get("QUEUEWISE_CONFIG")
-        self._path, self._is_named = Path(named or store_path(source) / SETTINGS_FILE), bool(named)
-        self._rule = source.rule
+        self._source, self._path, self._rule = source, settings_path(source), source.rule
         self._reading = threading.Lock()
         self._stamp: object = ()
         self._settings = Settings()
@@ -53,7 +50,7 @@ class LiveSettings:
             return stamp, self._settings
 
     def _load(self) -> Settings:
-        settings = load_settings(self._path) if self._is_named or os.access(self._path, os.F_OK) else Settings()
+        settings = settings_of(self._source)
         # An editor empties or moves a file while it saves, and the proxy may let browsers set the default header.
         if settings == Settings() and self._settings.access.user_header != AccessSettings().user_header:
             raise SettingsError(f"{self._path} is now missing or empty. If that is meant, restart the daemon.")

@@ -83,7 +83,7 @@ def reprocess(source: Source, *, dry_run: bool = False) -> Reprocessed:
         for _ in change(store.jobs.snapshot()):
             pass
     else:
-        store.jobs.update(change, adds_columns=False)
+        store.jobs.update(change)
         store.tidy()
         summarize_store(source)
     if queues:
