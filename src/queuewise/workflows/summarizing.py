@@ -23,7 +23,7 @@ KEPT: Sequence[Summary] = (
     *(usage.BY_MONTH, usage.BY_OWNER, *similar.SUMMARIES),
 )
 # Fewer jobs than these are read about as quickly as their summaries.
-LEAST_JOBS_IN_A_STORE, LEAST_JOBS_IN_A_MONTH = 100_000, 10_000
+LEAST_JOBS_IN_A_STORE, LEAST_JOBS_IN_A_MONTH = 200_000, 10_000
 
 
 def summarize_store(source: Source) -> None:

@@ -14,7 +14,7 @@ from queuewise.efficiency.findings import short_jobs
 from queuewise.efficiency.findings.directives import directive_for
 from queuewise.efficiency.findings.figures import finished
 from queuewise.efficiency.findings.grounds import grounds, runs_behind, why_no_line
-from queuewise.efficiency.findings.groups import REQUEST, Finding, Group, each, longest_first, merged_names, shown_name
+from queuewise.efficiency.findings.groups import REQUEST, Finding, Group, each, merged_names, shown_name
 from queuewise.efficiency.findings.kinds import KINDS
 from queuewise.efficiency.findings.lines import LINES, as_lines
 from queuewise.efficiency.findings.requests import PARTS, Caution, usual_caution, with_requests
@@ -175,10 +175,9 @@ def _with_examples(some: pl.DataFrame, examples: pl.DataFrame, counts: str) -> p
     if some.is_empty():
         return some
     longest = (
-        longest_first(examples.lazy().filter(counts, col("group").is_in(some["group"].implode())))
+        examples.filter(counts, col("group").is_in(some["group"].implode()))
         .group_by("group")
-        .agg(col("job_id", "account").first(), *merged_names())
-        .collect()
+        .agg(col("job_id", "account").max_by("length"), *merged_names())
     )
     return some.join(longest, on="group").with_columns(name=shown_name())
 

@@ -154,11 +154,6 @@ def merged_names() -> list[pl.Expr]:
     return [col("name").first(), col("least_name").min(), col("most_name").max()]
 
 
-def longest_first(jobs: pl.LazyFrame) -> pl.LazyFrame:
-    """The longest job is a finding's example."""
-    return jobs.sort("run_seconds", col("job_id").str.len_bytes(), "job_id", descending=[True, False, False])
-
-
 def shown_name() -> pl.Expr:
     has_one = col("least_name") == col("most_name")
     return pl.when(has_one).then("name").when(col("stem") != "").then("stem").otherwise(pl.lit("*"))

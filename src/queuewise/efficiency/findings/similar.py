@@ -11,7 +11,7 @@ from queuewise.efficiency.findings import figures, groups, short_jobs
 from queuewise.efficiency.findings.groups import NAMES, RECENCY, merged_names
 from queuewise.jobs.summaries import OWNER, Basis, Summary, Terms, summarize
 
-COLUMNS = (*groups.COLUMNS, "account", "submit_line")
+COLUMNS = (*groups.COLUMNS, "account", "submit_line", "job_number")
 _COUNTED = ("shows_cpu", "shows_gpu", "shows_memory", "completed", "timed_out", "ran_out", "hung")
 _KEYS = ("group", "account", "queue", "asleep_busy", "hung")
 _EXAMPLE_KEYS = tuple(dict.fromkeys([*_KEYS, *_COUNTED]))
@@ -35,7 +35,9 @@ def _merge_figures(rows: pl.LazyFrame) -> pl.LazyFrame:
 def _example_rows(similar: pl.LazyFrame, _: Terms) -> pl.LazyFrame:
     return similar.select(
         *(*_EXAMPLE_KEYS, "cluster", "username", "stem_key", "kin"),
-        *("job_id", "run_seconds", "submit_line", "gpu_model"),
+        *("job_id", "submit_line", "gpu_model"),
+        # The longest job is a finding's example, and of equals the first.
+        length=col("run_seconds").clip(0, 2**30) * 2**32 - col("job_number").fill_null(0) % 2**32,
         recency=RECENCY,
         least_model=col("gpu_model").hash(),
         most_model=col("gpu_model").hash(),
@@ -44,19 +46,16 @@ def _example_rows(similar: pl.LazyFrame, _: Terms) -> pl.LazyFrame:
 
 
 def _merge_examples(rows: pl.LazyFrame) -> pl.LazyFrame:
-    merged = (
-        groups.longest_first(rows)
-        .group_by(part=pl.struct(_EXAMPLE_KEYS).hash())
-        .agg(
-            col(*_EXAMPLE_KEYS, "cluster", "username", "stem_key", "kin", "gpu_model").first(),
-            col("job_id").first(),
-            col("submit_line").max_by("recency"),
-            col("run_seconds", "recency", "most_model").max(),
-            col("least_model").min(),
-            *merged_names(),
-        )
+    merged = rows.group_by(part=pl.struct(_EXAMPLE_KEYS).hash()).agg(
+        col(*_EXAMPLE_KEYS, "cluster", "username", "stem_key", "kin", "gpu_model").first(),
+        col("job_id").max_by("length"),
+        col("submit_line").max_by("recency"),
+        col("length", "recency", "most_model").max(),
+        col("least_model").min(),
+        *merged_names(),
     )
-    return merged.select(rows.collect_schema().names())
+    # The streaming engine takes three times as long for so many small groups.
+    return merged.select(rows.collect_schema().names()).collect(engine="in-memory").lazy()
 
 
 _SIMILAR = Basis(COLUMNS, _both_ways)
