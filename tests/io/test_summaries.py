@@ -11,6 +11,7 @@ from support import COMMAND, require, run
 
 import queuewise
 from queuewise.io import assessment
+from queuewise.query.months import recipe
 from queuewise.query.site import Site
 from queuewise.store import Store
 from queuewise.store.io_summaries import IoSummaries, IoSummary
@@ -81,7 +82,7 @@ def test_they_may_be_lost_damaged_or_impossible_to_write(series, store):
 
 
 def test_one_that_was_made_from_data_that_has_changed_since_is_not_kept(series, store, write):
-    late = IoSummaries(Store(store).summaries, stored_series(Site(queuewise.Source())))
+    late = IoSummaries(Store(store).summaries, stored_series(Site(queuewise.Source())), recipe())
     run("io", "ingest", write(table(writes(30, "b", [700], start=120 * DAY))))
     before = kept(store)
     late.write("scores", 1000, IoSummary(pl.DataFrame({"job_id": ["7"]}), None))

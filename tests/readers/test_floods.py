@@ -59,7 +59,7 @@ def test_rubbish_in_an_archive_refuses_it_and_stores_nothing(write, store):
 
 
 def test_series_that_are_mostly_rubbish_are_refused(write):
-    series = "time,job_id,node,filesystem,metric,value\n1700000000,1,a,work,write_bytes,1\n" + "x\n" * 500
+    series = "time,job_id,node,filesystem,metric,value\n1700000000,1,a,work,write_bytes,1\n" + "x\n" * 1500
     assert "most of it cannot be read" in run("io", "ingest", write(series), status=1).stderr
 
 
@@ -85,6 +85,24 @@ def test_copies_of_rows_are_dropped_as_they_are_read(name, write):
     form, jobs = FORMATS[name], ordinary_jobs(3)
     once, often = write(form.text(jobs)), write(form.text(jobs * 150))
     assert rows_of(often).equals(rows_of(once))
+
+
+def test_a_copy_still_wins_over_the_row_before_it(write):
+    def dump(account):
+        rows = (f"{number}|COMPLETED|{account if number == 1 else 'other'}\n" for number in range(1, 3000))
+        return write("JobID|State|Account\n" + "".join(rows))
+
+    query = "SELECT account FROM jobs WHERE job_id = '1'"
+    assert run_json("sql", query, *map(dump, ("physics", "chemistry", "physics"))) == [{"account": "physics"}]
+
+
+def test_a_sound_file_may_begin_with_damage_or_with_steps_that_have_lost_their_job(write):
+    header, steps = "JobID|State\n", "".join(f"1.{step}|COMPLETED\n" for step in range(3000))
+    assert run_json("ingest", write(f"{header}{steps}2|COMPLETED\n")) == counts(added=1, rejected=3000)
+    sound = [f"{number}|COMPLETED\n" for number in range(3, 3003)]
+    assert run_json("ingest", write(header + "".join([*sound[:60], "x\n" * 900, *sound[60:]]))) == counts(
+        added=3000, rejected=900
+    )
 
 
 def test_copies_are_dropped_across_files(write):

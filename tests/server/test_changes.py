@@ -13,7 +13,7 @@ from support import open_folder, require, run, until
 
 import queuewise
 from queuewise.store import Store
-from queuewise.workflows.daemon.sessions import Sessions
+from queuewise.workflows.daemon.sessions import StaffSessions
 from queuewise.workflows.daemon.settings import LiveSettings
 
 PREDICT, JOB = "/api/v1/predict", {"limit_seconds": 600}
@@ -127,6 +127,17 @@ def test_health_tells_of_a_damaged_store_while_predictions_go_on(pattern, daemon
     until(lambda: "store" not in daemon.health()["problems"])
 
 
+def test_health_tells_of_a_missing_rule_and_of_a_history_that_cannot_be_loaded(write):
+    with open_folder() as folder:
+        run("ingest", write(steady_log(30)), "--store", store := folder / "store", "--cluster=c")
+        (zone := next(store.glob("clusters/*.timezone"))).write_text("???")
+        with Daemon(folder, "--store", store, PATH="/no") as daemon:
+            assert (daemon.call("/health").status, daemon.health()["status"]) == (503, "failed")
+            zone.write_text("UTC")
+            (store / "queuewise.toml").write_text('rule = "missing.sql"')
+            until(lambda: (daemon.health()["status"], daemon.health()["problems"]) == ("degraded", ["settings"]))
+
+
 def test_signing_out_ends_one_cookie_everywhere_and_failed_collecting_shows(daemon):
     kept, ended = ({"Cookie": daemon.call("/sign-in", b"").getheader("Set-Cookie").partition(";")[0]} for _ in "12")
     assert daemon.call("/sign-out", b"", ended).status == 303
@@ -138,15 +149,15 @@ def test_signing_out_ends_one_cookie_everywhere_and_failed_collecting_shows(daem
 
 
 def test_a_session_that_cannot_be_recorded_ends_with_the_process(store):
-    sessions = Sessions(Store(store), TOKEN)
+    sessions = StaffSessions(Store(store), TOKEN)
     cookie = sessions.begin()
-    assert (sessions.is_open(cookie), Sessions(Store(store), TOKEN).is_open(cookie)) == (True, False)
+    assert (sessions.is_open(cookie), StaffSessions(Store(store), TOKEN).is_open(cookie)) == (True, False)
     sessions.end(cookie)
     assert (sessions.is_open(cookie), store.exists()) == (False, False)
 
 
 def test_a_session_ends_when_it_expires_or_the_token_changes(daemon, monkeypatch):
-    sessions = Sessions(store := Store(Path(daemon.store)), TOKEN)
-    assert not Sessions(store, "another").is_open(sessions.begin())
+    sessions = StaffSessions(store := Store(Path(daemon.store)), TOKEN)
+    assert not StaffSessions(store, "another").is_open(sessions.begin())
     monkeypatch.setattr("queuewise.workflows.daemon.sessions.SESSION_SECONDS", -1)
     assert not sessions.is_open(sessions.begin())

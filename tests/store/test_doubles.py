@@ -92,6 +92,31 @@ def test_a_table_without_ids_is_known_again(flag, write):
     assert "30 jobs would count twice" in run("ingest", table(range(70, 400)), flag, status=1).stderr
 
 
+@pytest.mark.parametrize("flag", ["--timezone=Europe/Oslo", "--cluster=nroth"])
+def test_a_table_whose_rows_share_one_id_is_known_again(flag, write):
+    rows = (f"7,ada,{FIRST + timedelta(seconds=n)},{100 + n},1\n" for n in range(50))
+    run("ingest", table := write("job_id,user,submit_time,run_seconds,cpus\n" + "".join(rows)), "--cluster=north")
+    assert "50 jobs (such as 7) would count twice" in run("ingest", table, flag, status=1).stderr
+
+
+def test_the_way_out_for_jobs_without_a_cluster_spares_the_other_clusters(log):
+    run("ingest", log(range(5)))
+    run("ingest", log(range(10, 40)), "--cluster=beta")
+    message = run("ingest", log(range(5)), "--timezone=Europe/Oslo", status=1).stderr
+    run(*shlex.split(re.search("`queuewise (forget .*?)`", message)[1]), "--yes")
+    assert stored("cluster") == [("beta",)] * 30
+
+
+def test_the_next_runs_of_a_few_cron_jobs_are_stored(write):
+    def runs(hours, others):
+        return write(
+            HEADER + "".join([*(row(n, FIRST + hours * HOUR, seconds=2) for n in (1, 2, 3)), *map(row, others)])
+        )
+
+    run("ingest", runs(0, range(10, 20)))
+    assert run_json("ingest", runs(6, range(20, 30))) == counts(added=13)
+
+
 def later(numbers, by, **facts):
     return "".join(row(n, FIRST + timedelta(seconds=1237 * n) + by, **facts) for n in numbers)
 
@@ -199,6 +224,15 @@ def test_a_job_that_was_stored_first_gets_its_tasks_when_it_is_read_again(rotate
     older, newer = rotated
     assert [run_json("ingest", log)["updated"] for log in (newer, older, newer)] == [0, 0, 1]
     assert stored("cpu_seconds") == [(1000,), (1100,)]
+
+
+def test_a_task_waits_until_it_counts_in_the_stored_job(rotated, write):
+    first, third = write(task("n2") + task("n5")), write(task("n4"))
+    for log in (first, rotated[1], third, rotated[1]):
+        run("ingest", log)
+    assert (stored("cpu_seconds"), len(run_json("sql", "FROM rejected"))) == ([(1150,)], 1)
+    run("ingest", first, rotated[1])
+    assert (stored("cpu_seconds"), run_json("sql", "FROM rejected")) == ([(1200,)], [])
 
 
 def test_a_task_does_not_join_a_job_of_its_id_from_another_time(rotated, write):

@@ -195,3 +195,9 @@ def test_on_a_full_disk_it_says_so_and_can_be_completed(filled_once, tmp_path):
         (disk / "filler").unlink()
         run("forget", "--user", NAME, "--yes", "--store", store)
         assert_only_ada_is_left(Store(store))
+
+
+def test_a_login_within_another_users_login_is_no_mention(write):
+    run("ingest", write("JobID|User|State\n1|li|FAILED\n2|li_wei|FAILED\n3|li_wei\n4|/home/li_run\n"))
+    run("forget", "--user=li", "--yes")
+    assert run_json("sql", "SELECT text FROM rejected") == [{"text": "3|li_wei"}]

@@ -149,15 +149,20 @@ def test_the_standing_findings_follow_dismissals_and_other_months(write, store):
     assert_as_a_full_scan(store)
 
 
-def test_a_flood_counts_the_jobs_that_were_submitted_the_month_before(write):
-    def short(number, submit):
-        return f"{number}|c|user1|x|COMPLETED|{submit}|2025-02-01T01:00:00|2025-02-01T01:00:05|00:00:05|01:00|1|00:04\n"
+@pytest.mark.parametrize("in_january", [300, 800])
+def test_a_flood_spans_months_and_stems_and_follows_a_correction(in_january, write):
+    def ingest(seconds):
+        def short(number):
+            submit = "2025-01-31T23:00:00" if number < in_january else "2025-02-01T00:30:00"
+            name, ran = ("aa", 5) if number < 700 else ("bb", seconds)
+            times = f"{submit}|2025-02-01T01:00:00|2025-02-01T01:00:{ran:02}|00:00:{ran:02}"
+            return f"{number + 1}|c|user1|{name}|COMPLETED|{times}|01:00|1|00:01\n"
 
-    rows = [
-        short(number, "2025-01-31T23:00:00" if number < 300 else "2025-02-01T00:30:00") for number in range(1, 1101)
-    ]
-    run("ingest", write(HEADER + "".join(rows)), "--timezone=UTC")
-    assert [(row["finding"], row["jobs"]) for row in run_json("findings")] == [("short_jobs", 1100)]
+        run("ingest", write(HEADER + "".join(map(short, range(1100)))), "--timezone=UTC")
+        return [(row["finding"], row["jobs"], round(row["wasted_hours"] * 3600)) for row in run_json("findings")]
+
+    assert ingest(2) == [("short_jobs", 1100, 4300)]
+    assert ingest(4) == [("short_jobs", 1100, 5100)]
 
 
 def test_damaged_summaries_change_no_answer_and_repair_renews_them(logs, write, store):

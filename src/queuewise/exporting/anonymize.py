@@ -17,7 +17,7 @@ _SAFE = (
     *("scheduler", "attempt", "state", "exit_code", "exit_signal", "started", "resized"),
     *("submit_time", "eligible_time", "start_time", "end_time", "wait_seconds", "queued_seconds", "run_seconds"),
     *("limit_seconds", "nodes", "cpus", "gpus", "memory_bytes", "billing", "cpus_requested", "tasks", "notify"),
-    *("priority", "steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
+    *("steps_missing", "memory_estimated", "cpu_seconds", "user_cpu_seconds", "memory_used_bytes"),
     *("node_memory_used_bytes", "gpu_utilization", "gpu_memory_used_bytes", "read_bytes", "write_bytes"),
     *("energy_joules", "gpu_model", "category", "cluster_cpus", "cluster_timezone"),
     *("scheduler_version", "hit_cpu_limit", "gpu_shared", "memory_resource", "parallel_steps", "interactive"),
@@ -75,6 +75,8 @@ def anonymized(jobs: pl.DataFrame, key: bytes) -> pl.DataFrame:
         return parts.select(pl.coalesce(plain, pl.format("{}-{}", "number", names), names).alias(ids.name)).to_series()
 
     changed = {
+        # Without a priority plugin, Slurm counts it down from job to job.
+        "priority": jobs["priority"].clear(jobs.height),
         **{name: replaced(jobs[name], replace) for name, replace in replacers.items()},
         **{name: new_ids(jobs[name]) for name in _IDS},
         **{name: renumbered(jobs[name], key) for name in _NUMBERS},

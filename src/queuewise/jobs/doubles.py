@@ -17,6 +17,11 @@ _ZONE_STEP, _WIDEST_SHIFT = 900, 26 * _HOUR
 _FEWEST, _FEWEST_WITHOUT_IDS = 3, 20
 _MOST_JOBS_OF_A_KEY = 8
 _STAMPS = ("submit", "start", "end")
+# An array's tasks are one piece of evidence, and so are jobs that one clock starts, which take the same time.
+_KINDS_OF_JOB = pl.min_horizontal(
+    pl.coalesce(pl.when("has_id").then("job_number"), "job").n_unique(),
+    pl.struct(col("time") % _ZONE_STEP, "run_seconds").n_unique(),
+)
 
 
 class Doubles(NamedTuple):
@@ -45,7 +50,7 @@ def find_doubles(rows: pl.DataFrame, *, zone_has_changed: bool = False) -> Doubl
         twins = near.filter("is_twin")
         if twins.is_empty():
             continue
-        shifts = twins.group_by("shift").agg(alike=pl.coalesce("job_number", "job").n_unique())
+        shifts = twins.group_by("shift").agg(alike=_KINDS_OF_JOB)
         shift, alike = shifts.sort("alike", "shift").row(-1)
         first = twins.filter(shift=shift).row(0, named=True)
         if first["has_id"]:
@@ -71,30 +76,26 @@ def _one_row_each(rows: pl.DataFrame) -> pl.DataFrame:
     stamps = {name: col(f"{name}_time").dt.epoch("s") for name in _STAMPS}
     time = pl.coalesce(stamps.values())
     # What no zone changes stands in for an id.
-    likeness = pl.struct("username", "run_seconds", minute=time % _ZONE_STEP, span=stamps["end"] - time)
-    key = col("job_id").hash()
-    if rows["job_id"].has_nulls():
-        key = pl.when(col("job_id").is_null()).then(likeness.hash()).otherwise(key)
-    return (
-        rows.lazy()
-        .filter(col("job") == pl.int_range(pl.len(), dtype=pl.UInt32))
-        .select(
-            *("job", "job_number", "run_seconds"),
-            **stamps,
-            time=time,
-            key=key,
-            has_id=col("job_id").is_not_null(),
-            stored=col("job").is_in(rows["job"].filter(rows["stored"]).implode()),
-            cluster=pl.when(col("cluster").is_not_null()).then(col("cluster").hash()),
-            assumed=col("cluster_assumed").fill_null(False),
-            username=pl.when(~col("username").str.ends_with("+")).then(col("username").hash()),
-            state=pl.when(col("state") != "unknown").then(col("state").hash()),
-            finished=(FINISHED | ((col("state") == "unknown") & col("run_seconds").is_not_null())).fill_null(False),
-            cancelled=col("state").eq_missing("cancelled"),
-            retried=(col("state").is_in(RETRIED_STATES) | col("resized")).fill_null(False),
-        )
-        .collect()
-    )
+    likeness = pl.struct("job_id", "username", "run_seconds", minute=time % _ZONE_STEP, span=stamps["end"] - time)
+    # In a table, all the tasks of an array may have one id.
+    has_id = col("job_id").is_not_null() & (pl.len().over(col("job_id").hash()) <= _MOST_JOBS_OF_A_KEY)
+    firsts = rows.lazy().filter(col("job") == pl.int_range(pl.len(), dtype=pl.UInt32)).with_columns(has_id=has_id)
+    key = pl.when("has_id").then(col("job_id").hash()).otherwise(likeness.hash())
+    return firsts.select(
+        *("job", "job_number", "run_seconds"),
+        **stamps,
+        time=time,
+        key=key,
+        has_id="has_id",
+        stored=col("job").is_in(rows["job"].filter(rows["stored"]).implode()),
+        cluster=pl.when(col("cluster").is_not_null()).then(col("cluster").hash()),
+        assumed=col("cluster_assumed").fill_null(False),
+        username=pl.when(~col("username").str.ends_with("+")).then(col("username").hash()),
+        state=pl.when(col("state") != "unknown").then(col("state").hash()),
+        finished=(FINISHED | ((col("state") == "unknown") & col("run_seconds").is_not_null())).fill_null(False),
+        cancelled=col("state").eq_missing("cancelled"),
+        retried=(col("state").is_in(RETRIED_STATES) | col("resized")).fill_null(False),
+    ).collect()
 
 
 def _near_pairs(jobs: pl.DataFrame) -> pl.DataFrame:

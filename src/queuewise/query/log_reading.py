@@ -16,6 +16,7 @@ from queuewise.jobs.plausibility import KINDS, MOST_CPU_OVERUSE, has
 from queuewise.query.site import Site
 from queuewise.query.source import listed
 from queuewise.readers import EVENT_LOGS, read_logs
+from queuewise.readers.grid_engine_tasks import WITHOUT_JOB
 from queuewise.readers.parsing.reading import ReadOptions
 from queuewise.readers.parsing.rejects import Rejects, stopped_by_strict
 from queuewise.readers.parsing.stamps import DATE_ORDERS
@@ -75,21 +76,27 @@ def read_options(site: Site, unnamed_cluster: str | None, zones: dict[str | None
 
 
 def read_source(
-    site: Site, take: Callable[[pl.DataFrame], None], unnamed_cluster: str | None = None, *, needs_jobs: bool = True
+    site: Site,
+    take: Callable[[pl.DataFrame], None],
+    unnamed_cluster: str | None = None,
+    *,
+    needs_jobs: bool = True,
+    waiting_tasks: str = "",
 ) -> LogNotes:
     """Give `take` the rows of the logs, a batch at a time, and not yet merged.
 
     Without `needs_jobs`, a log of events in which no job ends is no error.
     """
     source, zones, formats = site.source, dict[str | None, str](), set[str]()
-    options = replace(read_options(site, unnamed_cluster, zones), note_format=formats.add)
+    options = replace(read_options(site, unnamed_cluster, zones), note_format=formats.add, waiting_tasks=waiting_tasks)
     count = 0
     for jobs in read_logs(source.named_paths, options, partial(source.progress, "Reading")):
         take(jobs)
         count += jobs.height
     notes = LogNotes(options.rejects.kept, options.rejects.count, zones)
     report_rejected(notes.rejected, source.strict, notes.rejected_count)
-    if count:
+    # Task rows wait in the store for their jobs.
+    if count or (not needs_jobs and (notes.rejected["cause"] == WITHOUT_JOB).any()):
         return notes
     names = ", ".join(source.paths[:3])
     if notes.rejected_count:

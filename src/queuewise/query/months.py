@@ -21,7 +21,10 @@ from queuewise.store.summaries import digest
 CONTENTS = "contents"
 # The jobs of these still change, so they stay out of the one summary of all older months.
 _RECENT_MONTHS = 2
-_CODE_OF_SUMMARIES = ("efficiency", "jobs", "usage")
+_CODE_OF_SUMMARIES = (
+    *(f"{folder}/**/*.py" for folder in ("efficiency", "io", "jobs", "series", "usage")),
+    *("workflows/caution.py", "workflows/findings.py", "workflows/io/summaries.py"),
+)
 # The states of files that this process has checked.
 _sound: set[tuple[Path, int, int]] = set()
 
@@ -30,7 +33,7 @@ _sound: set[tuple[Path, int, int]] = set()
 def recipe() -> str:
     """Return a digest of the code that makes summaries, so that no upgrade can meet one that means something else."""
     package = Path(__file__).parents[1]
-    sources = (path.read_bytes() for name in _CODE_OF_SUMMARIES for path in sorted((package / name).rglob("*.py")))
+    sources = (path.read_bytes() for pattern in _CODE_OF_SUMMARIES for path in sorted(package.glob(pattern)))
     # Groups are known by their hashes, which differ between builds of Polars.
     sample = pl.select(pl.struct(text=pl.lit("a"), number=1).hash()).item()
     return digest(pl.__version__, sample, hashlib.sha256(b"".join(sources)).hexdigest())

@@ -20,6 +20,7 @@ from queuewise.jobs.schema import SCHEMA
 from queuewise.jobs.summaries import Summary, Terms, columns_for, summarize
 from queuewise.query.access import Caller, restricted_to, visible
 from queuewise.query.filters import name_conditions, period_of
+from queuewise.query.months import CONTENTS
 from queuewise.query.origin import Origin
 from queuewise.query.site import Site
 from queuewise.query.source import Source
@@ -109,11 +110,16 @@ class Reader:
         """Filter rows that stand for jobs of the period, and have the columns that choose them."""
         return rows.filter(True, *self._timeless)
 
-    def scan(self) -> pl.LazyFrame:
-        """Return the jobs with their stored ratings. Those of logs are not rated, and have their place as `job`."""
+    def scan(self, months: Sequence[str] | None = None, *, few: bool = False) -> pl.LazyFrame:
+        """Return the jobs with their stored ratings. Those of logs are not rated, and have their place as `job`.
+
+        If only a `few` will be read, the store's files are checked only if they have changed since its last write.
+        """
         if self.source.paths:
             return self.origin.logs.jobs.lazy().filter(True, *self._conditions)
-        return self._scan(self.months())
+        store, months = self.origin.months, self.months() if months is None else months
+        store.verify(months, changed_after=store.summaries.written_at(CONTENTS) if few else 0)
+        return self._scan(months, checked=False)
 
     def batches(self, *, few: bool = False) -> Iterator[pl.LazyFrame]:
         """Yield the jobs a month at a time, since no more fit in memory with all their columns."""

@@ -15,17 +15,16 @@ from queuewise.formats import LOG_FORMATS, InputFormat
 from queuewise.jobs.plausibility import without_stray_dates
 from queuewise.jobs.sightings import IS_OPEN, newest_event, seen_at
 from queuewise.readers import grid_engine
-from queuewise.readers.grid_engine_tasks import WAITING_MARK
 from queuewise.readers.parsing.copies import Copies
-from queuewise.readers.parsing.reading import Log, Reader, ReadOptions, screened
+from queuewise.readers.parsing.reading import FormatReader, Log, ReadOptions, screened
 from queuewise.readers.parsing.row_keys import RowKeys
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
 
 
-def _reader(described: InputFormat) -> Reader:
+def _reader(described: InputFormat) -> FormatReader:
     module = import_module(f"{__name__}.{described.module}")
     is_other = resolve_name(f"{__name__}.{described.unless}") if described.unless else lambda *_: False
-    return Reader(
+    return FormatReader(
         described.description,
         lambda head, options: module.recognizes(head, options) and not is_other(head, options),
         module.read,
@@ -51,6 +50,8 @@ def read_logs(
     files = [(cluster, file, file == path) for cluster, path in paths for file in files_of(path)]
     on_bytes = byte_counter((file for _, file, _ in files), progress)
     copies = Copies()
+    if options.waiting_tasks:
+        options.parallel_tasks.add_file(grid_engine.task_rows(options.waiting_tasks), None, None)
     for cluster, file, was_named in files:
         yield from map(copies.dropped_from, read_each(file, was_named, partial(_read, options, cluster), on_bytes))
     for jobs, rejected in grid_engine.read_across_files(options):
@@ -59,9 +60,6 @@ def read_logs(
 
 
 def _read(options: ReadOptions, cluster: str | None, opened: Log) -> Iterator[pl.DataFrame]:
-    if opened.head.startswith(WAITING_MARK):
-        yield from (batch.jobs for batch in grid_engine.read(opened, options))
-        return
     opened.cluster, opened.date_order, opened.rejects = cluster, options.date_order, options.rejects
     keys, open_copies = RowKeys(opened.name), Copies()
     newest: datetime | None = None

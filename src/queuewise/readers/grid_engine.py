@@ -12,7 +12,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel, reached_limit
-from queuewise.readers.grid_engine_tasks import WAITING_MARK
+from queuewise.jobs.schema import REJECTED
 from queuewise.readers.parsing import values
 from queuewise.readers.parsing.checked import (
     CheckedRows,
@@ -113,9 +113,8 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
     """The rows of a parallel job's tasks may lie far from the job's own, so they are added at the end of the file."""
     if batches := list(without_copies(read_by_blocks(log, partial(_parse, log=log)))):
         rows = pl.concat((batch.jobs for batch in batches), rechunk=False)
-        file = None if log.head.startswith(WAITING_MARK) else log.name
-        jobs = options.parallel_tasks.add_file(rows, file, log.cluster)
-        yield Batch(as_job_table(jobs, "gridengine"), pl.concat(batch.rejected for batch in batches))
+        jobs = options.parallel_tasks.add_file(rows, log.name, log.cluster)
+        yield Batch(as_job_table(jobs, "gridengine"), REJECTED.to_frame())
 
 
 def read_across_files(options: ReadOptions) -> Iterator[Batch]:

@@ -11,18 +11,12 @@ from polars import col
 from queuewise.jobs.schema import REJECTED
 
 WITHOUT_JOB = "a parallel task without its job's row"
-WAITING_MARK = "# queuewise: parallel tasks that wait for their jobs\n"
-"""The first line of a file of task rows that were rejected earlier. They may join a job, and are not rejected again."""
 
 _SUMMED = ("cpu_seconds", "memory_used_bytes", "node_memory_used_bytes")
 # Hosts' clocks differ, and rows are written a little out of order.
 _SLACK = timedelta(minutes=5)
 _EDGE_ROWS = 100
 _RUN = ("job_id", "job_start")
-
-
-def waiting_log(texts: Iterable[str]) -> str:
-    return WAITING_MARK + "".join(f"{text}\n" for text in texts)
 
 
 class ParallelTasks:

@@ -66,6 +66,7 @@ class _Lane:
                 await asyncio.wait([call], timeout=0.1)
             call.exception()
             self._is_busy = False
+            self.prepare()
             self._idle = loop.call_later(_IDLE_SECONDS, self._renew)
 
 

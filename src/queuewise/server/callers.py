@@ -18,7 +18,7 @@ from queuewise.config import AccessSettings, Settings
 from queuewise.errors import ServiceError
 from queuewise.query.access import Caller
 from queuewise.server.responses import refusal, unknown_caller
-from queuewise.workflows.daemon.sessions import Sessions
+from queuewise.workflows.daemon.sessions import StaffSessions
 from queuewise.workflows.daemon.settings import LiveSettings
 from queuewise.workflows.prediction.asking import ROUTE
 
@@ -54,7 +54,7 @@ class Gate:
         self,
         app: ASGIApp,
         credentials: Credentials,
-        sessions: Sessions,
+        sessions: StaffSessions,
         settings: LiveSettings,
         open_paths: Collection[str],
     ) -> None:

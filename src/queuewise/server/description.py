@@ -25,7 +25,7 @@ class Context(Struct):
 
 class Health(Context, kw_only=True):
     status: Literal["starting", "ok", "empty", "degraded", "failed"]
-    problems: list[Literal["store", "collecting", "settings", "loading"]]
+    problems: list[Literal["store", "collecting", "settings", "loading", "limits"]]
 
 
 _FIELDS: list[tuple[Any, ...]] = [

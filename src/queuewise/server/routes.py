@@ -19,7 +19,7 @@ from queuewise.server.responses import HEADERS, JSON, TEXT, as_json, content_typ
 from queuewise.server.result_routes import OPEN_PATHS, add_result_routes
 from queuewise.server.turns import DropAbandoned, Turns
 from queuewise.workflows.daemon.serving import APPLYING_THREADS, Service
-from queuewise.workflows.daemon.sessions import SESSION_SECONDS, Sessions
+from queuewise.workflows.daemon.sessions import SESSION_SECONDS, StaffSessions
 from queuewise.workflows.prediction.asking import ROUTE, Question
 
 MOST_BODY_BYTES = 65_536
@@ -32,7 +32,7 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
     app = FastAPI(
         title="queuewise", version=version("queuewise"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
-    sessions, open_paths = Sessions(service.site.store, credentials.token), {"/health", "/sign-in", *OPEN_PATHS}
+    sessions, open_paths = StaffSessions(service.site.store, credentials.token), {"/health", "/sign-in", *OPEN_PATHS}
     app.add_middleware(Gate, credentials, sessions, service.settings, open_paths)
     app.add_middleware(DropAbandoned, open_paths)
     predicting, explaining, applying = Turns(), Turns(), Turns(APPLYING_THREADS)

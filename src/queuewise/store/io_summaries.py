@@ -15,9 +15,6 @@ from queuewise.store.series import StoredSeries, cluster_mark
 from queuewise.store.summaries import SummaryFiles, digest
 from queuewise.store.table import Snapshot
 
-# Raise this when a summary's content or meaning changes, and the older files are then left unread.
-_VERSION = 1
-
 
 class IoSummary(NamedTuple):
     rows: pl.DataFrame
@@ -28,10 +25,10 @@ class IoSummary(NamedTuple):
 class IoSummaries:
     """One cluster's. A file's name holds digests of all that it was made from."""
 
-    def __init__(self, files: SummaryFiles, series: StoredSeries) -> None:
+    def __init__(self, files: SummaryFiles, series: StoredSeries, recipe: str) -> None:
         self._files, self._snapshot = files.within("io"), series.snapshot
         self._of_cluster = cluster_mark(series.cluster)
-        self._of_data = f"{self._of_cluster}-{digest(_VERSION, series.data_file_names())}"
+        self._of_data = f"{self._of_cluster}-{digest(recipe, series.data_file_names())}"
 
     def read(self, kind: str, settings: object) -> IoSummary | None:
         """Return None unless there is a sound summary of the present data under these settings."""

@@ -59,6 +59,8 @@ def export(source: Source, output: AnyPath, *, anonymize: bool = False, key_file
     # A cut export would read back as a shorter history, so it gets its name only when it is whole.
     with replacing(path) as draft, xopen(draft, "wb", threads=0) as file:
         file.write(content)
+    if anonymize:
+        log.info("Times and sizes are exact, so whoever can list all jobs with sacct can still match them to users.")
 
 
 def _key(given: AnyPath | None) -> bytes:

@@ -17,7 +17,7 @@ from queuewise.efficiency.findings import (
     lines_of,
     short_jobs,
 )
-from queuewise.efficiency.findings.similar import SUMMARIES, Similar
+from queuewise.efficiency.findings.similar import EXAMPLES, FIGURES, SUMMARIES, Similar
 from queuewise.query.access import visible
 from queuewise.query.filters import is_one_of
 from queuewise.query.reader import Reader
@@ -60,7 +60,7 @@ def findings_on(
 ) -> pl.DataFrame:
     """Return the findings on these jobs. Without a `history`, their owners' is taken from the reader's cluster."""
     owners = period.figures.select("cluster", "username").unique().collect()
-    history = history or history_of(reader, owners["username"])
+    history = history or _history_of(reader, owners["username"], period)
     dismissed = reader.site.store.dismissals.ids() if dismissed is None else dismissed
     # A user may see all of their own history, and an account's manager only part of another's.
     may_see = visible(reader.caller) if reader.caller and reader.caller.accounts else None
@@ -73,9 +73,11 @@ def findings_on(
     return costliest_first(pl.concat(found)).select(RESULT.names())
 
 
-def history_of(reader: Reader, usernames: pl.Series) -> Similar:
+def _history_of(reader: Reader, usernames: pl.Series, period: Similar) -> Similar:
     theirs = reader.history().of_everyone().where(is_one_of("username", usernames.unique().to_list()))
-    return Similar(*theirs.summaries(*SUMMARIES))
+    figures, examples = theirs.summaries(FIGURES, EXAMPLES)
+    # Floods are only ever those of the period.
+    return Similar(figures, examples, period.floods)
 
 
 def stored_lines(reader: Reader, cluster: str | None, username: str | None = None) -> pl.DataFrame:
@@ -133,7 +135,8 @@ def _digests(reader: Reader, similar: Similar, sizing: Sizing) -> pl.DataFrame:
     """Return for each stem a number that changes whenever its findings may."""
     stems = similar.figures.filter(~col("hung")).group_by("stem_key").agg(col("username").first(), col("digest").sum())
     floods = short_jobs.floods(similar.floods, sizing.settings).lazy()
-    flooded = floods.select("stem_key", flood=pl.struct("group", "job_id", "name", "jobs", "days", "peak").hash())
+    rounded = floods.with_columns(pl.selectors.float().round_sig_figs(9))
+    flooded = rounded.select("stem_key", flood=pl.struct(pl.all()).hash())
     dismissals = [(one.username, one.finding_id) for one in reader.site.store.dismissals.entries()]
     dismissed = pl.LazyFrame(dismissals, {"username": pl.String, "dismissed": pl.String}, orient="row")
     caution = sizing.caution()

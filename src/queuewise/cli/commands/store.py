@@ -89,12 +89,13 @@ def _forgotten(done: Forgotten, yes: bool) -> str:
 
 @command(
     click.Option(["--yes"], is_flag=True, help="Remove them. Without it, only say what would be removed."),
+    click.Option(["--unnamed"], is_flag=True, help="Only the jobs that name no cluster."),
     *(FORMAT, *FILTERS, TIMEZONE, *SITE),
     example="queuewise forget --user ada --yes",
 )
-def forget(source: Source, yes: bool, chosen: str) -> Output:
+def forget(source: Source, yes: bool, unnamed: bool, chosen: str) -> Output:
     """Remove jobs from the store for good, with all that derives from them."""
-    done = queuewise.forget(source, yes=yes)
+    done = queuewise.forget(source, yes=yes, unnamed=unnamed)
     return counts_as(chosen, {"jobs": done.jobs, **done.others}, _forgotten(done, yes))
 
 

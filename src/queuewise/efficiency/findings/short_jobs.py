@@ -16,23 +16,17 @@ _BUNDLE_SECONDS = 1800
 _OWNER = ("cluster", "username")
 
 
-def flooded_days(similar: pl.LazyFrame, terms: Terms) -> pl.LazyFrame:
-    """Return a row for each group and day that may be part of a flood.
-
-    The store keeps each month's submissions apart, and a day's starts may come from two. So this also keeps half
-    a flood, and the jobs that started in another month than their own.
-    """
-    settings = terms.settings
-    is_half_a_flood = pl.len().over(*_OWNER, "day", "month") > settings.short_jobs_per_day / 2
+def short_jobs_by_day(similar: pl.LazyFrame, terms: Terms) -> pl.LazyFrame:
+    """Return a row for each group and day. All are kept, since another month's jobs may make the day a flood."""
+    is_short = col("run_seconds") < terms.settings.short_job_seconds
     return (
-        similar.filter(col("run_seconds") < settings.short_job_seconds, col("state") != "running", ~col("killed"))
-        .with_columns(day=terms.local_day(col("start_time")), month=col("submit_time").dt.truncate("1mo"), **NAMES)
-        .filter(col("day").is_not_null())
-        .filter(is_half_a_flood | (col("day").dt.truncate("1mo") != col("month").dt.date()))
+        similar.filter(is_short, col("state") != "running", ~col("killed"), col("start_time").is_not_null())
+        .with_columns(day=terms.local_day(col("start_time")), **NAMES)
+        .with_columns(user_day=pl.struct(*_OWNER, "day").hash())
         .sort("job_id")
-        .group_by("group", "day")
+        .group_by("group", "day", "account", "queue")
         .agg(
-            col(*_OWNER, "stem_key", "stem", "account", "job_id").first(),
+            col(*_OWNER, "user_day", "stem_key", "stem", "job_id").first(),
             *merged_names(),
             jobs=pl.len(),
             peak=col("run_seconds").max(),
@@ -44,8 +38,10 @@ def flooded_days(similar: pl.LazyFrame, terms: Terms) -> pl.LazyFrame:
 
 def floods(days: pl.LazyFrame, settings: FindingSettings) -> pl.DataFrame:
     """Return each user's flood, which may span groups. It stands with the group that has most of its jobs."""
+    counts = days.group_by("user_day").agg(col("jobs").sum())
+    flooded = counts.filter(col("jobs") > settings.short_jobs_per_day).collect()["user_day"]
     return (
-        days.filter(col("jobs").sum().over(*_OWNER, "day") > settings.short_jobs_per_day)
+        (days.filter(col("user_day").is_in(flooded.implode())) if len(flooded) else days.clear())
         .sort(col("jobs").sum().over("group"), "job_id", descending=[True, False])
         .group_by(_OWNER)
         .agg(

@@ -67,7 +67,7 @@ FIGURES = Summary(
     OWNER,
 )
 EXAMPLES = Summary("examples", _SIMILAR, _example_rows, _merge_examples, OWNER)
-FLOODS = Summary("floods", _SIMILAR, short_jobs.flooded_days, lambda rows: rows, ("cluster", "username"))
+FLOODS = Summary("short jobs", _SIMILAR, short_jobs.short_jobs_by_day, lambda rows: rows, OWNER)
 SUMMARIES = (FIGURES, EXAMPLES, FLOODS)
 
 

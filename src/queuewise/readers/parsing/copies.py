@@ -9,16 +9,17 @@ from polars import col
 
 from queuewise.readers.parsing.reading import Batch
 
-# Of two rows that disagree the later wins, even if it is a copy. So copies stay while they are few.
-_MOST_COPIES_KEPT = 2000
+# Of two rows that disagree the later wins, even if it is a copy. So such copies stay, up to what memory allows.
+_MOST_COPIES_KEPT = 500_000
 
 
 class Copies:
-    """Remembers each distinct row by a hash of 8 bytes."""
+    """Remembers each distinct row by a hash, and by one of its job's id."""
 
     def __init__(self) -> None:
         self._seen = pl.DataFrame(schema={"hash": pl.UInt64})
-        self._count = 0
+        self._jobs = pl.Series(dtype=pl.UInt64)
+        self._kept = 0
 
     def dropped_from(self, rows: pl.DataFrame, among: pl.Expr | None = None) -> pl.DataFrame:
         """Only the rows for which `among` holds can be copies. A row's `line` is not compared."""
@@ -30,8 +31,14 @@ class Copies:
             is_new &= seen.gather(seen.search_sorted(hashes).clip(upper_bound=len(seen) - 1)) != hashes
         self._seen = self._seen.merge_sorted(hashes.filter(is_new).sort().to_frame(), "hash").rechunk()
         stays = is_new if among is None else is_new | ~rows.select(among).to_series()
-        self._count += rows.height - int(stays.sum())
-        if self._count <= _MOST_COPIES_KEPT or stays.all():
+        jobs = rows.select(name for name in ("job_id", "row_key") if name in rows.columns).hash_rows()
+        self._jobs.append(jobs.filter(is_new))
+        if self._kept < _MOST_COPIES_KEPT and not stays.all():
+            theirs = self._jobs.filter(self._jobs.is_in(jobs.filter(~stays).implode()))
+            is_disputed = ~stays & jobs.is_in(theirs.filter(theirs.is_duplicated()).implode())
+            self._kept += int(is_disputed.sum())
+            stays |= is_disputed
+        if stays.all():
             return rows
         # Filtering would leave the few rows holding on to the text of them all.
         return pl.read_ipc(rows.filter(stays).write_ipc(None).getvalue())

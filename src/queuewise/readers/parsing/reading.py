@@ -31,6 +31,8 @@ class ReadOptions:
     """Is told the name of each file's format."""
     parallel_tasks: ParallelTasks = field(default_factory=ParallelTasks)
     """What Grid Engine's reader carries from one file to the next."""
+    waiting_tasks: str = ""
+    """Grid Engine's task rows of earlier commands. They may join a job, and are not rejected again."""
     rejects: Rejects = field(default_factory=Rejects)
     """Gets the rows that cannot be read."""
 
@@ -65,7 +67,7 @@ class Batch(NamedTuple):
         return cls(pl.concat(jobs, rechunk=False), pl.concat(rejected))
 
 
-class Reader(NamedTuple):
+class FormatReader(NamedTuple):
     description: str
     recognizes: Callable[[str, ReadOptions], bool]
     read: Callable[[Log, ReadOptions], Iterator[Batch]]
@@ -78,6 +80,7 @@ def screened(log: Log, batches: Iterable[Batch]) -> Iterator[Batch]:
         log.rejects.add(rejected)
         balance.add(jobs.height, rejected)
         yield Batch(jobs, REJECTED.to_frame())
+    balance.refuse_beyond()
 
 
 def as_faults(rows: pl.DataFrame, cause: pl.Expr | str) -> pl.DataFrame:

@@ -7,7 +7,8 @@ import polars as pl
 from queuewise.errors import LogError
 from queuewise.jobs.schema import REJECTED
 
-MOST_KEPT = 10_000
+MOST_KEPT, _EARLY_FACTOR = 10_000, 10
+STEP_WITHOUT_JOB = "a step without its job's row"
 _MOST_CHARACTERS_KEPT, _MOST_CHARACTERS_OF_A_ROW = 2**25, 2**21
 
 
@@ -45,11 +46,16 @@ class Balance:
         self.sound_count, self._bad, self._first = 0, 0, REJECTED.to_frame()
 
     def add(self, sound_count: int, rejected: pl.DataFrame) -> None:
+        """A damaged start does not condemn a long file, so it takes many more bad rows here than at the end."""
         self.sound_count += sound_count
-        self._bad += rejected.height
+        # One lost row can leave thousands of steps without their job.
+        self._bad += rejected.height - int(rejected["cause"].str.starts_with(STEP_WITHOUT_JOB).sum())
         if self._first.is_empty():
             self._first = rejected.head(1)
-        if self._bad > max(MOST_KEPT, self.sound_count):
+        self.refuse_beyond(_EARLY_FACTOR * MOST_KEPT)
+
+    def refuse_beyond(self, most: int | None = None) -> None:
+        if self._bad > max(most or MOST_KEPT, self.sound_count):
             raise LogError(
                 f"{_first_fault(self._first)}\nThe file is refused, since most of it cannot be read: {self._bad:,} "
                 f"rows so far, against {self.sound_count:,} that can. Export it again, or cut the damaged part out."

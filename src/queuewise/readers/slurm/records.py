@@ -11,6 +11,7 @@ from polars import col
 
 from queuewise.jobs.schema import conform
 from queuewise.readers.parsing.reading import Log, ReadOptions, as_faults
+from queuewise.readers.parsing.rejects import STEP_WITHOUT_JOB
 from queuewise.readers.parsing.stamps import NEVER, in_utc, is_epoch, parse_stamps, settle_repeated_hour
 from queuewise.readers.slurm.arrays import ArrayExpander
 from queuewise.readers.slurm.fields import COUNTS, DURATIONS, JOB_ID, SIZES, STAMPS, USED
@@ -198,9 +199,7 @@ def _attach(steps: pl.DataFrame, jobs: pl.DataFrame, faults: pl.DataFrame) -> tu
     orphans = orphans.join_asof(parents.select("line", above="line"), on="line", check_sortedness=False)
     orphans = orphans.filter(col("fault").fill_null(-1) <= col("above").fill_null(-1))
     attached = pl.concat([steps.filter(follows_its_job), strays.filter(col("parent").is_not_null())], how="diagonal")
-    return attached, as_faults(
-        orphans, "a step without its job's row. Export jobs and steps together, in sacct's order"
-    )
+    return attached, as_faults(orphans, f"{STEP_WITHOUT_JOB}. Export jobs and steps together, in sacct's order")
 
 
 def _without(rows: pl.DataFrame, faults: pl.DataFrame) -> pl.DataFrame:

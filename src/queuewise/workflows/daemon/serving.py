@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shutil
 import threading
 import time
@@ -12,7 +13,7 @@ from functools import partial
 
 import msgspec
 
-from queuewise.errors import QueuewiseError, SchedulerError, ServiceError, UsageError
+from queuewise.errors import NotFoundError, PredictionError, QueuewiseError, SchedulerError, ServiceError, UsageError
 from queuewise.query.access import Caller, require_whole_history
 from queuewise.query.source import Source
 from queuewise.readers.slurm.commands import Slurm
@@ -40,7 +41,13 @@ _MOST_LOOK_AT_LIMITS_SECONDS = 15
 _MOST_CHECK_STORE_SECONDS = 5
 APPLYING_THREADS = 4
 # The word by which /health names each task that matters to it. Anyone may read these.
-_PROBLEMS = {"Checking the store": "store", "Collecting": "collecting", "Watching": "settings", "Loading": "loading"}
+_PROBLEMS = {
+    "Checking the store": "store",
+    "Collecting": "collecting",
+    "Watching": "settings",
+    "Loading": "loading",
+    "Restoring limits": "limits",
+}
 
 
 class Service:
@@ -183,6 +190,7 @@ class Service:
         if state != self._loaded or time.monotonic() >= self._retry_at:
             self._loaded, self._retry_at = state, time.monotonic() + _RETRY_SECONDS
             self._attempt("Loading", partial(self._load, bool(models)))
+        self.settings.check_named_files()
 
     def _load(self, has_models: bool) -> None:
         try:
@@ -191,7 +199,12 @@ class Service:
             state.reply(Question(username="", limit_seconds=60, explain=True))
         except Exception as error:
             if self.state is None:
-                self.status = "failed" if has_models and not isinstance(error, UsageError) else "empty"
+                lacks_history = isinstance(error, PredictionError | NotFoundError) or not os.path.lexists(
+                    self.site.store.jobs.path
+                )
+                self.status = (
+                    "empty" if isinstance(error, UsageError) or (lacks_history and not has_models) else "failed"
+                )
             raise
         self._retry_at = float("inf")
         with self._swapping:

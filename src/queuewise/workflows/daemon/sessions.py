@@ -16,7 +16,7 @@ from queuewise.store.durable import flush, make_folder, remove_stale, replace_fi
 SESSION_SECONDS = 12 * 3600
 
 
-class Sessions:
+class StaffSessions:
     """An open session is an empty file in the store, so it holds across restarts and on every login node.
 
     Where the store cannot be written, a session is known only to this process, and ends with it.

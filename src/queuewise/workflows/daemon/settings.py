@@ -6,6 +6,7 @@ import os
 import stat
 import threading
 import zlib
+from itertools import chain
 from pathlib import Path
 
 from queuewise.config import AccessSettings, Settings
@@ -34,9 +35,18 @@ class LiveSettings:
     def version(self) -> object:
         """A value that changes when the settings file does, or any file that it names."""
         stamp, settings = self._stamped()
-        named = filter(None, (self._rule or settings.rule, settings.io.limits))
-        machines = (path for one in (settings, *settings.clusters.values()) for path in paths_in(one.machine or ()))
-        return stamp, *map(_stamp_of, named), *map(self._machine_version, machines)
+        plain, machines = self._named_files(settings)
+        return stamp, *map(_stamp_of, plain), *map(self._machine_version, machines)
+
+    def check_named_files(self) -> None:
+        for path in chain(*self._named_files(self.current())):
+            if not os.access(path, os.R_OK):
+                raise SettingsError(f"The settings name {path}, which cannot be read.")
+
+    def _named_files(self, settings: Settings) -> tuple[list[AnyPath], list[str]]:
+        """Return the files of the rule and of the I/O limits, and those of the machines."""
+        machines = [path for one in (settings, *settings.clusters.values()) for path in paths_in(one.machine or ())]
+        return [path for path in (self._rule or settings.rule, settings.io.limits) if path], machines
 
     def _stamped(self) -> tuple[object, Settings]:
         with self._reading:

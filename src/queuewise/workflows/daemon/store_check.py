@@ -27,6 +27,7 @@ class StoreCheck:
             return
         self._has_existed = True
         store.dismissals.entries()
+        store.recall_all("timezone")
         tables = [store.jobs, *(table for table in (store.io, store.rejected, store.journal) if table.path.exists())]
         files = {path: table for table in tables for path in table.snapshot().files.values()}
         self._sound = {path: stamp for path, stamp in self._sound.items() if path in files}

@@ -102,6 +102,8 @@ def _work() -> None:
                 result = error
             pickle.dump(result, results, pickle.HIGHEST_PROTOCOL)
             results.flush()
+    except EOFError:
+        os._exit(0)
     except Exception:
         logging.exception("A workflow failed.")
     finally:

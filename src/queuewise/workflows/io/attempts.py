@@ -10,7 +10,6 @@ from polars import col
 from queuewise.errors import LogError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.schema import SCHEMA
-from queuewise.query.months import CONTENTS, Months
 from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 from queuewise.series.records import ran
@@ -21,15 +20,15 @@ class Attempts:
     jobs: pl.LazyFrame
     cluster: str | None
     """The cluster to keep to. It is None if no job names another."""
-    months: Months | None = None
-    """The store's jobs, unless they come from logs."""
+    stored: Reader | None = None
+    """The reader of these jobs, unless they come from logs."""
 
     def all(self) -> pl.LazyFrame:
         return self._ran(self.jobs)
 
     def of_month(self, month: str) -> pl.LazyFrame:
-        assert self.months
-        return self._ran(self.months.scan([month]))
+        assert self.stored
+        return self._ran(self.stored.scan([month]))
 
     def _ran(self, jobs: pl.LazyFrame) -> pl.LazyFrame:
         return ran(jobs.filter(col("cluster").fill_null(self.cluster) == self.cluster) if self.cluster else jobs)
@@ -37,18 +36,13 @@ class Attempts:
 
 def attempts_of(reader: Reader, cluster: str | None, *, few: bool = False) -> Attempts:
     """Take them from the logs, or else from the store, if there is one. For a `few`, unchanged files go unchecked."""
-    months, names = None, [name for name in reader.origin.clusters if name]
-    if reader.source.paths:
-        jobs = reader.origin.logs.jobs.lazy()
-    elif reader.site.store.exists():
-        months = reader.origin.months
-        months.verify(months.sizes, changed_after=months.summaries.written_at(CONTENTS) if few else 0)
-        jobs = months.scan(list(months.sizes), checked=False)
-    else:
-        jobs = SCHEMA.to_frame().lazy()
+    everyone = reader.history().of_everyone().with_filters(cluster=None, until=None)
+    names = [name for name in reader.origin.clusters if name]
+    is_stored = not reader.source.paths and reader.site.store.exists()
+    jobs = everyone.scan(few=few) if is_stored or reader.source.paths else SCHEMA.to_frame().lazy()
     if not cluster:
         one_cluster(pl.DataFrame({"cluster": names}, {"cluster": pl.String}), LogError)
-    return Attempts(jobs, cluster if set(names) - {cluster} else None, months)
+    return Attempts(jobs, cluster if set(names) - {cluster} else None, everyone if is_stored else None)
 
 
 def beside_series(source: Source) -> Reader:

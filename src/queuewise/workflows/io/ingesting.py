@@ -166,7 +166,7 @@ def _summarize(site: Site, cluster: str | None, attempts: Attempts) -> None:
     summaries = Summaries(site, stored, writes=True)
     scores = summaries.scores(None)
     site.store.remember(cluster, "io_limits", scores.limits.write_json())
-    if attempts.months:
+    if attempts.stored:
         summaries.records(scores.runs["job_id"].unique(), attempts)
         summaries.counts(attempts)
     if (limits := given_limits(site, None)) is not None:

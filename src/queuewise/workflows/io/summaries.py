@@ -11,6 +11,7 @@ from polars import col
 from queuewise.io.limits import LIMITS, SIZES
 from queuewise.io.scores import USAGE, Scores
 from queuewise.io.unknown import counts_by_period
+from queuewise.query.months import recipe
 from queuewise.query.site import Site
 from queuewise.series.records import attempts_named, distinct_records, records_of
 from queuewise.store.io_summaries import IoSummaries, IoSummary
@@ -27,7 +28,7 @@ class Summaries:
     """With `writes`, what had to be built is kept. Without it, that is done only for the store's owner."""
 
     def __init__(self, site: Site, stored: StoredSeries, *, writes: bool = False) -> None:
-        self._site, self._stored, self._files = site, stored, IoSummaries(site.store.summaries, stored)
+        self._site, self._stored, self._files = site, stored, IoSummaries(site.store.summaries, stored, recipe())
         # A folder that root has made while reading would shut the owner out.
         self._writes = writes or site.store.path.stat().st_uid == os.geteuid()
 
@@ -59,7 +60,7 @@ class Summaries:
 
         `derive` keeps the column `month`. The result is None unless the jobs are a store's.
         """
-        if attempts.months is None or not (snapshot := attempts.months.snapshot).files:
+        if attempts.stored is None or not (snapshot := attempts.stored.origin.months.snapshot).files:
             return None
         files = {month: path.name for month, path in snapshot.files.items()}
         kept = self._files.read(kind, attempts.cluster)

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from datetime import timedelta
 
 import polars as pl
-from polars import col
 
 from queuewise.errors import LogError
 from queuewise.jobs.doubles import Doubles, find_doubles
 from queuewise.query.site import Site
-from queuewise.workflows.storing.forgetting import DATED
 
 
 def refuse_doubles(site: Site, zones: dict[str | None, str], rows: pl.DataFrame) -> None:
@@ -51,20 +48,11 @@ def _ways_out(site: Site, zones: dict[str | None, str], found: Doubles) -> list[
         flag = f"--timezone {remembered}" if remembered not in (None, zone) else "the log's own zone with --timezone"
         ways.append(f"This log was read as {zone}. If that is wrong, give {flag}.")
     read_as = f" Their local times were read as {remembered}." if remembered and found.shift_seconds else ""
+    chosen = f"--cluster {shlex.quote(found.known_cluster)}" if found.known_cluster else "--unnamed"
     store = f" --store {shlex.quote(str(site.store.path))}" if site.source.store else ""
     ways.append(
-        f"If the stored jobs are wrong, remove them with `queuewise forget {_filters(site, found)}{store}`, "
-        f"and store their logs again. Narrow it with --since and --until if only some are wrong.{read_as}"
+        f"If the stored jobs are wrong, remove them with `queuewise forget {chosen}{store}`, "
+        f"and store their logs again. That is their whole history, so narrow it with --since and --until "
+        f"if only some are wrong, or if you no longer have all the logs.{read_as}"
     )
     return ways
-
-
-def _filters(site: Site, found: Doubles) -> str:
-    if found.known_cluster:
-        return f"--cluster {shlex.quote(found.known_cluster)}"
-    snapshot = site.store.jobs.snapshot()
-    with snapshot.reading():
-        unnamed = snapshot.scan().filter(col("cluster").is_null())
-        first, last = unnamed.select(first=DATED.min(), last=DATED.max()).collect().row(0)
-    # The dates will be read in some zone, so there is a day to spare.
-    return f"--since {first - timedelta(days=1):%Y-%m-%d} --until {last + timedelta(days=2):%Y-%m-%d}"

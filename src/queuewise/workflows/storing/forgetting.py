@@ -36,15 +36,17 @@ class Forgotten:
     """How much there is of each other kind of thing, such as `io_rows` or `models`."""
 
 
-def forget(source: Source, *, yes: bool = False) -> Forgotten:
+def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgotten:
     """Remove the jobs that the source's filters choose, and all that derives from them. Without `yes`, only count.
 
-    If it is interrupted, running it again completes it.
+    `unnamed` chooses the jobs that name no cluster. If it is interrupted, running it again completes it.
     """
     if source.paths:
         raise UsageError("forget works on the store, so its Source may have no logs.")
+    if unnamed and source.cluster:
+        raise UsageError("--unnamed chooses the jobs that name no cluster, so it cannot go with --cluster.")
     site = (reader := Reader.of(source)).site
-    if not (filters := _filters(reader, DATED)):
+    if not (filters := _filters(reader, DATED, unnamed)):
         raise UsageError(
             "Say which jobs to forget, with --user, --account, --queue, --cluster, --since or --until. "
             f"To forget them all, delete {site.store.path}."
@@ -85,8 +87,9 @@ def forget(source: Source, *, yes: bool = False) -> Forgotten:
     return Forgotten(count, clusters.sort("cluster"), others)
 
 
-def _filters(reader: Reader, time: pl.Expr) -> dict[str, pl.Expr]:
-    return reader.dated(Dating("dated", time, time)).filters
+def _filters(reader: Reader, time: pl.Expr, unnamed: bool) -> dict[str, pl.Expr]:
+    filters = reader.dated(Dating("dated", time, time)).filters
+    return filters | {"--unnamed": col("cluster").is_null()} if unnamed else filters
 
 
 def _chosen_jobs(store: Store, is_chosen: pl.Expr) -> tuple[pl.DataFrame, set[str | None]]:
@@ -113,9 +116,10 @@ class _Scope:
         self._jobs, self._cluster = jobs, source.cluster
         self.whole_cluster = source.cluster if flags == {"--cluster"} else None
         self._people = listed(source.user) if flags <= {"--user", "--cluster"} else []
-        self.mentions = Mentions(self._people)
+        everyone = reader.history().with_filters(cluster=None, until=None).scan().select(col("username").unique())
+        self.mentions = Mentions(self._people, everyone.drop_nulls().collect().to_series() if self._people else ())
         # A prediction names no job, and no account or queue. It has a user, a cluster and a time.
-        filters = _filters(reader, pl.from_epoch("made_at").dt.replace_time_zone("UTC"))
+        filters = _filters(reader, pl.from_epoch("made_at").dt.replace_time_zone("UTC"), "--unnamed" in flags)
         if source.user and source.cluster:
             filters["--cluster"] = filters["--cluster"].fill_null(True)
         self._is_chosen_entry = (

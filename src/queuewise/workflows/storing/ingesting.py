@@ -67,8 +67,7 @@ def ingest(source: Source, *, keep_both: bool = False) -> Ingested:
             tasks.note(jobs)
             places.append(jobs.select(PROBED_COLUMNS).unique())
 
-        with tasks.among_the_logs() as reading:
-            notes = read_source(reading, take, only, needs_jobs=False)
+        notes = read_source(site, take, only, needs_jobs=False, waiting_tasks=tasks.text)
         if incoming.identities["cluster_assumed"].any():
             log.info("Rows that name no cluster are taken as %s's. For another, give --cluster.", only)
         _check_zones(site, notes.zones)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+from contextlib import suppress
 
 import polars as pl
 from polars import col
@@ -14,7 +11,7 @@ from polars import col
 from queuewise.errors import StoreError
 from queuewise.query.site import Site
 from queuewise.readers import grid_engine
-from queuewise.readers.grid_engine_tasks import WITHOUT_JOB, tasks_of, waiting_log
+from queuewise.readers.grid_engine_tasks import WITHOUT_JOB, tasks_of
 from queuewise.store.table import Snapshot
 
 _IS_WAITING = col("cause") == WITHOUT_JOB
@@ -30,29 +27,27 @@ class WaitingTasks:
                 snapshot = self._table.snapshot()
                 with snapshot.reading():
                     texts = snapshot.scan().filter(_IS_WAITING).select("text").unique().collect().to_series()
-        self._log = waiting_log(texts)
-        self._tasks = grid_engine.task_rows(self._log) if len(texts) else None
-        self._joined: list[pl.Series] = []
-
-    @contextmanager
-    def among_the_logs(self) -> Iterator[Site]:
-        """Give a site whose logs begin with one more, of the waiting rows."""
-        if self._tasks is None:
-            yield self._site
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, "waiting-tasks")).write_text(self._log, encoding="utf-8")
-            yield Site(replace(self._site.source, logs=[file, *self._site.source.paths]))
+        self.text = "".join(f"{text}\n" for text in texts)
+        self._tasks = grid_engine.task_rows(self.text) if self.text else None
+        self._joined: list[pl.DataFrame] = []
 
     def note(self, jobs: pl.DataFrame) -> None:
         """Note which tasks belong to these jobs, which have just been read."""
         if self._tasks is not None:
-            parallel = jobs.filter(col("cpus").ne_missing(1), scheduler="gridengine")
-            self._joined.append(tasks_of(parallel, self._tasks)["task_text"])
+            own = jobs.filter(scheduler="gridengine")
+            usage = own.select("job_id", job_start="start_time", as_read="cpu_seconds")
+            joined = tasks_of(own, self._tasks).join(usage, on=("job_id", "job_start"))
+            self._joined.append(joined.select("task_text", "job_id", "job_start", "as_read"))
 
     def release(self) -> None:
-        """Take out of the rejected rows those tasks whose jobs are now stored."""
-        joined = pl.concat([pl.Series(dtype=pl.String), *self._joined])
+        """Take out of the rejected rows those tasks that now count in a stored job."""
+        if not any(part.height for part in self._joined):
+            return
+        tasks = pl.concat(self._joined).group_by("task_text", "job_id", "job_start").max()
+        stored = self._site.store.jobs.snapshot().scan().select("job_id", "cpu_seconds", job_start="start_time")
+        # An earlier reading with other tasks may have outweighed this one.
+        counted = tasks.lazy().join(stored, on=("job_id", "job_start")).filter(col("as_read") >= col("cpu_seconds"))
+        joined = counted.collect()["task_text"]
 
         def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
             yield (
