@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from zipfile import ZipFile
 
 import polars as pl
 import pytest
@@ -12,6 +13,7 @@ from support import COMMAND, require, run
 import queuewise
 from queuewise.io import assessment
 from queuewise.query.months import recipe
+from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.store import Store
 from queuewise.store.io_summaries import IoSummaries, IoSummary
@@ -75,7 +77,7 @@ def test_they_may_be_lost_damaged_or_impossible_to_write(series, store):
     kept(store, "scores")[0].write_bytes(b"PAR1")
     kept(store, "records")[0].unlink()
     assert_as_a_full_scan(series)
-    assert [pl.read_parquet(path).height for path in kept(store, "scores") + kept(store, "records")] == [5, 5]
+    assert [pl.read_ipc(ZipFile(kept(store, kind)[0]).read("rows")).height for kind in ("scores", "records")] == [5, 5]
     shutil.rmtree(store / "summaries")
     (store / "summaries").touch()
     assert_as_a_full_scan(series)
@@ -101,11 +103,11 @@ def test_an_ingest_that_is_killed_before_its_summaries_leaves_none_that_mislead(
 @pytest.mark.parametrize("filters", [{}, {"user": "user1"}, {"until": "2025-08"}])
 def test_the_latest_jobs_without_data_are_listed_and_all_are_counted(filters, series):
     source = queuewise.Source(**filters)
-    everything, site = queuewise.assess_io(source).rows, Site(source)
+    everything, reader = queuewise.assess_io(source).rows, Reader.of(source)
     unknown = everything.filter(pl.col("intensity").is_null()).sort("start_time")["job_id"].to_list()
-    with assessing._scored(site, [], None, map) as scored:
+    with assessing._scored(reader, [], None, None, map) as scored:
         for most in (1, 5, 1000):
-            found = assessing._assess(site, scored, 0, most)
+            found = assessing._assess(reader, scored, 0, most)
             listed = assessment.ranking(found, "job", "intensity").filter(pl.col("intensity").is_null())
             assert listed["job_id"].to_list() == unknown[-most:]
             users = assessment.ranking(found, "user", "intensity")

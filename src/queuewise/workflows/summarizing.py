@@ -57,9 +57,5 @@ def _summarize(reader: Reader) -> None:
     if is_large and (tables := renewed_standing(reader)):
         files.write(STANDING, tables, [months.snapshot])
     # After another writer's commit, these may be the ones that are wanted.
-    if _is_current(reader):
+    if months.snapshot.is_newest():
         files.remove(before - wanted)
-
-
-def _is_current(reader: Reader) -> bool:
-    return reader.site.store.jobs.log.last_flushed()[0] <= reader.origin.months.snapshot.delta.version()

@@ -29,7 +29,7 @@ def _counts(chosen: str, counts: dict[str, int]) -> Output:
     click.Argument(["logs"], nargs=-1, required=True, metavar="LOG..."),
     click.Option(["--keep-both"], is_flag=True, help="Store jobs that seem to be stored in another zone or cluster."),
     *(FORMAT, RULE, *READING, CLUSTER, *SITE),
-    example="queuewise ingest jobs.txt --timezone Europe/Oslo",
+    example="queuewise ingest jobs.txt --timezone UTC",
 )
 def ingest(source: Source, keep_both: bool, chosen: str) -> Output:
     """Add the jobs of logs to the store: all or none, and none twice.

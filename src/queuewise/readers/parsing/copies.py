@@ -31,7 +31,7 @@ class Copies:
             is_new &= seen.gather(seen.search_sorted(hashes).clip(upper_bound=len(seen) - 1)) != hashes
         self._seen = self._seen.merge_sorted(hashes.filter(is_new).sort().to_frame(), "hash").rechunk()
         stays = is_new if among is None else is_new | ~rows.select(among).to_series()
-        jobs = rows.select(name for name in ("job_id", "row_key") if name in rows.columns).hash_rows()
+        jobs = rows.select(name for name in ("job_id", "row_key", "job") if name in rows.columns).hash_rows()
         self._jobs.append(jobs.filter(is_new))
         if self._kept < _MOST_COPIES_KEPT and not stays.all():
             theirs = self._jobs.filter(self._jobs.is_in(jobs.filter(~stays).implode()))
