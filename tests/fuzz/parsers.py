@@ -91,10 +91,10 @@ def clustercockpit(path):
 
 
 def side_tables(path):
-    site = Site(source(path))
+    reader = Reader.of(source(path))
     for read in (
         partial(read_limits, str(path), None),
-        *(partial(Experiment, site, {name: path}) for name in ("utility", "estimates")),
+        *(partial(Experiment, reader, {name: path}) for name in ("utility", "estimates")),
     ):
         with suppress(queuewise.QueuewiseError):
             read()
@@ -121,7 +121,7 @@ def typed_values(path):
     text, site = os.fsdecode(path.read_bytes()), Site(source(path))
     (short := path.with_name("short")).write_text(FORMATS["sacct"].text(ordinary_jobs(1)))
     for read in (
-        partial(moment, text, "--since", site),
+        partial(moment, text, "--since", "UTC"),
         partial(nodes_in, text_of(path)),
         partial(queuewise.look_up_job, source(path, short), text),
     ):

@@ -33,7 +33,7 @@ def test_nothing_public_is_gone_and_nothing_new_is_unguarded(tmp_path):
 def test_a_functions_arguments_are_its_commands_flags(command, function):
     flags = {parameter.name for parameter in dict(commands())[f"queuewise {command}"].params}
     flags -= OF_THE_TERMINAL | {field.name for field in fields(queuewise.Source)}
-    arguments = set(inspect.signature(getattr(queuewise, function)).parameters) - {"source"}
+    arguments = set(inspect.signature(getattr(queuewise, function)).parameters) - {"source", "limit"}
     if "options" in arguments:
         arguments, flags = arguments - {"options"}, flags - set(SimulationOptions.__annotations__)
     assert arguments == flags

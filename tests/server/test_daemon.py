@@ -110,7 +110,7 @@ def test_a_caller_sees_their_own_jobs_and_their_accounts_and_by_default_none():
     jobs = pl.DataFrame({"username": ["user1", "user2", "user2", None], "account": ["a", "a", "b", None]})
     settings = AccessSettings(staff=["staff1"], managers={"b": ["user1"]})
     callers = [*(Caller.named(name, settings) for name in ("staff1", "user1", "user2", "user3")), Caller()]
-    seen = [jobs.select(visible(caller).arg_true()).to_series().to_list() for caller in callers]
+    seen = [jobs.with_row_index().filter(visible(caller))["index"].to_list() for caller in callers]
     assert seen == [[0, 1, 2, 3], [0, 2], [1, 2], [], []]
 
 

@@ -10,7 +10,7 @@ from support import picked, run, run_json
 
 from queuewise import Source, simulate, tune
 from queuewise.config import WeightedSettings
-from queuewise.query.site import Site
+from queuewise.query.reader import Reader
 from queuewise.simulation.studies import tuning
 from queuewise.workflows.simulation.replay_jobs import Needs, load_for_replay
 
@@ -48,7 +48,7 @@ def test_weighted_is_the_order_that_its_documentation_gives(jobs, size, starved_
 
 def test_a_prediction_knows_only_the_jobs_that_had_ended(write):
     def predictions(jobs):
-        return load_for_replay(Site(Source(write(as_swf(jobs)))), Needs(predictions=True))["predicted_seconds"]
+        return load_for_replay(Reader.of(Source(write(as_swf(jobs)))), Needs(predictions=True))["predicted_seconds"]
 
     jobs = busy_jobs()
     now = jobs[330].submit

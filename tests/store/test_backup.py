@@ -31,7 +31,7 @@ def test_an_old_store_is_copied_as_it_is_into_a_private_file(name, store, tmp_pa
     unpacked(ROOT / "tests/releases/1.0.0.tar.xz", tmp_path)
     before = files(store)
     for derived in ("summaries", "jobs.damaged-1", ".new-1"):
-        shutil.copytree(store / "clusters", store / derived)
+        shutil.copytree(store / "clusters", store / derived, dirs_exist_ok=True)
     (tmp_path / name).write_text("last night's")
     run("backup", "-o", name)
     assert stat.S_IMODE((tmp_path / name).stat().st_mode) == 0o600

@@ -69,7 +69,6 @@ def filled_once(tmp_path_factory):
     store.models("north").save(Manifest(2, 0, 3, {}, {}), {"run": "tree"}, kept=2)
     store.remember("north", "caution", "{}")
     shutil.copytree(store.jobs.path, store.path / "jobs.damaged-1")
-    (store.path / "summaries").mkdir()
     for leftover in ("summaries/users", "jobs/submit_month=2025-06/.new-1", "lowered/.new-2"):
         (store.path / leftover).write_text(NAME)
     return store.path
