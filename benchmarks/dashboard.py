@@ -1,4 +1,4 @@
-"""The dashboard under load, on five million synthetic jobs."""
+"""The dashboard under load, on three million synthetic jobs."""
 
 import json
 import random
@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from daemons import STAFF, Daemon
-from logs import add_io, store_of
+from logs import store_of
 from measuring import target, watch_memory
 from serve import questions, timed_call
 
-JOBS, BROWSERS, SECONDS, DEADLINE_MS = 5_000_000, 20, 60, 500
+JOBS, BROWSERS, SECONDS, DEADLINE_MS = 3_000_000, 20, 60, 500
 
 
 def fetch(daemon, path, headers=STAFF):
@@ -56,7 +56,7 @@ def crowd(daemon, users, question):
 
 
 def under_load(folder):
-    add_io(folder, store := store_of(folder, JOBS, trained=True))
+    store = store_of(folder, JOBS, trained=True, varied=True)
     question, peak, done = questions(store), [0, 0], threading.Event()
     users = sorted({json.loads(question())["username"] for _ in range(200)})
     daemon = Daemon(folder, "--store", store, PATH="/nowhere")

@@ -121,7 +121,7 @@ def add_io(folder: Path, store: Path) -> list[str]:
 
 
 def later_logs(folder: Path, jobs: int, count: int, size: int) -> list[Path]:
-    """Return so many logs of `size` jobs, which go on where a varied store of so many jobs ends."""
+    """Return so many logs of `size` jobs, which a varied store of so many jobs lacks."""
     rows = next(_tiles(jobs, _TILE_JOBS, varied=True))
     part = ((~col("JobID").str.contains(".", literal=True)).cum_sum() - 1) // size
     paths = [folder / f"later-{number}" for number in range(count)]

@@ -29,7 +29,6 @@ from queuewise.jobs.nodes import nodes_in
 from queuewise.jobs.schema import AMOUNTS
 from queuewise.query.filters import moment
 from queuewise.query.reader import Reader
-from queuewise.query.site import Site
 from queuewise.readers.series.limits import read_limits
 from queuewise.readers.slurm.jobstats import read_jobstats
 from queuewise.readers.slurm.sbatch import submitted_limits
@@ -118,7 +117,7 @@ def rule(path):
 
 def typed_values(path):
     """Times, ids and node lists."""
-    text, site = os.fsdecode(path.read_bytes()), Site(source(path))
+    text = os.fsdecode(path.read_bytes())
     (short := path.with_name("short")).write_text(FORMATS["sacct"].text(ordinary_jobs(1)))
     for read in (
         partial(moment, text, "--since", "UTC"),

@@ -21,13 +21,15 @@ from queuewise.synthetic import synthetic_log
 
 # Real stores keep summaries only once they are large.
 EAGER = "import queuewise.workflows.summarizing as s; s.LEAST_JOBS_IN_A_STORE = s.LEAST_JOBS_IN_A_MONTH = 1"
-COMMAND = [sys.executable, "-c", f"{EAGER}; from queuewise.cli import main; main()"]
+FEWER = "import queuewise.query.months as m; m._RECENT_MONTHS = 2"
+COMMAND = [sys.executable, "-c", f"{EAGER}; {FEWER}; from queuewise.cli import main; main()"]
 STAFF, USER, MANAGER = Caller(is_staff=True), Caller("user08"), Caller("boss", accounts=("economics",))
 HEADER = "JobID|Cluster|User|JobName|State|Submit|Start|End|Elapsed|Timelimit|AllocCPUS|TotalCPU\n"
 
 
 @pytest.fixture(autouse=True)
 def eager(monkeypatch):
+    monkeypatch.setattr("queuewise.query.months._RECENT_MONTHS", 2)
     for name in ("LEAST_JOBS_IN_A_STORE", "LEAST_JOBS_IN_A_MONTH"):
         monkeypatch.setattr(f"queuewise.workflows.summarizing.{name}", 1)
 
@@ -231,7 +233,8 @@ def test_forgetting_a_user_leaves_no_copy_in_the_summaries(small_store, store):
         tables = (
             ZipFile(path).read(name) for path in store.glob("summaries/*.zip") for name in ZipFile(path).namelist()
         )
-        return {name for rows in map(pl.read_ipc, tables) for name in rows.get_column("username", default=())}
+        frames = (pl.read_parquet(raw) if raw.startswith(b"PAR1") else pl.read_ipc(raw) for raw in tables)
+        return {name for rows in frames for name in rows.get_column("username", default=())}
 
     run("ingest", small_store)
     assert users() == {"user1", "user2"}

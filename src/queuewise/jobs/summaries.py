@@ -62,6 +62,8 @@ class Summary:
     """The job table's columns for which a filter on the rows equals a filter on the jobs."""
     follows_calendar: bool = False
     """Whether it depends on the `zone` of its terms."""
+    is_large: bool = False
+    """Whether it is stored in the order of the users, so that a few of them can be read without the rest."""
 
 
 def columns_for(kinds: Iterable[Summary]) -> list[str]:

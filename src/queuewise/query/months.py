@@ -16,11 +16,11 @@ from queuewise.jobs.schema import SCHEMA, TEXT
 from queuewise.jobs.summaries import Summary, Terms
 from queuewise.jobs.trust import gpu_peaks, without_unmeasured_gpus
 from queuewise.store import Store
-from queuewise.store.summaries import digest
+from queuewise.store.summaries import SEARCHABLE, digest
 
 CONTENTS = "contents"
-# The jobs of these still change, so they stay out of the one summary of all older months.
-_RECENT_MONTHS = 2
+# A job may wait and run for months, and changes its month of submission. So these stay out of the older ones' summary.
+_RECENT_MONTHS = 6
 _CODE_OF_SUMMARIES = (
     *(f"{folder}/**/*.py" for folder in ("efficiency", "io", "jobs", "series", "usage")),
     *("workflows/caution.py", "workflows/findings.py", "workflows/io/summaries.py"),
@@ -103,7 +103,8 @@ class Months:
         return f"{span}.{digest([self.snapshot.files[month].name for month in months])}"
 
     def table_for(self, kind: Summary, terms: Terms) -> str:
-        return f"{kind.name}.{digest(self.terms_digest(terms), terms.zone if kind.follows_calendar else None)}"
+        name = f"{kind.name}.{digest(self.terms_digest(terms), terms.zone if kind.follows_calendar else None)}"
+        return name + SEARCHABLE if kind.is_large else name
 
     def terms_digest(self, terms: Terms) -> str:
         zones = set(terms.cluster_zones.values())

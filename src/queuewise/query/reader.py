@@ -100,7 +100,7 @@ class Reader:
     @property
     def is_chosen(self) -> pl.Expr:
         """The condition that this reader's jobs meet."""
-        return pl.all_horizontal(pl.lit(True), *self._conditions).fill_null(False)
+        return pl.all_horizontal(self._conditions).fill_null(False) if self._conditions else pl.lit(True)
 
     def can_choose_by(self, columns: Sequence[str]) -> bool:
         """Tell whether these columns are all that it takes to choose the jobs, apart from their dates."""
@@ -242,9 +242,12 @@ class Reader:
             found = {kind: store.summary_of(some, kind, self.terms) for kind in usable if whole.issuperset(some)}
             return {kind: self.chosen_of(rows) for kind, rows in found.items() if rows is not None}
 
-        if store.older and len(found := stored(store.older)) == len(kinds):
-            yield store.older, found
-            months = months[len(store.older) :]
+        # When a month has just joined the older ones, their summary so far is still there.
+        for older in filter(None, (store.older, store.older[:-1])):
+            if len(found := stored(older)) == len(kinds):
+                yield older, found
+                months = months[len(older) :]
+                break
         waiting: list[str] = []
         for month in months:
             found = stored([month])

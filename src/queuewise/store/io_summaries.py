@@ -38,7 +38,7 @@ class IoSummaries:
 
     def write(self, kind: str, settings: object, summary: IoSummary, also_from: Iterable[Snapshot] = ()) -> None:
         """Keep a summary in place of its predecessors, if the disk allows. `also_from` are its other sources."""
-        if not self._snapshot.is_newest():
+        if self._snapshot.is_outdated():
             return
         notes = pl.DataFrame({"json": [json.dumps(summary.notes)]})
         tables = {"rows": _with_job_ids_as(pl.String(), summary.rows), "notes": notes}

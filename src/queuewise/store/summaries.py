@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import polars as pl
 
@@ -18,6 +19,9 @@ from queuewise.store.durable import make_folder, remove_stale, replace_file, wri
 from queuewise.store.table import RETENTION_SECONDS, Snapshot
 
 SUMMARIES = "summaries"
+SEARCHABLE = ".parquet"
+"""A table whose name ends in this is read in small pieces, of which a filter on sorted rows can skip most."""
+_ROWS_IN_A_PIECE = 4096
 _UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
 
 
@@ -26,7 +30,7 @@ def digest(*facts: object) -> str:
 
 
 class SummaryFiles:
-    """Each file is a zip archive of Arrow tables, because that checks each table as it is read."""
+    """Each file is a zip archive of tables, because that checks each table as it is read."""
 
     def __init__(self, store: Path, folder: str = "") -> None:
         self._store, self.path = store, store / SUMMARIES / folder
@@ -36,7 +40,7 @@ class SummaryFiles:
 
     def read(self, file: str, *tables: str) -> list[pl.LazyFrame] | None:
         with suppress(*_UNREADABLE), zipfile.ZipFile(self._path_of(file)) as archive:
-            return [pl.scan_ipc(archive.read(table)) for table in tables]
+            return [_decoded(table, archive.read(table)) for table in tables]
         return None
 
     def tables_in(self, file: str) -> set[str]:
@@ -60,7 +64,7 @@ class SummaryFiles:
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w") as archive:
             for name, rows in tables.items():
-                archive.writestr(name, rows.write_ipc(None, compression="zstd" if is_cold else "lz4").getbuffer())
+                archive.writestr(name, _encoded(name, rows, "zstd" if is_cold else "lz4"))
         with writing(self._store):
             make_folder(self.path)
             replace_file(self._path_of(file), content.getbuffer())
@@ -89,3 +93,16 @@ class SummaryFiles:
 
     def _path_of(self, file: str) -> Path:
         return self.path / f"{file}.zip"
+
+
+def _encoded(name: str, rows: pl.DataFrame, compression: Literal["zstd", "lz4"]) -> memoryview:
+    content = io.BytesIO()
+    if name.endswith(SEARCHABLE):
+        rows.write_parquet(content, compression=compression, row_group_size=_ROWS_IN_A_PIECE)
+    else:
+        rows.write_ipc(content, compression=compression)
+    return content.getbuffer()
+
+
+def _decoded(name: str, content: bytes) -> pl.LazyFrame:
+    return pl.scan_parquet(content) if name.endswith(SEARCHABLE) else pl.scan_ipc(content)

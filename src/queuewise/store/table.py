@@ -73,9 +73,6 @@ class Snapshot:
             rows = self.table.scan_files(self.table.verified(self.files[partition]))
             return (rows if only is None else rows.filter(only)).select(columns).collect()
 
-    def is_newest(self) -> bool:
-        return not self.table.log.file_of(self.delta.version() + 1).exists()
-
     def missing_columns(self) -> list[str]:
         """The columns that have come since the table was last written. They are read as null."""
         present = {field.name for field in self.delta.schema().fields}

@@ -90,7 +90,11 @@ def _related(snapshot: Snapshot, incoming: pl.DataFrame) -> Iterator[pl.DataFram
     names = _NUMBERS if len(numbers) else ()
     # The bounds let Polars skip most of the store unread.
     in_range = pl.any_horizontal(numberless, *(col(name).is_between(numbers[0], numbers[-1]) for name in names))
-    for month in snapshot.files:
+    firsts = [snapshot.scan(month).filter(in_range).select("job_number").head(1) for month in snapshot.files]
+    with snapshot.reading():
+        # One look at all months at once is quicker than asking each in turn.
+        months = [month for month, first in zip(snapshot.files, pl.collect_all(firsts), strict=True) if first.height]
+    for month in months:
         with snapshot.reading():
             rows = snapshot.scan(month).with_row_index("position").filter(in_range)
             found = rows.select(*IDENTITY_COLUMNS, "position", home=pl.lit(month)).collect()

@@ -17,6 +17,7 @@ from queuewise.efficiency.findings import (
     lines_of,
     short_jobs,
 )
+from queuewise.efficiency.findings.lines import LINES
 from queuewise.efficiency.findings.similar import EXAMPLES, FIGURES, SUMMARIES, Similar
 from queuewise.query.access import visible
 from queuewise.query.filters import is_one_of
@@ -86,7 +87,8 @@ def stored_lines(reader: Reader, cluster: str | None, username: str | None = Non
     # In a log without users, all jobs are everyone's.
     theirs = there.where(is_one_of("username", [username, None])) if username else there
     sizing = _sizing(reader, cluster, reader.site.store.dismissals.ids())
-    return pl.concat(lines_of(part, sizing) for part in _in_parts(Similar(*theirs.summaries(*SUMMARIES))))
+    parts = _in_parts(Similar(*theirs.summaries(*SUMMARIES)))
+    return pl.concat([LINES.to_frame(), *(lines_of(part, sizing) for part in parts)])
 
 
 def renewed_standing(reader: Reader) -> dict[str, pl.DataFrame]:
@@ -103,8 +105,9 @@ def renewed_standing(reader: Reader) -> dict[str, pl.DataFrame]:
     found, all_stems = [STEM_FINDINGS.to_frame()], [_STEMS.to_frame()]
     for cluster in reader.origin.clusters:
         there, sizing = history.where(is_one_of("cluster", [cluster])), _sizing(reader, cluster, dismissed)
-        all_stems.append(digests := _digests(reader, there, sizing))
-        changed = digests.join(old_stems.collect(), on=_STEMS.names(), how="anti")["stem_key"]
+        digests = _digests(reader, there, sizing)
+        all_stems.append(digests.drop("username"))
+        changed = digests.join(old_stems.collect(), on=_STEMS.names(), how="anti")
         found += (find_waste(part, part, sizing) for part in _in_parts(there, changed))
     unchanged = (stems_now := pl.concat(all_stems)).lazy().join(old_stems, on=_STEMS.names())
     found.append(old_rows.join(unchanged, on="stem_key", how="semi").collect())
@@ -149,17 +152,19 @@ def _digests(reader: Reader, similar: Similar, sizing: Sizing) -> pl.DataFrame:
             how="left",
             nulls_equal=True,
         )
-        .select("stem_key", digest=pl.struct("digest", "flood", "dismissed", margins=pl.lit(margins)).hash())
+        .select(
+            "username", "stem_key", digest=pl.struct("digest", "flood", "dismissed", margins=pl.lit(margins)).hash()
+        )
         .collect()
     )
 
 
-def _in_parts(similar: Similar, stem_keys: pl.Series | None = None) -> Iterator[Similar]:
-    """Yield a few stems at a time, to bound the memory."""
-    stems = similar.figures.select("stem_key").unique().collect().to_series() if stem_keys is None else stem_keys
-    return (
-        similar.of_stems(stems[first : first + _STEMS_AT_ONCE]) for first in range(0, len(stems) or 1, _STEMS_AT_ONCE)
-    )
+def _in_parts(similar: Similar, stems: pl.DataFrame | None = None) -> Iterator[Similar]:
+    """Yield these stems, each with its `username`, or else all. They come a few at a time, to bound the memory."""
+    if stems is None:
+        stems = similar.figures.select("username", "stem_key").unique().collect()
+    for some in stems.sort("username").iter_slices(_STEMS_AT_ONCE):
+        yield similar.where(is_one_of("username", some["username"].unique().to_list())).of_stems(some["stem_key"])
 
 
 def _sizing(reader: Reader, cluster: str | None, dismissed: Collection[str]) -> Sizing:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 
+import polars as pl
+
 from queuewise import usage
 from queuewise.efficiency import distributions, measuring, timeline, totals
 from queuewise.efficiency.findings import similar
@@ -42,20 +44,25 @@ def _summarize(reader: Reader) -> None:
     files.write(CONTENTS, {recipe(): months.contents}, [months.snapshot])
     stretches = []
     if is_large := sum(months.sizes.values()) >= LEAST_JOBS_IN_A_STORE:
-        stretches = [[month] for month, jobs in months.sizes.items() if jobs >= LEAST_JOBS_IN_A_MONTH]
+        small = {month for month in months.older if months.sizes[month] < LEAST_JOBS_IN_A_MONTH}
+        stretches = [[month] for month in months.sizes if month not in small]
         stretches += [months.older] if months.older else []
     wanted = {CONTENTS, *map(months.file_for, stretches), *([STANDING] if is_large else [])}
     for done, stretch in enumerate(stretches):
         reader.source.progress("Summarizing", done, len(stretches))
         names = [months.table_for(kind, reader.terms) for kind in KEPT]
         if not files.tables_in(months.file_for(stretch)).issuperset(names):
-            parts = reader.summaries(*KEPT, months=stretch)
-            merged = (kind.merge(rows) if len(stretch) > 1 else rows for kind, rows in zip(KEPT, parts, strict=True))
-            tables = {name: rows.collect() for name, rows in zip(names, merged, strict=True)}
+            parts = zip(names, KEPT, reader.summaries(*KEPT, months=stretch), strict=True)
+            tables = {name: _as_stored(kind, rows, len(stretch)) for name, kind, rows in parts}
             is_cold = len(stretch) == 1 and stretch[0] in months.older
             files.write(months.file_for(stretch), tables, [months.snapshot], is_cold=is_cold)
     if is_large and (tables := renewed_standing(reader)):
         files.write(STANDING, tables, [months.snapshot])
     # After another writer's commit, these may be the ones that are wanted.
-    if months.snapshot.is_newest():
+    if not months.snapshot.is_outdated():
         files.remove(before - wanted)
+
+
+def _as_stored(kind: Summary, rows: pl.LazyFrame, months: int) -> pl.DataFrame:
+    merged = kind.merge(rows) if months > 1 else rows
+    return (merged.sort("username") if kind.is_large else merged).collect()

@@ -65,9 +65,10 @@ FIGURES = Summary(
     lambda similar, terms: figures.rows_of(similar, terms.settings, *_KEYS, "digest"),
     _merge_figures,
     OWNER,
+    is_large=True,
 )
-EXAMPLES = Summary("examples", _SIMILAR, _example_rows, _merge_examples, OWNER)
-FLOODS = Summary("short jobs", _SIMILAR, short_jobs.short_jobs_by_day, lambda rows: rows, OWNER)
+EXAMPLES = Summary("examples", _SIMILAR, _example_rows, _merge_examples, OWNER, is_large=True)
+FLOODS = Summary("short jobs", _SIMILAR, short_jobs.short_jobs_by_day, lambda rows: rows, OWNER, is_large=True)
 SUMMARIES = (FIGURES, EXAMPLES, FLOODS)
 
 
