@@ -35,7 +35,7 @@ class _Lane:
     """A worker and the requests that wait for it. An idle one is replaced, which frees its memory."""
 
     def __init__(self) -> None:
-        self.turns, self._worker = Turns(), Worker()
+        self.turns, self._worker = Turns(), Worker(is_frugal=False)
         self._idle: asyncio.TimerHandle | None = None
         self._is_busy = False
 

@@ -22,6 +22,8 @@ _T = TypeVar("_T")
 _NICENESS = 10
 # Polars' allocator and NumPy's would each keep what it has freed, beside what the other takes next.
 _FRUGAL = {"_RJEM_MALLOC_CONF": "narenas:2,dirty_decay_ms:0,muzzy_decay_ms:0", "MALLOC_MMAP_THRESHOLD_": str(2**18)}
+# To fetch each freed page from the kernel again would double a short task's time, so these keep it for a second.
+_QUICK = {"_RJEM_MALLOC_CONF": "narenas:2,dirty_decay_ms:1000,muzzy_decay_ms:0,background_thread:true"}
 
 
 class Worker:
@@ -30,7 +32,8 @@ class Worker:
     Pickles pass only through the pipes between the two.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_frugal: bool = True) -> None:
+        self._allocation = _FRUGAL if is_frugal else _QUICK
         self._process: subprocess.Popen[bytes] | None = None
         self._was_killed = False
 
@@ -40,7 +43,7 @@ class Worker:
             self.close()
             self._was_killed = False
             command, pipe = [sys.executable, "-P", "-m", __name__, *modules], subprocess.PIPE
-            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | _FRUGAL)
+            self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ | self._allocation)
         return self._process
 
     def call(self, workflow: Callable[..., _T], source: Source, *arguments: object) -> _T:
