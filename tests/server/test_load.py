@@ -109,6 +109,8 @@ def test_abandoned_requests_are_stopped_or_never_begun(daemon):
 
 
 def test_idle_connections_beyond_the_file_limit_keep_nobody_out(daemon):
+    # Another test may just have mended the store.
+    until(lambda: daemon.health()["status"] == "ok")
     with ExitStack() as connections, closing(daemon.connect(over_socket=True)) as earlier:
         for _ in range(600):
             connections.enter_context(to_port(daemon))

@@ -235,6 +235,12 @@ def test_a_task_waits_until_it_counts_in_the_stored_job(rotated, write):
     assert (stored("cpu_seconds"), run_json("sql", "FROM rejected")) == ([(1200,)], [])
 
 
+def test_a_waiting_task_joins_a_job_of_one_slot(write):
+    for text in (task("n2"), writers.grid_engine(JOB._replace(cpus=1))):
+        run("ingest", write(text))
+    assert stored("cpu_seconds") == [(1050,)]
+
+
 def test_a_task_does_not_join_a_job_of_its_id_from_another_time(rotated, write):
     years_later = write(writers.grid_engine(JOB._replace(submit=JOB.submit + 10**7)))
     assert run_json("ingest", rotated[0], years_later) == counts(added=2, rejected=1)

@@ -200,3 +200,16 @@ def test_a_login_within_another_users_login_is_no_mention(write):
     run("ingest", write("JobID|User|State\n1|li|FAILED\n2|li_wei|FAILED\n3|li_wei\n4|/home/li_run\n"))
     run("forget", "--user=li", "--yes")
     assert run_json("sql", "SELECT text FROM rejected") == [{"text": "3|li_wei"}]
+
+
+def test_forgetting_unnamed_jobs_spares_a_named_clusters_series(write):
+    run("ingest", write(HEADER + row(1, NAME) + f"8|{NAME}|cut\n"), "--timezone=UTC")
+    named = write(
+        HEADER.replace("\n", "|Cluster\n") + row(1, "ada").replace(":00:00|", ":00:07|").replace("\n", "|north\n")
+    )
+    run("ingest", named, "--timezone=UTC")
+    (start,) = queuewise.load_jobs(Source(cluster="north"))["start_time"]
+    series = f"time,job_id,node,filesystem,metric,value\n{int(start.timestamp())},1,a,work,write_bytes,1\n"
+    run("io", "ingest", write(series), "--cluster=north")
+    removed = run_json("forget", "--unnamed", "--user", NAME, "--yes")
+    assert (removed["jobs"], removed["io_rows"], removed["rejected_rows"]) == (1, 0, 1)

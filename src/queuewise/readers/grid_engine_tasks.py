@@ -43,11 +43,11 @@ class ParallelTasks:
         """`ends` are those of a file's rows, in its order. They tell when the file was begun and when it was closed."""
         if ends.is_empty():
             return pl.lit(False)
-        return col("cpus").ne_missing(1) & pl.any_horizontal(
-            col("start_time") - _SLACK <= ends.head(_EDGE_ROWS).max(),
-            col("end_time") + _SLACK >= ends.tail(_EDGE_ROWS).min(),
-            *(col("job_id").is_in(orphans["job_id"].implode()) for orphans in self._orphans),
+        is_at_an_edge = (col("start_time") - _SLACK <= ends.head(_EDGE_ROWS).max()) | (
+            col("end_time") + _SLACK >= ends.tail(_EDGE_ROWS).min()
         )
+        is_awaited = (col("job_id").is_in(orphans["job_id"].implode()) for orphans in self._orphans)
+        return pl.any_horizontal(col("cpus").ne_missing(1) & is_at_an_edge, *is_awaited)
 
     def joined_across_files(self) -> tuple[pl.DataFrame, pl.DataFrame] | None:
         """Return again, with all their tasks, the jobs that had some in another file, and reject the tasks left over.

@@ -113,13 +113,13 @@ class _Scope:
 
     def __init__(self, reader: Reader, jobs: pl.DataFrame, flags: set[str]) -> None:
         source = reader.source
-        self._jobs, self._cluster = jobs, source.cluster
+        self._jobs, self._cluster, self._is_unnamed = jobs, source.cluster, "--unnamed" in flags
         self.whole_cluster = source.cluster if flags == {"--cluster"} else None
-        self._people = listed(source.user) if flags <= {"--user", "--cluster"} else []
+        self._people = listed(source.user) if flags <= {"--user", "--cluster", "--unnamed"} else []
         everyone = reader.history().with_filters(cluster=None, until=None).scan().select(col("username").unique())
         self.mentions = Mentions(self._people, everyone.drop_nulls().collect().to_series() if self._people else ())
         # A prediction names no job, and no account or queue. It has a user, a cluster and a time.
-        filters = _filters(reader, pl.from_epoch("made_at").dt.replace_time_zone("UTC"), "--unnamed" in flags)
+        filters = _filters(reader, pl.from_epoch("made_at").dt.replace_time_zone("UTC"), self._is_unnamed)
         if source.user and source.cluster:
             filters["--cluster"] = filters["--cluster"].fill_null(True)
         self._is_chosen_entry = (
@@ -129,7 +129,8 @@ class _Scope:
             self._is_chosen_entry &= col("job_number").is_null()
 
     def is_person(self, username: str | None, cluster: str | None) -> bool:
-        return username in self._people and (self._cluster is None or cluster in (None, self._cluster))
+        is_everywhere = self._cluster is None and not self._is_unnamed
+        return username in self._people and (is_everywhere or cluster in (None, self._cluster))
 
     def io_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self.whole_cluster:
@@ -157,6 +158,7 @@ class _Scope:
         spans = jobs.group_by("key", "of", day=col("earliest") // 86_400).agg(
             col("earliest").min(), pl.when(~col("latest").has_nulls()).then(col("latest").max())
         )
-        fits = (time >= col("earliest"), time <= col("latest"), col("cluster") == col("of"))
+        is_there = col("cluster").is_null() if self._is_unnamed else col("cluster") == col("of")
+        fits = (time >= col("earliest"), time <= col("latest"), is_there)
         found = rows.with_columns(key=key).join(spans, on="key").filter(fact.fill_null(True) for fact in fits)
         return found.select(rows.collect_schema().names())
