@@ -8,7 +8,6 @@ from .workflows.behavior import study_behavior as study_behavior
 from .workflows.daemon.keeping import restore as restore
 from .workflows.digest.letters import digest as digest
 from .workflows.efficiency.dismissing import dismiss as dismiss
-from .workflows.efficiency.job_lookup import look_up_job as look_up_job
 from .workflows.efficiency.waste import list_findings as list_findings
 from .workflows.efficiency.waste import summarize_efficiency as summarize_efficiency
 from .workflows.exporting import export as export
@@ -28,4 +27,5 @@ from .workflows.storing.forgetting import forget as forget
 from .workflows.storing.ingesting import ingest as ingest
 from .workflows.storing.repairing import repair as repair
 from .workflows.storing.reprocessing import reprocess as reprocess
+from .workflows.tickets.job_lookup import look_up_job as look_up_job
 from .workflows.usage import summarize_usage as summarize_usage

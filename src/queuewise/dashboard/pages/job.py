@@ -12,7 +12,7 @@ from queuewise.dashboard.parameters import Listed
 from queuewise.views.dashboard import Content
 from queuewise.views.dashboard.job import job_sections
 from queuewise.views.terminal.job_card import with_advice
-from queuewise.workflows.efficiency.job_lookup import JobDetails, look_up_job
+from queuewise.workflows.tickets.job_lookup import JobDetails, look_up_job
 
 
 class JobQuery(Listed, frozen=True, kw_only=True):

@@ -38,6 +38,8 @@ def job_card(
     else:
         for job in jobs.iter_rows(named=True):
             yield from _one(job, zone)
+            if job["explanation"]:
+                yield from map(plain, [*job["explanation"].splitlines(), ""])
     if notes := [*lowering_in_words(jobs), *caveats(jobs)]:
         yield from map(plain, [*notes, ""])
     if has_io:

@@ -28,6 +28,7 @@ from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
 from queuewise.workflows.findings import findings_on
+from queuewise.workflows.tickets.endings import with_endings_explained
 
 log = logging.getLogger(__name__)
 
@@ -123,7 +124,8 @@ def _details(reader: Reader, jobs: pl.DataFrame, are_known: bool) -> JobDetails:
     measured, have_io = zip(*(_with_io(site, part) for part in clusters), strict=True)
     zone, _ = site.zone_of(jobs["cluster"][0], stated_zones(jobs))
     found = _findings(reader, jobs, zone, are_known)
-    return JobDetails(pl.concat(measured).drop(BOOKKEEPING), found, too_short and found.is_empty(), any(have_io), zone)
+    explained = with_endings_explained(reader, pl.concat(measured), zone)
+    return JobDetails(explained.drop(BOOKKEEPING), found, too_short and found.is_empty(), any(have_io), zone)
 
 
 def _findings(reader: Reader, jobs: pl.DataFrame, zone: str, are_known: bool) -> pl.DataFrame:

@@ -1,0 +1,1 @@
+"""Say in plain words why a job waits, how it is doing, and why it ended."""
