@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from queuewise.jobs.hardware import Closure, Hardware, Partition, QosPowers
-from queuewise.prediction.room import Need, Room
+from queuewise.jobs.room import Need, Room
 
 GIB = 2**30
 SIZES = np.array([[8, 0, 16 * GIB], [8, 0, 64 * GIB], [4, 2, 16 * GIB]], float)

@@ -18,6 +18,7 @@ TASKS = {
     "See it all": "reports",
     "Keep a history": "store",
     "See where the hours go": "efficiency",
+    "Answer users' questions": "tickets",
     "Watch the file system": "io",
     "See how users react": "behavior",
     "Predict": "prediction",

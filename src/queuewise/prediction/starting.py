@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from queuewise.jobs.room import Need, Room
 from queuewise.prediction.live import Predicted
-from queuewise.prediction.room import Need, Room
 
 _UNKNOWN = dict.fromkeys(("wait_seconds_predicted", "wait_seconds_upper", "wait_seconds_least"))
 

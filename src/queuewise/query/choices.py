@@ -13,3 +13,6 @@ IoRank = Literal["intensity", "problem_score"]
 def check_choice(flag: str, given: str, choices: object) -> None:
     if given not in get_args(choices):
         raise UsageError(f"{flag} takes {', '.join(get_args(choices))}, and not {given!r}.")
+
+
+QueueBy = Literal["job", "cause"]

@@ -18,6 +18,7 @@ from queuewise.store.durable import make_folder, remove, remove_stale, replace_f
 from queuewise.store.journal import JOURNAL
 from queuewise.store.lowered import LoweredLimits
 from queuewise.store.models import Models
+from queuewise.store.queues import QUEUES, SavedQueues
 from queuewise.store.records import Documents, SentMail
 from queuewise.store.series import IO
 from queuewise.store.summaries import SUMMARIES, SummaryFiles
@@ -33,6 +34,7 @@ _OTHER_PARTS = (
     "whatif",
     "dismissed",
     "sent-mail.jsonl",
+    QUEUES,
     SUMMARIES,
     SESSIONS,
 )
@@ -68,6 +70,7 @@ class Store:
         self.journal = Table(self.path / "journal", JOURNAL, "day")
         self.io = Table(self.path / "io", IO, "block")
         self.summaries = SummaryFiles(self.path)
+        self.queues = SavedQueues(self.path)
         self.what_ifs = Documents(self.path, self.path / "whatif")
         self.sent_mail = SentMail(self.path, self.path / "sent-mail.jsonl")
         self.dismissals = Dismissals(self.path)
@@ -138,7 +141,7 @@ class Store:
         with writing(self.path):
             self.jobs.tidy()
             self.rejected.tidy()
-            for pattern in (".new-*", "clusters/.new-*", "lowered/.new-*"):
+            for pattern in (".new-*", "clusters/.new-*", "lowered/.new-*", f"{QUEUES}/.new-*"):
                 remove_stale(self.path.glob(pattern), RETENTION_SECONDS)
 
     def derived_files(self, losing: set[str | None], keeping: set[str | None], gone: str | None) -> list[Path]:
@@ -164,10 +167,13 @@ class Store:
                 remove(path)
 
     def purge(self) -> None:
-        """Remove at once every copy of what has left the store, and the summaries. A reader may have to start again."""
+        """Remove at once every copy of what has left the store, and the summaries and the saved queues.
+
+        A reader may have to start again.
+        """
         for table in self.tables():
             table.purge()
-        self.remove([*self.damaged_copies(), self.summaries.path])
+        self.remove([*self.damaged_copies(), self.summaries.path, self.queues.path])
         self.remove([path for pattern in (".new-*", "*/.new-*", "models/*/.new-*") for path in self.path.glob(pattern)])
 
     def models(self, cluster: str | None) -> Models:

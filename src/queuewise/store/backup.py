@@ -65,6 +65,7 @@ class _Copy:
         tables = (store.jobs, store.rejected, store.journal, store.io)
         left_out = {
             store.summaries.path,
+            store.queues.path,
             store.path / SESSIONS,
             *store.damaged_copies(),
             *(table.path for table in tables),

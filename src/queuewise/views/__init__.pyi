@@ -2,6 +2,7 @@ from . import behavior_tables as behavior_tables
 from . import columns as columns
 from . import io_tables as io_tables
 from . import json_csv as json_csv
+from . import queue as queue
 from . import terminal as terminal
 from . import usage as usage
 from .html.highlights import highlights as highlights
@@ -9,4 +10,6 @@ from .terminal.advice_trial import advice_trial as advice_trial
 from .terminal.behavior import overview as overview
 from .terminal.job_card import job_card as job_card
 from .terminal.job_card import with_advice as with_advice
+from .terminal.queue import holdup_table as holdup_table
+from .terminal.queue import queue_tables as queue_tables
 from .terminal.tuning import tuning_tables as tuning_tables

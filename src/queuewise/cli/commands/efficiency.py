@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import click
-
 import queuewise
 from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, choice
-from queuewise.cli.output import drawn, most_rows, rows_as, width
+from queuewise.cli.output import most_rows, rows_as, width
 from queuewise.query.choices import EfficiencyBy, UsageBy
 from queuewise.query.source import Source
 
@@ -59,16 +57,4 @@ def usage(source: Source, by: str, chosen: str, limit: int | None) -> Output:
     )
 
 
-@command(click.Argument(["job_id"]), FORMAT, RULE, *ANALYSIS, example="queuewise job slurm-100500.out jobs.txt")
-def job(source: Source, job_id: str, chosen: str) -> Output:
-    """Show what one job or a whole array used, with advice.
-
-    JOB_ID is such as 123, 123_4 or slurm-123.out. If no log is named and the store lacks the job, sacct is asked."""
-
-    found = queuewise.look_up_job(source, job_id)
-    if chosen == "table":
-        return drawn(views.job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width()))
-    return rows_as(chosen, views.with_advice(found.jobs, found.findings), lambda _: ())
-
-
-COMMANDS = (efficiency, findings, job, usage)
+COMMANDS = (efficiency, findings, usage)

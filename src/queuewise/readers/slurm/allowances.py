@@ -16,7 +16,9 @@ from functools import cache
 from typing import TypeVar
 
 from queuewise.errors import SchedulerError
+from queuewise.jobs.live_queue import amounts_held
 from queuewise.jobs.nodes import nodes_in
+from queuewise.readers.slurm.accounting import amounts_in
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.time_limits import Place, seconds_in
 
@@ -29,7 +31,6 @@ _REPEATS = {"HOURLY": 3600, "DAILY": _DAY, "WEEKDAY": _DAY, "WEEKEND": _DAY, "WE
 _QUOTA = re.compile(r"GrpWall|\w*TRES\w*Mins\w*")
 # A quota that is not set reads N(0.00) or cpu=N(0), with what is used in the brackets.
 _IS_SET = re.compile(r"(?:^|=)\d")
-_AMOUNT = re.compile(r"(?:^|,)(?:([\w/:.-]+)=)?(\d+)(?:\(([\d.]+)\))?")
 
 
 class Allowances:
@@ -88,16 +89,12 @@ class Allowances:
 
     def seconds_within_quotas(self, place: Place, resources: str) -> float:
         """Return the longest limit, in whole minutes, that the quotas there have room for on these resources."""
-        held = {
-            name: float(number) * 1024 ** "MGTP".index(unit or "M")
-            for name, number, unit in re.findall(r"([\w/:.-]+)=([\d.]+)([MGTP]?)", resources)
-        }
-        minutes = [math.inf]
+        held, minutes = amounts_held(resources), [math.inf]
         for _, entry in (*self._own_entries(place), *self._accounts_above(place)):
             for key in filter(_QUOTA.fullmatch, entry):
-                for name, most, used in _AMOUNT.findall(entry[key]):
+                for name, most, used in amounts_in(entry[key]):
                     # What running jobs hold of a quota comes free again, so a job could have waited for it.
-                    left = int(most) - (0 if "Run" in key else float(used or 0))
+                    left = most - (0 if "Run" in key else used or 0)
                     # GrpWall names no resource, and counts the time alone.
                     if amount := held.get(name) if name else 1:
                         minutes.append(left // amount)

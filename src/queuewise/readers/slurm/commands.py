@@ -51,9 +51,10 @@ _SQUEUE_FIELDS = {
     "ReqTRES": "tres-alloc",
     "Priority": "PriorityLong",
 }
-_SQUEUE_TIMES = {"Eligible": "EligibleTime", "Start": "StartTime", "End": "EndTime", "Elapsed": "TimeUsed"}
 _SACCT_OPTIONS = ("--allusers", "--duplicates", "--noconvert", "--parsable2", f"--delimiter={DELIMITER}")
 CONTROLLER_TIMEOUT_SECONDS = 15
+UNKNOWN_JOB = "Invalid job id specified"
+"""How squeue says that it does not know the only job that it was asked for."""
 _IDS_IN_ONE_CALL = 1000
 _OPTIONS = ReadOptions(zone_of=lambda _: "UTC")
 
@@ -87,7 +88,7 @@ class Slurm:
     def hides_other_users(self) -> bool:
         """Under PrivateData=jobs, sacct --allusers gives an ordinary user's own jobs alone, and says nothing."""
         login = pwd.getpwuid(os.geteuid()).pw_name
-        sources = (self._controller_settings, self._settings(["sacctmgr", "show", "config"]))
+        sources = (self._controller_settings, self.settings_in(self._answer_or_nothing(["sacctmgr", "show", "config"])))
         if not any("jobs" in settings.get("PrivateData", "").lower() for settings in sources):
             return False
         if os.geteuid() == 0 or any(settings.get("SlurmUser", "").startswith(f"{login}(") for settings in sources):
@@ -106,37 +107,43 @@ class Slurm:
 
     def revoked(self, ids: Sequence[str], since: int) -> list[tuple[str, int]]:
         """The id and submit second of those that are a federation's spare copies, and so no jobs."""
-        command = ["sacct", *_SACCT_OPTIONS, "--allocations", "--format=JobID,Submit,State", *self._cluster_option]
+        command = ["sacct", *_SACCT_OPTIONS, "--allocations", "--format=JobID,Submit,State", *self.cluster_option]
         text = "".join(self.answer([*command, selection, *_since(since)]) for selection in _selections(ids))
         found = re.findall(re.escape(DELIMITER).join((r"^(\S+)", r"(\d+)", "REVOKED")), text, re.MULTILINE)
         return [(job_id, int(submitted)) for job_id, submitted in found]
 
     def pending_jobs(self) -> Batch:
         """sacct's windows omit jobs that are held, or wait for a dependency or a begin time. squeue has them."""
+        layout = f":{DELIMITER},".join(_SQUEUE_FIELDS.values()) + ":"
         # --states=PENDING would leave out those that wait as SPECIAL_EXIT.
-        jobs, rejected = self._squeue(_SQUEUE_FIELDS)
-        return Batch(jobs.filter(pl.col("state") == "pending"), rejected)
-
-    def queue(self) -> Batch:
-        """The jobs that wait or run, and those that ended within MinJobAge."""
-        return self._squeue(_SQUEUE_FIELDS | _SQUEUE_TIMES | {"NodeList": "NodeList"})
-
-    def start_estimates(self) -> list[tuple[int, int, int]]:
-        """The number, submit second and expected start of each pending job that the backfill scheduler has planned."""
-        layout = "--Format=ArrayJobID:|,SubmitTime:|,StartTime:"
-        text = self.answer(["squeue", "--all", "--noheader", "--states=PENDING", layout, *self._cluster_option])
-        found = re.findall(r"^(\d+)\|(\d+)\|(\d+)$", text, re.MULTILINE)
-        return [(int(number), int(submitted), int(start)) for number, submitted, start in found]
+        command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}", *self.cluster_option]
+        with self._output(command, header=DELIMITER.join(_SQUEUE_FIELDS) + "\n") as output:
+            jobs, rejected = _read("squeue", output, state_words=SQUEUE_WORDS)
+        texts = pl.col("account", "qos")
+        return Batch(
+            jobs.filter(state="pending").with_columns(pl.when(texts != "(null)").then(texts).name.keep()),
+            rejected.filter(~pl.col("text").str.starts_with("CLUSTER: ")),
+        )
 
     def configuration(self) -> str:
         """All that `scontrol show` tells of the machine and its scheduler."""
-        show = ["scontrol", "--all", *self._cluster_option, "show"]
+        show = ["scontrol", "--all", *self.cluster_option, "show"]
         needed = [self.answer([*show, what]) for what in ("config", "nodes", "partitions")]
         return "\n".join([*needed, *(self._answer_or_nothing([*show, what]) for what in ("reservations", "assoc_mgr"))])
 
     def show(self, what: str, *filters: str) -> str:
         """Return what `scontrol show` tells of nodes, partitions or the like, with a line for each."""
-        return self.answer(["scontrol", "--all", "--oneliner", *self._cluster_option, "show", what, *filters])
+        return self.answer(["scontrol", "--all", "--oneliner", *self.cluster_option, "show", what, *filters])
+
+    @cached_property
+    def controller_text(self) -> str:
+        """The controller's settings. These and the QOS seldom change, so each `Slurm` asks for them only once."""
+        return self.answer(["scontrol", *self.cluster_option, "show", "config"])
+
+    @cached_property
+    def qos_text(self) -> str:
+        """A line of name, flags and preempted QOS for each QOS, or nothing if slurmdbd does not answer."""
+        return self._answer_or_nothing(["sacctmgr", "-n", "-P", "show", "qos", "format=Name,Flags,Preempt"])
 
     def setting(self, name: str) -> str:
         """Return one of the controller's settings, which is empty if the controller does not answer."""
@@ -147,19 +154,8 @@ class Slurm:
         with self._output(command, **variables) as output:
             return output.read().decode(errors="replace")
 
-    def _squeue(self, fields: dict[str, str]) -> Batch:
-        layout = f":{DELIMITER},".join(fields.values()) + ":"
-        command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}", *self._cluster_option]
-        with self._output(command, header=DELIMITER.join(fields) + "\n") as output:
-            jobs, rejected = _read("squeue", output, state_words=SQUEUE_WORDS)
-        texts = pl.col("account", "qos")
-        return Batch(
-            jobs.with_columns(pl.when(texts != "(null)").then(texts).name.keep()),
-            rejected.filter(~pl.col("text").str.starts_with("CLUSTER: ")),
-        )
-
     @property
-    def _cluster_option(self) -> list[str]:
+    def cluster_option(self) -> list[str]:
         """Without --local, a member of a federation may answer for all the members."""
         return [f"--clusters={self.cluster}" if self.cluster else "--local"]
 
@@ -171,10 +167,14 @@ class Slurm:
 
     @cached_property
     def _controller_settings(self) -> dict[str, str]:
-        return self._settings(["scontrol", *self._cluster_option, "show", "config"])
+        try:
+            return self.settings_in(self.controller_text)
+        except SchedulerError:
+            return {}
 
-    def _settings(self, command: list[str]) -> dict[str, str]:
-        return dict(re.findall(r"^(\w+) += (.*)$", self._answer_or_nothing(command), re.MULTILINE))
+    @staticmethod
+    def settings_in(text: str) -> dict[str, str]:
+        return dict(re.findall(r"^(\w+) += (.*)$", text, re.MULTILINE))
 
     def _answer_or_nothing(self, command: list[str]) -> str:
         """For questions that are only a courtesy: the accounting can be read while the controller is down."""
@@ -184,7 +184,7 @@ class Slurm:
             return ""
 
     def _sacct(self, selection: list[str], since: int) -> Batch:
-        command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self._cluster_option]
+        command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self.cluster_option]
         with self._output([*command, *_since(since), *selection]) as output:
             jobs, rejected = _read("sacct", output, datetime.fromtimestamp(since, UTC))
         return Batch(with_releases(jobs, self.releases), rejected)
@@ -193,7 +193,7 @@ class Slurm:
     def _output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:
         # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
         # SLURM_CLUSTERS sends scontrol and squeue to another cluster, while sacct stays with this one.
-        defaults = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SLURM_CLUSTERS")
+        defaults = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SPRIO_", "SLURM_CLUSTERS")
         environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
         environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"} | variables
         name = command[0]

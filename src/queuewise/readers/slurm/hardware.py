@@ -1,4 +1,4 @@
-"""Ask a live Slurm for its nodes, partitions and reservations."""
+"""Read what a live Slurm tells of its nodes, partitions and reservations."""
 
 from __future__ import annotations
 
@@ -8,29 +8,23 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from queuewise.errors import SchedulerError
 from queuewise.jobs.hardware import PLENTY, Closure, Hardware, Partition, QosPowers
 from queuewise.jobs.nodes import nodes_in
-from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.configuration import Configuration, Record
 from queuewise.readers.slurm.machine import counts_memory, gpus_in, takes_whole_nodes
 from queuewise.readers.slurm.time_limits import seconds_in
 
 # sinfo puts equal nodes on one line, where scontrol would print a page for each.
-_SINFO = ["sinfo", "--all", "--local", "--exact", "--noheader", "--format=%R|%N|%c|%m|%G|%T"]
-_QOS = ["sacctmgr", "-n", "-P", "show", "qos", "format=Name,Flags,Preempt"]
+NODES_LAYOUT = ("--exact", "--noheader", "--format=%R|%N|%c|%m|%G|%T")
 _NODES = re.compile(r"^([^|\n]+)\|([^|\n]+)\|(\d+)\|(\d+)\|([^|\n]*)\|(\S+)$", re.MULTILINE)
 # A star marks a node that does not answer.
 _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|unknown|\*")
 
 
-def hardware_of(slurm: Slurm) -> Hardware:
-    given = Configuration()
-    for what in ("config", "partitions", "reservations"):
-        given.add_text(slurm.answer(["scontrol", "--all", "--local", "show", what]), "scontrol")
+def read_hardware(given: Configuration, sinfo: str, qos: str, private_data: str) -> Hardware:
     numbers, members = dict[str, int](), defaultdict[str, list[int]](list)
     sizes, is_up = [], []
-    for partition, names, cpus, mib, gres, state in _NODES.findall(slurm.answer(_SINFO)):
+    for partition, names, cpus, mib, gres, state in _NODES.findall(sinfo):
         memory = int(mib) * 2**20 if counts_memory(given.settings) and int(mib) > 1 else PLENTY
         size, works = (int(cpus), gpus_in(gres), memory), not _OUT_OF_SERVICE.search(state)
         for name in nodes_in(names):
@@ -39,7 +33,7 @@ def hardware_of(slurm: Slurm) -> Hardware:
                 sizes.append(size)
                 is_up.append(works)
             members[partition].append(numbers[name])
-    is_private = "partitions" in slurm.setting("PrivateData")
+    is_private = "partitions" in private_data
     return Hardware(
         np.array(sizes, np.float64).reshape(-1, 3),
         np.array(is_up, bool),
@@ -47,17 +41,14 @@ def hardware_of(slurm: Slurm) -> Hardware:
         list(_closures(given.records["reservation"], numbers)),
         numbers,
         may_reroute=given.settings.get("jobsubmitplugins", "") not in ("", "(null)"),
-        qos=_qos(slurm, given.settings),
+        qos=_qos(qos, given.settings),
         names_reservations=True,
-        hides_reservations="reservations" in slurm.setting("PrivateData"),
+        hides_reservations="reservations" in private_data,
     )
 
 
-def _qos(slurm: Slurm, settings: Record) -> dict[str, QosPowers] | None:
-    try:
-        rows = [line.split("|") for line in slurm.answer(_QOS).splitlines() if line.count("|") == 2]
-    except SchedulerError:
-        return None
+def _qos(text: str, settings: Record) -> dict[str, QosPowers] | None:
+    rows = [line.split("|") for line in text.splitlines() if line.count("|") == 2]
     preempts = "qos" in settings.get("preempttype", "")
     return {
         name: QosPowers(

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from queuewise.errors import SchedulerError
-from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.commands import UNKNOWN_JOB, Slurm
 
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "State", "UserID", "UserName", "SubmitTime", "TimeLimit", "TimeUsed"),
@@ -76,8 +76,7 @@ def jobs_numbered(slurm: Slurm, numbers: Collection[int]) -> list[ListedJob]:
     try:
         return [job for job in _listed(slurm, *selection) if job.number in numbers]
     except SchedulerError as error:
-        # This is how squeue says that it does not know the only job that it was asked for.
-        if len(numbers) == 1 and "Invalid job id specified" in str(error):
+        if len(numbers) == 1 and UNKNOWN_JOB in str(error):
             return []
         raise
 

@@ -16,7 +16,7 @@ import msgspec
 from queuewise.errors import NotFoundError, PredictionError, QueuewiseError, SchedulerError, ServiceError, UsageError
 from queuewise.query.access import Caller, require_whole_history
 from queuewise.query.source import Source
-from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.survey import Survey
 from queuewise.store.lowered import Lowered
 from queuewise.workflows.daemon.applying import Submission, lower_limit
 from queuewise.workflows.daemon.guard import Guard
@@ -25,13 +25,14 @@ from queuewise.workflows.daemon.keeping import keep_limits
 from queuewise.workflows.daemon.local import load_local_state, train_local
 from queuewise.workflows.daemon.settings import LiveSettings
 from queuewise.workflows.daemon.store_check import StoreCheck
+from queuewise.workflows.daemon.watching import QueueWatch, start_estimates
 from queuewise.workflows.daemon.worker import run_apart
 from queuewise.workflows.prediction.asking import Question
 from queuewise.workflows.prediction.lowering import LimitStays, lowered_seconds
-from queuewise.workflows.prediction.polling import polled, slurm_of
+from queuewise.workflows.prediction.polling import polled
 from queuewise.workflows.prediction.state import PredictionState, Reply
 from queuewise.workflows.prediction.training import reader_of_store
-from queuewise.workflows.storing.collecting import collect
+from queuewise.workflows.storing.collecting import collect_jobs
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class Service:
         self._loaded: object = None
         self._retry_at = float("inf")
         self._trained_at = 0.0
-        self._slurm: Slurm | None = None
+        self._watch = QueueWatch(self.site.store)
         self._last_said: dict[str, str] = {}
         self._failing: set[str] = set()
         # Its own threads, so that a slow controller holds up no other request.
@@ -89,7 +90,7 @@ class Service:
             "Checking the store": (StoreCheck(self.site.store), min(settings.poll_seconds, _MOST_CHECK_STORE_SECONDS)),
             "Polling": (self._follow_queue, settings.poll_seconds),
             "Recording": (self._journal.write, settings.poll_seconds),
-            "Collecting": (partial(run_apart, collect, self.site.source), settings.collect_minutes * 60),
+            "Collecting": (partial(run_apart, collect_jobs, self.site.source), settings.collect_minutes * 60),
             "Training": (self._train_if_due, settings.train_hours and _LOOK_AT_STORE_SECONDS),
         }
         for name, (task, seconds) in tasks.items():
@@ -214,21 +215,28 @@ class Service:
 
     def _follow_queue(self) -> None:
         with self._swapping:
+            # The first load looks at the queue itself.
+            if self.status == "starting" or not (seen := self._look(self.state.cluster if self.state else None)):
+                return
             if self.state:
-                self.state = self._with_queue(self.state)
+                self.state = polled(self.state, seen)
 
     def _with_queue(self, state: PredictionState) -> PredictionState:
-        """Or as it is, if Slurm cannot tell."""
+        """Return the state with the live queue, or as it is if Slurm cannot tell."""
+        seen = self._look(state.cluster)
+        return polled(state, seen) if seen else state
+
+    def _look(self, cluster: str | None) -> Survey | None:
         try:
-            slurm = self._slurm = self._slurm or slurm_of(state.cluster)
-            current = polled(state, slurm, self.site.store)
-            self._journal.note_estimates(state.cluster, slurm.start_estimates())
+            seen = self._watch.look(cluster or self.site.source.cluster)
         except SchedulerError as error:
-            going_on = "The queue's data grows old" if state.is_live else "Working from the store alone"
+            going_on = "The queue's data grows old" if self._watch.has_seen else "Working from the store alone"
             self._say_once("Slurm", logging.WARNING, f"{going_on}. {error}")
-            return state
+            return None
+        self._journal.note_estimates(seen.cluster, start_estimates(seen))
+        self._attempt("Saving the queue", partial(self._watch.save, seen))
         self._say_once("Slurm", logging.INFO, f"Asking Slurm for its queue every {self._schedule.poll_seconds:g} s.")
-        return current
+        return seen
 
     def _train_if_due(self) -> None:
         """By the newest model's age, so that a restart changes nothing. A failure is tried again within the hour."""

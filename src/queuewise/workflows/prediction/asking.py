@@ -60,17 +60,26 @@ class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def ask_daemon(path: Path, question: Question) -> dict[str, Any]:
+    reply = call_daemon(path, ROUTE, msgspec.json.encode(question), _TIMEOUT_SECONDS)
+    if not isinstance(reply, dict) or "warnings" not in reply:
+        raise ServiceError(f"{path}: this is not queuewise's daemon.")
+    return reply
+
+
+def call_daemon(path: Path, route: str, body: bytes | None, timeout_seconds: float) -> Any:
+    """Send a GET, or with a body a POST, over the daemon's socket, and return the decoded answer."""
     try:
         with closing(http.client.HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(_TIMEOUT_SECONDS)
+            connection.sock.settimeout(timeout_seconds)
             connection.sock.connect(str(path))
-            connection.request("POST", ROUTE, msgspec.json.encode(question), {"Content-Type": "application/json"})
+            connection.request("GET" if body is None else "POST", route, body, {"Content-Type": "application/json"})
             response = connection.getresponse()
-            reply = msgspec.json.decode(response.read(), type=dict[str, Any])
+            reply = msgspec.json.decode(response.read())
     except (OSError, http.client.HTTPException, msgspec.DecodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ServiceError(f"{path}: the daemon does not answer: {cause}. Is `queuewise serve` running?") from error
-    if response.status != http.HTTPStatus.OK or "warnings" not in reply:
-        raise ServiceError(str(reply.get("detail", f"{path}: this is not queuewise's daemon.")))
+    if response.status != http.HTTPStatus.OK:
+        detail = reply.get("detail") if isinstance(reply, dict) else None
+        raise ServiceError(str(detail or f"{path}: this is not queuewise's daemon."))
     return reply

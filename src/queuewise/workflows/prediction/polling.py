@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import time
-
 from queuewise.errors import SchedulerError
 from queuewise.prediction.history import COLUMNS, as_history
 from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm, local_slurm
-from queuewise.readers.slurm.hardware import hardware_of
-from queuewise.store import Store
-from queuewise.store.lowered import as_entries, with_asked_limits
+from queuewise.readers.slurm.queue import as_job_table
+from queuewise.readers.slurm.survey import Survey, as_live_queue
 from queuewise.workflows.prediction.state import PredictionState
 
 
@@ -22,8 +19,8 @@ def slurm_of(cluster: str | None, timeout_seconds: float = CONTROLLER_TIMEOUT_SE
     return slurm
 
 
-def polled(state: PredictionState, slurm: Slurm, store: Store) -> PredictionState:
-    seen_at = int(time.time())
-    jobs = with_asked_limits(slurm.queue().jobs, as_entries(store.lowered.open_records()[0]))
-    history = as_history(jobs.select(*COLUMNS, "node_list", "qos"), is_live=True)
-    return state.with_queue(history, hardware_of(slurm), seen_at)
+def polled(state: PredictionState, seen: Survey) -> PredictionState:
+    hardware = as_live_queue(seen).hardware
+    assert hardware
+    history = as_history(as_job_table(seen.jobs).select(*COLUMNS, "node_list", "qos"), is_live=True)
+    return state.with_queue(history, hardware, seen.seen_at)

@@ -67,9 +67,11 @@ def predict(source: Source, arguments: str | Sequence[str], *, socket: AnyPath |
 
 def _own_state(source: Source, username: str) -> PredictionState:
     """From the store, and with the live queue if this machine's Slurm is the store's."""
+    from queuewise.readers.slurm.survey import survey
     from queuewise.store import Store
     from queuewise.workflows.prediction.polling import polled, slurm_of
     from queuewise.workflows.prediction.state import load_prediction_state
+    from queuewise.workflows.storing.surveying import with_own_limits
 
     try:
         state = load_prediction_state(source, only_for=username)
@@ -79,7 +81,8 @@ def _own_state(source: Source, username: str) -> PredictionState:
         raise StoreError(f"{error} If your site runs the daemon, it is down: {daemon_socket()} is missing.") from error
     # The answer says which queue it has seen.
     with suppress(SchedulerError):
-        live = polled(state, slurm_of(state.cluster, _SLURM_TIMEOUT_SECONDS), Store(store_path(source)))
+        seen = survey(slurm_of(state.cluster, _SLURM_TIMEOUT_SECONDS))
+        live = polled(state, with_own_limits(Store(store_path(source)), seen))
         # Jobs that name no cluster may be from elsewhere.
         if state.cluster or (live.room and state.predictor.queues & live.room.hardware.partitions.keys()):
             return live

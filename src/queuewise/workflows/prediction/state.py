@@ -18,10 +18,10 @@ from queuewise.errors import PredictionError, QueuewiseError
 from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
 from queuewise.jobs.hardware import Hardware
+from queuewise.jobs.room import Need, Room
 from queuewise.prediction.history import require_usable, with_stand_in_limits
 from queuewise.prediction.live import Predicted, Predictor
 from queuewise.prediction.model import MODEL_FORMAT, Model, SavedBoosters
-from queuewise.prediction.room import Need, Room
 from queuewise.prediction.starting import with_start
 from queuewise.query.machines import load_machine
 from queuewise.query.site import Site

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
 
@@ -20,13 +21,15 @@ from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
 from queuewise.readers.parsing.reading import Batch
-from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm
 from queuewise.readers.slurm.releases import extended, releases_as_text, releases_from_text
+from queuewise.readers.slurm.survey import in_full, survey
 from queuewise.store import Fact
 from queuewise.store.incoming import Incoming
 from queuewise.store.table import Snapshot
 from queuewise.workflows.caution import site_caution
 from queuewise.workflows.storing.ingesting import Ingested, store_jobs
+from queuewise.workflows.storing.surveying import save_survey, with_own_limits
 from queuewise.workflows.summarizing import summarize_store
 
 log = logging.getLogger(__name__)
@@ -41,6 +44,17 @@ _NUMBER = pl.coalesce("raw_id", "job_number")
 
 def collect(source: Source) -> Ingested:
     """Run sacct and squeue, and add their jobs to the store. Safe to repeat, interrupt or run twice at once."""
+    totals = collect_jobs(source)
+    if source.until is None:
+        slurm, store = Slurm(source.cluster, CONTROLLER_TIMEOUT_SECONDS), Site(source).store
+        # Collecting has already warned of a controller that is down.
+        with suppress(SchedulerError):
+            save_survey(store, with_own_limits(store, in_full(slurm, survey(slurm))))
+    return totals
+
+
+def collect_jobs(source: Source) -> Ingested:
+    """Collect without a look at why jobs wait, which the daemon takes by itself."""
     site = Site(source)
     refuse_filters(source, "collect", but=("since", "until"))
     site.rule.check()

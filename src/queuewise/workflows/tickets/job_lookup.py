@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 from polars import col
@@ -19,7 +19,9 @@ from queuewise.efficiency.findings.similar import SUMMARIES, Similar
 from queuewise.efficiency.measuring import with_measures
 from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError
 from queuewise.jobs.contents import stated_zones
+from queuewise.jobs.live_queue import TOLD
 from queuewise.jobs.schema import BOOKKEEPING, SCHEMA
+from queuewise.jobs.sightings import IS_OPEN
 from queuewise.jobs.summaries import Terms
 from queuewise.jobs.trust import DOUBT
 from queuewise.query.access import Restricted
@@ -30,6 +32,9 @@ from queuewise.query.source import AnyPath, Source
 from queuewise.workflows.findings import findings_on
 from queuewise.workflows.tickets.endings import with_endings_explained
 
+if TYPE_CHECKING:
+    from queuewise.workflows.tickets.open_jobs import OpenJobs
+
 log = logging.getLogger(__name__)
 
 _ID = r"(?P<id>(?P<number>[0-9]{1,18})(?:[_+-][0-9]{1,18}|\[[0-9]{1,18}\])?)"
@@ -37,7 +42,11 @@ _ID = r"(?P<id>(?P<number>[0-9]{1,18})(?:[_+-][0-9]{1,18}|\[[0-9]{1,18}\])?)"
 _TYPED_ID = re.compile(rf"{_ID}(?:\.(?!out$|err$|log$)[\w.-]+)?")
 _OUTPUT_FILE = re.compile(rf"(?:.*/)?(?:[^/]*?[-_.])??{_ID}\.(?:out|err|log)")
 _PBS_OUTPUT_FILE = re.compile(rf".*\.[oe]{_ID}")
-_SACCT_TIMEOUT_SECONDS = 60
+_SACCT_SECONDS, _QUICK_SECONDS = 60, 5
+_AS_LOGGED = {
+    "pending": "It was waiting when it was last recorded, and the accounting records do not say why.",
+    "running": "It was running when it was last recorded.",
+}
 _IO_FIGURES = ("io_balance", "io_utilization", "io_problem_time", "io_intensity", "io_problem_score")
 _IO_COLUMNS = {**dict.fromkeys(_IO_FIGURES, pl.Float64), "io_advice": pl.String}
 
@@ -72,21 +81,9 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     jobs = known = reader.where(is_it).read(few=True) if has_jobs else SCHEMA.to_frame()
     if jobs.is_empty() and has_jobs:
         _refuse_if_filtered_out(reader, plain_id, is_it)
-    if isinstance(source, Restricted):
-        # sacct would answer as the daemon's user.
-        if jobs.is_empty():
-            raise NotFoundError(f"There is no job {plain_id} that you may see.")
-    elif jobs.is_empty() and not source.paths:
-        try:
-            jobs = _ask_sacct(site, plain_id, number, is_it, has_store)
-        except SchedulerError:
-            reader.refuse_unknown_cluster()
-            raise
-    elif has_store and (jobs["state"].is_in(["running", "pending"]) & (jobs["scheduler"] == "slurm")).any():
-        # It may have moved on since it was stored. If so, sacct has it under the same submit time.
-        with suppress(SchedulerError):
-            fresh = _ask_sacct(site, plain_id, number, is_it, has_store)
-            jobs = fresh if fresh["submit_time"].is_in(jobs["submit_time"].implode()).any() else jobs
+    unended = None
+    if not source.paths and (jobs.is_empty() or jobs.select(IS_OPEN.any()).item()):
+        jobs, unended = _brought_up_to_date(reader, jobs, plain_id, number, is_it)
     if jobs.is_empty():
         raise QueuewiseError(f"There is no job {plain_id} in {', '.join(source.paths[:3])}.")
     are_known = jobs is known
@@ -94,7 +91,39 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
         jobs = jobs.filter(col("job_id") == job_id.strip())
     elif re.fullmatch(r"[0-9]+\.[0-9]+", job_id.strip()) and jobs["job_id"].str.contains(".", literal=True).all():
         raise NotFoundError(f"There is no task {job_id} among the {jobs.height:,} of job {number}.")
-    return _details(reader, jobs, are_known)
+    return _details(reader, jobs, are_known, unended)
+
+
+def _brought_up_to_date(
+    reader: Reader, jobs: pl.DataFrame, job_id: str, number: int, is_it: pl.Expr
+) -> tuple[pl.DataFrame, OpenJobs | None]:
+    """Look in the accounting and in the queue for a job that the store lacks, or has as unfinished."""
+    failure: QueuewiseError = NotFoundError(f"There is no job {job_id} that you may see.")
+    # For the daemon's callers, sacct would answer as the daemon's user.
+    if not isinstance(reader.source, Restricted) and (jobs.is_empty() or (jobs["scheduler"] == "slurm").any()):
+        is_known = jobs.height or _is_in_a_saved_queue(reader.site, number)
+        try:
+            fresh = _ask_sacct(reader.site, job_id, number, is_it, _QUICK_SECONDS if is_known else _SACCT_SECONDS)
+        except SchedulerError as error:
+            failure = error
+        else:
+            # If the stored job has moved on, sacct has it under the same submit time.
+            if jobs.is_empty() or fresh["submit_time"].is_in(jobs["submit_time"].implode()).any():
+                jobs = fresh
+    if jobs.height and not jobs.select(IS_OPEN.any()).item():
+        return jobs, None
+    from queuewise.workflows.tickets.open_jobs import open_jobs
+
+    found = open_jobs(reader, jobs, number, is_it)
+    if found.jobs.is_empty():
+        reader.refuse_unknown_cluster()
+        raise failure
+    return found.jobs, found
+
+
+def _is_in_a_saved_queue(site: Site, number: int) -> bool:
+    saved = filter(None, map(site.store.queues.read, site.store.queues.versions()))
+    return any(number in queue.jobs["job_number"] for queue in saved)
 
 
 def _refuse_if_filtered_out(reader: Reader, job_id: str, is_it: pl.Expr) -> None:
@@ -113,7 +142,7 @@ def _by_any_id(reader: Reader, job: str) -> JobDetails:
     raise NotFoundError(f"{job!r} is not a job id. Give one such as 123, 123_4 or slurm-123.out.")
 
 
-def _details(reader: Reader, jobs: pl.DataFrame, are_known: bool) -> JobDetails:
+def _details(reader: Reader, jobs: pl.DataFrame, are_known: bool, unended: OpenJobs | None = None) -> JobDetails:
     site = reader.site
     task = col("job_id").str.extract(r"[_+.\[-](\d+)\]?$").cast(pl.Int64, strict=False)
     jobs = jobs.sort("cluster", task, "submit_time", "attempt")
@@ -125,6 +154,11 @@ def _details(reader: Reader, jobs: pl.DataFrame, are_known: bool) -> JobDetails:
     zone, _ = site.zone_of(jobs["cluster"][0], stated_zones(jobs))
     found = _findings(reader, jobs, zone, are_known)
     explained = with_endings_explained(reader, pl.concat(measured), zone)
+    explained = explained.with_columns(
+        *(pl.lit(None, dtype).alias(name) for name, dtype in TOLD.items() if name != "explanation"),
+        explanation=pl.coalesce("explanation", col("state").replace_strict(_AS_LOGGED, default=None)),
+    )
+    explained = unended.explain(explained) if unended else explained
     return JobDetails(explained.drop(BOOKKEEPING), found, too_short and found.is_empty(), any(have_io), zone)
 
 
@@ -164,18 +198,19 @@ def _with_io(site: Site, jobs: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
     return jobs.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in _IO_COLUMNS.items()), False
 
 
-def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, has_store: bool) -> pl.DataFrame:
+def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, timeout_seconds: float) -> pl.DataFrame:
     from queuewise.jobs.merge import distinct_jobs
     from queuewise.query.log_reading import report_implausible, report_rejected
     from queuewise.readers.parsing.reading import Batch
     from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
 
+    has_store = site.store.exists()
     missing = f"There is no job {job_id} in the store" if has_store else f"There is no store at {site.store.path}"
     if not slurm_is_installed():
         raise SchedulerError(f"{missing}, and no sacct to ask. Name the log that has it: queuewise job {job_id} LOG.")
     try:
         # By its own id, sacct does not find a task that has not started.
-        batch = Batch.joined(Slurm(site.source.cluster, _SACCT_TIMEOUT_SECONDS).jobs_with_ids([str(number)]))
+        batch = Batch.joined(Slurm(site.source.cluster, timeout_seconds).jobs_with_ids([str(number)]))
     except SchedulerError as error:
         raise SchedulerError(f"{missing}, and {error}") from error
     report_rejected(batch.rejected, site.source.strict)

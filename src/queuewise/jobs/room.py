@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from polars import col
 
-from queuewise.compiling import Integers, Numbers
 from queuewise.jobs import units
 from queuewise.jobs.hardware import CPUS, GPUS, Amounts, Closure, Hardware, NodeNumbers, Partition, QosPowers
 from queuewise.jobs.nodes import nodes_in
+
+Numbers = NDArray[np.float64]
 
 # An even share of a job's CPUs need not be a whole number.
 _ROUNDING = 1e-6
@@ -130,9 +132,14 @@ class Room:
 
     def idle_cpus(self, partition: Partition) -> tuple[int, int]:
         """Of all that it has."""
-        sizes = self.hardware.sizes[:, CPUS]
-        idle = (sizes - np.bincount(self._held.node, self._held.amounts[:, CPUS], len(sizes))) * self.hardware.is_up
-        return max(0, round(idle[partition.nodes].sum())), int(sizes[partition.nodes].sum())
+        return round(self.free(partition)[:, CPUS].sum()), int(self.hardware.sizes[partition.nodes, CPUS].sum())
+
+    def free(self, partition: Partition) -> Amounts:
+        """Return what no job holds on each of its nodes that are in service."""
+        sizes, held = self.hardware.sizes, self._held
+        used = np.transpose([np.bincount(held.node, amounts, len(sizes)) for amounts in held.amounts.T])
+        free: Amounts = (sizes - used)[partition.nodes[self.hardware.is_up[partition.nodes]]].clip(0)
+        return free
 
     def _queues(self, need: Need) -> list[str | None]:
         return [*(need.queues or self.hardware.partitions)]
@@ -259,14 +266,14 @@ def _shortage(sizes: Amounts, amounts: Amounts, least_nodes: int | None, nodes: 
     return None if nodes != 1 or _fits(sizes, amounts, 1) else f"no node in {place} has all that it asks for"
 
 
-def _by_names(hardware: Hardware, running: pl.DataFrame) -> Iterator[tuple[int, Integers, Numbers]]:
+def _by_names(hardware: Hardware, running: pl.DataFrame) -> Iterator[tuple[int, NodeNumbers, Numbers]]:
     """Each job's nodes, with an even share of it on each: squeue does not tell more."""
     for job, names in enumerate(running["node_list"]):
         if nodes := [hardware.numbers[name] for name in nodes_in(names or "") if name in hardware.numbers]:
             yield job, np.array(nodes), np.full(len(nodes), 1 / len(nodes))
 
 
-def _packed(hardware: Hardware, running: pl.DataFrame, cpus: Numbers) -> Iterator[tuple[int, Integers, Numbers]]:
+def _packed(hardware: Hardware, running: pl.DataFrame, cpus: Numbers) -> Iterator[tuple[int, NodeNumbers, Numbers]]:
     """The same where the nodes have no names. Packing the jobs tightly leaves the most room."""
     free = hardware.sizes[:, CPUS].copy()
     for job, queue in enumerate(running["queue"]):

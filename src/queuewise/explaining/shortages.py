@@ -1,0 +1,206 @@
+"""What a waiting job lacks on the machine, when that comes free, and what would fit sooner."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from polars import col
+
+from queuewise.explaining.reasons import code_of
+from queuewise.explaining.words import JOB, Clock, Facts, Job, seconds
+from queuewise.jobs import units
+from queuewise.jobs.hardware import CPUS, GPUS, MEMORY, Amounts, Hardware
+from queuewise.jobs.live_queue import LiveQueue
+from queuewise.jobs.room import Need, Room
+
+KEYS = (
+    *("reason", "queue", "qos", "reservation", "cpus", "gpus", "memory_bytes", "nodes", "limit_seconds"),
+    *("is_exclusive", "constraints", "gpu_model"),
+)
+# A gap that is shorter than this is gone before anyone can use it.
+_LEAST_GAP_SECONDS = 600
+
+
+class Shortages:
+    """squeue does not tell how a job is spread over its nodes, or which nodes have a feature or a type of GPU."""
+
+    def __init__(self, queue: LiveQueue, hardware: Hardware, clock: Clock) -> None:
+        self._queue, self._hardware, self._clock = queue, hardware, clock
+
+    def facts(self, job: Job) -> Facts:
+        need, now = self._need(job), self._clock.now
+        if never := self._room.never(need):
+            return Facts([f"It does not fit: {never}."], earliest=math.inf)
+        by_limits, if_emptied = self._room.openings(need, now)
+        if if_emptied.seconds > 1:
+            return self._closed(job, if_emptied.seconds + now, if_emptied.cause or "")
+        if not self._queue.is_whole:
+            return Facts(["Slurm hides other users' jobs, so we cannot tell what is free."])
+        if not by_limits.seconds:
+            return Facts([] if job["reason"] == "Priority" else [self._fits_in_total(job)])
+        sentences = [sentence for name in need.queues[:3] for sentence in self._lacking(name, need)]
+        if math.isfinite(by_limits.seconds):
+            time = self._clock.at(now + by_limits.seconds)
+            sentences.append(f"By the running jobs' time limits, enough comes free by {time}.")
+        return Facts(sentences)
+
+    def remedies(self, job: Job) -> Iterator[str]:
+        """Say what would let a job that waits for its turn or for room start sooner."""
+        need, room, now = self._need(job), self._room, self._clock.now
+        if not self._queue.is_whole or room.never(need):
+            return
+        fits_now = not room.openings(need, now)[0].seconds
+        if fits_now and (gap := self._gap(job)) and gap < (job["limit_seconds"] or math.inf):
+            yield (
+                f"There is room for it now, which is being kept for a job that starts in {units.span(gap)}. If it can "
+                f"finish sooner than that, a lower limit may let it in: `scontrol update jobid={JOB} timelimit=TIME`."
+            )
+        elif not fits_now and any(self._free(name)[:, CPUS].sum() >= 1 for name in need.queues):
+            yield "A smaller request may fit into what is free now."
+        # Features, types of GPU and reservations tie a job to nodes that we cannot tell from others.
+        if job["constraints"] or job["gpu_model"] or job["reservation"]:
+            return
+        for name, partition in self._hardware.partitions.items():
+            there = need._replace(queues=[name or ""])
+            is_open = self._admits(name or "", job) and not partition.is_hidden and name not in need.queues
+            if is_open and not (room.never(there) or room.is_wanted(there) or room.openings(there, now)[0].seconds):
+                yield (
+                    f"The partition {name} has room for it now, and no job waits there. If it suits the job, run "
+                    f"`scontrol update jobid={JOB} partition={name}`."
+                )
+                return
+
+    @cached_property
+    def _room(self) -> Room:
+        """Its two ends of each running job are its limit, and now. The second leaves only what no job's end frees."""
+        jobs, now = self._queue.jobs, self._clock.now
+        # A suspended job has given up its CPUs.
+        running = jobs.filter(col("state") == "running", col("slurm_state") != "SUSPENDED", self._queue.is_whole)
+        left = (col("limit_seconds") - col("run_seconds")).clip(lower_bound=2).cast(pl.Float64).fill_null(math.inf)
+        ends = running.select(limit=now + left, now=pl.repeat(float(now), pl.len())).to_numpy()
+        waiting = jobs.filter(col("state") == "pending", col("eligible_time").is_not_null())
+        return Room.of(self._hardware, running.with_columns(size="cpus"), ends, waiting)
+
+    def _need(self, job: Job) -> Need:
+        amounts = np.array([job["cpus"] or 1, job["gpus"] or 0, job["memory_bytes"] or 0], np.float64)
+        need = Need(
+            (job["queue"] or "").split(","),
+            amounts,
+            job["limit_seconds"],
+            job["nodes"],
+            job["is_exclusive"],
+            reservation=job["reservation"],
+            qos=job["qos"],
+        )
+        # squeue shows the fewest nodes that a job will take, which for one that names none is 1.
+        return need._replace(nodes=None) if job["nodes"] == 1 and self._room.never(need) else need
+
+    def _free(self, name: str) -> Amounts:
+        partition = self._hardware.partition(name)
+        return self._room.free(partition) if partition else np.empty((0, 3))
+
+    def _lacking(self, name: str, need: Need) -> Iterator[str]:
+        if (partition := self._hardware.partition(name)) is None:
+            return
+        free = self._free(name)
+        sizes = self._hardware.sizes[partition.nodes[self._hardware.is_up[partition.nodes]]]
+        usable = free[free[:, CPUS] >= 1]
+        short = [kind for kind in (GPUS, CPUS, MEMORY) if free[:, kind].sum() < need.amounts[kind]]
+        if short:
+            asked, left = (_in_words(amounts, short) for amounts in (need.amounts, free.sum(axis=0)))
+            yield f"It needs {asked}, and the partition {name} has {left} free."
+        elif need.exclusive or partition.whole_nodes:
+            idle = units.counted(int((free[:, CPUS] >= sizes[:, CPUS]).sum()), "idle node")
+            yield f"It needs whole nodes, and the partition {name} has {idle}."
+        else:
+            kinds = [kind for kind in (GPUS, CPUS, MEMORY) if need.amounts[kind]]
+            where = f"on {units.counted(need.nodes, 'node')}" if need.nodes else "on the same nodes"
+            most = f"and the most CPUs that are free on one node are {usable[:, CPUS].max(initial=0):.0f}"
+            yield f"It needs {_in_words(need.amounts, kinds)} {where}. What is free in {name} is scattered, {most}."
+        if down := len(partition.nodes) - len(sizes):
+            yield f"The partition {name} has {units.counted(down, 'node')} out of service."
+
+    def _fits_in_total(self, job: Job) -> str:
+        wanted = " and ".join(filter(None, (job["constraints"], job["gpu_model"])))
+        if wanted:
+            return f"Its partition has enough free in total, but the job can only use nodes with {wanted}."
+        return (
+            "Its partition has enough free in total. Slurm may be keeping that for another job, or the job needs "
+            "certain nodes or a certain layout."
+        )
+
+    def _closed(self, job: Job, until: float, cause: str) -> Facts:
+        """Describe what would be in the job's way even on an empty machine."""
+        if math.isinf(until):
+            return Facts([f"We cannot tell when it can start, since {cause}."], earliest=until)
+        sentence = f"It cannot start before {self._clock.at(until)}, since {cause}."
+        begins = min((one.start for one in self._hardware.closures if one.start > self._clock.now), default=0)
+        gap = begins - self._clock.now
+        if job["reservation"] or not _LEAST_GAP_SECONDS <= gap < (job["limit_seconds"] or math.inf):
+            return Facts([sentence], earliest=until)
+        remedy = (
+            f"If it can finish within {units.span(gap)}, a lower limit may let it run before the reservation: "
+            f"`scontrol update jobid={JOB} timelimit=TIME`."
+        )
+        return Facts([sentence], remedy, until)
+
+    def _gap(self, job: Job) -> float | None:
+        """Return the time until Slurm's planned start of the first job that is ahead in the same partition."""
+        if "backfill" not in self._queue.settings.get("schedulertype", ""):
+            return None
+        shares_partition = col("queue").str.split(",").list.set_intersection(job["queue"].split(",")).list.len() > 0
+        ahead = self._queue.jobs.filter(
+            col("reason") == "Resources", col("priority") >= job["priority"], shares_partition
+        )
+        start = ahead.filter(col("raw_id") != job["raw_id"]).select(seconds("start_time_slurm").min()).item()
+        return start - self._clock.now if start and start - self._clock.now >= _LEAST_GAP_SECONDS else None
+
+    def _admits(self, name: str, job: Job) -> bool:
+        settings = self._queue.partitions.get(name, {})
+        for kind, own in (("accounts", job["account"]), ("qos", job["qos"])):
+            allowed, denied = (settings.get(f"{verb}{kind}", "ALL").split(",") for verb in ("allow", "deny"))
+            if own in denied or not {"ALL", own} & set(allowed):
+                return False
+        return settings.get("rootonly") != "YES" and settings.get("reqresv") != "YES"
+
+
+def partition_facts(queue: LiveQueue, job: Job) -> Facts:
+    """Give the limit or the state of the partition that the reason is about."""
+    code, sentences = code_of(job["reason"]), []
+    for name in (job["queue"] or "").split(","):
+        settings = queue.partitions.get(name, {})
+        if not settings:
+            continue
+        if code == "PartitionTimeLimit":
+            asked = units.duration(job["limit_seconds"]) if job["limit_seconds"] else "no limit at all"
+            sentences.append(f"The partition {name} allows {settings.get('maxtime')}, and the job asks for {asked}.")
+        elif code == "PartitionNodeLimit":
+            bounds = {"at least": settings.get("minnodes", "0"), "at most": settings.get("maxnodes", "")}
+            allowed = " and ".join(
+                f"{word} {count}" for word, count in bounds.items() if count.isdecimal() and count != "0"
+            )
+            has = f"The partition {name} has {units.counted(int(settings.get('totalnodes', 0)), 'node')}"
+            each = f", and gives a job {allowed}" if allowed else ""
+            sentences.append(f"{has}{each}. The job asks for {units.number(job['nodes'])}.")
+        elif code == "MaxMemPerLimit":
+            for key, unit in (("maxmempercpu", "CPU"), ("maxmempernode", "node")):
+                if (mib := settings.get(key, "")).isdecimal():
+                    sentences.append(f"The partition {name} allows {units.size(int(mib) * units.MIB)} for each {unit}.")
+        else:
+            sentences.append(
+                f"The partition {name} is {settings.get('state', '').lower()}, and only staff can open it."
+            )
+    return Facts(sentences)
+
+
+def _in_words(amounts: Amounts, kinds: list[int]) -> str:
+    words = {
+        CPUS: units.counted(round(amounts[CPUS]), "CPU"),
+        GPUS: units.counted(round(amounts[GPUS]), "GPU"),
+        MEMORY: f"{units.size(amounts[MEMORY])} of memory",
+    }
+    return units.listed([words[kind] for kind in kinds])

@@ -1,0 +1,229 @@
+"""Explain waiting jobs: the reason and its facts, the place in line, the expected start, and what would help."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import count
+
+import polars as pl
+from polars import col
+
+from queuewise.explaining import dependencies, limits, shortages
+from queuewise.explaining.reasons import Standing, code_of, meaning_of
+from queuewise.explaining.words import JOB, Clock, Facts, Job, as_lines, for_distinct, seconds
+from queuewise.jobs import units
+from queuewise.jobs.live_queue import PRIORITY_PARTS, LiveQueue, amounts_held
+from queuewise.jobs.schema import NUMBER, TEXT, as_time
+
+_FACTS = {"facts": TEXT, "remedy": TEXT, "earliest": NUMBER, "expected": NUMBER}
+_ON_THE_MACHINE = ("Resources", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation")
+_IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
+_OF_THE_PARTITION = ("PartitionTimeLimit", "PartitionNodeLimit", "MaxMemPerLimit", "PartitionDown", "PartitionInactive")
+# Each request is tried against all nodes, which takes about a millisecond.
+_MOST_REQUESTS = 100
+_PART_NAMES = {"size": "job size", "qos": "QOS", "site": "the site's own factor", "nice": "its nice value"}
+_Finder = tuple[Sequence[str], Callable[[Job], Facts]]
+
+
+def explain_waiting(
+    jobs: pl.DataFrame, queue: LiveQueue, visible: pl.DataFrame, clock: Clock, in_full: bool
+) -> pl.DataFrame:
+    """Add `explanation` to these waiting jobs, and hold their predicted starts to the facts.
+
+    They and the `visible` jobs have their standings, places and predicted times. `in_full` is for a few jobs.
+    """
+    machine = shortages.Shortages(queue, queue.hardware, clock) if queue.hardware else None
+    jobs = _with_facts(jobs, _finders(queue, visible, clock, machine, in_full), in_full)
+    jobs = _with_starts(jobs, clock)
+    more = pl.lit(None, TEXT)
+    if in_full:
+        told = [_priority_and_remedies(job, queue, machine) for job in jobs.iter_rows(named=True)]
+        jobs = jobs.hstack(pl.DataFrame(told, {"ranking": TEXT, "more": TEXT}, orient="row"))
+        more = col("more")
+    text = as_lines("facts", _place(queue), *(["ranking"] if in_full else []), "start", more)
+    job_id = pl.when(col("job_id").str.ends_with("]")).then("array_id").otherwise("job_id")
+    return jobs.with_columns(explanation=text.str.replace_all(JOB, job_id, literal=True))
+
+
+def _finders(
+    queue: LiveQueue, visible: pl.DataFrame, clock: Clock, machine: shortages.Shortages | None, in_full: bool
+) -> Callable[[str | None], _Finder]:
+    """Return a function that tells how to find the facts behind a reason, and from which columns."""
+    depending, tried = dependencies.Dependencies(visible, clock), count()
+
+    def on_the_machine(job: Job) -> Facts:
+        return machine.facts(job) if machine and next(tried) < _MOST_REQUESTS else Facts()
+
+    def why_impossible(job: Job) -> Facts:
+        facts = on_the_machine(job)
+        features = [f"It asks for the features {job['constraints']}."] if job["constraints"] else []
+        return facts if math.isinf(facts.earliest) else Facts(features)
+
+    by_code: dict[str, _Finder] = {
+        **dict.fromkeys([*_ON_THE_MACHINE, *(["Priority"] if in_full else [])], (shortages.KEYS, on_the_machine)),
+        **dict.fromkeys(_IMPOSSIBLE, (shortages.KEYS, why_impossible)),
+        **dict.fromkeys(
+            _OF_THE_PARTITION,
+            (("reason", "queue", "limit_seconds", "nodes"), partial(shortages.partition_facts, queue)),
+        ),
+        **dict.fromkeys(("Dependency", "DependencyNeverSatisfied"), (dependencies.KEYS, depending.facts)),
+        "BeginTime": (("reason", "eligible_time"), partial(_begin_time, clock)),
+        "Licenses": (("reason", "licenses"), partial(_licenses, queue, clock)),
+        "JobArrayTaskLimit": (("reason", "job_id"), _task_limit),
+    }
+
+    def finder(reason: str | None) -> _Finder:
+        if reason and (found := by_code.get(code_of(reason))):
+            return found
+        if reason and limits.limit_named(reason):
+            return limits.KEYS, partial(limits.limit_facts, queue)
+        return ("reason",), lambda _: Facts()
+
+    return finder
+
+
+def _with_facts(jobs: pl.DataFrame, finder: Callable[[str | None], _Finder], in_full: bool) -> pl.DataFrame:
+    def told(find: Callable[[Job], Facts], job: Job) -> tuple[str, str | None, float, float | None]:
+        meaning, facts = meaning_of(job["reason"]), find(job)
+        remedy = facts.remedy or meaning.remedy
+        # Who may release a hold is among the facts, since nothing else happens until they do.
+        is_a_fact = meaning.cause.startswith("held")
+        sentences = " ".join([*facts.sentences, *([remedy] if is_a_fact else [])])
+        lines = f"{meaning.words}.\n{sentences}".strip()
+        return lines, remedy if in_full and not is_a_fact else None, facts.earliest, facts.expected
+
+    jobs = jobs.with_columns(singleton=dependencies.SINGLETON).sort("priority", descending=True, maintain_order=True)
+    parts = []
+    for (reason,), some in jobs.group_by("reason", maintain_order=True):
+        keys, find = finder(reason)
+        parts.append(for_distinct(some, keys, partial(told, find), _FACTS))
+    return pl.concat(parts)
+
+
+def _begin_time(clock: Clock, job: Job) -> Facts:
+    if job["eligible_time"] is None:
+        return Facts()
+    begin = job["eligible_time"].timestamp()
+    sentence = f"It may not start before {clock.at(begin)}. That comes from --begin, or is the pause after a requeue."
+    return Facts([sentence], earliest=begin, expected=begin)
+
+
+def _task_limit(job: Job) -> Facts:
+    most = re.search(r"%(\d+)", job["job_id"])
+    remedy = f"To run more at once, raise that limit with `scontrol update jobid={JOB} arraytaskthrottle=NUMBER`."
+    return Facts([f"The array was submitted with a limit of {most[1]} at a time."] if most else (), remedy)
+
+
+def _licenses(queue: LiveQueue, clock: Clock, job: Job) -> Facts:
+    def counts(text: str | None) -> dict[str, float]:
+        parts = (part.replace("*", ":").partition(":") for part in re.split("[,;|]", text or ""))
+        return amounts_held(",".join(f"{name}={number or 1}" for name, _, number in parts if name))
+
+    running = queue.jobs.filter(col("state") == "running", col("licenses").is_not_null(), queue.is_whole)
+    holders = [(counts(text), end) for text, end in running.select("licenses", _LIMIT_ENDS).iter_rows()]
+    totals, sentences = counts(queue.settings.get("licenses")), []
+    for name, wanted in counts(job["licenses"]).items():
+        sentence = f"It needs {wanted:g} of the license {name}"
+        if held := [(amounts[name], end) for amounts, end in holders if name in amounts]:
+            total = f" of the {totals[name]:g}" if name in totals else ""
+            sentence += f", and running jobs hold {sum(amount for amount, _ in held):g}{total}"
+            if ends := [end for _, end in held if end]:
+                sentence += f". The first of them reaches its time limit at {clock.at(min(ends))}"
+        sentences.append(f"{sentence}.")
+    return Facts(sentences)
+
+
+_LIMIT_ENDS = seconds("start_time") + col("limit_seconds")
+
+
+def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
+    """Correct the predicted starts by the facts, and add them in words as `start`."""
+    is_unknown = (col("standing") == Standing.STUCK) | col("earliest").is_infinite()
+    is_later = col("standing") == Standing.LATER
+    earliest = pl.when(~is_unknown).then("earliest").cast(pl.Int64)
+    model = pl.when(is_later).then(pl.coalesce("expected", pl.when(earliest > 0).then(earliest)))
+    model = model.otherwise(seconds("start_time_predicted")).cast(pl.Int64)
+    predicted = pl.when(~is_unknown & model.is_not_null()).then(pl.max_horizontal(model, earliest))
+    upper = seconds("start_time_upper")
+    jobs = jobs.with_columns(predicted=predicted, upper=pl.when(~is_later & (upper >= predicted)).then(upper))
+    jobs = jobs.with_columns(start_time_predicted=as_time("predicted"), start_time_upper=as_time("upper"))
+    times = {"predicted": col("predicted"), "upper": col("upper"), "planned": seconds("start_time_slurm")}
+    for name, time in times.items():
+        jobs = jobs.with_columns(minute=(time + 59) // 60)
+        jobs = for_distinct(jobs, ["minute"], partial(_time_in_words, clock), {f"{name}_words": TEXT})
+    ours = (
+        pl.when(is_later)
+        .then(pl.format("It should join the line at {}, and starts then if there is room.", "predicted_words"))
+        .when(col("prediction_basis") == "slurm")
+        .then(pl.format("Slurm expects it to start at {}.", "predicted_words"))
+        .when(col("predicted") <= clock.now + 60)
+        .then(pl.lit("We expect it to start at any moment."))
+        .when(col("prediction_basis") == "limits")
+        .then(pl.format("With no history to go by, we expect it to start around {}.", "predicted_words"))
+        .otherwise(pl.format("We expect it to start around {}.", "predicted_words"))
+    )
+    unknown = pl.when(~is_later & ~is_unknown).then(pl.lit("We cannot tell when it will start."))
+    bound = pl.format("Nine in ten such jobs start by {}.", "upper_words")
+    is_planned = (
+        ~is_later
+        & ~is_unknown
+        & (seconds("start_time_slurm") > clock.now)
+        & col("prediction_basis").ne_missing("slurm")
+    )
+    planned = pl.when(is_planned).then(pl.format("Slurm's own plan has it start at {}.", "planned_words"))
+    start = pl.concat_str(pl.coalesce(ours, unknown), bound, planned, separator=" ", ignore_nulls=True)
+    return jobs.with_columns(start=start.replace("", None))
+
+
+def _time_in_words(clock: Clock, job: Job) -> tuple[str | None]:
+    return (job["minute"] and clock.at(60 * job["minute"]),)
+
+
+def _place(queue: LiveQueue) -> pl.Expr:
+    if not queue.is_whole:
+        return pl.when(col("standing") == Standing.IN_LINE).then(
+            pl.lit("Slurm hides other users' jobs, so we cannot tell its place in the queue.")
+        )
+    verb = pl.when(col("standing") == Standing.CAPPED).then(pl.lit("Without that limit it would be"))
+    return pl.format(
+        "{} number {} of {} in line for the partition {}, by priority.",
+        *(verb.otherwise(pl.lit("It is")), "place", "in_line", "line"),
+    )
+
+
+def _priority_and_remedies(job: Job, queue: LiveQueue, machine: shortages.Shortages | None) -> tuple[str | None, ...]:
+    remedies = [job["remedy"]] if job["remedy"] else []
+    if job["standing"] == Standing.IN_LINE and job["reason"] and not remedies and not job["earliest"]:
+        remedies = list(machine.remedies(job)) if machine else []
+        if (job["priority_nice"] or 0) < 0:
+            remedies.append("It was given a nice value, which lowers its priority. Submit it without --nice.")
+        remedies = remedies or [
+            "We see no change that would surely start it sooner. Jobs with less time and fewer resources fit into "
+            "gaps more often."
+        ]
+    ranking = list(_ranking(job, queue)) if job["standing"] in (Standing.IN_LINE, Standing.CAPPED) else []
+    return "\n".join(ranking) or None, "\n".join(remedies) or None
+
+
+def _ranking(job: Job, queue: LiveQueue) -> Iterator[str]:
+    if queue.settings.get("prioritytype") == "priority/basic":
+        yield "This cluster ranks jobs by when they were submitted, so a priority has no parts and no fair share."
+        return
+    if job["priority"] is None:
+        return
+    amounts = {name: job[f"priority_{name}"] for name in PRIORITY_PARTS if job[f"priority_{name}"]}
+    parts = [
+        f"{amount:,} from {_PART_NAMES.get(name, name.replace('_', ' '))}"
+        for name, amount in sorted(amounts.items(), key=lambda part: -part[1])
+    ]
+    yield f"Its priority is {job['priority']:,}" + (f": {units.listed(parts)}." if parts else ".")
+    if own := queue.accounting.own(job["account"], job["username"], job["line"] or ""):
+        counts = queue.settings.get("priorityweightfairshare") != "0"
+        effect = "It falls with use, and recovers with time." if counts else "This cluster's priorities ignore it."
+        yield (
+            f"The fair share of {job['username']} in the account {job['account']} is {own.fair_share:.2f}, on a scale "
+            f"from 0 to 1. {effect}"
+        )

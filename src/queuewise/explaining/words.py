@@ -1,0 +1,58 @@
+"""What the explanations of waiting and running jobs share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from queuewise.jobs import units
+
+Job = Mapping[str, Any]
+"""Some columns of one row of a live queue."""
+JOB = "\0"
+"""It stands for a job's id in a sentence that many jobs share. No text from Slurm can hold it."""
+
+
+class Facts(NamedTuple):
+    """What lies behind a reason."""
+
+    sentences: Sequence[str] = ()
+    remedy: str | None = None
+    """In place of the reason's usual one."""
+    earliest: float = 0
+    """The epoch second before which the job cannot start. It is infinite if nothing says when."""
+    expected: float | None = None
+    """When the jobs that it depends on will probably let it start."""
+
+
+class Clock(NamedTuple):
+    now: int
+    zone: str
+    is_current: bool = True
+    """False if `now` is long past."""
+
+    def at(self, second: float) -> str:
+        """Write a time to come, such as "2025-03-04 09:00 CET (in 3 h)"."""
+        ahead = f" (in {units.span(second - self.now)})" if self.is_current and second >= self.now + 60 else ""
+        return f"{datetime.fromtimestamp(second, ZoneInfo(self.zone)):%Y-%m-%d %H:%M %Z}{ahead}"
+
+
+def seconds(name: str) -> pl.Expr:
+    return pl.col(name).dt.epoch("s")
+
+
+def for_distinct(
+    jobs: pl.DataFrame, keys: Sequence[str], work: Callable[[Job], Sequence[Any]], results: Mapping[str, pl.DataType]
+) -> pl.DataFrame:
+    """Add the results of work that depends only on these columns. A long queue has few distinct requests."""
+    distinct = jobs.select(keys).unique(maintain_order=True)
+    found = pl.DataFrame([work(job) for job in distinct.iter_rows(named=True)], dict(results), orient="row")
+    return jobs.join(distinct.hstack(found), on=keys, how="left", nulls_equal=True, maintain_order="left")
+
+
+def as_lines(*parts: pl.Expr | str) -> pl.Expr:
+    return pl.concat_str(*parts, separator="\n", ignore_nulls=True)
