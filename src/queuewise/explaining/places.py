@@ -26,7 +26,7 @@ def with_standing(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_places(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Add the `place` among the `in_line` jobs of the partition `line`, which of several is the one where it is best.
+    """Add the `place` among the `in_line` jobs of the partition `line_of`, which of several is the one where it is best.
 
     Each task of an array counts. A job that a limit holds is in nobody's way, and gets the place that it would take.
     """
@@ -37,12 +37,15 @@ def with_places(jobs: pl.DataFrame) -> pl.DataFrame:
         numbered.lazy()
         .filter(col("standing").is_in([Standing.IN_LINE, Standing.CAPPED]), col("priority").is_not_null())
         .select(
-            "row", "standing", "waiting_tasks", "priority", "submit_time", "raw_id", line=col("queue").str.split(",")
+            "row", "standing", "waiting_tasks", "priority", "submit_time", "raw_id", line_of=col("queue").str.split(",")
         )
-        .explode("line")
+        .explode("line_of")
         .sort("priority", "submit_time", "raw_id", descending=[True, False, False])
         .select(
-            "row", "line", place=(weight.cum_sum() - weight).over("line") + 1, in_line=weight.sum().over("line") + own
+            "row",
+            "line_of",
+            place=(weight.cum_sum() - weight).over("line_of") + 1,
+            in_line=weight.sum().over("line_of") + own,
         )
         .sort("place")
         .unique("row", keep="first")

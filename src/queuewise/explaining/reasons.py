@@ -180,7 +180,7 @@ REASONS = {
 # In place of some codes, Slurm shows a description.
 _DESCRIPTIONS = {
     "ReqNodeNotAvail": "ReqNodeNotAvail",
-    "Nodes required for job are DOWN": "ReqNodeNotAvail",
+    "Nodes required for job are DOWN": "Resources",
     r"Reservation .* was deleted": "ReservationDeleted",
     "Job's QOS not permitted": "QOSNotAllowed",
     "Job's account not permitted": "AccountNotAllowed",

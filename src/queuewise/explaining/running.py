@@ -43,7 +43,7 @@ def _progress(clock: Clock, job: Job) -> Iterator[str]:
     if latest and latest <= clock.now:
         yield "It is past its time limit, so Slurm may end it at any moment."
     elif latest and (ends is None or ends >= latest - 60):
-        yield f"It ends at {clock.at(latest)} at the latest, and we know of nothing that says that it ends sooner."
+        yield f"We expect it to run until its limit, which ends it at {clock.at(latest)}."
     elif ends:
         stop = f" Its limit ends it at {clock.at(latest)}." if latest else ""
         yield f"Given how long it has run, we expect it to end around {clock.at(ends)}.{stop}"
@@ -78,8 +78,10 @@ def with_use_so_far(jobs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
         )
     )
     # Nothing else trusts a running job's figures, since the accounting lacks its running steps.
-    measures = used.with_columns(state=pl.lit("completed")).select(
-        cpu_efficiency=CPU_EFFICIENCY,
+    # Beside a figure for memory, sstat's zero for the CPUs is a real one, which it has rounded.
+    as_if_ended = used.with_columns(col("cpu_seconds").clip(lower_bound=1e-9), state=pl.lit("completed"))
+    measures = as_if_ended.select(
+        cpu_efficiency=CPU_EFFICIENCY.round(6),
         memory_efficiency=MEMORY_EFFICIENCY,
         gpu_utilization=GPU_UTILIZATION,
         usage_doubt=DOUBT,

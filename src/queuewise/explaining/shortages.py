@@ -21,6 +21,8 @@ KEYS = (
     *("reason", "queue", "qos", "reservation", "cpus", "gpus", "memory_bytes", "nodes", "limit_seconds"),
     *("is_exclusive", "constraints", "gpu_model"),
 )
+# The guesses at when the running jobs end. The last leaves only what no job's end frees.
+_AS_EXPECTED, _AT_THE_LIMIT, _AT_ONCE = range(3)
 # A gap that is shorter than this is gone before anyone can use it.
 _LEAST_GAP_SECONDS = 600
 
@@ -35,25 +37,23 @@ class Shortages:
         need, now = self._need(job), self._clock.now
         if never := self._room.never(need):
             return Facts([f"It does not fit: {never}."], earliest=math.inf)
-        by_limits, if_emptied = self._room.openings(need, now)
-        if if_emptied.seconds > 1:
-            return self._closed(job, if_emptied.seconds + now, if_emptied.cause or "")
+        if (closed := self._room.opening(need, now, _AT_ONCE)).seconds:
+            return self._closed(job, now + closed.seconds, closed.cause or "")
         if not self._queue.is_whole:
             return Facts(["Slurm hides other users' jobs, so we cannot tell what is free."])
-        if not by_limits.seconds:
+        if not (latest := now + self._room.opening(need, now, _AT_THE_LIMIT).seconds) > now:
             return Facts([] if job["reason"] == "Priority" else [self._fits_in_total(job)])
         sentences = [sentence for name in need.queues[:3] for sentence in self._lacking(name, need)]
-        if math.isfinite(by_limits.seconds):
-            time = self._clock.at(now + by_limits.seconds)
-            sentences.append(f"By the running jobs' time limits, enough comes free by {time}.")
-        return Facts(sentences)
+        if math.isfinite(latest):
+            sentences.append(f"By the running jobs' time limits, enough comes free by {self._clock.at(latest)}.")
+        return Facts(sentences, earliest=now + self._room.opening(need, now, _AS_EXPECTED).seconds)
 
     def remedies(self, job: Job) -> Iterator[str]:
         """Say what would let a job that waits for its turn or for room start sooner."""
         need, room, now = self._need(job), self._room, self._clock.now
         if not self._queue.is_whole or room.never(need):
             return
-        fits_now = not room.openings(need, now)[0].seconds
+        fits_now = not room.opening(need, now, _AT_THE_LIMIT).seconds
         if fits_now and (gap := self._gap(job)) and gap < (job["limit_seconds"] or math.inf):
             yield (
                 f"There is room for it now, which is being kept for a job that starts in {units.span(gap)}. If it can "
@@ -67,7 +67,9 @@ class Shortages:
         for name, partition in self._hardware.partitions.items():
             there = need._replace(queues=[name or ""])
             is_open = self._admits(name or "", job) and not partition.is_hidden and name not in need.queues
-            if is_open and not (room.never(there) or room.is_wanted(there) or room.openings(there, now)[0].seconds):
+            if is_open and not (
+                room.never(there) or room.is_wanted(there) or room.opening(there, now, _AT_THE_LIMIT).seconds
+            ):
                 yield (
                     f"The partition {name} has room for it now, and no job waits there. If it suits the job, run "
                     f"`scontrol update jobid={JOB} partition={name}`."
@@ -76,12 +78,12 @@ class Shortages:
 
     @cached_property
     def _room(self) -> Room:
-        """Its two ends of each running job are its limit, and now. The second leaves only what no job's end frees."""
         jobs, now = self._queue.jobs, self._clock.now
         # A suspended job has given up its CPUs.
         running = jobs.filter(col("state") == "running", col("slurm_state") != "SUSPENDED", self._queue.is_whole)
-        left = (col("limit_seconds") - col("run_seconds")).clip(lower_bound=2).cast(pl.Float64).fill_null(math.inf)
-        ends = running.select(limit=now + left, now=pl.repeat(float(now), pl.len())).to_numpy()
+        limit = (now + col("limit_seconds") - col("run_seconds")).cast(pl.Float64).fill_null(math.inf)
+        guesses = running.select(expected=pl.min_horizontal(seconds("end_time_predicted"), limit), limit=limit)
+        ends = np.column_stack([guesses.to_numpy().clip(now + 1), np.full(running.height, now)])
         waiting = jobs.filter(col("state") == "pending", col("eligible_time").is_not_null())
         return Room.of(self._hardware, running.with_columns(size="cpus"), ends, waiting)
 

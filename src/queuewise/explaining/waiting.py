@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count
@@ -11,7 +12,7 @@ from itertools import count
 import polars as pl
 from polars import col
 
-from queuewise.explaining import dependencies, limits, shortages
+from queuewise.explaining import caps, dependencies, limits, shortages
 from queuewise.explaining.reasons import Standing, code_of, meaning_of
 from queuewise.explaining.words import JOB, Clock, Facts, Job, as_lines, for_distinct, seconds
 from queuewise.jobs import units
@@ -19,11 +20,11 @@ from queuewise.jobs.live_queue import PRIORITY_PARTS, LiveQueue, amounts_held
 from queuewise.jobs.schema import NUMBER, TEXT, as_time
 
 _FACTS = {"facts": TEXT, "remedy": TEXT, "earliest": NUMBER, "expected": NUMBER}
-_ON_THE_MACHINE = ("Resources", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation")
+_ON_THE_MACHINE = ("Resources", "Priority", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation")
 _IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
 _OF_THE_PARTITION = ("PartitionTimeLimit", "PartitionNodeLimit", "MaxMemPerLimit", "PartitionDown", "PartitionInactive")
-# Each request is tried against all nodes, which takes about a millisecond.
-_MOST_REQUESTS = 100
+# Trying a request against all nodes takes milliseconds, so a list does that for the first ones of each reason.
+_MOST_REQUESTS = 20
 _PART_NAMES = {"size": "job size", "qos": "QOS", "site": "the site's own factor", "nice": "its nice value"}
 _Finder = tuple[Sequence[str], Callable[[Job], Facts]]
 
@@ -36,11 +37,11 @@ def explain_waiting(
     They and the `visible` jobs have their standings, places and predicted times. `in_full` is for a few jobs.
     """
     machine = shortages.Shortages(queue, queue.hardware, clock) if queue.hardware else None
-    jobs = _with_facts(jobs, _finders(queue, visible, clock, machine, in_full), in_full)
+    jobs = _with_facts(jobs, _finders(queue, visible, clock, machine), in_full)
     jobs = _with_starts(jobs, clock)
     more = pl.lit(None, TEXT)
     if in_full:
-        told = [_priority_and_remedies(job, queue, machine) for job in jobs.iter_rows(named=True)]
+        told = [_priority_and_remedies(job, queue, machine, clock) for job in jobs.iter_rows(named=True)]
         jobs = jobs.hstack(pl.DataFrame(told, {"ranking": TEXT, "more": TEXT}, orient="row"))
         more = col("more")
     text = as_lines("facts", _place(queue), *(["ranking"] if in_full else []), "start", more)
@@ -49,13 +50,14 @@ def explain_waiting(
 
 
 def _finders(
-    queue: LiveQueue, visible: pl.DataFrame, clock: Clock, machine: shortages.Shortages | None, in_full: bool
+    queue: LiveQueue, visible: pl.DataFrame, clock: Clock, machine: shortages.Shortages | None
 ) -> Callable[[str | None], _Finder]:
     """Return a function that tells how to find the facts behind a reason, and from which columns."""
-    depending, tried = dependencies.Dependencies(visible, clock), count()
+    capping = caps.Caps(queue, clock)
+    depending, tried = dependencies.Dependencies(visible, clock), defaultdict[str, Iterator[int]](count)
 
     def on_the_machine(job: Job) -> Facts:
-        return machine.facts(job) if machine and next(tried) < _MOST_REQUESTS else Facts()
+        return machine.facts(job) if machine and next(tried[job["reason"]]) < _MOST_REQUESTS else Facts()
 
     def why_impossible(job: Job) -> Facts:
         facts = on_the_machine(job)
@@ -63,7 +65,7 @@ def _finders(
         return facts if math.isinf(facts.earliest) else Facts(features)
 
     by_code: dict[str, _Finder] = {
-        **dict.fromkeys([*_ON_THE_MACHINE, *(["Priority"] if in_full else [])], (shortages.KEYS, on_the_machine)),
+        **dict.fromkeys(_ON_THE_MACHINE, (shortages.KEYS, on_the_machine)),
         **dict.fromkeys(_IMPOSSIBLE, (shortages.KEYS, why_impossible)),
         **dict.fromkeys(
             _OF_THE_PARTITION,
@@ -79,7 +81,7 @@ def _finders(
         if reason and (found := by_code.get(code_of(reason))):
             return found
         if reason and limits.limit_named(reason):
-            return limits.KEYS, partial(limits.limit_facts, queue)
+            return caps.KEYS, capping.facts
         return ("reason",), lambda _: Facts()
 
     return finder
@@ -152,7 +154,7 @@ def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
     jobs = jobs.with_columns(start_time_predicted=as_time("predicted"), start_time_upper=as_time("upper"))
     times = {"predicted": col("predicted"), "upper": col("upper"), "planned": seconds("start_time_slurm")}
     for name, time in times.items():
-        jobs = jobs.with_columns(minute=(time + 59) // 60)
+        jobs = jobs.with_columns(minute=time // 60)
         jobs = for_distinct(jobs, ["minute"], partial(_time_in_words, clock), {f"{name}_words": TEXT})
     ours = (
         pl.when(is_later)
@@ -190,13 +192,20 @@ def _place(queue: LiveQueue) -> pl.Expr:
     verb = pl.when(col("standing") == Standing.CAPPED).then(pl.lit("Without that limit it would be"))
     return pl.format(
         "{} number {} of {} in line for the partition {}, by priority.",
-        *(verb.otherwise(pl.lit("It is")), "place", "in_line", "line"),
+        *(verb.otherwise(pl.lit("It is")), "place", "in_line", "line_of"),
     )
 
 
-def _priority_and_remedies(job: Job, queue: LiveQueue, machine: shortages.Shortages | None) -> tuple[str | None, ...]:
+def _priority_and_remedies(
+    job: Job, queue: LiveQueue, machine: shortages.Shortages | None, clock: Clock
+) -> tuple[str | None, ...]:
     remedies = [job["remedy"]] if job["remedy"] else []
-    if job["standing"] == Standing.IN_LINE and job["reason"] and not remedies and not job["earliest"]:
+    is_in_line = job["standing"] == Standing.IN_LINE and job["reason"]
+    if is_in_line and (limit := caps.Caps(queue, clock).beside_the_reason(job)):
+        remedies.append(limit)
+    if is_in_line and job["licenses"] and job["reason"] != "Licenses":
+        remedies += _licenses(queue, clock, job).sentences
+    if is_in_line and not remedies and math.isfinite(job["earliest"]):
         remedies = list(machine.remedies(job)) if machine else []
         if (job["priority_nice"] or 0) < 0:
             remedies.append("It was given a nice value, which lowers its priority. Submit it without --nice.")
@@ -220,7 +229,7 @@ def _ranking(job: Job, queue: LiveQueue) -> Iterator[str]:
         for name, amount in sorted(amounts.items(), key=lambda part: -part[1])
     ]
     yield f"Its priority is {job['priority']:,}" + (f": {units.listed(parts)}." if parts else ".")
-    if own := queue.accounting.own(job["account"], job["username"], job["line"] or ""):
+    if own := queue.accounting.own(job["account"], job["username"], job["line_of"] or ""):
         counts = queue.settings.get("priorityweightfairshare") != "0"
         effect = "It falls with use, and recovers with time." if counts else "This cluster's priorities ignore it."
         yield (

@@ -54,7 +54,7 @@ class _Holdings(NamedTuple):
     node: NodeNumbers
     amounts: Amounts
     ends: Numbers
-    """The expected end, and the latest likely one."""
+    """A column for each guess at its end. `openings` takes the expected end, and the latest likely one."""
     kinds: pl.DataFrame
     """Its `queue` and `qos`."""
 
@@ -115,14 +115,14 @@ class Room:
 
     def openings(self, need: Need, now: int) -> tuple[Opening, Opening]:
         """The soonest start if the running jobs end as expected, and if they take as long as is likely at all."""
-        partitions = list(self._open_to(need))
+        expected = self.opening(need, now, 0)
+        return expected, self.opening(need, now, 1) if expected.seconds else expected
 
-        def soonest(ends: Numbers) -> Opening:
-            each = (self._opening(one, need, self._unless_preempted(ends, one, need), now) for one in partitions)
-            return min(each, key=lambda opening: opening.seconds)
-
-        expected = soonest(self._held.ends[:, 0])
-        return expected, soonest(self._held.ends[:, 1]) if expected.seconds else expected
+    def opening(self, need: Need, now: int, guess: int) -> Opening:
+        """Return the soonest start if the running jobs end as this column of their `ends` says."""
+        ends = self._held.ends[:, guess]
+        each = (self._opening(one, need, self._unless_preempted(ends, one, need), now) for one in self._open_to(need))
+        return min(each, key=lambda opening: opening.seconds)
 
     def is_wanted(self, need: Need) -> bool:
         """Whether another job waits for some of the same nodes."""

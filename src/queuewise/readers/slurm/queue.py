@@ -129,7 +129,7 @@ def as_job_table(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def priority_parts(slurm: Slurm, raw_ids: Iterable[int] | None = None) -> pl.DataFrame:
-    """Return the weighted parts of the waiting jobs' priorities, by `raw_id`, in the partition where each is highest."""
+    """Return the weighted parts of the waiting jobs' priorities by `raw_id`, each in its best partition."""
     selection = [] if raw_ids is None else [f"--jobs={','.join(map(str, raw_ids))}"]
     layout = "|".join(["%i", "%Y", *_SPRIO.values()])
     text = slurm.answer(["sprio", "--noheader", f"--format={layout}", *slurm.cluster_option, *selection])

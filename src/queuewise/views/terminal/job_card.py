@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -97,16 +98,33 @@ def _one(job: dict[str, Any], zone: str) -> Iterator[RenderableType]:
     yield _owner(job)
     if job["start_time"]:
         yield Text(f"Started {start_in_words(job, zone)}; {rating_in_words(job)}")
-    cores = units.counted(job["cpus"], "core") if job["cpus"] else "its cores"
     if job["started"] is False:
-        yield Text(f"It asked for {cores} and {units.size(job['memory_bytes'])}, and has not run.\n")
+        yield from map(plain, [request_in_words(job, zone), ""])
         return
     yield from _bars(bars_of(job))
 
 
+def request_in_words(job: dict[str, Any], zone: str) -> str:
+    """Describe a job that has not run."""
+    amounts = [
+        job["cpus"] and units.counted(job["cpus"], "core"),
+        job["gpus"] and units.counted(job["gpus"], "GPU"),
+        job["memory_bytes"] and units.size(job["memory_bytes"]),
+    ]
+    time = f" for {units.duration(job['limit_seconds'])}" if job["limit_seconds"] else ""
+    request = (units.listed(list(filter(None, amounts))) or "resources") + time
+    if job["state"] == "pending" and job["submit_time"]:
+        return f"It asks for {request}, and has waited since {_time(job['submit_time'], zone)}."
+    return f"It asked for {request}, and has not run."
+
+
+def _time(time: datetime, zone: str) -> str:
+    return f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}"
+
+
 def start_in_words(job: dict[str, Any], zone: str) -> str:
     wait = "" if job["wait_seconds"] is None else f" after waiting {units.duration(job['wait_seconds'])}"
-    return f"{job['start_time'].astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M %Z}{wait}"
+    return _time(job["start_time"], zone) + wait
 
 
 def rating_in_words(job: dict[str, Any]) -> str:
@@ -238,7 +256,7 @@ def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:
 
 def why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
     if jobs["state"].is_in(["running", "pending"]).all():
-        return "No advice yet: what a job used is known when it ends."
+        return "Advice on what to ask for next time comes when it has ended."
     if not jobs["started"].fill_null(True).any():
         return "No advice: it never ran."
     if jobs["usage_doubt"].null_count() == 0:

@@ -1,4 +1,4 @@
-"""Ask the daemon about the caller's jobs. It has the history and the whole queue, which a user may be unable to read."""
+"""Ask the daemon about the caller's jobs. It has the history and the whole queue, which a user may not see."""
 
 from __future__ import annotations
 
