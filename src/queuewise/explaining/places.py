@@ -26,7 +26,7 @@ def with_standing(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_places(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Add the `place` among the `in_line` jobs of the partition `line_of`, which of several is the one where it is best.
+    """Add the `place` among the `in_line` jobs of the partition `line_of`, its best if it names several.
 
     Each task of an array counts. A job that a limit holds is in nobody's way, and gets the place that it would take.
     """

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import polars as pl
 
-from queuewise.jobs.hardware import Hardware
 from queuewise.jobs.schema import FLAG, INTEGER, SCHEMA, TEXT, TIME
+
+if TYPE_CHECKING:
+    # It imports NumPy, which `job` does without for a job that has ended.
+    from queuewise.jobs.hardware import Hardware
 
 JOB_COLUMNS = (
     *("cluster", "scheduler", "job_id", "array_id", "job_number", "raw_id", "username", "account", "queue", "qos"),

@@ -117,7 +117,7 @@ class Slurm:
         layout = f":{DELIMITER},".join(_SQUEUE_FIELDS.values()) + ":"
         # --states=PENDING would leave out those that wait as SPECIAL_EXIT.
         command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}", *self.cluster_option]
-        with self._output(command, header=DELIMITER.join(_SQUEUE_FIELDS) + "\n") as output:
+        with self.output(command, header=DELIMITER.join(_SQUEUE_FIELDS) + "\n") as output:
             jobs, rejected = _read("squeue", output, state_words=SQUEUE_WORDS)
         texts = pl.col("account", "qos")
         return Batch(
@@ -151,7 +151,7 @@ class Slurm:
 
     def answer(self, command: list[str], **variables: str) -> str:
         """Run one of Slurm's commands and return its output, in which times are epoch seconds."""
-        with self._output(command, **variables) as output:
+        with self.output(command, **variables) as output:
             return output.read().decode(errors="replace")
 
     @property
@@ -185,12 +185,13 @@ class Slurm:
 
     def _sacct(self, selection: list[str], since: int) -> Batch:
         command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self.cluster_option]
-        with self._output([*command, *_since(since), *selection]) as output:
+        with self.output([*command, *_since(since), *selection]) as output:
             jobs, rejected = _read("sacct", output, datetime.fromtimestamp(since, UTC))
         return Batch(with_releases(jobs, self.releases), rejected)
 
     @contextmanager
-    def _output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:
+    def output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:
+        """Run one of Slurm's commands, and give a file of what it has printed."""
         # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
         # SLURM_CLUSTERS sends scontrol and squeue to another cluster, while sacct stays with this one.
         defaults = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SPRIO_", "SLURM_CLUSTERS")

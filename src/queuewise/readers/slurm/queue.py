@@ -45,6 +45,7 @@ _FIELDS = {
     "licenses": "Licenses",
     "sharing": "OverSubscribe",
 }
+_END = "."
 _MAY_BE_UNSET = ("account", "qos", "dependency", "node_list", "reservation", "constraints", "licenses")
 _SPRIO = dict(zip(PRIORITY_PARTS, ("%A", "%F", "%J", "%P", "%Q", "%B", "%T", "%S", "%N"), strict=True))
 
@@ -53,21 +54,32 @@ def listed_jobs(slurm: Slurm, *selection: str) -> pl.DataFrame:
     """Return the jobs that wait or run, and those that ended within MinJobAge, without their cluster."""
     # A name may hold anything. It cannot pose as another job if its user cannot know the delimiter.
     delimiter = f"|{secrets.token_hex(4)}"
-    layout = ",".join(f"{field}:{delimiter}" for field in _FIELDS.values())
-    command = ["squeue", "--all", "--noheader", "--states=all", *slurm.cluster_option, *selection]
-    # Sorting by the default keys takes squeue longer than all else.
-    text = slurm.answer([*command, "--sort=i"], SQUEUE_FORMAT2=layout, SQUEUE_ARRAY_UNIQUE="1")
-    return read_squeue(text, delimiter)
+    layout = ",".join(f"{field}:{delimiter}" for field in _FIELDS.values()) + _END
+    # Sorting by the default keys would add a quarter to squeue's time.
+    command = ["squeue", "--all", "--noheader", "--states=all", "--sort=i", *slurm.cluster_option, *selection]
+    with slurm.output(command, SQUEUE_FORMAT2=layout, SQUEUE_ARRAY_UNIQUE="1") as output:
+        return read_squeue(output.read(), delimiter)
 
 
-def read_squeue(text: str, delimiter: str) -> pl.DataFrame:
-    cells = pl.Series([text]).str.split(delimiter).explode()
-    rest, cells = cells[-1].strip(), cells.head(-1)
-    if len(cells) % len(_FIELDS) or (rest and not rest.startswith("CLUSTER: ")):
-        raise SchedulerError(f"squeue's answer cannot be understood. It ends in {text.strip()[-80:]!r}.")
-    rows = pl.DataFrame({name: cells.gather_every(len(_FIELDS), place) for place, name in enumerate(_FIELDS)})
-    # The line before ends in the first field, and so does the heading that --clusters adds.
-    rows = rows.with_columns(col("job_id").str.split("\n").list.last())
+def read_squeue(text: bytes, delimiter: str) -> pl.DataFrame:
+    """Each field ends in the delimiter, and the last one also in _END."""
+    text = text.removeprefix(text[: text.find(b"\n") + 1] if text.startswith(b"CLUSTER: ") else b"")
+    if not text.strip():
+        return QUEUE.to_frame()
+    # Polars splits at single bytes, so the names must do without these two.
+    text = text.replace(b"\x1e", b"?").replace(b"\x1f", b"?")
+    text = text.replace(f"{delimiter}{_END}\n".encode(), b"\x1e").replace(delimiter.encode(), b"\x1f")
+    if not text.endswith(b"\x1e") or text.count(b"\x1f") != (len(_FIELDS) - 1) * text.count(b"\x1e"):
+        raise SchedulerError(f"squeue's answer cannot be understood. It ends in {text[-80:]!r}.")
+    rows = pl.read_csv(
+        text,
+        has_header=False,
+        schema=dict.fromkeys(_FIELDS, pl.String),
+        separator="\x1f",
+        eol_char="\x1e",
+        quote_char=None,
+        encoding="utf8-lossy",
+    )
     return _as_jobs(rows)
 
 
@@ -76,7 +88,7 @@ def _as_jobs(rows: pl.DataFrame) -> pl.DataFrame:
     is_waiting, is_open = col("state") == "pending", col("state").is_in(["pending", "running"])
     typed = rows.with_columns(
         col("raw_id", "uid", "priority", "submit", "eligible", "start", "end").cast(pl.Int64, strict=False),
-        pl.when(~unset.is_in(["", "(null)"])).then(unset).name.keep(),
+        pl.when(unset != "(null)").then(unset).name.keep(),
         state=col("slurm_state").replace(SQUEUE_WORDS).replace_strict(STATES, default="unknown"),
         used=values.per_distinct(rows["used"], values.duration),
         limit_seconds=values.per_distinct(rows["limit"], values.duration),
