@@ -120,7 +120,8 @@ def assert_shows_their_own(texts, jobs):
     """Each page and route is of just these jobs."""
     count, users = f"{jobs.height:,} jobs", set(jobs["username"])
     hours = (jobs["run_seconds"] * jobs["cpus"]).sum() / 3600
-    assert all(count in texts[path] for path in ("/?", "/efficiency?", "/findings?"))
+    assert all(count in texts[path] for path in ("/overview?", "/efficiency?", "/findings?", "/jobs?"))
+    assert len(json.loads(texts["/api/v1/jobs?limit=10000"])) == jobs.height
     assert f"{hours:,.0f}" in texts["/usage?"]
     assert sum(row["jobs"] for row in json.loads(texts["/api/v1/usage?"])) == jobs.height
     assert json.loads(texts["/api/v1/behavior?"])["jobs"] == jobs["start_time"].count()
@@ -152,6 +153,8 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         "usage": ["", "by=user", "by=account&format=csv"],
         "io": ["", "by=user&format=csv"],
         "findings": ["", "format=csv"],
+        "jobs": ["", "limit=10000", "format=csv", "state=failed", "search=secret", "search=8", "user=user99"],
+        "overview": ["", "account=vision", "first_day=2030-01-01", "account=%22%22"],
         "job": [f"job_id={number}" for number in (own, foreign, 8)],
     }
     paths = {
@@ -180,7 +183,7 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
     for (name, path), (status, text, _) in before.items():
         assert status == expected_status(name, path), (name, path, text)
         assert set(re.findall(r"user\d\d", text)) <= {name, *visible[name]["username"]}, path
-        ids = set(re.findall(r'(?:"job_id":"|id=|Job )(\d{6})', text))
+        ids = set(re.findall(r'(?:"job_id":"|id=|Job |rray )(\d{6})', text))
         assert ids <= set(visible[name]["job_number"].cast(str)) | set(visible[name]["array_id"]), path
     for name, jobs in visible.items():
         assert before[name, "/api/v1/efficiency?by=job&limit=10000"][2] == str(jobs.height)
@@ -192,6 +195,8 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         assert_shows_their_own(
             {path: text for (who, path), (_, text, _) in before.items() if who == name}, visible[name]
         )
+    assert all(before[name, "/?"] == before[name, "/mine?"] for name in visible)
+    assert "Your top advice" in before["user08", "/?"][1] and "You have no jobs yet" in before["new", "/?"][1]
     assert f"Job {own}" in before["user08", f"/job?job_id={own}"][1]
     assert "Low segments" in site.call("/io").text and "Low segments" not in before["manager1", "/io?"][1]
     assert site.call("/predict?user=user01&time=5", headers=as_user("user08")).status == 403
@@ -348,7 +353,7 @@ def test_every_page_fits_a_phone_and_names_stay_text(browser, site):
             page.goto(root + path)
             assert page.evaluate("document.documentElement.scrollWidth") == 390, path
             assert page.locator("img, #nasty").count() == 0
-        assert len(pages) == 9 and NASTY_JOB in page.locator(".lead").first.inner_text()
+        assert len(pages) == 10 and NASTY_JOB in page.locator(".lead").first.inner_text()
 
 
 def test_the_forms(browser, site):

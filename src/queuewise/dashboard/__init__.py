@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import msgspec
@@ -12,11 +11,13 @@ from queuewise.dashboard.page import Page, Visit
 from queuewise.dashboard.pages import PAGES
 from queuewise.dashboard.paging import all_rows
 from queuewise.dashboard.parameters import Filtered, given
+from queuewise.dashboard.scope import reader_for, timeframe_of
 from queuewise.errors import NotFoundError
 from queuewise.query.access import Caller, Restricted
 from queuewise.query.reader import Reader
 from queuewise.views import dashboard as views
-from queuewise.views.dashboard.listing import FILTERS, link
+from queuewise.views.dashboard.addresses import Parameters, link
+from queuewise.views.dashboard.empty import empty_store
 from queuewise.views.dashboard.metrics import as_metrics
 from queuewise.views.json_csv import to_csv, to_json
 from queuewise.workflows.efficiency.waste import gauges_of
@@ -44,45 +45,70 @@ def is_slow(name: str) -> bool:
     return isinstance(page := PAGES.get(name), Page) and page.is_slow
 
 
+def first_page(caller: Caller, *, has_parameters: bool) -> str:
+    """Name the page at the root. A link to it with filters is one to the overview."""
+    return "overview" if caller.is_staff or has_parameters else "mine"
+
+
 def answer(source: Restricted, request: PageRequest) -> Answer:
     name, is_page, query, state = request
-    filters = {key: value for key in FILTERS if (value := getattr(query, key, None))}
-    reader = Reader.of(replace(source, **filters))
-    has_jobs = not reader.site.contents.is_empty()
     if name == METRICS:
-        return Answer(as_metrics(gauges_of(reader)) if has_jobs else b"", "text/plain; version=0.0.4")
-    page, visit = cast("Page[Any]", PAGES[name]), Visit(reader, query, is_page, state)
+        reader = Reader.of(source)
+        metrics = b"" if reader.site.contents.is_empty() else as_metrics(gauges_of(reader))
+        return Answer(metrics, "text/plain; version=0.0.4")
+    reader = reader_for(source, given(query))
+    has_jobs = not reader.site.contents.is_empty()
+    page, visit = cast("Page[Any]", PAGES[name]), Visit(source.caller, reader, query, is_page, state)
     page.audience.require(source.caller)
     is_download = getattr(query, "format", None) == "csv"
     if is_page and not is_download:
-        content = page.view(visit) if has_jobs or not page.needs_jobs else views.empty_store()
-        html = render(name, content, source.caller, given(query))
+        content = page.view(visit) if has_jobs or not page.needs_jobs else empty_store(source.caller.is_staff)
+        html = render(name, content, source.caller, given(query), reader=reader)
         return Answer(html.encode(), "text/html", status=content.status)
     if not has_jobs:
         raise NotFoundError("The store has no jobs yet. Fill it with `queuewise collect` or `queuewise ingest LOG`.")
+    timeframe = page.timeframe(visit)
+    headers = {"X-Period": timeframe.as_interval()}
     if page.as_object:
-        return Answer(msgspec.json.encode(page.as_object(visit)))
+        return Answer(msgspec.json.encode(page.as_object(visit)), headers=headers)
     assert page.rows
     if is_download:
-        text = to_csv(all_rows(page.rows(visit), query))
-        return Answer(text.encode(), "text/csv", {"Content-Disposition": f'attachment; filename="{name}.csv"'})
+        headers["Content-Disposition"] = f'attachment; filename="{name}_{timeframe.in_file_name()}.csv"'
+        return Answer(to_csv(all_rows(page.rows(visit), query)).encode(), "text/csv", headers)
     found = visit.page_of(page.rows(visit))
-    headers = {"X-Total-Count": str(found.total)}
+    headers["X-Total-Count"] = str(found.total)
     if found.has_more:
         headers["Link"] = f'<{link("", given(query), page=found.number + 1)}>; rel="next"'
     return Answer(to_json(found.rows).encode(), headers=headers)
 
 
+def refused(name: str, cause: str, parameters: Parameters) -> views.Content:
+    """Say why the page of this name cannot be shown, and keep what was typed into it."""
+    return views.refusal(cause, page.draft(parameters) if isinstance(page := PAGES.get(name), Page) else {})
+
+
 def render(
-    name: str, content: views.Content, caller: Caller | None, parameters: Mapping[str, str], root: str = ""
+    name: str,
+    content: views.Content,
+    caller: Caller | None,
+    parameters: Parameters,
+    root: str = "",
+    reader: Reader | None = None,
 ) -> str:
     """Put content into the frame of the page of this name, if there is one. `root` leads back to the pages."""
     offered = sorted(
-        (page.menu, key) for key, page in PAGES.items() if page.menu and caller and page.audience.includes(caller)
+        (page.menu, key)
+        for key, page in PAGES.items()
+        if page.menu and caller and page.audience.includes(caller) and (caller.username or not page.menu.needs_login)
     )
     menu = [views.MenuEntry(entry.label, PAGES[key].path, _has_filters(key), key == name) for entry, key in offered]
     viewer = caller and views.Viewer(caller.username, caller.is_staff)
-    return views.render(content, viewer, menu, parameters, root, has_filters=_has_filters(name))
+    filters = None
+    if _has_filters(name):
+        fields = page.fields(parameters) if isinstance(page := PAGES[name], Page) else ()
+        filters = views.Filters(page.path[1:], fields, timeframe_of(reader) if reader else None)
+    has_several_clusters = reader is not None and len(reader.origin.clusters) > 1
+    return views.render(content, viewer, menu, parameters, root, filters, has_several_clusters=has_several_clusters)
 
 
 def _has_filters(name: str) -> bool:

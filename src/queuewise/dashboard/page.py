@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from queuewise.dashboard.paging import Rows, page_of
 from queuewise.dashboard.parameters import Listed, Query, given
+from queuewise.dashboard.scope import timeframe_of
 from queuewise.errors import AccessError
 from queuewise.query.access import Caller
 from queuewise.query.reader import Reader
 from queuewise.views.dashboard import Content
-from queuewise.views.dashboard.listing import PageOfRows
+from queuewise.views.dashboard.addresses import Parameters, filters_in
+from queuewise.views.dashboard.listing import Field, PageOfRows
+from queuewise.views.dashboard.periods import Timeframe
+from queuewise.views.html.blocks import Section
 from queuewise.workflows.prediction.asking import Question
 
 _Query = TypeVar("_Query", bound=Query)
@@ -39,6 +43,7 @@ class Audience(enum.Enum):
 
 @dataclass(frozen=True)
 class Visit(Generic[_Query]):
+    caller: Caller
     reader: Reader
     query: _Query
     is_page: bool
@@ -65,7 +70,7 @@ class Visit(Generic[_Query]):
 
     def keep(self, name: object, compute: Callable[[], _Result]) -> _Result:
         """Remember a result for this caller and these filters, so that its next page or another order is quick."""
-        key = (self.state, self.reader.source, name)
+        key = (self.state, self.reader.source, tuple(filters_in(self.parameters).items()), name)
         _kept[key] = _kept.pop(key) if key in _kept else compute()
         if len(_kept) > _MOST_KEPT:
             del _kept[next(iter(_kept))]
@@ -75,6 +80,8 @@ class Visit(Generic[_Query]):
 class Menu(NamedTuple):
     place: int
     label: str
+    needs_login: bool = False
+    """Whether it is left out for the staff token, which is nobody's."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,10 +105,18 @@ class Page(_Declaration[_Query]):
     """The query for its main table, which can be downloaded."""
     api_path: str | None = None
     """Where those rows are given as JSON, or else what `as_object` returns."""
+    api_summary: str | None = None
+    """It describes a route that has no command of the page's name."""
     as_object: Callable[[Visit[_Query]], Mapping[str, Any]] | None = None
     is_slow: bool = False
     """Slow pages share a worker, so that they hold up no others."""
     needs_jobs: bool = True
+    timeframe: Callable[[Visit[_Query]], Timeframe] = lambda visit: timeframe_of(visit.reader)
+    """The period that its rows are of."""
+    fields: Callable[[Parameters], Sequence[Field]] = lambda _: ()
+    """Its own filters, beside those that all pages have."""
+    draft: Callable[[Parameters], Mapping[str, Section]] = lambda _: {}
+    """What the caller has typed, which is shown again if the request is refused."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,8 +11,10 @@ from polars import col
 from queuewise.dashboard.parameters import Listed
 from queuewise.errors import UsageError
 from queuewise.views.dashboard.listing import PageOfRows
+from queuewise.views.html.mentions import IDS
 
 MOST_CSV_ROWS = 200_000
+_NUMBERS = (r"([0-9]+)", r"[0-9][^0-9]+([0-9]+)")
 
 
 class Rows(NamedTuple):
@@ -38,6 +40,17 @@ def all_rows(rows: Rows, query: Listed) -> pl.DataFrame:
     return _sorted_slice(rows, query.sort, 0, total)
 
 
+def in_id_order(name: str) -> list[pl.Expr]:
+    """Return the keys by which 9 comes before 10, and 5_9 before 5_10."""
+    text = col(name).cast(pl.String)
+    numbers = (text.str.extract(pattern).cast(pl.Int64, strict=False) for pattern in _NUMBERS)
+    return [
+        text.str.extract(r"^([^0-9]*)"),
+        *(pl.when(text.is_not_null()).then(one.fill_null(-1)) for one in numbers),
+        text,
+    ]
+
+
 def _count(rows: Rows) -> int:
     return int(rows.frame.select(pl.len()).collect().item()) if rows.total is None else rows.total
 
@@ -49,11 +62,11 @@ def _sorted_slice(rows: Rows, sort: str | None, first: int, size: int) -> pl.Dat
         name, descending = sort.removeprefix("-"), sort.startswith("-")
         if name not in (names := rows.frame.collect_schema().names()):
             raise UsageError(f"sort: there is no column {name[:60]}. There are: {', '.join(names)}.")
-        keys = [col(name)]
+        keys = in_id_order(name) if name in IDS else [col(name)]
     if not keys:
         return rows.frame.slice(min(first, 2**31), size).collect()
     numbered = rows.frame.with_row_index("place")
-    order = numbered.select(*keys, "place")
+    order = numbered.select(*(key.alias(f"key {number}") for number, key in enumerate(keys)), "place")
     order = order.sort(order.collect_schema().names(), descending=[*[descending] * len(keys), False], nulls_last=True)
     chosen = order.slice(min(first, 2**31), size).select("place").collect()
     fetched = numbered.filter(col("place").is_in(chosen["place"].implode())).collect()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import date
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,11 +11,14 @@ from msgspec import Meta, Struct
 
 from queuewise.errors import UsageError
 
-_LISTS = ("user", "account", "queue")
+_LISTS = ("user", "account", "queue", "state")
+_DAYS = ("first_day", "last_day")
 _IN_NO_FORM = ("page", "limit", "format", "by", "rank")
 Text = Annotated[str, Meta(max_length=4096)]
 _Time = Annotated[str, Meta(max_length=64, description="2025-03-04, 2025-03-04T09:00, or 30d for 30 days ago.")]
-_Names = Annotated[Text, Meta(description="Names, with commas between.")]
+_Names = Annotated[Text, Meta(description='Names, with commas between. "a,b" is one name, and "" is no name.')]
+_Day = Annotated[date, Meta(description="A day in the cluster's zone, which is included.")]
+States = Annotated[Text, Meta(description="States, with commas between.")]
 
 
 class Query(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -24,6 +28,8 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 class Filtered(Query, frozen=True, kw_only=True):
     since: _Time | None = None
     until: _Time | None = None
+    first_day: _Day | None = None
+    last_day: _Day | None = None
     cluster: Text | None = None
     user: _Names | None = None
     account: _Names | None = None
@@ -56,8 +62,8 @@ def parse(kind: type[Query], pairs: Iterable[tuple[str, str]]) -> Any:
         if is_second and name not in _LISTS:
             raise UsageError(f"{name} is given twice.")
         sent[name] = before + "," * is_second + value
-    # The limits hold for what was sent, with its blanks.
-    _converted(kind, sent)
+    # The limits hold for what was sent, with its blanks. A picker that is left empty sends no day.
+    _converted(kind, {name: value for name, value in sent.items() if value or name not in _DAYS})
     return _converted(kind, {name: value.strip() for name, value in sent.items() if value.strip()})
 
 

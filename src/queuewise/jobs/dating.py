@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import polars as pl
@@ -42,4 +42,12 @@ class Dating(NamedTuple):
 BY_END = Dating("ended", ENDED, ENDED)
 BY_SUBMIT = Dating("submitted", col("submit_time"), col("submit_time"))
 BY_ALLOCATION = Dating("held", pl.min_horizontal(STARTED, HELD_UNTIL), HELD_UNTIL)
-DATINGS = (BY_END, BY_SUBMIT, BY_ALLOCATION)
+STILL_THERE = datetime(9000, 1, 1, tzinfo=UTC)
+_IS_OPEN = col("state").is_in(["pending", "running"])
+# A job that has ended belongs where it ended, and one that runs or waits to every period since it came.
+BY_PRESENCE = Dating(
+    "present",
+    pl.when(_IS_OPEN).then(pl.coalesce("submit_time", "start_time")).otherwise(HELD_UNTIL),
+    pl.when(_IS_OPEN).then(pl.lit(STILL_THERE)).otherwise(HELD_UNTIL),
+)
+DATINGS = (BY_END, BY_SUBMIT, BY_ALLOCATION, BY_PRESENCE)

@@ -87,7 +87,7 @@ class Gate:
             access = await self._access()
             # A proxy that only adds its header would leave the client's own before it.
             names = headers.getlist(access.user_header)
-            return Caller.named(names[0], access) if len(names) == 1 and names[0] else None
+            return Caller.named(_decoded(names[0]), access) if len(names) == 1 and names[0] else None
         uid = request.scope["state"].get("peer_uid")
         return None if uid is None else await self._peer(request, uid)
 
@@ -117,6 +117,14 @@ class Gate:
         if self._look is None or self._look.running() or self._look.done():
             self._look = self._looking.submit(self._settings.current)
         return (await asyncio.shield(asyncio.wrap_future(self._look))).access
+
+
+def _decoded(header: str) -> str:
+    """Starlette reads a header as Latin-1, and most proxies send a name in UTF-8."""
+    try:
+        return header.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        return header
 
 
 def _login(uid: int) -> str:

@@ -103,7 +103,7 @@ def of_result(page: Page[Any]) -> dict[str, Any]:
     rows = {"type": "object"} if page.as_object else {"type": "array", "items": {"type": "object"}}
     paging = "" if page.as_object else " X-Total-Count has their number, and Link the next page."
     found = {
-        "description": f"Of the jobs that the caller may see.{paging}",
+        "description": f"Of the jobs that the caller may see. X-Period has their period.{paging}",
         "content": {"application/json": {"schema": rows}, "text/csv": {}},
     }
     refusals = {

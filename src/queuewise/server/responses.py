@@ -6,13 +6,15 @@ import gzip
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from queuewise.dashboard import Answer, render
+from queuewise.dashboard import Answer, first_page, refused, render
+from queuewise.dashboard.pages import PAGES
 from queuewise.errors import AccessError, ServiceError, SettingsError
 from queuewise.server import plain_text
 from queuewise.views import dashboard
@@ -60,10 +62,31 @@ def wants_page(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/api/")
 
 
-def unknown_caller(request: Request, was_wrong: bool = False) -> Response:
+def page_at(request: Request) -> str:
+    """Name the page that was asked for, if it is one that the caller may open."""
+    path, caller = request.scope["path"], getattr(request.state, "caller", None)
+    if caller is None:
+        return ""
+    if path == "/":
+        return first_page(caller, has_parameters=bool(request.query_params))
+    return next((name for name, page in PAGES.items() if page.path == path and page.audience.includes(caller)), "")
+
+
+def way_back(destination: str) -> str:
+    """Return the address that signing in leads on to. It is relative, and always that of one of our pages."""
+    path, _, query = destination.partition("?")
+    if path not in ("/", *(page.path for page in PAGES.values())):
+        return "./"
+    return f".{path}?{urlencode(parse_qsl(query))}".removesuffix("?")
+
+
+def unknown_caller(request: Request, destination: str | None = None) -> Response:
+    """After a wrong token, `destination` is where its form was to lead."""
     challenge = {"WWW-Authenticate": "Bearer"}
     if wants_page(request):
-        return as_page(request, "sign-in", forms.sign_in(root_of(request), was_wrong), 401, challenge)
+        asked = f"{request.scope['path']}?{request.query_params}"
+        form = forms.sign_in(root_of(request), destination or asked, was_wrong=destination is not None)
+        return as_page(request, "sign-in", form, 401, challenge)
     detail = "Unknown caller. Use the daemon's socket, or send the staff token as Authorization: Bearer."
     return as_json({"detail": detail}, 401, challenge)
 
@@ -79,8 +102,8 @@ async def refusal(request: Request, error: Exception) -> Response:
         cause = re.sub(r"--(since|until)\b", r"\1", cause)
     if wants_page(request):
         # With the filters still there, to be corrected.
-        name = request.scope["path"].removeprefix("/") or "overview" if status == 422 else ""
-        return as_page(request, name, dashboard.refusal(cause), status, headers)
+        name = page_at(request)
+        return as_page(request, name, refused(name, cause, request.query_params), status, headers)
     if content_type(request) == TEXT:
         return Response(plain_text.write_lines([f"No prediction: {cause}"]), status, HEADERS | headers, TEXT)
     return as_json({"detail": cause}, status, headers)

@@ -46,10 +46,14 @@ def add_result_routes(app: FastAPI, service: Service, explaining: Turns) -> None
 
         return respond
 
+    @app.get("/", include_in_schema=False)
+    async def root(request: Request) -> Response:
+        return await endpoint(responses.page_at(request), is_page=True)(request)
+
     for name, page in PAGES.items():
         app.get(page.path, include_in_schema=False)(endpoint(name, is_page=True))
         if isinstance(page, Page) and page.api_path:
-            summary, described = f"The JSON of `queuewise {name}`", description.of_result(page)
+            summary, described = page.api_summary or f"The JSON of `queuewise {name}`", description.of_result(page)
             app.get(page.api_path, operation_id=name, summary=summary, openapi_extra=described)(
                 endpoint(name, is_page=False)
             )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from importlib.metadata import version
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
 import msgspec
 from fastapi import FastAPI, Request, Response
@@ -15,7 +15,7 @@ from starlette.responses import RedirectResponse
 from queuewise.errors import AccessError, QueuewiseError
 from queuewise.server import description, plain_text
 from queuewise.server.callers import COOKIE, Credentials, Gate
-from queuewise.server.responses import HEADERS, JSON, TEXT, as_json, content_type, refusal, unknown_caller
+from queuewise.server.responses import HEADERS, JSON, TEXT, as_json, content_type, refusal, unknown_caller, way_back
 from queuewise.server.result_routes import OPEN_PATHS, add_result_routes
 from queuewise.server.turns import DropAbandoned, Turns
 from queuewise.workflows.daemon.serving import APPLYING_THREADS, Service
@@ -50,14 +50,11 @@ def make_app(service: Service, credentials: Credentials) -> FastAPI:
     async def sign_in(request: Request) -> Response:
         """Exchange the staff token for a cookie that lasts 12 hours."""
         is_form = content_type(request) == _FORM and not credentials.is_token(request)
-        typed = (
-            parse_qs((await _body(request)).decode("latin-1"), encoding="latin-1").get("token", [""])
-            if is_form
-            else [""]
-        )
-        if not (credentials.is_token(request) or credentials.is_typed_token(typed[0])):
-            return unknown_caller(request, was_wrong=True)
-        response = RedirectResponse("./", 303) if is_form else Response(status_code=204)
+        form = dict(parse_qsl((await _body(request)).decode("latin-1"), encoding="latin-1")) if is_form else {}
+        destination = form.get("next", "/")
+        if not (credentials.is_token(request) or credentials.is_typed_token(form.get("token", ""))):
+            return unknown_caller(request, destination)
+        response = RedirectResponse(way_back(destination), 303) if is_form else Response(status_code=204)
         cookie = await asyncio.to_thread(sessions.begin)
         # Without a path it holds for the path under which a proxy serves the dashboard.
         response.set_cookie(COOKIE, cookie, SESSION_SECONDS, path=None, httponly=True, samesite="strict")

@@ -7,17 +7,22 @@ from typing import Any
 from queuewise.behavior.study import Behavior
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.parameters import Filtered
+from queuewise.dashboard.scope import why_empty
 from queuewise.errors import NotFoundError
 from queuewise.jobs.known import KNOWN, known_of
 from queuewise.views import behavior_tables
-from queuewise.views.dashboard import NO_JOBS, Content
+from queuewise.views.dashboard import Content
 from queuewise.views.html import behavior
 from queuewise.workflows.behavior import behavior_for_report
 
 
 def view(visit: Visit[Filtered]) -> Content:
     found = _studied(visit)
-    return NO_JOBS if found is None else Content("Behavior", "", {"behavior": behavior.section(found)})
+    return (
+        why_empty(visit.reader, visit.parameters)
+        if found is None
+        else Content("Behavior", "", {"behavior": behavior.section(found)})
+    )
 
 
 def as_object(visit: Visit[Filtered]) -> dict[str, Any]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
+from queuewise.dashboard.scope import why_empty
 from queuewise.efficiency.distributions import CELLS
 from queuewise.efficiency.measuring import WORST_FIRST, WORST_JOBS_KEPT
 from queuewise.query.choices import EfficiencyBy
-from queuewise.views.dashboard import NO_JOBS, Content, sections
+from queuewise.views.dashboard import Content, sections
 from queuewise.views.html import headline, usage_maps
 from queuewise.workflows.efficiency.waste import WasteOf
 
@@ -30,14 +31,14 @@ def rows(visit: Visit[EfficiencyQuery]) -> Rows:
 def view(visit: Visit[EfficiencyQuery]) -> Content:
     found, by = _found(visit)
     if not found.count:
-        return NO_JOBS
+        return why_empty(visit.reader, visit.parameters)
     waste, cells = found.waste, found.distributions()
     shown = {
         "ranking": sections.efficiency(visit.page_of(rows(visit)), by, waste.settings, visit.parameters),
         "cpu-memory": usage_maps.cpu_against_memory(waste, cells),
         "time-limits": usage_maps.requested_against_used_time(waste, cells),
     }
-    return Content("Efficiency", headline.subtitle(waste), shown)
+    return Content("Efficiency", headline.counts(waste), shown)
 
 
 def _found(visit: Visit[EfficiencyQuery]) -> tuple[WasteOf, str]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
-from queuewise.views.dashboard import NO_JOBS, Content, sections
+from queuewise.dashboard.scope import why_empty
+from queuewise.views.dashboard import Content, sections
 from queuewise.views.html import headline
 from queuewise.workflows.efficiency.waste import WasteOf
 from queuewise.workflows.findings import findings_of
@@ -18,9 +19,9 @@ def rows(visit: Visit[Listed]) -> Rows:
 def view(visit: Visit[Listed]) -> Content:
     found = visit.keep(("waste", False), lambda: WasteOf(visit.reader))
     if not found.count:
-        return NO_JOBS
+        return why_empty(visit.reader, visit.parameters)
     section = sections.findings(visit.page_of(rows(visit)), found.waste, visit.parameters)
-    return Content("Findings", headline.subtitle(found.waste), {"findings": section})
+    return Content("Findings", headline.counts(found.waste), {"findings": section}, leads_to="findings")
 
 
 PAGE = Page(

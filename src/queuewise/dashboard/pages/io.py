@@ -7,10 +7,11 @@ from typing import Literal
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
+from queuewise.dashboard.scope import why_empty
 from queuewise.errors import NotFoundError
 from queuewise.io.assessment import Assessment, ranking
 from queuewise.query.choices import IoRank
-from queuewise.views.dashboard import NO_JOBS, Content, sections
+from queuewise.views.dashboard import Content, sections
 from queuewise.views.html import io
 from queuewise.views.html.blocks import lacking
 from queuewise.workflows.io.assessing import io_for_report
@@ -31,9 +32,9 @@ def view(visit: Visit[IoQuery]) -> Content:
     if isinstance(found := _assessed(visit), str):
         return Content("I/O", "", {"io": lacking(io.TITLE, found)})
     if found.jobs.is_empty():
-        return NO_JOBS
+        return why_empty(visit.reader, visit.parameters)
     listed = sections.io(visit.page_of(rows(visit)), visit.query.by, visit.parameters)
-    return Content("I/O", io.subtitle(found), {"ranking": listed, "io": io.section(found, lead=False)})
+    return Content("I/O", io.subtitle(found), {"ranking": listed, "io": io.section(found, lead=False)}, leads_to="io")
 
 
 def _assessed(visit: Visit[IoQuery]) -> Assessment | str:

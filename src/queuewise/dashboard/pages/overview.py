@@ -1,13 +1,14 @@
-"""The first page: where the hours went, and who wastes the most."""
+"""The staff's first page: where the hours went, and who wastes the most."""
 
 from __future__ import annotations
 
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows, page_of
 from queuewise.dashboard.parameters import Filtered, Listed
+from queuewise.dashboard.scope import why_empty
 from queuewise.efficiency.distributions import CELLS
 from queuewise.efficiency.timeline import DAYS
-from queuewise.views.dashboard import NO_JOBS, Content, sections
+from queuewise.views.dashboard import Content, sections
 from queuewise.views.html import coverage, headline, history
 from queuewise.workflows.efficiency.waste import WasteOf
 from queuewise.workflows.findings import first_findings
@@ -18,7 +19,7 @@ _FIRST_ROWS = 8
 def view(visit: Visit[Filtered]) -> Content:
     found = WasteOf(visit.reader, DAYS, CELLS)
     if not found.count:
-        return NO_JOBS
+        return why_empty(visit.reader, visit.parameters)
     overview, by = found.overview(first_findings(visit.reader, found.count)), found.first_grouping()
     rows = Rows(found.worst_jobs().lazy(), total=found.count) if by == "job" else Rows(found.grouped(by).lazy())
     shown = {
@@ -30,8 +31,8 @@ def view(visit: Visit[Filtered]) -> Content:
         "coverage": coverage.coverage(overview),
     }
     return Content(
-        headline.title(overview), headline.subtitle(overview), {name: one for name, one in shown.items() if one}
+        headline.title(overview), headline.counts(overview), {name: one for name, one in shown.items() if one}
     )
 
 
-PAGE = Page(path="/", audience=Audience.USERS, parameters=Filtered, view=view, menu=Menu(10, "Overview"))
+PAGE = Page(path="/overview", audience=Audience.USERS, parameters=Filtered, view=view, menu=Menu(10, "Overview"))

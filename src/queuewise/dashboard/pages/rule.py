@@ -9,10 +9,12 @@ from msgspec import Meta
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
+from queuewise.dashboard.scope import why_empty
 from queuewise.efficiency.rule import MOST_RULE_BYTES, Rule
 from queuewise.errors import RuleError, UsageError
 from queuewise.views.dashboard import Content, sections
-from queuewise.views.html.blocks import lacking
+from queuewise.views.dashboard.addresses import Parameters
+from queuewise.views.html.blocks import Section, lacking
 from queuewise.workflows.storing.reprocessing import MOST_PREVIEWED, Preview, preview
 
 _TITLE = "Rule preview"
@@ -34,8 +36,14 @@ def view(visit: Visit[RuleQuery]) -> Content:
         moves, _, is_inverted = _preview(visit)
     except RuleError as error:
         return Content(_TITLE, "", {"rule": form, "fault": lacking("", str(error))}, status=422)
+    if moves.is_empty():
+        return Content(_TITLE, "", {"rule": form, **why_empty(visit.reader, visit.parameters).sections})
     changes = sections.rule_changes(visit.page_of(rows(visit)), moves, is_inverted, MOST_PREVIEWED, visit.parameters)
     return Content(_TITLE, "", {"rule": form, "changes": changes})
+
+
+def draft(parameters: Parameters) -> dict[str, Section]:
+    return {"rule": sections.rule_form(text, parameters)} if (text := parameters.get("rule")) else {}
 
 
 def _preview(visit: Visit[RuleQuery]) -> Preview:
@@ -52,4 +60,5 @@ PAGE = Page(
     rows=rows,
     menu=Menu(90, "Rule"),
     is_slow=True,
+    draft=draft,
 )

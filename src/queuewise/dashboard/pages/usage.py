@@ -5,8 +5,9 @@ from __future__ import annotations
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
+from queuewise.dashboard.scope import why_empty
 from queuewise.query.choices import UsageBy
-from queuewise.views.dashboard import NO_JOBS, Content, sections
+from queuewise.views.dashboard import Content, sections
 from queuewise.workflows.usage import usage_by
 
 
@@ -23,10 +24,10 @@ def view(visit: Visit[UsageQuery]) -> Content:
     by = visit.query.by
     found = visit.keep(("usage page", by), lambda: usage_by(visit.reader, ["all", "month", by]))
     if found["all"].is_empty():
-        return NO_JOBS
+        return why_empty(visit.reader, visit.parameters)
     page = visit.page_of(Rows(found[by].lazy()))
     section = sections.usage(page, by, found["all"], found["month"], visit.reader.zone, visit.parameters)
-    return Content("Usage", "", {"usage": section})
+    return Content("Usage", "", {"usage": section}, leads_to="usage")
 
 
 PAGE = Page(

@@ -6,19 +6,29 @@ Every page is at the same depth and every link is relative, so that it works und
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import metadata, resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 
 from queuewise.errors import AccessError, NotFoundError, ServiceError, StoreError
 from queuewise.views import html as report
-from queuewise.views.dashboard.listing import FILTERS, filters_in, link
+from queuewise.views.dashboard.addresses import (
+    FILTERS,
+    NAME_FILTERS,
+    Parameters,
+    address_of,
+    filters_in,
+    link,
+    names_in,
+)
+from queuewise.views.dashboard.listing import Field
+from queuewise.views.dashboard.periods import PERIOD_PARAMETERS, Timeframe
 from queuewise.views.html.blocks import Chart, Charts, Folded, Prose, Section
+from queuewise.views.html.mentions import Mention, Phrase, joined
 
 _STATUSES = {AccessError: 403, NotFoundError: 404, ServiceError: 503, StoreError: 503, OSError: 503}
-_PERIODS = {"7 days": "7d", "30 days": "30d", "A year": "365d", "All": None}
 ASSETS = {"dashboard.css": "text/css", "dashboard.js": "text/javascript", "plotly.min.js": "text/javascript"}
 
 
@@ -27,11 +37,10 @@ class Content(NamedTuple):
     subtitle: str
     sections: Mapping[str, Section]
     status: int = 200
-
-
-NO_JOBS = Content(
-    "No jobs", "", {"none": Section("", blocks=[Prose(["No job that you may see matches these filters."], "gap")])}
-)
+    leads_to: str = "efficiency"
+    """The page to which the names of users, accounts and queues link."""
+    timeframe: Timeframe | None = None
+    """The period of a page that has no filters to choose one."""
 
 
 class MenuEntry(NamedTuple):
@@ -46,23 +55,21 @@ class Viewer(NamedTuple):
     is_staff: bool
 
 
-def empty_store() -> Content:
-    lines = [
-        "queuewise collect        # on a Slurm login node",
-        "queuewise ingest LOG     # or from any scheduler's log",
-    ]
-    lead = (
-        "The store has no jobs yet. Fill it as the user who runs this daemon, with its --store, and reload this page."
-    )
-    return Content("No jobs yet", "", {"empty": Section("", lead, [Prose(lines, "code")])})
+class Filters(NamedTuple):
+    """The form that chooses a page's jobs."""
+
+    page: str
+    own_fields: Sequence[Field]
+    timeframe: Timeframe | None
+    """It is None if the request was refused."""
 
 
 def status_of(error: Exception) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 422)
 
 
-def refusal(cause: str) -> Content:
-    return Content("That cannot be shown", "", {"fault": Section("", blocks=[Prose([cause], "gap")])})
+def refusal(cause: str, kept: Mapping[str, Section]) -> Content:
+    return Content("That cannot be shown", "", {"fault": Section("", blocks=[Prose([cause], "gap")]), **kept})
 
 
 def asset(name: str) -> str:
@@ -81,28 +88,59 @@ def render(
     content: Content,
     viewer: Viewer | None,
     menu: Sequence[MenuEntry],
-    parameters: Mapping[str, str],
+    parameters: Parameters,
     root: str,
+    filters: Filters | None,
     *,
-    has_filters: bool,
+    has_several_clusters: bool,
 ) -> str:
     """`root` leads from the request's path back to the pages."""
-    filters = filters_in(parameters) if has_filters else {}
+    chosen = filters_in(parameters) if filters else {}
     navigation = [
-        (entry.label, root + link(entry.path[1:] or "./", filters if entry.has_filters else {}), entry.is_current)
+        (entry.label, root + link(entry.path[1:], chosen if entry.has_filters else {}), entry.is_current)
         for entry in menu
-    ]
-    kept = {key: value for key, value in parameters.items() if key not in ("page", "format")}
-    periods = [
-        (label, link("", kept, since=since, until=None), (filters.get("since"), filters.get("until")) == (since, None))
-        for label, since in _PERIODS.items()
     ]
     blocks = (block for section in content.sections.values() for block in section.blocks)
     return _template().render(
         **content._asdict(),
-        **{"viewer": viewer, "navigation": navigation, "periods": periods, "root": root},
-        fields={key: filters.get(key, "") for key in FILTERS} if has_filters else None,
-        hidden={key: value for key, value in kept.items() if key not in FILTERS},
+        **{"viewer": viewer, "navigation": navigation, "root": root},
+        period=filters.timeframe if filters else content.timeframe,
+        chosen=_names_in_words(chosen),
+        filters=filters and _filter_form(filters, parameters),
+        address_of=partial(
+            address_of, page=content.leads_to, parameters=chosen, has_several_clusters=has_several_clusters
+        ),
         has_charts=any(isinstance(block, Chart | Charts | Folded) for block in blocks),
         version=metadata.version("queuewise"),
     )
+
+
+def _names_in_words(filters: Parameters) -> str:
+    def of(key: str) -> str:
+        names = (Phrase(Mention(name or "no name", key, name)) for name in names_in(key, filters[key]))
+        return Phrase(f"{key.capitalize()}: ", joined(", ", names))
+
+    return joined(" · ", (of(key) for key in NAME_FILTERS if filters.get(key)))
+
+
+def _filter_form(filters: Filters, parameters: Parameters) -> dict[str, Any]:
+    """The pickers show a period that came as `since` and `until` too, and send it on as whole days."""
+    page, own_fields, timeframe = filters
+    kept = {key: value for key, value in parameters.items() if key not in ("page", "format")}
+    undated = {key: value for key, value in kept.items() if key not in PERIOD_PARAMETERS}
+    days = [
+        Field(key, label, str(getattr(timeframe, key) or "") if timeframe else kept.get(key, ""), type="date")
+        for key, label in (("first_day", "First day"), ("last_day", "Last day"))
+    ]
+    shown = {*FILTERS, *(field.name for field in own_fields)}
+    hidden = {key: value for key, value in kept.items() if key not in shown}
+    return {
+        "action": page,
+        "fields": [*own_fields, *days, *(Field(key, key, value, type="hidden") for key, value in hidden.items())],
+        "names": [Field(key, key.capitalize(), kept.get(key, "")) for key in NAME_FILTERS],
+        "clear": link(page, hidden) if kept != hidden else "",
+        "periods": [
+            (label, link(page, undated, **period), undated | period == kept)
+            for label, period in (timeframe.others() if timeframe else ())
+        ],
+    }

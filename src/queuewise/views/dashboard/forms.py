@@ -23,9 +23,10 @@ _REQUEST = {
 }
 
 
-def sign_in(root: str, was_wrong: bool) -> Content:
+def sign_in(root: str, destination: str, was_wrong: bool) -> Content:
     lead = "Users come in through their centre's sign-on. Staff can give the token that the daemon was started with."
-    form = Form([Field("token", "Staff token", type="password")], "Sign in", f"{root}sign-in", "post")
+    fields = [Field("token", "Staff token", type="password"), Field("next", "", destination, type="hidden")]
+    form = Form(fields, "Sign in", f"{root}sign-in", "post")
     return Content(
         "Sign in", "", {"sign-in": Section("", lead, [Prose(["That is not the token."] * was_wrong, "gap"), form])}
     )

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 
 import polars as pl
 
+from queuewise.jobs.schema import RETRIED_STATES
 from queuewise.views.columns import Display
+from queuewise.views.dashboard.addresses import Parameters, link
 from queuewise.views.html.blocks import Cell, Extra, cells
+from queuewise.views.html.mentions import IDS, Phrase, joined, mention
 
-FILTERS = ("since", "until", "cluster", "user", "account", "queue")
-Parameters = Mapping[str, str]
-_FILTER_OF = {"username": "user", "account": "account", "queue": "queue"}
+_TASK_ID = re.compile(r"([0-9]+)(?:_[0-9]+|\[[0-9]+\])")
 
 
 class PageOfRows(NamedTuple):
@@ -59,7 +60,9 @@ class Field(NamedTuple):
     value: str = ""
     example: str = ""
     type: str = "text"
-    """Or password, textarea or hidden."""
+    """Or another type of input, or textarea or select."""
+    choices: Mapping[str, str] = {}
+    """The text of each value that can be selected."""
 
 
 @dataclass(frozen=True)
@@ -71,16 +74,6 @@ class Form(Extra):
     kind: str = "form"
 
 
-def link(page: str, parameters: Parameters, /, **changes: object) -> str:
-    """None takes a parameter away."""
-    query = urlencode({key: value for key, value in {**parameters, **changes}.items() if value is not None})
-    return f"{page}?{query}" if query or not page else page
-
-
-def filters_in(parameters: Parameters) -> dict[str, str]:
-    return {key: value for key, value in parameters.items() if key in FILTERS}
-
-
 def choices(label: str, key: str, options: Iterable[str], current: str, parameters: Parameters) -> Links:
     changes = ((option, {key: option, "sort": None, "page": None}) for option in options)
     return Links(
@@ -89,14 +82,24 @@ def choices(label: str, key: str, options: Iterable[str], current: str, paramete
     )
 
 
-def link_from(row: Mapping[str, Any], name: str, parameters: Parameters, page: str = "efficiency") -> str:
-    """Where a cell leads: from a job's id to the job, and from a name to what is below it."""
-    if name in ("job_id", "array_id", "example_job_id") and row[name]:
-        return link("job", {}, job_id=row[name], cluster=row.get("cluster"))
-    # A filter splits its names at commas.
-    if name in _FILTER_OF and row[name] and "," not in row[name]:
-        return link(page, filters_in(parameters), **{_FILTER_OF[name]: row[name]})
-    return ""
+def with_job_noted(
+    found: list[Cell], row: Mapping[str, Any], names: Iterable[str], *, with_cluster: bool, with_array: bool = True
+) -> list[Cell]:
+    """Note under a job's id what tells it from others, and lead from a task to its array."""
+    notes = []
+    task = _TASK_ID.fullmatch(row.get("job_id") or "")
+    if with_array and row.get("job_id") and (array_id := row.get("array_id", task and task[1])):
+        others = f"and {row['alike'] - 1:,} more " if row.get("alike", 1) > 1 else ""
+        array = mention({**row, "array_id": array_id}, "array_id", f"array {array_id}")
+        notes.append(Phrase(f"{others}of ", array))
+    if row.get("attempt") and (row["attempt"] > 1 or row.get("state") in RETRIED_STATES):
+        notes.append(f"attempt {row['attempt']}")
+    if with_cluster:
+        notes.append(f"on {row['cluster'] or 'the cluster with no name'}")
+    return [
+        cell._replace(note=joined(", ", notes)) if name in IDS else cell
+        for name, cell in zip(names, found, strict=True)
+    ]
 
 
 def listing(
@@ -104,19 +107,20 @@ def listing(
     displays: Mapping[str, Display],
     parameters: Parameters,
     cells_of: Callable[[dict[str, Any]], list[Cell]] | None = None,
-    leads_to: str = "efficiency",
+    *,
+    with_arrays: bool = True,
 ) -> Listing:
     def heading(name: str, display: Display) -> Heading:
         order = {name: "ascending", f"-{name}": "descending"}.get(page.sort or "", "")
         descends = order == "ascending" if order else display.numeric
         return Heading(display, link("", parameters, sort="-" * descends + name, page=None), order)
 
-    def linked(row: dict[str, Any]) -> list[Cell]:
+    has_several_clusters = "cluster" in page.rows.columns and page.rows["cluster"].n_unique() > 1
+    with_cluster = has_several_clusters and "cluster" not in displays
+
+    def noted(row: dict[str, Any]) -> list[Cell]:
         plain = cells_of(row) if cells_of else cells(row, displays, displays)
-        return [
-            cell._replace(link=cell.link or link_from(row, name, parameters, leads_to))
-            for name, cell in zip(displays, plain, strict=True)
-        ]
+        return with_job_noted(plain, row, displays, with_cluster=with_cluster, with_array=with_arrays)
 
     first = (page.number - 1) * page.size
     links = {
@@ -126,7 +130,7 @@ def listing(
     }
     return Listing(
         [heading(*entry) for entry in displays.items()],
-        list(map(linked, page.rows.to_dicts())),
+        list(map(noted, page.rows.to_dicts())),
         f"{first + 1:,} to {first + page.rows.height:,} of {page.total:,}"
         if page.rows.height
         else f"No rows here, of {page.total:,}",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
 
 import polars as pl
 from polars import col
@@ -15,22 +14,12 @@ from queuewise.efficiency.totals import GROUPINGS
 from queuewise.efficiency.waste import Waste
 from queuewise.jobs import units
 from queuewise.views.columns import DISPLAYS, JOB_COLUMNS, TOTAL_COLUMNS, Display, describe_cost
-from queuewise.views.dashboard.listing import (
-    Field,
-    Form,
-    Links,
-    PageOfRows,
-    Parameters,
-    choices,
-    filters_in,
-    link,
-    link_from,
-    listing,
-)
+from queuewise.views.dashboard.addresses import Parameters, filters_in, link
+from queuewise.views.dashboard.listing import Field, Form, Links, PageOfRows, choices, listing
 from queuewise.views.gaps import describe_gap
 from queuewise.views.html import findings as findings_view
 from queuewise.views.html import usage as usage_view
-from queuewise.views.html.blocks import Block, Cell, HtmlTable, Prose, Row, Section, table_of
+from queuewise.views.html.blocks import Block, HtmlTable, Prose, Row, Section, table_of
 from queuewise.views.io_tables import IO_DISPLAYS, shown
 from queuewise.views.usage import METHOD, usage_columns
 
@@ -55,16 +44,15 @@ def most_wasteful(page: PageOfRows, by: str, parameters: Parameters) -> Section:
 
 def efficiency(page: PageOfRows, by: str, settings: FindingSettings, parameters: Parameters) -> Section:
     groupings = choices("By", "by", ("account", "user", "queue", "array", "job"), by, parameters)
-    table = listing(page, _efficiency_columns(page.rows, by), parameters)
+    table: Block = listing(page, _efficiency_columns(page.rows, by), parameters)
+    if by == "array" and not page.total:
+        table = Prose(["None of these jobs is a task of an array."], "gap")
     return Section("", f"{describe_cost(settings)} Select a name to go further down.", [groupings, table])
 
 
 def findings(page: PageOfRows, waste: Waste, parameters: Parameters) -> Section:
-    def cells_of(finding: dict[str, Any]) -> list[Cell]:
-        found = findings_view.finding_cells(finding)
-        return [*found[:2], found[2]._replace(link=link_from(finding, "example_job_id", parameters)), *found[3:]]
-
-    blocks: list[Block] = [listing(page, findings_view.COLUMNS, parameters, cells_of, "findings")] if page.total else []
+    table = listing(page, findings_view.COLUMNS, parameters, findings_view.finding_cells)
+    blocks: list[Block] = [table] if page.total else []
     if gap := describe_gap(waste.known, NEEDS):
         blocks.append(Prose([f"Some findings cannot be made. {gap}"], "gap"))
     return Section("", findings_view.lead(page.total, waste.settings), blocks)
@@ -78,12 +66,12 @@ def usage(
     return Section(
         "",
         METHOD,
-        [*usage_view.overview(whole, months, zone), groupings, listing(page, displays, parameters, leads_to="usage")],
+        [*usage_view.overview(whole, months, zone), groupings, listing(page, displays, parameters)],
     )
 
 
 def io(page: PageOfRows, by: str, parameters: Parameters) -> Section:
-    table = listing(page, shown(page.rows, IO_DISPLAYS), parameters, leads_to="io")
+    table = listing(page, shown(page.rows, IO_DISPLAYS), parameters)
     return Section("", blocks=[choices("By", "by", ("job", "user"), by, parameters), table])
 
 

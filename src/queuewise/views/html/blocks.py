@@ -10,6 +10,7 @@ import polars as pl
 
 from queuewise.views.columns import DISPLAYS, Display, written
 from queuewise.views.escapes import shortened
+from queuewise.views.html.mentions import mention
 
 MOST_LISTED = 500
 
@@ -20,7 +21,6 @@ class Cell(NamedTuple):
     """What a number sorts by."""
     note: str = ""
     code: str = ""
-    link: str = ""
 
 
 class Row(NamedTuple):
@@ -33,6 +33,9 @@ class HtmlTable:
     columns: list[Display]
     rows: list[Row]
     caption: str = ""
+    totals: Sequence[Cell] = ()
+    is_excerpt: bool = False
+    """An excerpt links to all of its rows, and so has no download of its own."""
     kind: str = "table"
 
 
@@ -81,7 +84,8 @@ class Figures:
 class Prose:
     lines: list[str]
     kind: str = "paragraphs"
-    """Or "points", for a list; "gap", for what the log lacks; "code"; "part", for the title of a part of a section."""
+    """Or "points", for a list; "gap", for what the log lacks; "code"; "part", for the title of a part of a section;
+    "explanation", for why a job waits or has failed."""
 
 
 class Extra:
@@ -105,7 +109,7 @@ def lacking(title: str, gap: str) -> Section:
 def cells(row: dict[str, Any], names: Iterable[str], displays: Mapping[str, Display] = DISPLAYS) -> list[Cell]:
     return [
         Cell(
-            shortened(written(row, name, displays[name])),
+            mention(row, name, shortened(written(row, name, displays[name]))),
             round(row[name], 4) if displays[name].numeric and isinstance(row[name], int | float) else None,
         )
         for name in names

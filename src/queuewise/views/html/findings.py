@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import polars as pl
+
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import NEEDS
 from queuewise.jobs.units import counted, number
@@ -14,11 +16,13 @@ from queuewise.views.columns import (
     describe_advice,
     describe_cost,
     describe_name,
+    describe_waste,
     with_clusters_shown,
 )
 from queuewise.views.gaps import describe_gap
 from queuewise.views.html.blocks import MOST_LISTED, Cell, HtmlTable, Prose, Row, Section, cells
 from queuewise.views.html.facts import Facts
+from queuewise.views.html.mentions import Phrase, mention
 
 COLUMNS = {
     "finding": DISPLAYS["finding"],
@@ -48,11 +52,23 @@ def lead(count: int, settings: FindingSettings) -> str:
     )
 
 
+def advice_table(found: pl.DataFrame, *, with_jobs: bool = False) -> HtmlTable:
+    """Lay out one user's findings."""
+    names = ("finding", "name", "evidence") if with_jobs else ("finding", "evidence")
+    rows = []
+    for finding in with_clusters_shown(found).to_dicts():
+        each = dict(zip(COLUMNS, finding_cells(finding), strict=True))
+        each["finding"] = each["finding"]._replace(note=describe_waste(finding))
+        rows.append(Row([each[name] for name in names]))
+    return HtmlTable([COLUMNS[name] for name in names], rows, is_excerpt=with_jobs)
+
+
 def finding_cells(finding: dict[str, Any], rank: int = 0) -> list[Cell]:
+    example = mention(finding, "example_job_id", finding["example_job_id"] or "one without id")
     return [
         cells(finding, ["finding"])[0]._replace(note=finding["finding_id"]),
         *cells(finding, ["username"]),
-        Cell(describe_name(finding, 24), note=f"such as {finding['example_job_id'] or 'one without id'}"),
+        Cell(describe_name(finding, 24), note=Phrase("such as ", example)),
         Cell(number(finding["wasted_hours"]), -rank, note=RESOURCE_UNITS[finding["resource"]]),
         Cell(finding["evidence"], note=describe_advice(finding), code=finding["directive"] or ""),
     ]

@@ -15,6 +15,7 @@ from queuewise.views.columns import describe_waste
 from queuewise.views.escapes import shortened
 from queuewise.views.gaps import describe_gap
 from queuewise.views.html.blocks import Figure, Figures, Prose, Section
+from queuewise.views.html.mentions import Phrase, mention
 
 _PART_LABELS = ("used", "left idle", "lost in jobs that failed or hit a limit", "of unknown use")
 _TOP_USERS = 5
@@ -30,15 +31,16 @@ def title(facts: Waste) -> str:
 
 
 def subtitle(facts: Waste) -> str:
-    first, last, users = facts.totals.first_ended, facts.totals.last_ended, facts.totals.users
-    parts = [
-        counted(facts.totals.whole["jobs"], "job") + (f" of {counted(users, 'user')}" if users else ""),
-        *facts.filters,
-    ]
+    first, last, parts = facts.totals.first_ended, facts.totals.last_ended, [counts(facts), *facts.filters]
     if first and last:
         days = dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (first, last))
         parts.insert(0, " to ".join(days))
     return " · ".join(parts)
+
+
+def counts(facts: Waste) -> str:
+    users = facts.totals.users
+    return counted(facts.totals.whole["jobs"], "job") + (f" of {counted(users, 'user')}" if users else "")
 
 
 def summary(facts: Overview) -> Section:
@@ -75,7 +77,8 @@ def _points(facts: Overview) -> Iterator[str]:
         )
     if job := facts.large_loss:
         state, lost = job["state"].replace("_", " "), percent(facts.totals.share_of_core_hours(job["core_hours"]))
-        yield f"One job ({job['job_id'] or 'without an id'}, {state}) took {lost} of all core-hours."
+        named = mention(job, "job_id", str(job["job_id"] or "without an id"))
+        yield Phrase("One job (", named, f", {state}) took {lost} of all core-hours.")
     if inefficient := facts.totals.share_of_core_hours(facts.totals.whole["inefficient_core_hours"]):
         count = counted(facts.totals.whole["inefficient_jobs"], "job")
         yield f"The site's rule rates {count} as inefficient, with {percent(inefficient)} of the core-hours."
@@ -91,7 +94,8 @@ def _points(facts: Overview) -> Iterator[str]:
     for finding in facts.first_findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):
         owner = shortened(finding["username"] or "an unknown user")
         owner = f"user {owner}" if owner.isdigit() else owner
-        yield f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)} ({owner}): {finding['evidence']}"
+        what = f"{FINDING_TITLES[finding['finding']]}, {describe_waste(finding)}"
+        yield Phrase(f"{what} (", mention(finding, "username", owner), f"): {finding['evidence']}")
     *_, used, wait, long_wait = facts.distributions
     if used is not None:
         yield f"The median completed job used {percent(used)} of its time limit."

@@ -11,6 +11,7 @@ from queuewise.views.escapes import shortened
 from queuewise.views.html import io_charts
 from queuewise.views.html.blocks import Block, Chart, Folded, Prose, Section, lacking, table_of
 from queuewise.views.html.facts import Facts
+from queuewise.views.html.mentions import joined, mention
 from queuewise.views.io_tables import IO_DISPLAYS, USAGE, shown, with_units
 from queuewise.views.io_words import limit_notes, what_to_look_at
 
@@ -59,7 +60,9 @@ def section(found: Assessment, lead: bool = True) -> Section:
 
 def _folded(case: Case, zone: str, is_open: bool) -> Folded:
     row = case.figures
-    title = ", ".join(shortened(text, 40) for text in (f"Job {row['shown_id']}", row["username"], row["name"]) if text)
+    job = mention({"job_id": row["shown_id"]}, "job_id", shortened(f"Job {row['shown_id']}", 40))
+    user = mention(row, "username", shortened(row["username"] or "", 40))
+    title = joined(", ", [job, user, shortened(row["name"] or "", 40)])
     figures = (
         f"{IO_DISPLAYS[name].label.lower()} {IO_DISPLAYS[name].write(row[name])}"
         for name in ("balance", "utilization", "problem_time")

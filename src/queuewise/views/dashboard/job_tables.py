@@ -1,0 +1,76 @@
+"""Tables with a row for each job, attempt or task, and the Jobs page that searches them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from queuewise.efficiency.hours import ENDED_BADLY
+from queuewise.jobs import units
+from queuewise.jobs.schema import STATES
+from queuewise.views.columns import DISPLAYS, Display
+from queuewise.views.dashboard.addresses import Parameters
+from queuewise.views.dashboard.listing import Field, PageOfRows, listing
+from queuewise.views.html.blocks import Cell, Section, cells
+from queuewise.views.html.mentions import with_jobs_mentioned
+
+BAD_STATES = ",".join(pl.DataFrame({"state": STATES}).filter(ENDED_BADLY)["state"])
+_STATE_CHOICES = {
+    "": "any",
+    "running,pending": "running or pending",
+    BAD_STATES: "ended badly",
+    **{state: state.replace("_", " ") for state in STATES},
+}
+_TIMES = {"submit_time": "Submitted", "start_time": "Started", "end_time": "Ended"}
+_COLUMNS = (
+    *("job_id", "cluster", "name", "state", *_TIMES, "username", "account", "queue"),
+    *("cpus", "run_seconds", "cpu_efficiency", "memory_efficiency"),
+)
+
+
+def displays_of(names: Iterable[str], zone: str) -> dict[str, Display]:
+    def local(time: datetime | None) -> str:
+        return f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}" if time else units.UNKNOWN
+
+    return {name: Display(_TIMES[name], local, numeric=True) if name in _TIMES else DISPLAYS[name] for name in names}
+
+
+def job_cells(job: dict[str, Any], displays: Mapping[str, Display]) -> list[Cell]:
+    found = dict(zip(displays, cells(job, displays, displays), strict=True))
+    if "state" in found:
+        found["state"] = found["state"]._replace(note=exit_in_words(job))
+    if "explanation" in found:
+        found["explanation"] = Cell(cause_of(job))
+    return list(found.values())
+
+
+def cause_of(job: Mapping[str, Any]) -> str:
+    """The first line of an explanation is the cause in brief."""
+    return with_jobs_mentioned((job["explanation"] or "").partition("\n")[0], job["cluster"])
+
+
+def exit_in_words(job: Mapping[str, Any]) -> str:
+    parts = {"exit status": job["exit_code"], "signal": job["exit_signal"]}
+    return ", ".join(f"{label} {number}" for label, number in parts.items() if number)
+
+
+def search_fields(parameters: Parameters) -> list[Field]:
+    state = parameters.get("state", "")
+    choices = _STATE_CHOICES if state in _STATE_CHOICES else _STATE_CHOICES | {state: state}
+    return [
+        Field("search", "Name or id", parameters.get("search", ""), type="search"),
+        Field("state", "State", state, type="select", choices=choices),
+    ]
+
+
+def jobs(page: PageOfRows, zone: str, has_several_clusters: bool, parameters: Parameters) -> Section:
+    unused = {name for name in ("name", "username", "account", "queue") if not page.rows[name].count()}
+    if not has_several_clusters:
+        unused.add("cluster")
+    displays = displays_of((name for name in _COLUMNS if name not in unused), zone)
+    lead = "A period has the jobs that ended in it, and those that were there in it and still run or wait."
+    return Section("", lead, [listing(page, displays, parameters, lambda job: job_cells(job, displays))])
