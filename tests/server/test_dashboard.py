@@ -1,17 +1,16 @@
 """The dashboard and its API: who sees what, and how it works in a browser."""
 
 import csv
-import http.server
 import io
 import json
 import re
-import threading
 from contextlib import contextmanager
 from urllib.parse import quote
 
 import pytest
-from daemons import PROXY_SECRET, STAFF, TOKEN, Daemon
+from daemons import STAFF, TOKEN, Daemon
 from prometheus_client.parser import text_string_to_metric_families
+from proxies import HTML, as_user, proxy
 from support import open_folder, run, run_json
 
 import queuewise
@@ -26,7 +25,6 @@ from queuewise.views.dashboard.metrics import as_metrics
 from queuewise.workflows.daemon.serving import Service
 from queuewise.workflows.efficiency.waste import gauges_of
 
-HTML = {"Accept": "text/html"}
 NASTY_USER, NASTY_JOB = "=cmd<img src=x onerror=alert(1)>", '@</script><b id="nasty">'
 HEADER = "JobID|Cluster|User|Account|Partition|JobName|State|Submit|Start|End|Elapsed|AllocCPUS|TotalCPU\n"
 SETTINGS = 'cpus = 1152\n[access]\nmanagers = { economics = ["manager1"] }\n'
@@ -41,10 +39,6 @@ def one_job(number, user, account, name):
 def rounded(text):
     """Sums differ in their last digits with the order of adding."""
     return re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.11g}", text)
-
-
-def as_user(name):
-    return {"X-Remote-User": name, "X-Queuewise-Proxy-Secret": PROXY_SECRET}
 
 
 @pytest.fixture(scope="module")
@@ -272,31 +266,6 @@ def test_a_bad_filter_is_named(site, query, named):
     refusal, page = site.call(f"/api/v1/usage?{query}"), site.call(f"/efficiency?{query}", headers=STAFF | HTML)
     assert (refusal.status, page.status) == (422, 422)
     assert named in json.loads(refusal.text)["detail"] and named in page.text.partition('class="gap">')[2]
-
-
-@contextmanager
-def proxy(daemon, headers):
-    """It serves the daemon under /hpc/, and nothing else."""
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            if not self.path.startswith("/hpc/"):
-                return self.send_error(404)
-            connection, body = daemon.connect(), self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            connection.request(self.command, self.path.removeprefix("/hpc"), body, dict(self.headers) | headers)
-            answer = connection.getresponse()
-            self.send_response(answer.status)
-            for header in answer.getheaders():
-                self.send_header(*header)
-            self.end_headers()
-            return self.wfile.write(answer.read())
-
-        do_POST = do_GET
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/hpc/"
-        server.shutdown()
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from daemons import STAFF, TOKEN, Daemon
 from playwright.sync_api import expect
+from proxies import HTML, as_user, proxy
 from support import open_folder, run
-from test_dashboard import HTML, as_user, proxy
 
 import queuewise
 from queuewise.views import arrays

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -20,7 +20,8 @@ from queuewise.views.dashboard.periods import Timeframe
 from queuewise.views.html.mentions import OWNERS
 from queuewise.workflows.tickets.job_listing import count_of, extent_of, has_jobs
 
-_FIRST_YEAR, _LAST_YEAR = 2, 9998
+# Beyond these, a time has no date in some zones.
+_EARLIEST, _LATEST = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
 def reader_for(source: Restricted, parameters: Parameters) -> Reader:
@@ -34,10 +35,7 @@ def reader_for(source: Restricted, parameters: Parameters) -> Reader:
                 filters[key] = text
             else:
                 exact.append(is_one_of(column, names))
-    reader = Reader.of(replace(source, **filters)).where(*exact)
-    if any(end and not _FIRST_YEAR <= end.year <= _LAST_YEAR for end in reader.period):
-        raise UsageError(f"The period must lie within the years {_FIRST_YEAR} to {_LAST_YEAR}.")
-    return reader
+    return Reader.of(replace(source, **filters)).where(*exact)
 
 
 def _period_in(parameters: Parameters) -> dict[str, str]:
@@ -66,7 +64,7 @@ def timeframe_of(reader: Reader) -> Timeframe:
         last=pl.max_horizontal("last_submitted", "last_held").max(),
     )
     first, last = ends.select(pl.all().dt.convert_time_zone(reader.zone).dt.date()).row(0)
-    since, until = (end and end.astimezone(zone) for end in reader.period)
+    since, until = (end and min(max(end, _EARLIEST), _LATEST).astimezone(zone) for end in reader.period)
     return Timeframe(reader.zone, since, until, (first, last) if first and last else None)
 
 

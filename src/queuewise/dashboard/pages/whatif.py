@@ -18,9 +18,10 @@ def view(visit: Visit[WhatIfQuery]) -> Content:
     saved = store.what_ifs.listed()
     name = visit.query.name or next(iter(saved), None)
     shown = {"saved": sections.saved_what_ifs(saved, name)}
-    if name:
-        shown["what-if"] = scenarios.section(saved_what_if(store, name), name)
-    return Content("What if", "", shown)
+    if not name:
+        return Content("What if", "", shown)
+    found = saved_what_if(store, name)
+    return Content("What if", scenarios.subtitle(found), shown | {"what-if": scenarios.section(found, name)})
 
 
 PAGE = Page(

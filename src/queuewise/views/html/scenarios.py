@@ -9,9 +9,11 @@ from queuewise.jobs import units
 from queuewise.simulation.studies.scenarios import WhatIf
 from queuewise.views import scenarios
 from queuewise.views.columns import DISPLAYS
-from queuewise.views.html.blocks import Block, Chart, Charts, HtmlTable, Prose, Section, table_of
+from queuewise.views.escapes import shortened
+from queuewise.views.html.blocks import Block, Cell, Chart, Charts, HtmlTable, Prose, Section, table_of
 from queuewise.views.html.charts import BLUE, GREY, Plot, axis, figure, plot_text
 from queuewise.views.html.facts import Facts
+from queuewise.views.html.mentions import OWNERS, Mention, Phrase
 
 # With the unit of the axis, and how many of the figure's own it has.
 _DRAWN = {
@@ -39,6 +41,14 @@ def _table(titled: scenarios.Titled, with_caption: bool = True) -> HtmlTable:
     return table_of(titled.rows, titled.displays, titled.title * with_caption)
 
 
+def _with_names_mentioned(changes: scenarios.Titled) -> HtmlTable:
+    table, place = _table(changes), list(changes.displays).index("who")
+    for row, (by, name) in zip(table.rows, changes.rows.select("by", "name").rows(), strict=True):
+        if by in OWNERS.values() and name:
+            row.cells[place] = Cell(Phrase(f"{by} ", Mention(shortened(name), by, name)))
+    return table
+
+
 def _blocks(found: WhatIf) -> Iterator[Block]:
     notes = found.notes
     if found.fit.height:
@@ -59,7 +69,7 @@ def _blocks(found: WhatIf) -> Iterator[Block]:
         yield _table(scenarios.figure_table(found, scenario), with_caption=False)
         yield Prose([scenarios.affected(scenario)])
         changes = scenarios.winners_and_losers(found, scenario)
-        yield _table(changes) if changes.rows.height else Prose([scenarios.NOBODY])
+        yield _with_names_mentioned(changes) if changes.rows.height else Prose([scenarios.NOBODY])
     yield Prose([sentence for level, sentence in notes if level != WARNING], "points")
 
 
