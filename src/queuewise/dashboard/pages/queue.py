@@ -1,0 +1,49 @@
+"""The jobs that run and wait, as the daemon last saw them, and for staff what holds the queue up."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from queuewise.dashboard.page import Audience, Menu, Page, Visit
+from queuewise.dashboard.paging import Rows
+from queuewise.dashboard.parameters import Listed
+from queuewise.views.dashboard import Content
+from queuewise.views.dashboard.queue import queue_sections, state_field
+from queuewise.workflows.tickets.queue import QueueListing, queue_of
+
+
+class QueueQuery(Listed, frozen=True, kw_only=True):
+    by: Literal["job", "cause"] = "job"
+    state: Literal["pending", "running"] | None = None
+
+
+def rows(visit: Visit[QueueQuery]) -> Rows:
+    found = _listing(visit)
+    return Rows(found.holdups.lazy()) if visit.query.by == "cause" else Rows(found.jobs.lazy(), total=found.rows)
+
+
+def view(visit: Visit[QueueQuery]) -> Content:
+    found, page = _listing(visit), visit.page_of(rows(visit))
+    holdups = found.holdups if found.is_for_staff else None
+    shown = queue_sections(page, found.running, found.waiting, holdups, found.timezone, visit.parameters)
+    return Content("Queue", " ".join(found.notes), shown, leads_to="queue")
+
+
+def _listing(visit: Visit[QueueQuery]) -> QueueListing:
+    query = visit.query
+    limit = 0 if query.by == "cause" else None if query.sort or query.format == "csv" else visit.last_row
+    return visit.keep(("queue", query.state, limit), lambda: queue_of(visit.reader, query.state, limit))
+
+
+PAGE = Page(
+    path="/queue",
+    audience=Audience.USERS,
+    parameters=QueueQuery,
+    view=view,
+    rows=rows,
+    api_path="/api/v1/queue",
+    menu=Menu(12, "Queue"),
+    fields=state_field,
+    needs_jobs=False,
+    follows_queue=True,
+)
