@@ -50,7 +50,7 @@ def queue(source: Source, by: str, state: str | None, chosen: str, limit: int | 
         log.info("%s", *notes)
         return rows_as(chosen, found.holdups if by == "cause" else found.jobs, lambda _: (), limit)
     tables = views.queue_tables(found.jobs, found.timezone, width())
-    has_holdups = by == "cause" or (found.is_for_staff and found.waiting)
+    has_holdups = by == "cause" or (found.is_staff and found.waiting)
     if by == "job" and found.waiting:
         notes.append("`queuewise job ID` gives the facts behind a reason, and what would help.")
     parts = [*tables, *([views.holdup_table(found.holdups)] if has_holdups else []), *map(views.terminal.plain, notes)]

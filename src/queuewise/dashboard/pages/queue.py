@@ -24,7 +24,7 @@ def rows(visit: Visit[QueueQuery]) -> Rows:
 
 def view(visit: Visit[QueueQuery]) -> Content:
     found, page = _listing(visit), visit.page_of(rows(visit))
-    holdups = found.holdups if found.is_for_staff else None
+    holdups = found.holdups if found.is_staff else None
     shown = queue_sections(page, found.running, found.waiting, holdups, found.timezone, visit.parameters)
     return Content("Queue", " ".join(found.notes), shown, leads_to="queue")
 

@@ -53,7 +53,7 @@ class QueueListing:
     """Each task of an array counts."""
     holdups: pl.DataFrame
     """The waiting jobs, counted by partition and cause."""
-    is_for_staff: bool
+    is_staff: bool
     notes: list[str]
     """Where the answer comes from and how old it is, and what it lacks."""
     timezone: str
@@ -124,13 +124,13 @@ def _listing(
     jobs: pl.DataFrame,
     limit: int | None,
     counts: pl.DataFrame,
-    is_for_staff: bool,
+    is_staff: bool,
     notes: list[str],
     zone: str,
 ) -> QueueListing:
     running, waiting = jobs.select((~IS_WAITING).sum(), col("waiting_tasks").filter(IS_WAITING).sum()).row(0)
     first = told.head(limit) if limit is not None else told
-    return QueueListing(first, jobs.height, running, waiting, counts, is_for_staff, notes, zone)
+    return QueueListing(first, jobs.height, running, waiting, counts, is_staff, notes, zone)
 
 
 def _notes(seen: Sighting, names_cluster: bool) -> list[str]:
