@@ -128,7 +128,7 @@ STAND_INS = {
 }
 # These need Slurm, take long, or never end. Their own tests run them, and here only their flags are checked.
 RUN_ELSEWHERE = re.compile(
-    r"collect|demo\b|plugin build|serve(?!.*--print-unit)|machine$|evaluate --live|digest --send|dismiss \w"
+    r"collect|demo\b|plugin build|serve(?!.*--print-unit)|machine$|evaluate --live|digest --send|dismiss \w|mail "
 )
 
 
@@ -140,7 +140,7 @@ def test_a_pages_commands_run(path, in_the_demo):
     for line in re.findall(r"(?:^ *|\| |&& |-- )queuewise ([^#>&\n]*)", scripts, re.MULTILINE):
         words = shlex.split(line)
         if RUN_ELSEWHERE.match(line.strip()):
-            depth = 2 if words[0] == "plugin" else 1
+            depth = 2 if words[0] in ("plugin", "mail") else 1
             command = dict(commands())[" ".join(["queuewise", *words[:depth]])]
             # Click keeps a command's first help flags for good.
             command.make_context(words[0], words[depth:], **app.context_settings)

@@ -157,6 +157,72 @@ def digest(source: Source, send: bool, sent: bool, write_templates: str | None, 
     )
 
 
+_MAIL_PROGRAM = click.Option(
+    ["--mail-program"],
+    metavar="PATH",
+    default="/bin/mail",
+    show_default=True,
+    help="The system's mail program. It sends without an SMTP host, and whenever something fails.",
+)
+
+
+@command(
+    click.Option(["--output", "-o"], metavar="FILE", default="queuewise-mail", show_default=True, help="The program."),
+    click.Option(
+        ["--spool"],
+        metavar="DIR",
+        default="/var/spool/queuewise-mail",
+        show_default=True,
+        help="Where mails wait. SlurmUser must own it.",
+    ),
+    _MAIL_PROGRAM,
+    click.Option(["--password-file"], metavar="FILE", help="A file with the password of smtp_user."),
+    *SITE,
+    example="queuewise mail install -o queuewise-mail --spool spool",
+)
+def install(source: Source, output: str, spool: str, mail_program: str, password_file: str | None) -> Output:
+    """Write the program for Slurm's MailProg, and print its line for slurm.conf."""
+    from queuewise.plugin.mail_prog import write_mail_prog
+
+    return [write_mail_prog(source, Path(output), Path(spool), mail_program, password_file) + "\n"]
+
+
+@command(
+    click.Argument(["job_id"]),
+    click.Option(["--to"], metavar="ADDRESS", help="Also send it to this address."),
+    _MAIL_PROGRAM,
+    *SITE,
+    example="queuewise mail preview 100500",
+)
+def preview(source: Source, job_id: str, to: str | None, mail_program: str) -> Output:
+    """Print the text of the mail that the end of a job brings."""
+    from queuewise.workflows.digest.job_mail import preview_mail
+
+    return [preview_mail(source, job_id, to, mail_program)]
+
+
+@command(
+    click.Argument(["notices"], metavar="FILE...", nargs=-1, required=True),
+    click.Option(["--dry-run"], is_flag=True, help="Print the mails, and send and remove nothing."),
+    _MAIL_PROGRAM,
+    *SITE,
+    example="queuewise mail deliver --dry-run /var/spool/queuewise-mail/failed/*",
+)
+def deliver(source: Source, notices: tuple[str, ...], dry_run: bool, mail_program: str) -> Output:
+    """Send the mails that wait in these files of the spool, and remove the files. The MailProg runs this."""
+    from queuewise.workflows.digest.job_mail import deliver_notices
+
+    return deliver_notices(source, [Path(name) for name in notices], mail_program, dry_run=dry_run)
+
+
+mail = click.Group(
+    "mail",
+    [install, preview, deliver],
+    help="Put a job's card and advice into Slurm's mail at its end.",
+    epilog="\b\nExample: queuewise mail preview 100500",
+)
+
+
 @command(
     click.Argument(["finding_id"], required=False),
     click.Option(["--reason"], metavar="TEXT", help="Why the finding is wrong, or not worth acting on."),
@@ -174,4 +240,4 @@ def dismiss(source: Source, finding_id: str | None, reason: str | None, undo: bo
     return rows_as(chosen, rows, lambda rows: views.terminal.dismissal_list(rows, done), limit=0)
 
 
-COMMANDS = (serve, plugin, restore, digest, dismiss)
+COMMANDS = (serve, plugin, restore, digest, mail, dismiss)

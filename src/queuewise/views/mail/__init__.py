@@ -46,11 +46,19 @@ def compose(template: str, origin: str, sender: str, address: str, values: dict[
         raise MailError(f"{origin}: the template cannot be filled in: {error}.") from error
     if not heading.lower().startswith("subject:"):
         raise MailError(f"{origin}: the first line must begin with Subject:")
+    return message(heading.partition(":")[2], sender, address, body.strip() + "\n")
+
+
+def as_subject(text: str) -> str:
+    # A mail program would decode what follows =?, line breaks and all.
+    return " ".join(printable(text).splitlines()).strip().replace("=?", "= ?")
+
+
+def message(subject: str, sender: str, address: str, body: str) -> EmailMessage:
     mail = EmailMessage()
-    # A mail program would decode such a word, line breaks and all.
-    mail["Subject"] = heading.partition(":")[2].strip().replace("=?", "= ?")
+    mail["Subject"] = as_subject(subject)
     mail["From"], mail["To"] = sender, address
     mail["Date"], mail["Auto-Submitted"] = formatdate(localtime=True), "auto-generated"
     mail["Message-ID"] = make_msgid(domain=parseaddr(sender)[1].partition("@")[2] or "localhost")
-    mail.set_content(body.strip() + "\n", cte="quoted-printable")
+    mail.set_content(body, cte="quoted-printable")
     return mail

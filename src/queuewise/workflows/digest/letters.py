@@ -206,7 +206,7 @@ class _Digest:
                     )
             return letter
 
-        with sending(self._settings) as send:
+        with sending(self._settings, "Run it again: those who were mailed are skipped.") as send:
             letters = list(map(deliver, self.to_users))
             letters += map(deliver, self.to_staff())
         if refused := [one for one in letters if one.refusal]:

@@ -1,4 +1,4 @@
-"""Hand mails to the site's SMTP server."""
+"""Hand mails to the site's SMTP server, or to the system's mail program."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import os
 import re
 import smtplib
 import ssl
-from collections.abc import Callable, Iterator
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from email.message import EmailMessage
 from email.utils import parseaddr
@@ -19,11 +20,15 @@ _TIMEOUT_SECONDS = 60
 _PASSWORD = "QUEUEWISE_SMTP_PASSWORD"
 
 
+def is_address(text: str) -> bool:
+    return bool(_ADDRESS.fullmatch(text))
+
+
 def address_of(username: str, settings: DigestSettings) -> str | None:
     address = settings.addresses.get(username, f"{username}@{settings.domain}")
     # A number is a uid whose login the log does not know.
     is_made_up = username not in settings.addresses and username.isdecimal()
-    return address if _ADDRESS.fullmatch(address) and not is_made_up else None
+    return address if is_address(address) and not is_made_up else None
 
 
 def check_mail_settings(settings: DigestSettings, will_send: bool) -> None:
@@ -34,7 +39,7 @@ def check_mail_settings(settings: DigestSettings, will_send: bool) -> None:
     }
     for key, addresses in (given | {"sender": [parseaddr(settings.sender)[1]] * bool(settings.sender)}).items():
         for address in addresses:
-            if not _ADDRESS.fullmatch(address) or not settings.sender.isprintable():
+            if not is_address(address) or not settings.sender.isprintable():
                 raise SettingsError(f"{key} under [digest]: {address!r} is not a mail address.")
     if will_send and (missing := [key for key in ("sender", "smtp_host") if not getattr(settings, key)]):
         raise SettingsError(f"To send, set {' and '.join(missing)} under [digest] in the settings.")
@@ -45,8 +50,8 @@ def check_mail_settings(settings: DigestSettings, will_send: bool) -> None:
 
 
 @contextmanager
-def sending(settings: DigestSettings) -> Iterator[Callable[[EmailMessage], str | None]]:
-    """The function returns why the server refused that one mail, if it did."""
+def sending(settings: DigestSettings, advice: str = "") -> Iterator[Callable[[EmailMessage], str | None]]:
+    """The function returns why the server refused that one mail, if it did. `advice` is for a broken connection."""
 
     def send(mail: EmailMessage) -> str | None:
         try:
@@ -83,9 +88,21 @@ def sending(settings: DigestSettings) -> Iterator[Callable[[EmailMessage], str |
         ) from error
     except (OSError, UnicodeError) as error:
         cause = _reply(error.smtp_code, error.smtp_error) if isinstance(error, smtplib.SMTPResponseException) else error
-        raise MailError(
-            f"Sending through {place[0]}:{place[1]} failed: {cause}. Run it again: those who were mailed are skipped."
-        ) from error
+        raise MailError(f"Sending through {place[0]}:{place[1]} failed: {cause}. {advice}".strip()) from error
+
+
+def send_by_program(program: str, subject: str, recipients: Sequence[str], body: str) -> None:
+    """Run a program such as /usr/bin/mail as Slurm does. No recipient may look like an option, a file or a command."""
+    # Some of them run a line that begins with a tilde as a command, or stop at a lone dot.
+    text = re.sub(r"^(?=~|\.$)", " ", body, flags=re.MULTILINE)
+    try:
+        subprocess.run([program, "-s", subject, *recipients], input=text.encode(), timeout=_TIMEOUT_SECONDS, check=True)
+    except OSError as error:
+        raise MailError(f"Cannot run {program}: {error.strerror}. Install it, or set smtp_host.") from error
+    except subprocess.CalledProcessError as error:
+        raise MailError(f"{program} failed with status {error.returncode}.") from error
+    except subprocess.TimeoutExpired as error:
+        raise MailError(f"{program} did not finish in {_TIMEOUT_SECONDS} s.") from error
 
 
 def _reply(code: int, words: bytes | str) -> str:
