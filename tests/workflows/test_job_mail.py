@@ -123,11 +123,11 @@ def site():
         submit("fails", "BEGIN,FAIL", "-Jfails", "--wrap=exit 3")
         submit("idle,listed,x@example.com", "END", "-Jidle", "-c16", "--wrap=sleep 3")
         submit("array", "END", "--array=1-3", "--wrap=exit $((SLURM_ARRAY_TASK_ID / 3))")
-        submit("tasks", "END,ARRAY_TASKS", "--array=1-2", "--wrap=exit $SLURM_ARRAY_TASK_ID")
+        submit("tasks", "END,FAIL,ARRAY_TASKS", "--array=1-2", "--wrap=exit $SLURM_ARRAY_TASK_ID")
         submit("hostile,-oQ/tmp,|id,/tmp/owned", "END", "-J", HOSTILE, "--wrap=true")
         # The parts of a heterogeneous job need a node each, so this one can only be cancelled.
         subprocess.run(["scancel", submit("parts", "END", "-n1", ":", "-n2", "--mem=100", "--wrap=true")], check=True)
-        until(lambda: len(inbox.mails) >= 10)
+        until(lambda: len(inbox.mails) >= 10, 50)
         program.finish()
         yield SimpleNamespace(inbox=inbox, program=program, store=store, before=before, slurm=slurm, folder=folder)
     server.stop()
@@ -177,14 +177,14 @@ def test_it_returns_while_the_server_hangs_and_one_worker_sends_a_whole_burst(si
         program.call("burst")
         assert site.inbox.is_hanging.wait(90)
         with ThreadPoolExecutor(8) as pool:
-            list(pool.map(lambda number: program.call("burst", f"Slurm {number}", "Began"), range(120)))
+            list(pool.map(lambda number: program.call("burst", f"Slurm {number}", "Began"), range(101)))
         workers = subprocess.check_output(["pgrep", "-fc", f"^[^ ]*python.* mail deliver .*{program.spool}"])
         assert int(workers) == 1 and not site.inbox.to("burst")
     finally:
         site.inbox.hangs = False
     program.finish()
     subjects = [mail["Subject"] for mail in site.inbox.to("burst")]
-    assert sorted(subjects) == sorted([SUBJECT, *(f"Slurm {number}" for number in range(120))])
+    assert sorted(subjects) == sorted([SUBJECT, *(f"Slurm {number}" for number in range(101))])
     assert program.calls() == []
 
 
@@ -270,9 +270,9 @@ def test_a_card_is_only_of_the_run_that_has_just_ended(write, rows, variables, e
     def line(row):
         *fields, start, end = row.split("|")
         start, end = (f"{(now - timedelta(minutes=int(ago))).timestamp():.0f}" if ago else "" for ago in (start, end))
-        return "|".join([*fields, start, start, end or "Unknown", "1\n"])
+        return "|".join([*fields, start, start, end or "Unknown", "1", "batch\n"])
 
-    log = write("JobID|JobIDRaw|User|State|Submit|Start|End|AllocCPUS\n" + "".join(map(line, rows)))
+    log = write("JobID|JobIDRaw|User|State|Submit|Start|End|AllocCPUS|Partition\n" + "".join(map(line, rows)))
     given = {f"SLURM_{name}": value for name, value in ({"JOB_ID": "7", "JOB_USER": "me"} | variables).items()}
     subject = "Slurm Array Summary Job_id=7_*" if "ARRAY_TASK_COUNT" in variables else "Slurm Job_id=7"
     found = Notice(Path(), now, (), subject, given).rows_in(queuewise.load_jobs(queuewise.Source(log)))

@@ -16,6 +16,7 @@ from queuewise.views.columns import describe_advice, describe_name, describe_was
 from queuewise.views.escapes import printable
 
 TEMPLATES = ("user.txt", "staff.txt")
+_LONGEST_LINE = 998
 
 
 def default_template(name: str) -> str:
@@ -54,11 +55,16 @@ def as_subject(text: str) -> str:
     return " ".join(printable(text).splitlines()).strip().replace("=?", "= ?")
 
 
-def message(subject: str, sender: str, address: str, body: str) -> EmailMessage:
+def message(subject: str, sender: str, address: str, body: str, html: str = "") -> EmailMessage:
     mail = EmailMessage()
     mail["Subject"] = as_subject(subject)
     mail["From"], mail["To"] = sender, address
     mail["Date"], mail["Auto-Submitted"] = formatdate(localtime=True), "auto-generated"
     mail["Message-ID"] = make_msgid(domain=parseaddr(sender)[1].partition("@")[2] or "localhost")
     mail.set_content(body, cte="quoted-printable")
+    if html:
+        mail.add_alternative(html, subtype="html", cte="quoted-printable")
+    if subject.isascii():
+        # A folded subject may begin on the next line, where people's filters miss it.
+        mail.policy = mail.policy.clone(max_line_length=_LONGEST_LINE)
     return mail

@@ -186,11 +186,8 @@ class _Post:
         if not self._settings.smtp_host:
             send_by_program(self._mail_program, mail.as_subject(subject), [address], body.text)
             return None
-        message = mail.message(subject, self._settings.sender, address, body.text)
-        if body.html:
-            message.add_alternative(body.html, subtype="html", cte="quoted-printable")
         with sending(self._settings) as send:
-            return send(message)
+            return send(mail.message(subject, self._settings.sender, address, body.text, body.html))
 
     def address_of(self, recipient: str) -> str | None:
         if "@" in recipient:

@@ -64,7 +64,8 @@ def sending(settings: DigestSettings, advice: str = "") -> Iterator[Callable[[Em
 
     place, is_tls = (settings.smtp_host, settings.smtp_port), settings.smtp_security == "tls"
     try:
-        trust = ssl.create_default_context()
+        # Loading the certificates takes longer than sending a mail.
+        trust = None if settings.smtp_security == "none" else ssl.create_default_context()
         connected = (
             smtplib.SMTP_SSL(*place, timeout=_TIMEOUT_SECONDS, context=trust)
             if is_tls

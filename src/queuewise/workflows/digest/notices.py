@@ -83,7 +83,9 @@ class Notice:
             ended = rows.filter(is_named).unique("job_id", keep="last").with_columns(has_ended=FINISHED)
         is_over = (col("has_ended") & ~col("resized").fill_null(False)).all()
         is_recent = col("end_time").max() >= self.time - _LONGEST_DELAY
-        return rows if ended.select(is_over & is_recent).item() else rows.clear()
+        # If a short job's end reaches slurmdbd before its start, the record has no partition or request for a while.
+        is_whole = col("queue").is_not_null().all()
+        return rows if ended.select(is_over & is_recent & is_whole).item() else rows.clear()
 
     @property
     def _is_summary(self) -> bool:
