@@ -125,9 +125,10 @@ def site():
         submit("array", "END", "--array=1-3", "--wrap=exit $((SLURM_ARRAY_TASK_ID / 3))")
         submit("tasks", "END,FAIL,ARRAY_TASKS", "--array=1-2", "--wrap=exit $SLURM_ARRAY_TASK_ID")
         submit("hostile,-oQ/tmp,|id,/tmp/owned", "END", "-J", HOSTILE, "--wrap=true")
+        submit("killed", "END", """--wrap=trap "" TERM; sleep 2; scancel $SLURM_JOB_ID; sleep 60""")
         # The parts of a heterogeneous job need a node each, so this one can only be cancelled.
         subprocess.run(["scancel", submit("parts", "END", "-n1", ":", "-n2", "--mem=100", "--wrap=true")], check=True)
-        until(lambda: len(inbox.mails) >= 10, 50)
+        until(lambda: len(inbox.mails) >= 11)
         program.finish()
         yield SimpleNamespace(inbox=inbox, program=program, store=store, before=before, slurm=slurm, folder=folder)
     server.stop()
@@ -149,6 +150,11 @@ def test_a_completed_job_gets_advice_for_each_recipient_and_the_store_is_untouch
     (text,) = set(mails.values())
     assert "Job 2  idle  completed" in text and "of 16 cores busy" in text and "No advice" not in text
     assert files_in(site.store) == site.before
+
+
+def test_the_card_of_a_killed_job_waits_for_its_step(site):
+    (mail,) = site.inbox.to("killed")
+    assert "wrap  cancelled" in text_of(mail) and "MiB of 100 MiB" in text_of(mail)
 
 
 def test_arrays_tasks_and_heterogeneous_jobs(site):

@@ -158,8 +158,9 @@ class _Cards:
 
     def with_running_steps(self, ids: list[str]) -> list[str]:
         """Return the jobs that have a step whose use is not recorded yet. A killed job ends before its steps do."""
-        text = self._slurm.answer(["sacct", "--local", "-nP", "--format=JobID,State", f"--jobs={','.join(ids)}"])
-        return re.findall(r"^([^.|]+)\.[^|]*\|RUNNING$", text, re.MULTILINE)
+        # sacct shows such a step with its job's state and end, so only the empty figures tell.
+        command = ["sacct", "--local", "-nP", "--format=JobID,TRESUsageInTot", f"--jobs={','.join(ids)}"]
+        return re.findall(r"^([\d_+]+)\.\w+\|$", self._slurm.answer(command), re.MULTILINE)
 
     def body(self, job_id: str, rows: pl.DataFrame) -> Body:
         """Make the card from no more than the job's owner may see."""
