@@ -132,7 +132,7 @@ def test_the_first_page_of_newcomers_managers_and_staff(open_as):
     assert ids_on(page, "first") == ["12"]
     page = open_as("admin")
     expect(page.locator("#summary")).to_be_visible()
-    follow(page, named_link(page, "Mine", ".bar"))
+    follow(page, named_link(page, "My jobs", ".bar"))
     assert "You have no jobs yet" in page.locator("main").inner_text()
     # Links to the root with filters have always been to the overview.
     page = open_as("ann", "?since=2025-04")

@@ -40,6 +40,7 @@ class Display(NamedTuple):
     label: str
     write: Callable[[Any], str] = _text
     numeric: bool = False
+    is_sentence: bool = False
 
 
 def _number(label: str, write: Callable[[Any], str] = units.number) -> Display:
@@ -56,7 +57,7 @@ DISPLAYS = {
     "name": Display("Name"),
     "state": Display("State", _words),
     "category": Display("Site rule's rating", lambda category: CATEGORIES.get(category, units.UNKNOWN)),
-    "explanation": Display("Why"),
+    "explanation": Display("Why", is_sentence=True),
     "exit_code": _number("Exit status", _text),
     "exit_signal": _number("Signal", _text),
     "jobs": _number("Jobs"),

@@ -56,6 +56,6 @@ PAGE = Page(
     audience=Audience.USERS,
     parameters=Query,
     view=view,
-    menu=Menu(0, "Mine", needs_login=True),
+    menu=Menu(0, "My jobs", needs_login=True),
     needs_jobs=False,
 )

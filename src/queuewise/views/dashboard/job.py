@@ -29,7 +29,7 @@ from queuewise.views.terminal.job_card import (
 )
 
 _COLUMNS = (
-    *("job_id", "state", "explanation", "start_time", "end_time", "category", "cpus", "run_seconds", "core_hours"),
+    *("job_id", "state", "explanation", "end_time", "category", "cpus", "run_seconds", "core_hours"),
     *("cost_core_hours", "cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
 )
 _OF_EACH_CLUSTER = ("job_id", "cluster", "name", "username", "account", "state", "explanation", "submit_time")
@@ -99,7 +99,7 @@ def _owners(job: dict[str, Any], is_array: bool) -> str:
     names = [name for name in OWNERS if job[name] or name == "account"]
     if job["array_id"] and not is_array:
         names.insert(0, "array_id")
-    return joined(" · ", (Phrase(f"{DISPLAYS[name].label} ", mention(job, name)) for name in names))
+    return joined(" · ", (Phrase(f"{DISPLAYS[name].label}\N{NO-BREAK SPACE}", mention(job, name)) for name in names))
 
 
 def _explanation(job: dict[str, Any], opening: str = "") -> Prose:
@@ -134,7 +134,9 @@ def _outcomes(jobs: pl.DataFrame) -> Iterator[Block]:
     ]
     every = {"task_count": tasks.height, "share_of_tasks": 1.0, "core_hours": totals.of_jobs(tasks)["core_hours"]}
     last = [Cell("Total"), Cell(""), Cell(""), *cells(every, every), Cell("")]
-    yield HtmlTable([*(DISPLAYS[name] for name in arrays.OUTCOME_COLUMNS), Display("Which")], rows, totals=last)
+    yield HtmlTable(
+        [*(DISPLAYS[name] for name in arrays.OUTCOME_COLUMNS), Display("Which", is_sentence=True)], rows, totals=last
+    )
     if earlier := jobs.height - tasks.height:
         note = f"A task counts once, as it last ran. The figures below include {units.counted(earlier, 'earlier run')}."
         yield Prose([note])

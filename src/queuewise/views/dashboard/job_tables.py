@@ -28,7 +28,7 @@ _STATE_CHOICES = {
 _TIMES = {"submit_time": "Submitted", "start_time": "Started", "end_time": "Ended"}
 _COLUMNS = (
     *("job_id", "cluster", "name", "state", *_TIMES, "username", "account", "queue"),
-    *("cpus", "run_seconds", "cpu_efficiency", "memory_efficiency"),
+    *("cpus", "run_seconds"),
 )
 
 
@@ -72,5 +72,5 @@ def jobs(page: PageOfRows, zone: str, has_several_clusters: bool, parameters: Pa
     if not has_several_clusters:
         unused.add("cluster")
     displays = displays_of((name for name in _COLUMNS if name not in unused), zone)
-    lead = "A period has the jobs that ended in it, and those that were there in it and still run or wait."
+    lead = "A finished job belongs to the day on which it ended. One that runs or waits belongs to every day since it came."
     return Section("", lead, [listing(page, displays, parameters, lambda job: job_cells(job, displays))])
