@@ -72,5 +72,5 @@ def jobs(page: PageOfRows, zone: str, has_several_clusters: bool, parameters: Pa
     if not has_several_clusters:
         unused.add("cluster")
     displays = displays_of((name for name in _COLUMNS if name not in unused), zone)
-    lead = "A finished job belongs to the day on which it ended. One that runs or waits belongs to every day since it came."
+    lead = "A finished job belongs to the day on which it ended, and any other to every day since its submission."
     return Section("", lead, [listing(page, displays, parameters, lambda job: job_cells(job, displays))])

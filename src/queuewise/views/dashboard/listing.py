@@ -86,7 +86,7 @@ def with_job_noted(
     found: list[Cell], row: Mapping[str, Any], names: Iterable[str], *, with_cluster: bool, with_array: bool = True
 ) -> list[Cell]:
     """Note under a job's id what tells it from others, and lead from a task to its array."""
-    notes = []
+    notes: list[str] = []
     task = _TASK_ID.fullmatch(row.get("job_id") or "")
     if with_array and row.get("job_id") and (array_id := row.get("array_id", task and task[1])):
         others = f"and {row['alike'] - 1:,} more " if row.get("alike", 1) > 1 else ""

@@ -23,7 +23,8 @@ class Timeframe(NamedTuple):
 
     @classmethod
     def of_days(cls, zone: str, first: date | None, last: date | None, stored: tuple[date, date] | None) -> Timeframe:
-        since, until = (day and datetime.combine(day, time(), ZoneInfo(zone)) for day in (first, last and last + _DAY))
+        ends = (first, last and last + _DAY)
+        since, until = (datetime.combine(day, time(), ZoneInfo(zone)) if day else None for day in ends)
         return cls(zone, since, until, stored)
 
     @property

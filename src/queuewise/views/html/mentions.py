@@ -33,7 +33,7 @@ class Phrase(str):
         return phrase
 
 
-def joined(separator: str, parts: Iterable[str]) -> Phrase:
+def joined(separator: str, parts: Iterable[str]) -> str:
     """Join the parts that are not empty."""
     return Phrase(*[piece for part in parts if part for piece in (separator, part)][1:])
 
