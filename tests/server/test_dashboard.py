@@ -147,7 +147,7 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         "usage": ["", "by=user", "by=account&format=csv"],
         "io": ["", "by=user&format=csv"],
         "findings": ["", "format=csv"],
-        "jobs": ["", "limit=10000", "format=csv", "state=failed", "search=secret", "search=8", "user=user99"],
+        "jobs": ["", "limit=10000", "format=csv", "state=failed", "search=secret", "search=8", "account=vision"],
         "overview": ["", "account=vision", "first_day=2030-01-01", "account=%22%22"],
         "job": [f"job_id={number}" for number in (own, foreign, 8)],
     }
@@ -317,6 +317,7 @@ def test_every_page_fits_a_phone_and_names_stay_text(browser, site):
         for path in (
             *pages,
             *(f"{name}?user={quote(NASTY_USER)}" for name in ("findings", "efficiency")),
+            "jobs?search=7",
             "job?job_id=7",
         ):
             page.goto(root + path)
