@@ -297,7 +297,8 @@ def test_odd_days(site, query, status, words):
     ("user", "path", "reason"),
     [
         ("new", "usage?user=ann", "You have no jobs yet."),
-        ("bob", "efficiency?first_day=2025-04-05", "Outside it there are 3, which ended on 2 April 2025."),
+        ("bob", "efficiency?first_day=2025-04-05", "Such jobs ended on 2 April 2025."),
+        ("ann", "findings?first_day=2025-04-06", "3 such jobs have not ended"),
         ("bob", "jobs?search=sweep&first_day=2025-04-05", "matches the search “sweep”, in any period."),
         ("bob", "overview?user=ann", "No job that you may see matches the user “ann”"),
         ("bob", "job?job_id=50", "There is no job 50 that you may see."),

@@ -78,4 +78,4 @@ def why_empty(reader: Reader, parameters: Parameters) -> Content:
     if count_of(reader):
         return empty.none_has_run(timeframe)
     ended = [time.astimezone(ZoneInfo(reader.zone)).date() for time in (matching.first, matching.last) if time]
-    return empty.none_in_period(parameters, reader.caller is not None, matching.jobs, ended, timeframe)
+    return empty.none_in_period(parameters, reader.caller is not None, ended, matching.without_end, timeframe)

@@ -45,7 +45,8 @@ def view(visit: Visit[JobQuery]) -> Content:
     else:
         shown = job_sections(page, one.jobs, one.findings, one.too_short, one.has_io, one.timezone, visit.parameters)
         title = f"Array {one.jobs['array_id'][0]}" if is_array(one.jobs) else title
-    return Content(title, "", shown, leads_to="jobs", timeframe=timeframe(visit))
+    days = timeframe(visit)
+    return Content(title, "", shown, leads_to="jobs", timeframe=days if days.since else None)
 
 
 def timeframe(visit: Visit[JobQuery]) -> Timeframe:

@@ -7,7 +7,7 @@ from datetime import date
 
 from queuewise.jobs import units
 from queuewise.views.dashboard import Content
-from queuewise.views.dashboard.addresses import NAME_FILTERS, Parameters, link
+from queuewise.views.dashboard.addresses import NAME_FILTERS, NO_NAME, Parameters, link
 from queuewise.views.dashboard.listing import Links
 from queuewise.views.dashboard.periods import PERIOD_PARAMETERS, Timeframe, days_in_words
 from queuewise.views.html.blocks import Block, Prose, Section
@@ -35,7 +35,7 @@ def none_of_yours(is_manager: bool, timeframe: Timeframe) -> Content:
 
 def none_matching(parameters: Parameters, is_restricted: bool, timeframe: Timeframe) -> Content:
     given = [
-        f"{key} \N{LEFT DOUBLE QUOTATION MARK}{parameters[key]}\N{RIGHT DOUBLE QUOTATION MARK}"
+        f"{key} with no name" if parameters[key] == NO_NAME else f"{key} “{parameters[key]}”"
         for key in _CHOOSING
         if key in parameters
     ]
@@ -48,19 +48,19 @@ def none_matching(parameters: Parameters, is_restricted: bool, timeframe: Timefr
 
 
 def none_in_period(
-    parameters: Parameters, is_restricted: bool, count: int, ended: Sequence[date], timeframe: Timeframe
+    parameters: Parameters, is_restricted: bool, days: Sequence[date], without_end: int, timeframe: Timeframe
 ) -> Content:
-    """There are so many matching jobs at other times. `ended` has the first and the last day of those that ended."""
+    """Of the jobs that match but for the period, `days` has the first and the last end. Some may have none."""
     job = "matching job" if any(key in parameters for key in _CHOOSING) else "job"
-    whose = " that you may see" if is_restricted else ""
-    others = f"Outside it there {'is' if count == 1 else 'are'} {count:,}"
-    if ended:
-        others += f", which ended {'on' if ended[0] == ended[-1] else 'from'} {days_in_words(*ended)}."
-    else:
-        others += ", with no time of ending yet."
+    sentences = [f"No {job}{' that you may see' if is_restricted else ''} ended in this period."]
+    if days:
+        sentences.append(f"Such jobs ended {'on' if days[0] == days[-1] else 'from'} {days_in_words(*days)}.")
+    if without_end:
+        verbs = "has not ended, or has" if without_end == 1 else "have not ended, or have"
+        sentences.append(f"{units.counted(without_end, 'such job')} {verbs} no dates.")
     return _content(
         "No jobs in this period",
-        f"No {job}{whose} ended in this period. {others} {timeframe.stored_in_words()}",
+        " ".join([*sentences, timeframe.stored_in_words()]),
         _link_without("Show all periods", parameters, PERIOD_PARAMETERS),
     )
 

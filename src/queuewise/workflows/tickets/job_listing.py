@@ -31,6 +31,7 @@ _MOST_DIGITS = 18
 
 class Extent(NamedTuple):
     jobs: int
+    without_end: int
     first: datetime | None
     last: datetime | None
 
@@ -66,7 +67,8 @@ def count_of(reader: Reader, months: Sequence[str] | None = None) -> int:
 
 def extent_of(reader: Reader) -> Extent:
     """Count the jobs, and find the first and the last time at which one ended."""
-    return Extent(*_collect(reader, reader.scan(few=True).select(pl.len(), a=ENDED.min(), z=ENDED.max())).row(0))
+    found = reader.scan(few=True).select(pl.len(), without_end=ENDED.null_count(), first=ENDED.min(), last=ENDED.max())
+    return Extent(*_collect(reader, found).row(0))
 
 
 def listed_jobs(reader: Reader, newest: int | None = None) -> pl.LazyFrame:
