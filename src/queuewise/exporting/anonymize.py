@@ -23,6 +23,7 @@ _SAFE = (
     *("scheduler_version", "hit_cpu_limit", "gpu_shared", "memory_resource", "parallel_steps", "interactive"),
     *("memory_is_lower_bound", "gpu_utilization_is_peak", "implausible"),
     *("cluster_nodes", "step_memory_per_cpu_bytes", "gpus_in_use", "lowered_limit_seconds", "limit_restored"),
+    *("end_reason", "cancelled_by", "failed_steps", "step_exit_code", "step_exit_signal"),
 )
 _PSEUDONYMS = {
     "username": "user",

@@ -17,13 +17,17 @@ from queuewise.jobs.plausibility import (
     plausible,
 )
 from queuewise.jobs.repeated_hour import with_second_readings
-from queuewise.jobs.schema import SCHEMA
+from queuewise.jobs.schema import SCHEMA, UID
 
 PLAN_COLUMNS = ("job", "job_id", "job_number", "attempt")
 ORDER = ("job_number", "job_id", "submit_time", "attempt")
 
+_OF_FAILED_STEP = ("failed_steps", "failed_step", "failed_step_name", "step_exit_code", "step_exit_signal")
 # True only at the stage of the job's life at which they were logged.
-_MOMENTARY = ("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail")
+_MOMENTARY = (
+    *("started", "end_time", "run_seconds", "exit_code", "exit_signal", "detail"),
+    *("end_reason", "cancelled_by", "canceller", "failed_node"),
+)
 # These only grow while a job runs, so a lower figure comes from a log that lacks some steps.
 _GROWING = (
     "cpu_seconds",
@@ -58,6 +62,8 @@ _CUTTABLE = (
     "constraints",
     "work_dir",
     "submit_line",
+    "stdout_path",
+    "stderr_path",
 )
 _STAGE = (
     pl.when(FINISHED)
@@ -134,9 +140,11 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             *(pl.when(current).then(name).alias(name) for name in _MOMENTARY),
             *_fullest_usage(current),
+            *_fullest_failed_step(),
             *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
             # The release that was first recorded is the nearest to the job's run.
             scheduler_version=col("scheduler_version").first(ignore_nulls=True).over("job"),
+            canceller_login=pl.when(current & ~col("canceller").str.starts_with(UID)).then("canceller"),
             known_state=pl.when(col("state") != "unknown").then("state"),
             named_cluster=pl.when(~col("cluster_assumed").fill_null(False)).then("cluster"),
         )
@@ -153,6 +161,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(pl.coalesce(f"whole_{name}", name).alias(name) for name in _CUTTABLE)
         .with_columns(pl.when(col(flag) >= 0).then(col(flag) == 1) for flag in _QUALIFIERS)
         .with_columns(
+            canceller=pl.coalesce("canceller_login", "canceller"),
             last_seen=pl.when(col("stage") < 3).then("last_seen"),
             gpus=pl.when(col("gpu_shared").ne_missing(True)).then("gpus"),
             # A log without states may know of an end that the others have not seen yet.
@@ -233,6 +242,12 @@ def _without_outdone_cpu_time(rows: pl.DataFrame) -> pl.DataFrame:
         return rows
     is_outdone = col("excessive") & (~col("excessive") & col("current")).any().over("job")
     return rows.with_columns(cpu_seconds=pl.when(~is_outdone.fill_null(False)).then("cpu_seconds"))
+
+
+def _fullest_failed_step() -> list[pl.Expr]:
+    """Keep the failed step only in the rows that know of the most, so that no step gets another's status."""
+    known = col("failed_steps").fill_null(0)
+    return [pl.when(known == known.max().over("job")).then(name) for name in _OF_FAILED_STEP]
 
 
 def _fullest_usage(current: pl.Expr) -> list[pl.Expr]:

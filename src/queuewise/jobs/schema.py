@@ -28,6 +28,20 @@ STATES = (
 # After these the scheduler may run the job again under the same id.
 RETRIED_STATES = ("requeued", "preempted", "node_failure")
 
+# Slurm records a kill for lack of memory as if by a signal of this number.
+OUT_OF_MEMORY_SIGNAL = 125
+# A `canceller` whose login is unknown is this and a number. No login has a space.
+UID = "uid "
+# The value of `cancelled_by` that follows from a `canceller` who is known by login.
+CANCELLED_BY_LOGIN = (
+    pl.when(pl.col("canceller") == pl.col("username"))
+    .then(pl.lit("owner"))
+    .when(pl.col("canceller") == "root")
+    .then(pl.lit("administrator"))
+    .when(pl.col("canceller") != pl.col("username"))
+    .then(pl.lit("other"))
+)
+
 UNRATED, EFFICIENT, INEFFICIENT = -1, 1, 2
 
 
@@ -61,6 +75,15 @@ COLUMNS = {
     "exit_code": Column(INTEGER, "The job script's exit status"),
     "exit_signal": Column(INTEGER, "The signal that ended the job script; 0 for none"),
     "hit_cpu_limit": Column(FLAG, "True for a timeout at a limit on CPU time, and not on run time"),
+    "end_reason": Column(TEXT, "deadline, boot_failure or launch_failure, where the log is more exact than the state"),
+    "cancelled_by": Column(TEXT, "owner, administrator, other (another user) or scheduler, where the log tells"),
+    "canceller": Column(TEXT, "The login of who cancelled the job, or such as uid 1234 if the log has only that"),
+    "failed_node": Column(TEXT, "The node whose failure ended the job, where the log names it"),
+    "failed_steps": Column(INTEGER, "How many of the job's steps failed; null if the log shows none"),
+    "failed_step": Column(TEXT, "The first step that ran out of memory, or else the first that failed: 0, 1 or batch"),
+    "failed_step_name": Column(TEXT, "That step's name"),
+    "step_exit_code": Column(INTEGER, "That step's exit status; in a log without steps, the highest of any step"),
+    "step_exit_signal": Column(INTEGER, "The signal that ended that step; 0 for none, and 125 for lack of memory"),
     "started": Column(FLAG, "False for a job that is known never to have run"),
     "resized": Column(FLAG, "True for the part of a job before its size changed; the rest is another row"),
     "submit_time": Column(TIME, "When the job was submitted or requeued"),
@@ -95,6 +118,8 @@ COLUMNS = {
     "constraints": Column(TEXT, "The node features asked for"),
     "work_dir": Column(TEXT, "The working directory"),
     "submit_line": Column(TEXT, "The command that submitted the job"),
+    "stdout_path": Column(TEXT, "The file for standard output, with patterns such as %j, where the log has it"),
+    "stderr_path": Column(TEXT, "The same for standard error"),
     "steps_missing": Column(FLAG, "True if the log visibly lacks some of its steps, so that its usage is too low"),
     "memory_estimated": Column(FLAG, "True if memory_used_bytes is the largest task times the tasks"),
     "memory_is_lower_bound": Column(FLAG, "True if the job may have used more memory, as when steps have no times"),

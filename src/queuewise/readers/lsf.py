@@ -47,6 +47,12 @@ _ENDINGS = {
     "node_failure": {"ZOMBIE": 19, "REMOVE_HUNG_JOB": 26},
 }
 
+_CANCELLERS = {
+    code: "owner" if name.endswith("OWNER") else "administrator"
+    for name, code in _ENDINGS["cancelled"].items()
+    if name.endswith(("OWNER", "ADMIN"))
+}
+
 
 def _fields(layout: str) -> str:
     """A pattern for fields such as "n:job q q:user", in which n is a number, q a string, and a name captures it."""
@@ -200,6 +206,8 @@ def _job_columns(fields: pl.DataFrame, site: ClusterSettings) -> pl.DataFrame:
             otherwise="unknown",
         ),
         hit_cpu_limit=pl.when(~is_done & ending.is_in(list(_ENDINGS["timeout"].values()))).then(ending == _CPULIMIT),
+        end_reason=pl.when(~is_done & (ending == _ENDINGS["timeout"]["DEADLINE"])).then(pl.lit("deadline")),
+        cancelled_by=pl.when(~is_done).then(ending.replace_strict(_CANCELLERS, default=None, return_dtype=pl.String)),
         # exitStatus is as wait() gives it.
         exit_code=pl.when(started & (col("exit") >= 0)).then(whole("exit") // 256),
         exit_signal=pl.when(started & (col("exit") >= 0)).then(whole("exit") & 127),

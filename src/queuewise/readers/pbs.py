@@ -10,6 +10,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.plausibility import as_sentinel, reached_limit
+from queuewise.jobs.schema import CANCELLED_BY_LOGIN
 from queuewise.readers.parsing import values
 from queuewise.readers.parsing.checked import (
     as_job_table,
@@ -37,6 +38,7 @@ _KEYS = (
 # Most sites set none of these, so they are looked for together first.
 _RARE_LIMITS = tuple(f"Resource_List.{name}" for name in ("vmem", "pvmem", "cput"))
 _GPU_MODEL = r"[.:]gpu_?(?:type|model)=([^ :+]+)"
+_SERVER_NAMES = ("Scheduler", "Server", "PBS_Server")
 _MOST_COUNT = 2**31
 # A counter that has gone below 0, and may have wrapped around there.
 _WRAPPED = r"^(?:\d{16}|-\d)"
@@ -64,7 +66,8 @@ def _parse(block: Block, log: Log) -> tuple[pl.DataFrame, pl.DataFrame]:
     events = checked.rows.select(
         "line", col("text").str.splitn(";", 4).struct.rename_fields(["at", "kind", "id", "pairs"])
     )
-    ends = _attempt_ends(events.unnest("text"))
+    events = events.unnest("text")
+    ends = _with_requestors(_attempt_ends(events), events)
     pairs = _hide_quoted_spaces(" " + ends["pairs"].fill_null(""))
     checked.rows = ends.drop("pairs").with_columns(*(_value(pairs, key) for key in _KEYS), *_rare_values(pairs))
     checked.rows = checked.rows.with_columns(
@@ -119,6 +122,13 @@ def _attempt_ends(events: pl.DataFrame) -> pl.DataFrame:
     )
     bare = bare.with_columns(lasted=(ended - began).dt.total_seconds()).filter(col("lasted") >= 0)
     return pl.concat([ends, bare.select(ends.columns)]).sort("line")
+
+
+def _with_requestors(ends: pl.DataFrame, events: pl.DataFrame) -> pl.DataFrame:
+    """Add who asked to delete each job, from the D record before its end."""
+    requestor = col("pairs").str.extract(r"(?:^| )requestor=([^@ ]+)")
+    deletions = events.filter(col("kind") == "D").select("line", "id", requestor=requestor)
+    return ends.join_asof(deletions, on="line", by="id", check_sortedness=False)
 
 
 def _hide_quoted_spaces(pairs: pl.Series) -> pl.Series:
@@ -297,6 +307,14 @@ def _job_columns(fields: pl.LazyFrame) -> pl.DataFrame:
         cpus_requested=positive("asked_cpus"),
         gpu_model=pl.when(col("gpus") > 0).then("gpu_model"),
         cpu_seconds="resources_used.cput",
+        canceller="requestor",
         **_memory(),
     )
-    return jobs.collect()
+    # A job that was deleted at a limit, or ended well first, was not cancelled.
+    was_deleted, by_server = col("state").is_in(["cancelled", "failed"]), col("canceller").is_in(_SERVER_NAMES)
+    return jobs.with_columns(
+        cancelled_by=pl.when(was_deleted).then(
+            pl.when(by_server).then(pl.lit("scheduler")).otherwise(CANCELLED_BY_LOGIN)
+        ),
+        canceller=pl.when(was_deleted & ~by_server).then("canceller"),
+    ).collect()

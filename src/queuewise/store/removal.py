@@ -1,4 +1,4 @@
-"""Count or remove chosen rows of a table."""
+"""Count, remove or blank chosen rows of a table."""
 
 from __future__ import annotations
 
@@ -35,6 +35,20 @@ def remove_rows(table: Table, choose: Choose, progress: Callable[[int, int], Non
     if table.path.exists():
         table.update(change)
     return sum(counts)
+
+
+def blank_values(table: Table, column: str, is_chosen: pl.Expr) -> None:
+    """Set a column to null in the chosen rows, in one commit. The replaced files too must then be purged."""
+
+    def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
+        for partition in snapshot.files:
+            if len(_positions(snapshot, partition, lambda rows: rows.filter(is_chosen))):
+                yield (
+                    partition,
+                    snapshot.read(partition).with_columns(pl.when(~is_chosen.fill_null(False)).then(column)),
+                )
+
+    table.update(change)
 
 
 def _positions(snapshot: Snapshot, partition: str, choose: Choose) -> pl.Series:

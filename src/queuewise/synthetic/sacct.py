@@ -15,10 +15,12 @@ FIELDS = (
     *("JobID", "JobIDRaw", "Cluster", "User", "Group", "Account", "Partition", "QOS", "JobName", "State", "ExitCode"),
     *("Submit", "Eligible", "Start", "End", "Elapsed", "Timelimit", "NNodes", "NCPUS", "NTasks", "ReqCPUS", "ReqMem"),
     *("ReqTRES", "AllocTRES", "NodeList", "TotalCPU", "UserCPU", "SystemCPU", "MaxRSS", "TRESUsageInTot"),
-    *("TRESUsageOutTot", "WorkDir", "SubmitLine"),
+    *("TRESUsageOutTot", "WorkDir", "SubmitLine", "UID"),
 )
 _FIRST_ID = 100_000
-_EXIT_CODES = {"FAILED": "1:0", "OUT_OF_MEMORY": "0:125"}
+# Scripts go wrong at once, and programs crash later. sacct shows the statuses 139 and 134 as 11 and 6.
+_EARLY_FAILURES, _LATE_FAILURES = ("1:0", "127:0", "1:0", "2:0", "1:0"), ("1:0", "11:0", "6:0")
+_EARLY_SECONDS = 240
 
 _Row = dict[str, object]
 
@@ -41,7 +43,7 @@ def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
     shared: _Row = {
         "Cluster": "synthetic",
         "Account": habit.account,
-        "ExitCode": _EXIT_CODES.get(job.state, "0:0"),
+        "ExitCode": _exit_code(job),
         **dict.fromkeys(("Submit", "Eligible", "Start"), _stamp(start)),
         "End": _stamp(start + job.run_seconds),
         "Elapsed": duration(job.run_seconds),
@@ -51,6 +53,7 @@ def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
         "NodeList": partition.prefix + (f"{first:02}" if nodes == 1 else f"[{first:02}-{first + nodes - 1:02}]"),
     }
     cpu_seconds = job.cpu_use * job.cpus * job.run_seconds
+    uid = 1000 + int(job.user[4:])
     own = shared | _cpu_times(cpu_seconds) | {
         "JobID": job_id,
         "JobIDRaw": raw_id,
@@ -59,7 +62,8 @@ def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
         "Partition": habit.queue,
         "QOS": "normal",
         "JobName": job.name,
-        "State": f"CANCELLED by {1000 + int(job.user[4:])}" if job.state == "CANCELLED" else job.state,
+        "State": f"CANCELLED by {uid if raw_id % 10 else 0}" if job.state == "CANCELLED" else job.state,
+        "UID": uid,
         **dict.fromkeys(("Submit", "Eligible"), _stamp(job.submit)),
         "Timelimit": duration(job.limit_seconds),
         "ReqMem": f"{job.cpus * habit.gib_per_cpu}G",
@@ -85,6 +89,13 @@ def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
 
     steps = [step("batch", "batch", 1, not habit.mpi), step("extern", "extern", nodes, False)]
     return [own, *steps, *([step("0", habit.name, job.cpus, True)] if habit.mpi else [])]
+
+
+def _exit_code(job: SyntheticJob) -> str:
+    if job.state == "FAILED":
+        codes = _EARLY_FAILURES if job.run_seconds < _EARLY_SECONDS else _LATE_FAILURES
+        return codes[job.number % len(codes)]
+    return "0:125" if job.state == "OUT_OF_MEMORY" else "0:0"
 
 
 def _cpu_times(seconds: float) -> _Row:

@@ -42,6 +42,7 @@ _KEYS = {
     "submit": "SubmitTime",
     "eligible": "EligibleTime",
     "exitcode": "ExitCode",
+    "derivedexitcode": "DerivedExitCode",
 }
 
 
@@ -54,6 +55,8 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
 
     def convert(block: Block) -> Batch:
         jobs, faults, accepted = records.to_jobs(*_split(block, log))
+        # This log never says who cancelled a job, so its silence does not point to Slurm itself.
+        jobs = jobs.with_columns(cancelled_by=pl.lit(None, pl.String))
         return Batch(jobs.drop(STEP_RANGE), rejected_rows(log.name, block, faults, accepted))
 
     return convert_blocks(convert, blocks(log, lambda line: re.match(_START, line) is not None))

@@ -106,6 +106,7 @@ FREE_TEXT = (
 USED = frozenset(
     {"jobid", "jobidraw", "state", "exitcode", "reqmem", "jobname", "constraints", "admincomment", "workdir"}
     | {"submitline", "avecpu", *STAMPS, *DURATIONS, *COUNTS, *SIZES, *TRES_LISTS, *NAMES}
+    | {"uid", "derivedexitcode", "failednode", "stdout", "stderr"}
 )
 # Each of these only repeats, or stands in for, another field, and is not read beside it.
 STAND_INS = {
@@ -121,11 +122,11 @@ STAND_INS = {
     "consumedenergy": "consumedenergyraw",
 }
 _UNUSED = """
-    associd avecpufreq avepages averss avevmsize blockid dbindex derivedexitcode failednode flags gid layout
+    associd avecpufreq avepages averss avevmsize blockid dbindex flags gid layout
     licenses maxdiskread maxdiskreadnode maxdiskreadtask maxdiskwrite maxdiskwritenode maxdiskwritetask maxpages
     maxpagesnode maxpagestask maxrssnode maxrsstask maxvmsize maxvmsizenode maxvmsizetask mcslabel mincpu mincpunode
     mincputask planned plannedcpu plannedcpuraw qosraw qosreq reason reqcpufreq reqcpufreqgov reqcpufreqmax
-    reqcpufreqmin reqgres reqreservation reservationid reserved restarts resvcpu resvcpuraw segmentsize sluid uid
+    reqcpufreqmin reqgres reqreservation reservationid reserved restarts resvcpu resvcpuraw segmentsize sluid
     tresusageinmaxnode tresusageinmaxtask tresusageinmin tresusageinminnode
     tresusageinmintask tresusageoutave tresusageoutmax tresusageoutmaxnode tresusageoutmaxtask tresusageoutmin
     tresusageoutminnode tresusageoutmintask wckeyid

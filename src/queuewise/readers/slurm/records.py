@@ -14,6 +14,7 @@ from queuewise.readers.parsing.reading import Log, ReadOptions, as_faults
 from queuewise.readers.parsing.rejects import STEP_WITHOUT_JOB
 from queuewise.readers.parsing.stamps import NEVER, in_utc, is_epoch, parse_stamps, settle_repeated_hour
 from queuewise.readers.slurm.arrays import ArrayExpander
+from queuewise.readers.slurm.endings import ending_columns, failed_steps
 from queuewise.readers.slurm.fields import COUNTS, DURATIONS, JOB_ID, SIZES, STAMPS, USED
 from queuewise.readers.slurm.job_columns import job_columns, parse_lists
 from queuewise.readers.slurm.jobstats import read_jobstats
@@ -24,8 +25,11 @@ from queuewise.readers.slurm.typed_fields import markers_in, parse_fields, unrea
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
 _STEP_FIELDS = (
     *("line", "job_id", "by_srun", "is_batch", "is_session", "step_number"),
+    *("step_id", "jobname", "state", "exitcode"),
     *(*STEP_TEXTS, *STEP_NUMBERS, *STEP_SIZES),
 )
+# sacct's JSON has the login of who cancelled a job, for which its text has no field.
+_FIELDS = USED | {"killrequestuser"}
 # Outside these, a step's stamp comes from a clock that was not set, or is a marker.
 _STEP_YEARS = (datetime(1990, 1, 1, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC))
 
@@ -50,7 +54,7 @@ class RecordReader:
         The jobs have the columns of STEP_RANGE too, for `mark_missing_steps`.
         """
         logged = frozenset(rows.columns)
-        rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in sorted(USED - logged))
+        rows = rows.with_columns(pl.lit(None, pl.String).alias(name) for name in sorted(_FIELDS - logged))
         rows, id_faults = _with_ids(rows, logged)
         own_rows = rows.filter(~col("is_step"))
         jobs, job_faults = self._parse_jobs(own_rows)
@@ -58,13 +62,16 @@ class RecordReader:
         jobs = _without(jobs, faults)
         steps, orphans = _attach(rows.select(_STEP_FIELDS).filter(rows["is_step"]), jobs, faults)
         usage, step_faults = self._fold(steps, jobs)
+        usage = usage.join(failed_steps(steps, jobs), on="parent", how="left")
         jobs = jobs.join(usage, left_on="line", right_on="parent", how="left", maintain_order="left")
         bereft = steps.join(step_faults, on="line")["parent"].implode()
         lost_step = col("line").is_in(bereft) | col("job_id").is_in(list(broken_steps)).fill_null(False)
         revoked = jobs["line"].filter(jobs["state_word"] == "REVOKED")
         if not revoked.is_empty():
             jobs = jobs.filter(col("state_word").ne_missing("REVOKED"))
-        jobs = job_columns(jobs.with_columns(lost_step=lost_step), logged)
+        endings = ending_columns(jobs, logged)
+        jobs = jobs.drop(endings.columns, strict=False).with_columns(lost_step=lost_step)
+        jobs = job_columns(jobs, logged).hstack(endings)
         with self._counting:
             jobs, array_faults = self._arrays.expand(jobs)
         faults = pl.concat([faults, orphans, step_faults, array_faults])
@@ -155,6 +162,7 @@ def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame,
             is_batch=col("jobname") == "batch",
             is_session=col("jobname") == "interactive",
             step_number=pl.lit(None, pl.Int64),
+            step_id=pl.when(own_step).then("jobname"),
         )
         return rows, as_faults(rows.clear(), "")
     parts = col(name).str.splitn(".", 2).struct
@@ -164,6 +172,7 @@ def _with_ids(rows: pl.DataFrame, logged: frozenset[str]) -> tuple[pl.DataFrame,
         by_srun=parts[1].str.contains(r"^[0-9+]"),
         is_batch=parts[1] == "batch",
         is_session=parts[1].str.starts_with("in"),
+        step_id=parts[1],
         step_number=parts[1].cast(pl.Int64, strict=False),
         sound=col(name).str.contains(f"^{JOB_ID}$").fill_null(False),
     )

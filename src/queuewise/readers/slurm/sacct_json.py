@@ -127,6 +127,10 @@ def _job_row(job: _Object) -> _Row:
         **{name: _text(job.get(name)) for name in ("group", "partition", "qos", "constraints")},
         "state": _state(job["state"]),
         "exitcode": _exit_code(job.get("exit_code") or {}),
+        "derivedexitcode": _exit_code(job.get("derived_exit_code") or {}),
+        "killrequestuser": _text(job.get("kill_request_user")),
+        "failednode": _text(job.get("failed_node")),
+        **{name: _text(job.get(name)) for name in ("stdout", "stderr")},
         "submit": _stamp(time.get("submission")),
         "eligible": _stamp(time.get("eligible")),
         "start": _stamp(time.get("start")) or "None",
@@ -154,6 +158,9 @@ def _step_row(step: _Object, job_id: str) -> _Row:
     name = name.get("step_id") if isinstance(name, dict) else name
     return {
         "jobid": f"{job_id}.{re.sub(r'[^A-Za-z0-9]', '', str(name).rpartition('.')[2]) or 0}",
+        "jobname": _text((step.get("step") or {}).get("name")),
+        "state": _state(step.get("state") or ()),
+        "exitcode": _exit_code(step.get("exit_code") or {}),
         "ntasks": _text(_number((step.get("tasks") or {}).get("count"))),
         "alloccpus": _text(_counts(resources.get("allocated")).get("cpu")),
         "nnodes": _text(_number(nodes.get("count"))),
@@ -171,6 +178,7 @@ _FIELDS = """
     jobid jobidraw jobname user account cluster group partition qos constraints state exitcode submit eligible start
     end timelimitraw nodelist reqcpus alloctres reqtres priority reservation workdir submitline admincomment
     consumedenergyraw elapsedraw totalcpu usercpu ntasks alloccpus nnodes maxrss tresusageintot tresusageouttot
+    derivedexitcode killrequestuser failednode stdout stderr
 """.split()  # noqa: SIM905
 
 

@@ -13,7 +13,7 @@ from queuewise.readers.parsing.lines import CUT_OFF, MOST_LINE_BYTES, MOST_LINES
 from queuewise.readers.parsing.reading import FAULTS, Log
 from queuewise.readers.tables.header import Header, split_line
 
-_FREE_TEXT = ("name", "submit_line", "work_dir", "constraints")
+_FREE_TEXT = ("name", "submit_line", "work_dir", "constraints", "failed_step_name", "stdout_path", "stderr_path")
 
 
 def starts_row(line: str, header: Header) -> bool:

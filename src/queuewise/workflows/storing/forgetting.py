@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pwd
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,12 +13,13 @@ from polars import col
 from queuewise.errors import UsageError
 from queuewise.jobs.dating import Dating
 from queuewise.jobs.measures import ENDED
+from queuewise.jobs.schema import UID
 from queuewise.query.reader import Reader
 from queuewise.query.source import Source, listed
 from queuewise.store import Store
 from queuewise.store.mentions import Mentions
 from queuewise.store.migrations import migrate
-from queuewise.store.removal import count_rows, remove_rows
+from queuewise.store.removal import blank_values, count_rows, remove_rows
 from queuewise.workflows.summarizing import summarize_store
 
 DATED = pl.coalesce(ENDED, "start_time", "submit_time")
@@ -76,6 +79,7 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
     count = jobs.height
     if yes:
         store.remove(files)
+        blank_values(store.jobs, "canceller", scope.is_canceller() & ~is_chosen)
         count = remove_rows(store.jobs, lambda rows: rows.filter(is_chosen), partial(source.progress, "Forgetting"))
         # The daemon may have worked some of them out again meanwhile.
         store.remove(files)
@@ -99,7 +103,7 @@ def _chosen_jobs(store: Store, is_chosen: pl.Expr) -> tuple[pl.DataFrame, set[st
     with snapshot.reading():
         chosen = snapshot.scan().filter(is_chosen)
         jobs = chosen.select(
-            *("cluster", "username", "job_id", "job_number", "raw_id"),
+            *("cluster", "username", "job_id", "job_number", "raw_id", "canceller", "cancelled_by"),
             dated=DATED,
             earliest=pl.coalesce("submit_time", "start_time").dt.epoch("s") - _SLACK_SECONDS,
             latest=ENDED.dt.epoch("s") + _SLACK_SECONDS,
@@ -131,6 +135,20 @@ class _Scope:
     def is_person(self, username: str | None, cluster: str | None) -> bool:
         is_everywhere = self._cluster is None and not self._is_unnamed
         return username in self._people and (is_everywhere or cluster in (None, self._cluster))
+
+    def is_canceller(self) -> pl.Expr:
+        """Tell whether a job was cancelled by one of the forgotten users."""
+        if not self._people:
+            return pl.lit(False)
+        # A bare uid that cancelled one of their own jobs is most likely theirs.
+        unnamed = self._jobs.filter(col("cancelled_by").is_null(), col("canceller").str.starts_with(UID))
+        names = [*self._people, *unnamed["canceller"].unique()]
+        for login in self._people:
+            with suppress(KeyError, ValueError):
+                names.append(f"{UID}{pwd.getpwnam(login).pw_uid}")
+        is_everywhere = self._cluster is None and not self._is_unnamed
+        is_there = pl.lit(is_everywhere) | col("cluster").is_null() | col("cluster").eq_missing(self._cluster)
+        return is_there & col("canceller").is_in(names)
 
     def io_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self.whole_cluster:
