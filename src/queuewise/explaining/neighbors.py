@@ -78,9 +78,8 @@ def _in_words(origin: str, named: bool) -> pl.Expr:
         ignore_nulls=True,
     )
     none_failed = pl.concat_str(
-        pl.format(f"The {origin} has no job of another user that failed on {{}} {_WHEN}", its_nodes),
-        pl.when(col("well") > 0).then(pl.format(", and {} that ended well on {}", "well", "node")),
-        pl.lit("."),
+        pl.format(f"The {origin} has no job of another user that failed on {{}} {_WHEN}.", its_nodes),
+        pl.when(col("well") > 0).then(pl.format(" It has {} that ended well on {} then.", "well", "node")),
         ignore_nulls=True,
     )
     return pl.when(col("failed") > 0).then(failures).otherwise(none_failed)
