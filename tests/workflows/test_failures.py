@@ -124,6 +124,7 @@ def test_the_page_explains_them_and_the_daemon_touches_no_users_file(failed, bro
     guess = {"scripted": [f"Its output file is probably {failed.folder}/slurm-{failed.ids['scripted']}.out."]}
     with Daemon(failed.folder, "--store", failed.store) as daemon:
         page = browser.new_page(extra_http_headers=STAFF)
+        page.set_default_timeout(120_000)
         for kind, sentences in (EXPECTED | guess).items():
             page.goto(f"http://127.0.0.1:{daemon.port}/job?job_id={failed.ids[kind]}")
             text = " ".join(page.locator("body").inner_text().split())

@@ -50,7 +50,7 @@ def ending_columns(jobs: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
     """Return the job table's columns on the ending, from the jobs' own rows joined to their `failed_steps`."""
     uid = col("uid_of_canceller")
     jobs = jobs.with_columns(
-        uid_of_canceller=per_distinct(jobs["state"], lambda states: states.str.extract(r"^CANCELLED by ([0-9]{1,9})$")),
+        uid_of_canceller=per_distinct(jobs["state"], _uids_in),
         derived=per_distinct(jobs["derivedexitcode"], notation.exit_status),
     )
     login = pl.coalesce(
@@ -79,11 +79,16 @@ def ending_columns(jobs: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
     )
 
 
+def _uids_in(states: pl.Series) -> pl.Series:
+    # The largest number of 32 bits stands for nobody.
+    return states.str.extract(r"^CANCELLED by ([0-9]{1,10})$").replace(str(2**32 - 1), None)
+
+
 def with_cancellers_named(jobs: pl.DataFrame) -> pl.DataFrame:
     """Replace each canceller's uid with its login. That is right only for the answer of this machine's own sacct."""
     logins = {}
     for text in jobs["canceller"].filter(jobs["canceller"].str.starts_with(UID)).unique():
-        with suppress(KeyError):
+        with suppress(KeyError, OverflowError):
             logins[text] = pwd.getpwuid(int(text.removeprefix(UID))).pw_name
     is_named = jobs["canceller"].is_in(list(logins))
     return jobs.with_columns(col("canceller").replace(logins)).with_columns(

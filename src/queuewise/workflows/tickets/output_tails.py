@@ -13,8 +13,10 @@ from typing import Any
 import polars as pl
 from polars import col
 
+from queuewise.jobs.schema import TEXT
+
 _MOST_LINES, _MOST_BYTES = 10, 16_384
-_TAILS = pl.Schema({"job_id": pl.String, "path": pl.String, "lines": pl.List(pl.String), "refusal": pl.String})
+_TAILS = pl.Schema({"job_id": TEXT, "path": TEXT, "lines": pl.List(TEXT), "refusal": TEXT})
 # Clocks differ a little, and a job that is stopped may write until it is killed.
 _CLOCK_SLACK_SECONDS, _STOPPING_SECONDS = 5, 60
 # A file with the job's number in its name is another job's only when the numbers have come round.
