@@ -8,9 +8,9 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.measures import ratio, total
+from queuewise.jobs.node_lists import MOST_LISTED_NODES, listed_nodes
 from queuewise.jobs.plausibility import LONGEST_RUN_SECONDS
 from queuewise.jobs.units import MIB
-from queuewise.readers.slurm.notation import MOST_LISTED_NODES, listed_nodes
 
 ReadTimes = Callable[[pl.DataFrame], pl.DataFrame]
 """Gives each of some steps its `begins` and `ends`, in seconds since 1970."""

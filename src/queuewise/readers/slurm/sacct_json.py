@@ -105,9 +105,10 @@ def _rows_of(element: Element) -> tuple[list[_Row], str | None]:
             return [], "this is the JSON of squeue or scontrol, which has no usage. Export with sacct --json"
         row = _job_row(job)
         steps = [_step_row(step, f"{row['jobid']}") for step in job.get("steps") or ()]
-        if row["exitcode"] == "0:0" and row["state"] == "FAILED":
-            # Slurm 22.05 shows every exit status as 0.
-            row["exitcode"] = None
+        for part in (row, *steps):
+            if part["exitcode"] == "0:0" and part["state"] == "FAILED":
+                # Slurm 22.05 shows every exit status as 0.
+                part["exitcode"] = None
     except KeyError as error:
         return [], f"the job has no {error}"
     except (TypeError, AttributeError, ValueError, IndexError, OverflowError):

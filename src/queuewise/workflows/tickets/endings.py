@@ -11,6 +11,7 @@ from queuewise.explaining import neighbors
 from queuewise.explaining.endings import ENDED_BADLY, causes
 from queuewise.jobs.contents import has_some
 from queuewise.jobs.dating import BY_END, Period
+from queuewise.jobs.node_lists import listed_nodes
 from queuewise.query.access import Restricted
 from queuewise.query.reader import Reader
 
@@ -47,8 +48,6 @@ def _on_nodes(reader: Reader, jobs: pl.DataFrame) -> pl.Series:
     failed = failed.drop_nulls(["username", "node_list", "end_time"])
     if failed.is_empty() or not (reader.source.paths or reader.site.store.exists()):
         return lines
-    from queuewise.readers.slurm.notation import listed_nodes
-
     origin = "log" if reader.source.paths else "store"
     for own in failed.partition_by("cluster", "username"):
         cluster = own["cluster"][0]

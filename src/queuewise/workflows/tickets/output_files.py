@@ -14,7 +14,6 @@ from polars import col
 
 from queuewise.errors import PredictionError, SchedulerError
 from queuewise.explaining.output_names import DEFAULT_PATTERN, UNCERTAIN_SYMBOL, expanded, output_in_words
-from queuewise.readers.slurm.sbatch import Options, split_flags
 
 _TIMEOUT_SECONDS = 2
 # The controller forgets a job after MinJobAge, which is five minutes by default.
@@ -75,7 +74,12 @@ def _as_recorded(stdout: str | None, stderr: str | None, submit_line: str | None
     return _Patterns(output, error, is_complete=bool(output and error))
 
 
-def _options_in(words: list[str]) -> Options:
+def _options_in(words: list[str]) -> dict[str, str]:
+    """Read sbatch's flags. The readers are slow to import, so that is done only if a flag may name a file."""
+    if not any(re.match(r"--?[oe]|-[A-Za-z]+[oe]", word) for word in words):
+        return {}
+    from queuewise.readers.slurm.sbatch import split_flags
+
     try:
         return split_flags(words, [])[0]
     except PredictionError:
@@ -111,9 +115,9 @@ def _completed_by_slurm(patterns: list[_Patterns], job: dict[str, Any], is_alone
     return patterns
 
 
-def _directives(script: list[str]) -> Options:
+def _directives(script: list[str]) -> dict[str, str]:
     """Read a script's #SBATCH lines. Unlike `sbatch.in_script`, this passes over what cannot be predicted from."""
-    options = Options()
+    options: dict[str, str] = {}
     for line in script:
         if line.strip() and not line.lstrip().startswith("#"):
             break
