@@ -38,6 +38,12 @@ class Trial:
     fits: int
 
 
+def last_fifth(history: pl.DataFrame) -> Integers:
+    """Return the rows of the test jobs."""
+    usable = history.select(USABLE.arg_true().cast(pl.Int64)).to_series().to_numpy()
+    return usable[int(len(usable) * _TRAINING_SHARE) :]
+
+
 def run_trial(
     history: pl.DataFrame,
     settings: PredictionSettings,
@@ -50,8 +56,7 @@ def run_trial(
     `lines` gives the `new_limit_seconds` and `new_memory_bytes` that the findings had for some jobs of the history.
     """
     require_usable(history, _LEAST_JOBS_IN_ALL, "evaluate")
-    usable = history.select(USABLE.arg_true().cast(pl.Int64)).to_series().to_numpy()
-    test = usable[int(len(usable) * _TRAINING_SHARE) :]
+    test = last_fifth(history)
     first = history["submitted"][int(test[0])]
     training = training_rows(history, first, settings)
     if len(training) < LEAST_JOBS:

@@ -24,8 +24,6 @@ from queuewise.prediction.trees import Trees
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-# Raise this when a feature or a target changes its meaning, or is new to earlier releases.
-MODEL_FORMAT = 2
 _OUTLASTS = "outlasts"
 # A flood of similar jobs shares one error, so a single model's score is partly luck. The mean of several is steadier.
 _MOST_OUTLASTS, _JOBS_FOR_ANOTHER = 4, 5000
@@ -85,7 +83,7 @@ class SavedBoosters(Mapping[str, "Booster"]):
 
     def __getitem__(self, name: str) -> Booster:
         if isinstance(held := self._held[name], str):
-            held = self._held[name] = _lightgbm().Booster(model_str=held)
+            held = self._held[name] = load_lightgbm().Booster(model_str=held)
         return cast("Booster", held)
 
     def __contains__(self, name: object) -> bool:
@@ -149,7 +147,7 @@ def _grow_outlasts(jobs: pl.DataFrame, known: Known, seed: int) -> Booster:
 
 
 def grow(target: Target, known: Values, names: Sequence[str], outcome: Numbers, weights: Numbers) -> Booster:
-    lightgbm = _lightgbm()
+    lightgbm = load_lightgbm()
     examples = lightgbm.Dataset(known, outcome, weight=weights / weights.mean(), feature_name=list(names))
     sizes = {
         "min_data_in_leaf": min(150, len(outcome) // 50),
@@ -160,7 +158,7 @@ def grow(target: Target, known: Values, names: Sequence[str], outcome: Numbers, 
     return booster
 
 
-def _lightgbm() -> ModuleType:
+def load_lightgbm() -> ModuleType:
     try:
         import lightgbm
     except OSError as error:

@@ -15,6 +15,10 @@ from queuewise.errors import PredictionError
 from queuewise.store.durable import flush, make_folder, remove_stale, replace_file, temporary_name, writing
 from queuewise.store.table import RETENTION_SECONDS
 
+# Raise this when a feature or a target changes its meaning, or is new to earlier releases.
+MODEL_FORMAT = 2
+QUEUE_MODEL = "queue"
+"""The name of the text for jobs that already wait or run. The others are LightGBM's."""
 _MANIFEST = "manifest.json"
 _Name = Annotated[str, msgspec.Meta(pattern=r"^\w+$")]
 
@@ -80,19 +84,22 @@ class Models:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                     raise
 
-    def newest(self, known_format: int) -> Saved | None:
+    def newest(self, *, of_queue: bool = False) -> Saved | None:
+        """Return the newest version with LightGBM's texts, or else with only the one `of_queue`, if it has that."""
         if not (versions := self.versions()):
             return None
         file = (folder := self._folder(versions[-1])) / _MANIFEST
         try:
             content = file.read_bytes()
-            if (found := msgspec.json.decode(content, type=_Versioned).version) > known_format:
+            if (found := msgspec.json.decode(content, type=_Versioned).version) > MODEL_FORMAT:
                 raise PredictionError(
-                    f"{file}: the model has format version {found}, and this queuewise knows {known_format}. "
+                    f"{file}: the model has format version {found}, and this queuewise knows {MODEL_FORMAT}. "
                     "Upgrade queuewise, or run `queuewise train`."
                 )
             manifest, texts = msgspec.json.decode(content, type=Manifest), {}
             for name, digest in manifest.sha256.items():
+                if (name == QUEUE_MODEL) != of_queue:
+                    continue
                 content = (file := folder / f"{name}.txt").read_bytes()
                 if _digest(content) != digest:
                     raise ValueError("it has changed since it was written")

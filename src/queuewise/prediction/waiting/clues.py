@@ -1,4 +1,4 @@
-"""What a queue tells of each of its jobs. One frame may hold the queues of many moments, so training shares this code."""
+"""What a queue tells of each of its jobs. For training, one frame holds the queues of many moments."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from polars import col
 
 from queuewise.prediction.waiting.plan import easy_plan
 from queuewise.prediction.waiting.pools import Pool, with_pools
-from queuewise.prediction.waiting.precedents import Precedents
+from queuewise.prediction.waiting.precedents import BATCH, SHAPE, Precedents
 
 QUEUE = (
     *("moment", "username", "name", "queue", "size", "cpus", "gpus", "memory_bytes", "limit_seconds"),
@@ -20,7 +20,15 @@ QUEUE = (
 WAITS = col("started").is_null()
 # Only so many waiting jobs of a pool are planned one by one.
 _FRONT = 100
-_RUN_GROUPS = ("same", "limit", "user", "shape")
+_PEERS = {
+    "pool": (),
+    "user": (col("username"),),
+    "same": (col("username"), col("queue"), col("size"), col("limit_seconds")),
+    "batch": BATCH,
+    "burst": (col("username"), col("eligible") // 300),
+    "shape": SHAPE,
+}
+_AREA = col("share") * col("limit_seconds")
 _LIMIT_LEFT = (col("limit_seconds") * (1 - col("used"))).clip(0)
 
 
@@ -32,18 +40,20 @@ def surveyed(queue: pl.DataFrame, pools: list[Pool], precedents: Precedents) -> 
         queued=pl.when(WAITS & ~col("is_capped")).then("tasks").otherwise(0),
         share=col("amount") / col("capacity"),
     )
-    jobs = jobs.with_columns(place=_before(col("queued")).over("scene"), limit_left=_LIMIT_LEFT)
-    planned = jobs.select((~WAITS | (col("place") < _FRONT)).arg_true()).to_series()
-    left = jobs["limit_left"].clone().scatter(planned, _left(jobs[planned], precedents))
+    jobs = jobs.with_columns(_peers("same"), place=_before(col("queued")).over("scene"), limit_left=_LIMIT_LEFT)
+    is_planned = ~WAITS | ((col("place") < _FRONT) & (col("queued") > 0))
+    planned = jobs.select(is_planned.arg_true()).to_series()
+    jobs = jobs.with_columns(left=jobs["limit_left"].clone().scatter(planned, _left(jobs[planned], precedents)))
     work = col("share").clip(0, 1) * col("limit_left")
-    jobs = jobs.with_columns(
-        left=left,
-        work_ahead=(_before(work * col("queued")) + pl.when(~WAITS).then(work).sum()).over("scene"),
-    )
     return jobs.with_columns(
-        plan=pl.coalesce(_plan(jobs, "left"), "work_ahead"),
-        plan_by_limits=pl.coalesce(_plan(jobs, "limit_left"), "work_ahead"),
-    )
+        turn=_before(WAITS * col("tasks")).over("same"),
+        work_ahead=(_before(work * col("queued")) + pl.when(~WAITS).then(work).sum()).over("scene"),
+    ).with_columns(plan=pl.coalesce(_plan(jobs, pl.lit(0)), "work_ahead"))
+
+
+def _peers(group: str) -> pl.Expr:
+    """Return a number that the jobs of one such group share."""
+    return pl.struct("scene", *_PEERS[group]).hash().alias(group)
 
 
 def _before(values: pl.Expr) -> pl.Expr:
@@ -56,13 +66,14 @@ def _left(jobs: pl.DataFrame, precedents: Precedents) -> pl.Series:
     return jobs.select((col("limit_seconds") * (share - col("used"))).clip(0)).to_series()
 
 
-def _plan(jobs: pl.DataFrame, seconds: str) -> pl.Series:
-    """Return the seconds until the start of each job at the front of its pool."""
+def _plan(jobs: pl.DataFrame, rank: pl.Expr) -> pl.Series:
+    """Return the seconds until the start of each job at the front of its pool, if the lowest rank goes first."""
     copies = pl.when(WAITS).then(pl.min_horizontal("queued", _FRONT - col("place")).clip(0)).otherwise(1)
-    front = jobs.select("scene", "capacity", "amount", seconds, waits=WAITS, copies=copies).with_row_index("row")
-    front = front.filter(col("copies") > 0, col("waits").any().over("scene")).sort("scene", "waits", "row")
+    front = jobs.select("scene", "capacity", "amount", "left", rank=rank, waits=WAITS, copies=copies)
+    front = front.with_row_index("row").filter(col("copies") > 0, col("waits").any().over("scene"))
+    front = front.sort("scene", "waits", "rank", "row")
     front = front[np.repeat(np.arange(front.height), front["copies"])]
-    pairs = list(zip(front[seconds].to_list(), front["amount"].to_list(), strict=True))
+    pairs = list(zip(front["left"].to_list(), front["amount"].to_list(), strict=True))
     waits, capacities, starts = front["waits"].to_numpy(), front["capacity"].to_numpy(), list[float]()
     for first, stop in pairwise([*np.unique(front["scene"], return_index=True)[1], front.height]):
         split = stop - waits[first:stop].sum()
@@ -74,68 +85,62 @@ def _plan(jobs: pl.DataFrame, seconds: str) -> pl.Series:
 
 def start_clues(jobs: pl.DataFrame, rows: pl.Series, precedents: Precedents, zone: str) -> pl.DataFrame:
     """Describe these rows of a surveyed queue, which are waiting jobs."""
-    running, waiting = ~WAITS, WAITS * col("tasks")
     jobs = jobs.with_columns(
-        user=pl.struct("scene", "username").hash(),
-        kind=pl.struct("scene", "username", "queue", "size", "limit_seconds").hash(),
-        run_age=pl.when(running).then("age"),
-        run_wait=pl.when(running).then(col("started") - col("eligible")),
-        run_left=pl.when(running).then("left"),
-        run_eligible=pl.when(running).then(col("moment") - col("eligible")),
-        run_share=running * col("share"),
+        *map(_peers, _PEERS),
+        run_age=pl.when(~WAITS).then("age"),
         wait_age=pl.when(WAITS).then("age"),
-        waiting=waiting,
-        work=waiting * col("share") * col("limit_seconds"),
+        waiting=WAITS * col("tasks"),
+        work=WAITS * col("tasks") * _AREA,
     )
-    totals = {
-        "running": col("run_age").count(),
-        "busy": col("run_share").sum(),
-        "last_start": col("run_age").min(),
-        "youngest": col("run_eligible").min(),
-        "waited": col("run_wait").mean(),
-        "first_end": col("run_left").min(),
-        "mean_end": col("run_left").mean(),
-        "waiting": col("waiting").sum(),
+    in_turns = (col("turn") + col("run_age").count().over("same") + 1) * (col("limit_seconds") + 3600)
+    each = {
+        "place": _before(col("waiting")),
+        "ahead": _before(col("work")),
         "work": col("work").sum(),
+        "running": col("run_age").count(),
+        "last_start": col("run_age").min(),
         "mean_age": col("wait_age").mean(),
     }
-    chosen = jobs.with_columns(
-        user_place=_before(col("waiting")).over("user"),
-        user_ahead=_before(col("work")).over("user"),
-        kind_place=_before(col("waiting")).over("kind"),
-    )[rows]
-    groups = ("scene", "user", "kind")
-    for group in groups:
-        sums = jobs.group_by(group).agg(total.alias(f"{group}_{name}") for name, total in totals.items())
-        chosen = chosen.join(sums, on=group, how="left", maintain_order="left")
-    past = {}
-    for group in ("same", "user", "shape"):
-        past[f"{group}_wait"], past[f"{group}_wait_left"] = precedents.waits(chosen, group)
+    own = ("age", "share", "limit_seconds", "left", "work_ahead", "plan")
     clock = pl.from_epoch("moment").dt.replace_time_zone("UTC").dt.convert_time_zone(zone).dt
-    return chosen.select(
-        *("age", "share", "limit_seconds", "left", "place", "work_ahead", "plan", "plan_by_limits"),
-        *("user_place", "user_ahead", "kind_place"),
-        *(f"{group}_{name}" for group in groups for name in totals),
-        area=col("share") * col("limit_seconds"),
-        room=1 - col("scene_busy") - col("share"),
-        user_turns=(col("user_place") + 1) / (col("user_running") + 1) * col("left"),
-        kind_turns=(col("kind_place") + 1)
-        / (col("kind_running") + 1)
-        * (col("kind_mean_end") + col("kind_last_start")),
-        overtaken=col("age") - col("user_youngest"),
-        hour=clock.hour() + clock.minute() / 60,
-        weekday=clock.weekday() + clock.hour() / 24,
-        **past,
+    of_queue = jobs.lazy().select(
+        *own,
+        *(clue.over(group).alias(f"{group}_{name}") for group in _PEERS for name, clue in each.items()),
+        area=_AREA,
+        room=1 - (~WAITS * col("share")).sum().over("pool") - col("share"),
+        horizon=(~WAITS * col("limit_left")).max().over("pool") / col("limit_seconds"),
+        overtaken=(col("eligible").filter(~WAITS).max().over("user") - col("eligible")),
+        gap=col("eligible").diff().over("same"),
+        smaller_ahead=_before(col("work")).over("pool", order_by=_AREA),
+        shorter_ahead=_before(col("work")).over("pool", order_by="limit_seconds"),
+        plan_small_first=_plan(jobs, _AREA),
+        plan_in_turns=_plan(jobs, in_turns),
     )
+    chosen, paced = jobs[rows], ("same", "batch", "user", "shape")
+    clues = of_queue.collect()[rows].with_columns(
+        chosen.select(hour=clock.hour() + clock.minute() / 60, weekday=clock.weekday() + clock.hour() / 24)
+    )
+    clues = clues.with_columns(
+        pl.Series(f"{group}_{name}", values)
+        for group in paced
+        for name, values in precedents.waits(chosen, group).items()
+    )
+    for group in paced:
+        turn = col(f"{group}_place") + 1
+        clues = clues.with_columns(
+            (turn * col("limit_seconds") / col(f"{group}_running").clip(1)).alias(f"{group}_by_slots"),
+            (turn * col(f"{group}_pace")).alias(f"{group}_by_pace"),
+        )
+    return clues
 
 
 def end_clues(jobs: pl.DataFrame, rows: pl.Series, precedents: Precedents) -> pl.DataFrame:
     """Describe these rows of a surveyed queue, which are running jobs."""
     oldest = pl.when(~WAITS).then("used").max().over("moment", "username", "limit_seconds")
     chosen, past = jobs.with_columns(oldest=oldest)[rows], {}
-    for group in _RUN_GROUPS:
+    for group in ("same", "limit", "user", "shape"):
         shares, past[f"{group}_longer"] = precedents.runs(chosen, group)
-        past[f"{group}_left"] = (shares - chosen["used"].to_numpy()) / (1 - chosen["used"].to_numpy()).clip(1e-6)
+        past[f"{group}_part"] = (shares - chosen["used"].to_numpy()) / (1 - chosen["used"].to_numpy()).clip(1e-6)
     return chosen.select(
         *("age", "used", "size", "limit_seconds", "limit_left", "left"),
         behind=col("oldest") - col("used"),

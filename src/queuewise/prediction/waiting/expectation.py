@@ -11,15 +11,20 @@ from numpy.typing import NDArray
 from polars import col
 
 from queuewise.prediction.history import NO_LIMIT
-from queuewise.prediction.waiting.clues import WAITS, end_clues, start_clues, surveyed
+from queuewise.prediction.waiting.clues import QUEUE, WAITS, end_clues, start_clues, surveyed
 from queuewise.prediction.waiting.pools import Pool
-from queuewise.prediction.waiting.precedents import Precedents
+from queuewise.prediction.waiting.precedents import Numbers, Precedents
 
-MODEL_NAME = "queue"
 MODEL, HISTORY, LIMITS = "model", "history", "limits"
-# The rules give log(1 + seconds).
-START_RULE = 0.5 * (col("age") + 60).log() + 0.5 * (col("plan") + col("age") / 2).log1p()
+# The rules give log(1 + seconds). A job that has waited long is probably held back by something that no plan knows.
+START_RULE = (
+    0.45 * (col("age") + col("plan") / 10 + 30).log()
+    + 0.35 * (col("plan") + col("age") / 2 + 30).log()
+    + 0.2 * (col("limit_seconds").clip(0, 86_400) * (col("turn") + 1)).log()
+)
 END_RULE = col("left").log1p()
+# How far the waits of similar jobs move the rule, and how far above it 9 in 10 of the starts lie on public logs.
+_TRUST_IN_WAITS, _RULES_MARGIN = 0.3, 1.7
 # The trees are walked for at most so many jobs. Each of the others takes the correction of its neighbours.
 _MOST_WALKED = 600
 
@@ -37,7 +42,7 @@ class Forest(msgspec.Struct, frozen=True):
     """Two for each node."""
     shift: float = 0.0
 
-    def sums(self, clues: pl.DataFrame) -> NDArray[np.float64]:
+    def sums(self, clues: pl.DataFrame) -> Numbers:
         known = clues.select(self.clues).cast(pl.Float32).to_numpy()
         values = np.hstack([np.where(np.isnan(known), unknown, known) for unknown in (-np.inf, np.inf)])
         clue, number, children = np.array(self.clue), np.array(self.number), np.array(self.children)
@@ -45,7 +50,7 @@ class Forest(msgspec.Struct, frozen=True):
         flat = values.ravel()
         for _ in range(self.depth):
             nodes = children.take(2 * nodes + (flat.take(firsts + clue.take(nodes)) > number.take(nodes)))
-        sums: NDArray[np.float64] = number.take(nodes).sum(axis=1) + self.shift
+        sums: Numbers = number.take(nodes).sum(axis=1) + self.shift
         return sums
 
 
@@ -53,7 +58,9 @@ class QueueModel(msgspec.Struct, frozen=True):
     pools: list[Pool]
     start: Forest | None = None
     upper: Forest | None = None
+    """These two give log(1 + seconds)."""
     end: Forest | None = None
+    """It gives how far END_RULE is off."""
 
 
 def expect(
@@ -61,14 +68,24 @@ def expect(
 ) -> pl.DataFrame:
     """Return the `seconds` until each job starts or ends, a bound `upper` on its start, and their `basis`."""
     precedents, model = Precedents(past), model or QueueModel([])
-    jobs = surveyed(queue, pools or model.pools, precedents)
-    logs = jobs.select(pl.when(WAITS).then(START_RULE).otherwise(END_RULE)).to_series().to_numpy(writable=True)
-    upper, waits = np.full(jobs.height, np.nan), jobs["started"].is_null().to_numpy()
-    if model.start and model.upper and waits.any():
-        moves = _moves(jobs, WAITS, lambda rows: start_clues(jobs, rows, precedents, zone), model.start, model.upper)
-        logs, upper = logs + moves[0], np.where(waits, logs + np.maximum(*moves), np.nan)
-    if model.end and not waits.all():
-        logs += _moves(jobs, ~WAITS, lambda rows: end_clues(jobs, rows, precedents), model.end)[0]
+    jobs = surveyed(queue.select(QUEUE), pools or model.pools, precedents)
+    jobs = jobs.with_columns(rule=pl.when(WAITS).then(START_RULE).otherwise(END_RULE))
+
+    def starts(rows: pl.Series) -> list[Numbers]:
+        rule = jobs["rule"].to_numpy()[rows]
+        if model.start and model.upper:
+            clues = start_clues(jobs, rows, precedents, zone)
+            return [model.start.sums(clues) - rule, model.upper.sums(clues) - rule]
+        same, shape = (precedents.waits(jobs[rows], group)["wait_left"] for group in ("same", "shape"))
+        move = np.nan_to_num(_TRUST_IN_WAITS * (np.log1p(np.where(np.isnan(same), shape, same)) - rule))
+        return [move, move + _RULES_MARGIN]
+
+    logs, upper = jobs["rule"].to_numpy(writable=True), np.full(jobs.height, np.nan)
+    if (waits := jobs["started"].is_null().to_numpy()).any():
+        move, bound = _moves(jobs, WAITS, starts)
+        logs, upper = logs + move, np.where(waits, logs + np.maximum(move, bound), np.nan)
+    if (end := model.end) and not waits.all():
+        logs += _moves(jobs, ~WAITS, lambda rows: [end.sums(end_clues(jobs, rows, precedents))])[0]
     has_trees = pl.Series(np.where(waits, model.start is not None, model.end is not None))
     seconds = pl.lit(pl.Series(np.expm1(logs))).clip(0)
     is_endless = (col("limit_seconds") == NO_LIMIT) & (col("left") == col("limit_left"))
@@ -79,10 +96,8 @@ def expect(
     )
 
 
-def _moves(
-    jobs: pl.DataFrame, among: pl.Expr, describe: Callable[[pl.Series], pl.DataFrame], *forests: Forest
-) -> NDArray[np.float64]:
-    """Return each forest's correction of each job, which is 0 for those that are not `among` its own."""
+def _moves(jobs: pl.DataFrame, among: pl.Expr, correct: Callable[[pl.Series], list[Numbers]]) -> Numbers:
+    """Return corrections of the rule for all jobs, from those of a few. They are 0 for jobs not `among` these."""
     keys = ("scene", "username", "queue", "limit_seconds", "size")
     kinds = jobs.with_row_index("row").filter(among).select("row", *keys).sort(*keys, "row")
     walked = np.arange(kinds.height)
@@ -90,9 +105,9 @@ def _moves(
         firsts = np.flatnonzero(np.diff(kinds.select(pl.struct(keys).rle_id()).to_series(), prepend=-1))
         edges = _thinned(np.union1d(firsts, firsts[1:] - 1), _MOST_WALKED * 2 // 3)
         walked = np.union1d(edges, _thinned(walked, _MOST_WALKED - len(edges)))
-    clues, moves = describe(kinds["row"].gather(walked)), np.zeros((len(forests), jobs.height))
-    for move, forest in zip(moves, forests, strict=True):
-        move[kinds["row"].to_numpy()] = np.interp(np.arange(kinds.height), walked, forest.sums(clues))
+    found = correct(kinds["row"].gather(walked))
+    moves = np.zeros((len(found), jobs.height))
+    moves[:, kinds["row"].to_numpy()] = [np.interp(np.arange(kinds.height), walked, some) for some in found]
     return moves
 
 

@@ -11,7 +11,7 @@ Job = tuple[float, float]
 
 
 def easy_plan(capacity: float, running: Iterable[Job], waiting: Sequence[Job]) -> list[float]:
-    """Return the seconds until each waiting job starts, if no other arrives. A job too large takes the whole machine."""
+    """Return the seconds until each waiting job starts, if no other arrives. One too large takes the machine."""
     ends = sorted(running)
     free, now = capacity - sum(size for _, size in ends), 0.0
     queue = [(place, seconds, min(size, capacity)) for place, (seconds, size) in enumerate(waiting)]

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.jobs.hardware import PLENTY, Hardware
+from queuewise.jobs.hardware import PLENTY, Amounts, Hardware
 
 AMOUNTS = ("cpus", "gpus", "memory_bytes")
 
@@ -28,18 +28,21 @@ def pools_of_hardware(hardware: Hardware) -> list[Pool]:
 
 
 def pools_of_history(history: pl.DataFrame, placed: pl.DataFrame) -> list[Pool]:
-    """Take a pool to be as large as its highest load. `placed` has the `queue` and `node_list` of recent jobs."""
+    """Take a pool to be as large as its load at busy times. `placed` has the `queue` and `node_list` of recent jobs."""
     first_node = col("node_list").str.replace(r"^([^,\[]*)(?:\[(\d+)[^\]]*\])?([^,]*).*", "${1}${2}${3}")
     seen = placed.drop_nulls().group_by("queue").agg(first_node.unique()).sort("queue")
     ran = history.drop_nulls(["started", "ended"])
     groups = [queues for queues, _ in _joined({queue: set(nodes) for queue, nodes in seen.rows()})]
     if len(groups) < 2:
-        return [Pool([None], _highest_load(ran))]
-    return [Pool(queues, _highest_load(ran.filter(col("queue").is_in(queues)))) for queues in groups]
+        return [Pool([None], _high_load(ran))]
+    return [Pool(queues, _high_load(ran.filter(col("queue").is_in(queues)))) for queues in groups]
 
 
 def with_pools(queue: pl.DataFrame, pools: list[Pool]) -> pl.DataFrame:
-    """Add each job's `pool`, its `amount` of what that pool is shortest of at the `moment`, and that `capacity`."""
+    """Number each `scene`, which is a pool at one moment.
+
+    Add its `capacity` of the resource that it is shortest of, and each job's `amount` of that.
+    """
     numbers = {name: number for number, pool in enumerate(pools) for name in pool.queues}
     unknown = [name for name in queue["queue"].unique().sort() if name not in numbers]
     numbers |= {name: numbers.get(None, len(pools) + place) for place, name in enumerate(unknown)}
@@ -48,7 +51,7 @@ def with_pools(queue: pl.DataFrame, pools: list[Pool]) -> pl.DataFrame:
     _, first, scene = np.unique(keys, return_index=True, return_inverse=True)
     amounts = queue.select(col(AMOUNTS).fill_null(0).cast(pl.Float64)).to_numpy()
 
-    def sums(weights: pl.Series) -> np.ndarray:
+    def sums(weights: pl.Series) -> Amounts:
         return np.transpose([np.bincount(scene, amount * weights.to_numpy()) for amount in amounts.T])
 
     capacities = np.array([*(one.capacity for one in pools), *[(0.0, 0.0, 0.0)] * len(unknown)])[pool[first]]
@@ -71,10 +74,10 @@ def _joined(nodes: Mapping[str | None, Set[Hashable]]) -> list[tuple[list[str | 
     return groups
 
 
-def _highest_load(ran: pl.DataFrame) -> tuple[float, float, float]:
+def _high_load(ran: pl.DataFrame) -> tuple[float, float, float]:
     """Memory is left out: a log does not tell whether the scheduler counts it."""
     amounts = pl.coalesce("cpus", "size").cast(pl.Float64), col("gpus").fill_null(0).cast(pl.Float64)
     ends = ran.select(*(-amount for amount in amounts), second="ended")
     changes = pl.concat([ends, ran.select(*amounts, second="started")]).sort("second", maintain_order=True)
-    cpus, gpus = changes.select(col("cpus", "gpus").cum_sum().max().fill_null(0)).row(0)
+    cpus, gpus = changes.select(col("cpus", "gpus").cum_sum().quantile(0.99).fill_null(0)).row(0)
     return cpus, gpus, 0.0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,10 +13,13 @@ import polars as pl
 from queuewise.errors import PredictionError, UsageError
 from queuewise.jobs import units
 from queuewise.jobs.clusters import one_cluster
-from queuewise.prediction.evaluation import Trial, run_trial
+from queuewise.jobs.hardware import Hardware
+from queuewise.prediction.evaluation import Trial, last_fifth, run_trial
 from queuewise.prediction.forecast import PREDICTED
 from queuewise.prediction.hindsight import APPLY_COLUMNS, hindsight
-from queuewise.prediction.scores import OURS, as_rows, score_all
+from queuewise.prediction.scores import OURS, Score, as_rows, score_all
+from queuewise.prediction.waiting.pools import pools_of_hardware
+from queuewise.prediction.waiting.trial import by_limits, expected_in, noon_queues, score_queues
 from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
 from queuewise.store.journal import read_entries
@@ -25,7 +29,7 @@ from queuewise.views.verdict import trial_notes, verdict
 from queuewise.workflows.efficiency.advice_trial import AdviceTrial, try_advice
 from queuewise.workflows.outputs import refuse_overwriting, require_csv, write_text
 from queuewise.workflows.prediction.suggesting import lines_in_the_past
-from queuewise.workflows.prediction.training import load_for_prediction, reader_of_store
+from queuewise.workflows.prediction.training import learn_queue, load_for_prediction, reader_of_store
 from queuewise.workflows.spreading import spread_over
 
 log = logging.getLogger(__name__)
@@ -122,6 +126,7 @@ def _of_a_trial(
         log.info("This takes the latest %s jobs. For more, raise history_jobs in the settings.", f"{history.height:,}")
     trial = _trial(reader, history, retrain_days)
     scores = list(score_all(trial.jobs, len(trial.training_rows)))
+    scores += _of_queues(reader, history)
     if compare_on:
         from queuewise.prediction.study import run_study
 
@@ -134,6 +139,23 @@ def _of_a_trial(
 
         write_text(Path(output), [render_evaluation(trial, rows)])
     return Evaluation(rows, trial.jobs.select("job_id", *PREDICTED))
+
+
+def _of_queues(reader: Reader, history: pl.DataFrame) -> Iterator[Score]:
+    split = history["submitted"][int(last_fifth(history)[0])]
+    zone = reader.zone_of(one_cluster(history, PredictionError))
+    if not (queues := noon_queues(history, split, zone)):
+        return
+    reader.source.progress("Replaying the queue", 0, None)
+    model = learn_queue(reader, history, split)
+    pools = model.pools
+    if len(pools) == 1 and (cpus := reader.history().scan().select(pl.max("cluster_cpus")).collect().item()):
+        pools = pools_of_hardware(Hardware.of_pool(cpus))
+    found = pl.concat(
+        queue.hstack(expected_in(queue, history, pools, model, zone)).with_columns(by_limits=by_limits(queue, pools))
+        for queue in queues
+    )
+    yield from score_queues(found.filter("reported"))
 
 
 def _trial(reader: Reader, history: pl.DataFrame, retrain_days: float | None = None) -> Trial:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import logging
 from datetime import UTC, datetime
 
+import msgspec
 import polars as pl
 from polars import col
 
-from queuewise.errors import QueuewiseError
+from queuewise.errors import PredictionError, QueuewiseError
 from queuewise.jobs.dating import BY_END
 from queuewise.jobs.hardware import Hardware
 from queuewise.jobs.schema import SCHEMA, TEXT, TIME
 from queuewise.prediction.history import NO_LIMIT
-from queuewise.prediction.waiting.expectation import expect
+from queuewise.prediction.waiting.closures import around_closures
+from queuewise.prediction.waiting.expectation import QueueModel, expect
 from queuewise.prediction.waiting.pools import pools_of_hardware
 from queuewise.prediction.waiting.precedents import RECENT_SECONDS
 from queuewise.query.reader import Reader
+from queuewise.store.models import QUEUE_MODEL
 
 log = logging.getLogger(__name__)
 
@@ -33,15 +36,18 @@ _REQUEST = (
 
 
 def with_expected_times(jobs: pl.DataFrame, reader: Reader | None, hardware: Hardware | None, now: int) -> pl.DataFrame:
-    """Add `start_time_predicted`, `start_time_upper`, `end_time_predicted` and `prediction_basis` to one cluster's queue.
+    """Add `start_time_predicted`, `start_time_upper`, `end_time_predicted` and `prediction_basis` to a queue.
 
-    The reader must give everyone's jobs. A waiting job that is not eligible gets nulls.
+    The jobs are one cluster's, and the reader gives everyone's. A waiting job that is not eligible gets nulls.
     """
     queue = _as_queue(jobs, now)
     if queue.is_empty():
         return jobs.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in _ADDED.items())
     pools = pools_of_hardware(hardware) if hardware else []
-    found = expect(queue, _past(reader, now), pools, None, "UTC").hstack(queue.select("row", "started"))
+    past, model, zone = _from_store(reader, jobs["cluster"][0], now)
+    found = pl.concat([expect(queue, past, pools, model, zone), queue], how="horizontal")
+    if hardware:
+        found = around_closures(found, hardware)
 
     def time(seconds: str, *, if_running: bool) -> pl.Expr:
         second = pl.when(col("started").is_not_null() == if_running).then(now + col(seconds).round().cast(pl.Int64))
@@ -65,6 +71,8 @@ def _as_queue(jobs: pl.DataFrame, now: int) -> pl.DataFrame:
         counted.sort(order)
         .select(
             *("row", *_REQUEST, "gpus", "memory_bytes"),
+            queues=col("queue").cast(TEXT),
+            reservation=col("reservation").cast(TEXT) if "reservation" in jobs else pl.lit(None, TEXT),
             moment=pl.lit(now, pl.Int64),
             cpus=pl.coalesce(pl.when(_RUNS).then("cpus"), "cpus_requested", "cpus", 1),
             started=pl.when(_RUNS).then(col("start_time").dt.epoch("s").fill_null(now)),
@@ -75,15 +83,32 @@ def _as_queue(jobs: pl.DataFrame, now: int) -> pl.DataFrame:
     )
 
 
-def _past(reader: Reader | None, now: int) -> pl.DataFrame:
-    def ended(jobs: pl.LazyFrame) -> pl.DataFrame:
-        times = {"started": col("start_time").dt.epoch("s"), "ended": col("end_time").dt.epoch("s")}
-        return jobs.select(*_REQUEST, **times).filter(col("started") <= col("ended"), col("ended") <= now).collect()
+def _from_store(reader: Reader | None, cluster: str | None, now: int) -> tuple[pl.DataFrame, QueueModel | None, str]:
+    """Return the latest jobs, the model and the cluster's zone. The queue does without what cannot be read."""
+    past, model, zone = _ended(SCHEMA.to_frame().lazy(), now), None, "UTC"
+    if reader is None:
+        return past, model, zone
+    try:
+        if cluster not in reader.origin.clusters and len(reader.origin.clusters) == 1:
+            cluster = reader.origin.clusters[0]
+        recent = reader.dated(BY_END).with_filters(since=datetime.fromtimestamp(now - RECENT_SECONDS, UTC), until=None)
+        past, zone = _ended(recent.scan(few=True), now), reader.zone_of(cluster)
+        model = _model(reader, cluster)
+    except (QueuewiseError, OSError, pl.exceptions.PolarsError) as error:
+        log.warning("The expected times come from simple rules. %s", error)
+    return past, model, zone
 
-    if reader:
-        try:
-            since = datetime.fromtimestamp(now - RECENT_SECONDS, UTC)
-            return ended(reader.dated(BY_END).with_filters(since=since, until=None).scan(few=True))
-        except QueuewiseError as error:
-            log.warning("The expected times do without the store's jobs. %s", error)
-    return ended(SCHEMA.to_frame().lazy())
+
+def _ended(jobs: pl.LazyFrame, now: int) -> pl.DataFrame:
+    times = {"started": col("start_time").dt.epoch("s"), "ended": col("end_time").dt.epoch("s")}
+    return jobs.select(*_REQUEST, **times).filter(col("started") <= col("ended"), col("ended") <= now).collect()
+
+
+def _model(reader: Reader, cluster: str | None) -> QueueModel | None:
+    models = reader.site.store.models(cluster)
+    if reader.source.paths or not (saved := models.newest(of_queue=True)) or not saved.texts:
+        return None
+    try:
+        return msgspec.json.decode(saved.texts[QUEUE_MODEL], type=QueueModel)
+    except msgspec.DecodeError as error:
+        raise PredictionError(f"The model in {models.path} is damaged: {error}. Run `queuewise train`.") from error

@@ -21,7 +21,7 @@ from queuewise.jobs.hardware import Hardware
 from queuewise.jobs.room import Need, Room
 from queuewise.prediction.history import require_usable, with_stand_in_limits
 from queuewise.prediction.live import Predicted, Predictor
-from queuewise.prediction.model import MODEL_FORMAT, Model, SavedBoosters
+from queuewise.prediction.model import Model, SavedBoosters
 from queuewise.prediction.starting import with_start
 from queuewise.query.machines import load_machine
 from queuewise.query.site import Site
@@ -156,7 +156,7 @@ def load_prediction_state(source: Source, only_for: str | None = None) -> Predic
     # A quarter of the memory that they take as text.
     history = history.drop("cluster").cast(dict.fromkeys(("username", "queue", "name", "state"), pl.Categorical))
     model, version = Model({}, {}, 0), None
-    if saved := site.store.models(cluster).newest(MODEL_FORMAT):
+    if saved := site.store.models(cluster).newest():
         model, version = Model(SavedBoosters(saved.texts), saved.manifest.rates, saved.manifest.jobs), saved.version
     predictor = Predictor.of(model, history, int(time.time()) + 1)
     hardware = _stated_hardware(site, cluster)

@@ -6,8 +6,10 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 
+import msgspec
 import polars as pl
 from polars import col
 
@@ -15,13 +17,16 @@ from queuewise.errors import PredictionError
 from queuewise.jobs.clusters import one_cluster
 from queuewise.prediction.features import features
 from queuewise.prediction.history import COLUMNS, as_history, lacks_limits, require_usable, with_stand_in_limits
-from queuewise.prediction.model import LEAST_JOBS, LEAST_JOBS_FOR_TREES, MODEL_FORMAT, fit
+from queuewise.prediction.model import LEAST_JOBS, LEAST_JOBS_FOR_TREES, fit
+from queuewise.prediction.waiting.expectation import QueueModel
+from queuewise.prediction.waiting.learning import known_at, learn
+from queuewise.prediction.waiting.pools import pools_of_history
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
 from queuewise.query.submissions import in_submit_order
 from queuewise.readers.slurm.sbatch import submitted_limits
-from queuewise.store.models import Manifest, Models
+from queuewise.store.models import MODEL_FORMAT, QUEUE_MODEL, Manifest, Models
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +54,21 @@ def train(source: Source) -> Trained:
             *(model.jobs, LEAST_JOBS_FOR_TREES),
         )
     manifest = Manifest(MODEL_FORMAT, int(time.time()), model.jobs, dict(model.rates), sha256={})
-    return Trained(models_of(site, history).save(manifest, model.as_texts(), settings.keep_models), model.jobs)
+    latest = history.select(pl.max_horizontal(col("submitted", "started", "ended").max())).item()
+    of_queue = msgspec.json.encode(learn_queue(reader, history, min(latest, int(time.time())) + 1)).decode()
+    texts = model.as_texts() | {QUEUE_MODEL: of_queue}
+    return Trained(models_of(site, history).save(manifest, texts, settings.keep_models), model.jobs)
+
+
+def learn_queue(reader: Reader, history: pl.DataFrame, until: int) -> QueueModel:
+    """Fit the model of waiting and running jobs to what was known before this second."""
+    known = known_at(history, until).tail(reader.site.settings.prediction.training_jobs)
+    since, before = (
+        datetime.fromtimestamp(second, UTC) for second in (min(known["submitted"].head(1), default=0), until)
+    )
+    placed = reader.history().with_filters(since=since, until=before).scan().select("queue", "node_list").unique()
+    zone = reader.zone_of(one_cluster(history, PredictionError))
+    return learn(known, until, pools_of_history(known, placed.collect()), zone)
 
 
 def reader_of_store(source: Source) -> Reader:
