@@ -19,7 +19,7 @@ QUEUE = (
 """The columns of a queue, whose waiting jobs are in the order in which the scheduler takes them."""
 WAITS = col("started").is_null()
 # Only so many waiting jobs of a pool are planned one by one.
-_FRONT = 100
+FRONT = 100
 _PEERS = {
     "pool": (),
     "user": (col("username"),),
@@ -41,7 +41,7 @@ def surveyed(queue: pl.DataFrame, pools: list[Pool], precedents: Precedents) -> 
         share=col("amount") / col("capacity"),
     )
     jobs = jobs.with_columns(_peers("same"), place=_before(col("queued")).over("scene"), limit_left=_LIMIT_LEFT)
-    is_planned = ~WAITS | ((col("place") < _FRONT) & (col("queued") > 0))
+    is_planned = ~WAITS | ((col("place") < FRONT) & (col("queued") > 0))
     planned = jobs.select(is_planned.arg_true()).to_series()
     jobs = jobs.with_columns(left=jobs["limit_left"].clone().scatter(planned, _left(jobs[planned], precedents)))
     work = col("share").clip(0, 1) * col("limit_left")
@@ -68,7 +68,7 @@ def _left(jobs: pl.DataFrame, precedents: Precedents) -> pl.Series:
 
 def _plan(jobs: pl.DataFrame, rank: pl.Expr) -> pl.Series:
     """Return the seconds until the start of each job at the front of its pool, if the lowest rank goes first."""
-    copies = pl.when(WAITS).then(pl.min_horizontal("queued", _FRONT - col("place")).clip(0)).otherwise(1)
+    copies = pl.when(WAITS).then(pl.min_horizontal("queued", FRONT - col("place")).clip(0)).otherwise(1)
     front = jobs.select("scene", "capacity", "amount", "left", rank=rank, waits=WAITS, copies=copies)
     front = front.with_row_index("row").filter(col("copies") > 0, col("waits").any().over("scene"))
     front = front.sort("scene", "waits", "rank", "row")

@@ -65,7 +65,7 @@ class Precedents:
         """Return some rows of the past for each job, filled up with -1."""
         if group not in self._sorted:
             stamps = _keys(self._past, group) + self._past["ended"].to_numpy()
-            order = pl.Series(stamps).arg_sort().to_numpy().astype(np.int64)
+            order = np.argsort(stamps)
             self._sorted[group] = _Sorted(stamps[order], np.append(order, -1))
         (stamps, rows), asked = self._sorted[group], _keys(jobs, group) + jobs["moment"].to_numpy()
         first, stop = np.searchsorted(stamps, asked - RECENT_SECONDS), np.searchsorted(stamps, asked, "right")

@@ -28,7 +28,7 @@ _ADDED = pl.Schema(
 )
 _RUNS = col("state") == "running"
 _REQUEST = (
-    *(col("username", "name").cast(TEXT), col("queue").cast(TEXT).str.split(",").list.first()),
+    *(col("username", "name").cast(TEXT), col("queue").cast(TEXT).str.splitn(",", 2).struct[0].alias("queue")),
     pl.coalesce("cpus_requested", "cpus", 1).cast(pl.Int64).clip(1).alias("size"),
     pl.when(col("limit_seconds") > 0).then("limit_seconds").otherwise(NO_LIMIT).cast(pl.Int64),
     pl.coalesce("eligible_time", "submit_time", "start_time").dt.epoch("s").alias("eligible"),
@@ -76,7 +76,7 @@ def _as_queue(jobs: pl.DataFrame, now: int) -> pl.DataFrame:
             moment=pl.lit(now, pl.Int64),
             cpus=pl.coalesce(pl.when(_RUNS).then("cpus"), "cpus_requested", "cpus", 1),
             started=pl.when(_RUNS).then(col("start_time").dt.epoch("s").fill_null(now)),
-            tasks=col("waiting_tasks").cast(pl.Int64).fill_null(1),
+            tasks=col("waiting_tasks").cast(pl.Int64).fill_null(1).clip(1),
             is_capped=col("is_capped").fill_null(False),
         )
         .collect()
