@@ -23,6 +23,7 @@ _START_RULE = (
 END_RULE = col("left").log1p()
 # How far the waits of similar jobs move the rule, and how far above it 9 in 10 of the starts lie on public logs.
 _TRUST_IN_WAITS, _RULES_MARGIN = 0.3, 1.7
+_MOST_SECONDS = 10 * 365 * 86_400
 # It tells apart the waiting jobs that a long queue's sample leaves out.
 _ROUGH_START = 0.5 * (col("moment") - col("eligible") + 60).clip(1).log() + 0.3 * (col("rank") + 1).log()
 
@@ -75,7 +76,9 @@ def expect(
     if waits.any():
         rough = queue.select(_ROUGH_START).to_series().to_numpy()
         seconds[kept[waits[kept]]], upper[kept[waits[kept]]] = _starts(jobs, precedents, model, zone)
-        seconds, upper = (np.expm1(back.filled(logs - rough) + rough).clip(0) for logs in (seconds, upper))
+        seconds, upper = (
+            np.expm1(back.filled(logs - rough) + rough).clip(0, _MOST_SECONDS) for logs in (seconds, upper)
+        )
     if not waits.all():
         seconds[~waits] = _ends(jobs.filter(~WAITS), precedents, model)
     has_trees = pl.Series(np.where(waits, model.start is not None, model.end is not None))

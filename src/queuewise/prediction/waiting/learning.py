@@ -73,8 +73,9 @@ def learn(history: pl.DataFrame, until: int, pools: list[Pool], zone: str) -> Qu
     """`history` must be as it was `known_at` this second."""
     if history.height < _LEAST_JOBS:
         return QueueModel(pools)
-    precedents = Precedents(past_of(history))
-    jobs = surveyed(queues_at(history, _moments(history, until)), pools, precedents)
+    if (queues := queues_at(history, _moments(history, until))).height < _LEAST_JOBS:
+        return QueueModel(pools)
+    jobs = surveyed(queues, pools, precedents := Precedents(past_of(history)))
     # What has lasted so long without an end is taken to last as long again.
     seconds = pl.coalesce("seconds", pl.when("is_open").then(2 * (until - col("moment"))))
     jobs = jobs.with_columns(outcome=pl.when(WAITS).then(seconds.log1p()).otherwise(col("seconds").log1p() - END_RULE))

@@ -36,6 +36,8 @@ log = logging.getLogger(__name__)
 
 # A report should stay quick.
 _MOST_JOBS_IN_A_REPORT = 20_000
+# A plan takes as many steps as the square of its jobs.
+_MOST_STEPS_OF_PLANS = 3 * 10**8
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,9 @@ def _of_queues(reader: Reader, history: pl.DataFrame) -> Iterator[Score]:
     split = history["submitted"][int(last_fifth(history)[0])]
     zone = reader.zone_of(one_cluster(history, PredictionError))
     if not (queues := noon_queues(history, split, zone)):
+        return
+    if sum(queue["started"].null_count() ** 2 for queue in queues) > _MOST_STEPS_OF_PLANS:
+        log.info("The jobs in the queue at noon get no scores, because so many waited that a full plan takes too long.")
         return
     reader.source.progress("Replaying the queue", 0, None)
     model = learn_queue(reader, history, split)
