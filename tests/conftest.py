@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 import shutil
@@ -14,6 +15,8 @@ from queuewise.synthetic import synthetic_log
 
 # Workers that run side by side must not fight over the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# As the command line has it. At Python's default, Numba spends a quarter of its time in the garbage collector.
+gc.set_threshold(200_000)
 
 settings.register_profile(
     "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -65,6 +65,12 @@ def private_slurm(number, files=None):
             subprocess.run(["bash", script, "down", folder], check=True, env=environment)
 
 
+def unpack(archive, folder):
+    """Unpack a tar file with its modes. Debian 12's Python lacks the filter that later ones ask `tarfile` to use."""
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "--extract", "--no-same-owner", "--file", archive, "--directory", folder], check=True)
+
+
 def run(*arguments, status=0, stdin=None):
     result = CliRunner().invoke(app, list(map(str, arguments)), input=stdin, catch_exceptions=False)
     assert result.exit_code == status, result.output

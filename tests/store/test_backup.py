@@ -3,11 +3,10 @@
 import json
 import shutil
 import stat
-import tarfile
 
 import pytest
 from mishaps import fill, small_disk, start
-from support import ROOT, counts, run, run_json
+from support import ROOT, counts, run, run_json, unpack
 
 from queuewise.store import Store
 
@@ -17,8 +16,7 @@ def log(first):
 
 
 def unpacked(archive, folder):
-    with tarfile.open(archive) as packed:
-        packed.extractall(folder, filter="tar")
+    unpack(archive, folder)
     return folder / "store"
 
 

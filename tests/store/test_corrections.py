@@ -1,12 +1,10 @@
 """A sound record replaces a bad one, and a stored job that nobody sees any more is not waiting."""
 
-import tarfile
-
 import polars as pl
 import pytest
 from deltalake import DeltaTable
 from old_stores import NEW_COLUMNS, old_store
-from support import CASES, ROOT, counts, picked, run, run_json
+from support import CASES, ROOT, counts, picked, run, run_json, unpack
 
 import queuewise
 from queuewise.jobs.merge import distinct_jobs
@@ -147,8 +145,7 @@ def test_a_tables_corrected_row_replaces_a_finished_runaway(write):
 
 
 def test_the_store_of_release_1_0_0_gains_the_new_columns(store, tmp_path, write):
-    with tarfile.open(ROOT / "tests/releases/1.0.0.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(ROOT / "tests/releases/1.0.0.tar.xz", tmp_path)
     rows = run_json("sql", "FROM jobs")
     assert list(rows[0]) == SCHEMA.names()
     assert set(picked(rows, *NEW_COLUMNS)) == {(None,) * len(NEW_COLUMNS)}

@@ -3,14 +3,13 @@
 import json
 import shutil
 import stat
-import tarfile
 
 import polars as pl
 import pytest
 from mishaps import as_reader, fill, killed_at_flush, small_disk, start
 from old_stores import old_store
 from polars import col
-from support import CASES, ROOT, counts, open_folder, picked, run, run_json
+from support import CASES, ROOT, counts, open_folder, picked, run, run_json, unpack
 
 import queuewise
 from queuewise.jobs.schema import SCHEMA
@@ -113,8 +112,7 @@ def test_only_a_mig_slices_zero_becomes_unknown(store):
 
 
 def test_the_files_of_release_1_0_0_become_as_private_as_its_jobs(store, tmp_path):
-    with tarfile.open(ROOT / "tests/releases/1.0.0.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="tar")
+    unpack(ROOT / "tests/releases/1.0.0.tar.xz", tmp_path)
     run("efficiency")
     ours = [path for part in Store(store).parts() for path in (part, *part.rglob("*"))]
     assert store / "sent-mail.jsonl" in ours
