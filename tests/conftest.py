@@ -25,19 +25,27 @@ settings.load_profile("quick")
 
 
 # These compile or wait for long, and would leave the other workers idle if they came last.
+# The nodes' scheduler takes a minute to compile, so files that need it come well after test_nodes.py.
 FIRST = (
     "test_apply.py",
     "test_nodes.py",
     "test_plugin.py",
     "test_durability.py",
+    "test_honesty.py",
     "test_policies.py",
-    "test_real_scheduler.py",
+    "test_live_slurm.py",
     "test_docs.py",
+    "test_real_scheduler.py",
 )
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: FIRST.index(item.path.name) if item.path.name in FIRST else len(FIRST))
+    def place(item):
+        rank = FIRST.index(item.path.name) if item.path.name in FIRST else len(FIRST)
+        # The readers' many quick files come last, so that the workers finish together.
+        return rank, item.path.parent.name == "readers"
+
+    items.sort(key=place)
 
 
 @pytest.fixture(autouse=True)
