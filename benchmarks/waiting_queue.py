@@ -20,7 +20,11 @@ PriorityWeightJobSize=1000
 
 
 def against_squeue(label, *arguments):
-    commands = (["squeue"], [sys.executable, "-c", "import polars, deltalake"], [BIN / "queuewise", "queue", *arguments])
+    commands = (
+        ["squeue"],
+        [sys.executable, "-c", "import polars, deltalake"],
+        [BIN / "queuewise", "queue", *arguments],
+    )
     runs = [[measure(*command)[0] for command in commands] for _ in range(RUNS)]
     squeue, start, ours = map(median, zip(*runs, strict=True))
     detail = f"{ours:.2f} s; squeue takes {squeue:.2f} s, and Python's start {start:.2f} s"

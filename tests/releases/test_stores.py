@@ -1,12 +1,11 @@
 """What a release stored opens, whole, in this one. keep.py wrote the archives."""
 
 import json
-import tarfile
 from pathlib import Path
 
 import polars as pl
 import pytest
-from support import picked, run, run_json
+from support import picked, run, run_json, unpack
 
 from queuewise.store import Store
 from queuewise.store.journal import JOURNAL, add_entries, read_entries
@@ -21,8 +20,7 @@ WAITS = "wait_seconds_predicted", "wait_seconds_upper"
 
 @pytest.fixture(params=["1.0.0"], autouse=True)
 def answers(request, tmp_path):
-    with tarfile.open(Path(__file__).with_name(f"{request.param}.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(Path(__file__).with_name(f"{request.param}.tar.xz"), tmp_path)
     return json.loads((tmp_path / "answers.json").read_text())
 
 

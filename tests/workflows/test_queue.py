@@ -34,12 +34,26 @@ ACCOUNTS = (
 # Each job's reason, and what its explanation must say. {NAME} is the id of another of the jobs.
 EXPECTED = {
     "resources": ("Resources", "It needs 60 CPUs, and the partition batch has 45 CPUs free", "enough comes free by"),
-    "priority": ("Priority", "behind jobs of a higher priority", "in line for the partition batch", "fair share of games"),
-    "qos": ("QOSMaxCpuPerUserLimit", "The QOS small limits the CPUs", "to 4 ", "The use is now 4, and this job would add 2"),
+    "priority": (
+        "Priority",
+        "behind jobs of a higher priority",
+        "in line for the partition batch",
+        "fair share of games",
+    ),
+    "qos": (
+        "QOSMaxCpuPerUserLimit",
+        "The QOS small limits the CPUs",
+        "to 4 ",
+        "The use is now 4, and this job would add 2",
+    ),
     "wall": ("QOSMaxWallDurationPerJobLimit", "time limit to 02:00:00", "This job asks for 03:20:00"),
     "account": ("AssocGrpCpuLimit", "The account science, which physics belongs to", "to 16 ", "The use is now 12"),
     "dependent": ("Dependency", "job {blocker} to complete successfully", "That job is running", "can still be met"),
-    "orphan": ("DependencyNeverSatisfied", "job {cancelled} to complete successfully, and it did not", "no longer be met"),
+    "orphan": (
+        "DependencyNeverSatisfied",
+        "job {cancelled} to complete successfully, and it did not",
+        "no longer be met",
+    ),
     "held": ("JobHeldUser", "Its owner, a coordinator of its account or the cluster's staff may release it"),
     "held_by_staff": ("JobHeldAdmin", "Its owner cannot release it"),
     "later": ("BeginTime", "It may not start before 2", "starttime=now"),

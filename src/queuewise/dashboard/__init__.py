@@ -45,6 +45,10 @@ def is_slow(name: str) -> bool:
     return isinstance(page := PAGES.get(name), Page) and page.is_slow
 
 
+def follows_queue(name: str) -> bool:
+    return isinstance(page := PAGES.get(name), Page) and page.follows_queue
+
+
 def first_page(caller: Caller, *, has_parameters: bool) -> str:
     """Name the page at the root. A link to it with filters is one to the overview."""
     return "overview" if caller.is_staff or has_parameters else "mine"
@@ -57,8 +61,8 @@ def answer(source: Restricted, request: PageRequest) -> Answer:
         metrics = b"" if reader.site.contents.is_empty() else as_metrics(gauges_of(reader))
         return Answer(metrics, "text/plain; version=0.0.4")
     reader = reader_for(source, given(query))
-    has_jobs = not reader.site.contents.is_empty()
     page, visit = cast("Page[Any]", PAGES[name]), Visit(source.caller, reader, query, is_page, state)
+    has_jobs = not reader.site.contents.is_empty() or bool(page.follows_queue and reader.site.store.queues.versions())
     page.audience.require(source.caller)
     is_download = getattr(query, "format", None) == "csv"
     if is_page and not is_download:

@@ -111,6 +111,8 @@ class Page(_Declaration[_Query]):
     is_slow: bool = False
     """Slow pages share a worker, so that they hold up no others."""
     needs_jobs: bool = True
+    follows_queue: bool = False
+    """It may change whenever the daemon has looked at Slurm's queue."""
     timeframe: Callable[[Visit[_Query]], Timeframe] = lambda visit: timeframe_of(visit.reader)
     """The period that its rows are of."""
     fields: Callable[[Parameters], Sequence[Field]] = lambda _: ()

@@ -27,6 +27,7 @@ _IDLE_SECONDS, _LONGEST_SECONDS = 900, 300
 _GRACE_SECONDS = 1
 # After this an answer is made anew even if the store is the same, since a filter such as 30d moves on.
 _FRESH_SECONDS = 3600
+_QUEUE_FRESH_SECONDS = 30
 
 _Key = tuple[Caller, PageRequest]
 
@@ -95,7 +96,7 @@ class Answers:
 
     async def gzipped(self, caller: Caller, name: str, query: Query, *, is_page: bool) -> Answer:
         # The store may be on a file system that hangs.
-        key = caller, PageRequest(name, is_page, query, await asyncio.to_thread(self._state))
+        key = caller, PageRequest(name, is_page, query, await asyncio.to_thread(self._state, name))
         if (found := self._cached.get(key)) is not None:
             return found
         if is_page:
@@ -131,7 +132,7 @@ class Answers:
             del self._under_way[key]
             work.task.cancel()
 
-    def _state(self) -> object:
+    def _state(self, name: str) -> object:
         store, saved, dismissed = self._site.store, {}, frozenset[str]()
         with suppress(OSError, StoreError):
             saved, dismissed = store.what_ifs.listed(), store.dismissals.ids()
@@ -142,4 +143,9 @@ class Answers:
             dismissed,
             self._settings.version(),
             time.time() // _FRESH_SECONDS,
+            dashboard.follows_queue(name) and self._queue_state(),
         )
+
+    def _queue_state(self) -> object:
+        """Such a page states the queue's age, which grows also while no new look is saved."""
+        return tuple(sorted(self._site.store.queues.versions().items())), time.time() // _QUEUE_FRESH_SECONDS

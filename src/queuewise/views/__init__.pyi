@@ -10,6 +10,7 @@ from .terminal.advice_trial import advice_trial as advice_trial
 from .terminal.behavior import overview as overview
 from .terminal.job_card import job_card as job_card
 from .terminal.job_card import with_advice as with_advice
+from .terminal.output_tails import last_lines as last_lines
 from .terminal.queue import holdup_table as holdup_table
 from .terminal.queue import queue_tables as queue_tables
 from .terminal.tuning import tuning_tables as tuning_tables

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import polars as pl
 from polars import col
 
@@ -11,6 +13,7 @@ from queuewise.jobs.measures import total
 
 OUTCOME = ("state", "exit_code", "exit_signal")
 OUTCOME_COLUMNS = (*OUTCOME, "task_count", "share_of_tasks", "core_hours")
+_MOST_REASONS = 3
 
 
 def is_array(jobs: pl.DataFrame) -> bool:
@@ -38,6 +41,14 @@ def outcomes(jobs: pl.DataFrame) -> pl.DataFrame:
     return counted.with_columns(share_of_tasks=col("task_count") / tasks.height).sort(
         ENDED_BADLY, "task_count", *OUTCOME, descending=[True, True, False, False, False]
     )
+
+
+def examples(jobs: pl.DataFrame) -> list[dict[str, Any]]:
+    """Choose the tasks whose explanations stand for the rest: one of the worst outcome, and one of each reason to wait."""
+    tasks = last_attempts(jobs).drop_nulls("explanation")
+    firsts = outcomes(tasks).select(job_id=col("job_ids").list.first()).join(tasks, on="job_id", maintain_order="left")
+    waiting = tasks.filter(state="pending").unique("reason", keep="first", maintain_order=True)
+    return [*firsts.filter(col("state") != "pending").head(1).to_dicts(), *waiting.head(_MOST_REASONS).to_dicts()]
 
 
 def outcomes_in_words(jobs: pl.DataFrame) -> str:

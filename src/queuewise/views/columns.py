@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
@@ -63,6 +65,7 @@ DISPLAYS = {
     "jobs": _number("Jobs"),
     "task_count": _number("Tasks"),
     "share_of_tasks": _number("Share", units.percent),
+    "place": _number("Place"),
     "cpus": _number("CPUs"),
     "gpus": _number("GPUs"),
     "run_seconds": _number("Run time", units.duration),
@@ -133,6 +136,21 @@ def policy_columns(summary: pl.DataFrame) -> list[str]:
         *gpus,
         *POLICY_COLUMNS[-2:],
     ]
+
+
+_TIMES = {
+    **{"submit_time": "Submitted", "start_time": "Started", "end_time": "Ended"},
+    **{"start_time_predicted": "Expected start", "end_time_predicted": "Expected end"},
+}
+
+
+def displays_of(names: Iterable[str], zone: str) -> dict[str, Display]:
+    """Return the displays of these columns, with times in this zone."""
+
+    def local(time: datetime | None) -> str:
+        return f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}" if time else units.UNKNOWN
+
+    return {name: Display(_TIMES[name], local, numeric=True) if name in _TIMES else DISPLAYS[name] for name in names}
 
 
 def written(row: Mapping[str, Any], name: str, display: Display) -> str:

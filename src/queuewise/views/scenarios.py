@@ -38,6 +38,8 @@ def caveats(found: WhatIf, selection: Selection) -> Iterator[tuple[int, str]]:
     rows = found.summary.to_dicts()
     jobs = units.counted(selection.jobs.height, "job")
     yield INFO, f"The baseline replays {jobs} under {rows[0]['policy']} on {machine_in_words(selection)}."
+    first, last = selection.jobs.select(pl.from_epoch("arrival").dt.date().gather([0, -1]))["arrival"]
+    yield INFO, f"These jobs arrived from {first} to {last}, in UTC."
     yield from ((INFO, note) for note in selection.notes)
     yield from (
         (level, f"{note} They stay out of every scenario, also on a larger machine.")

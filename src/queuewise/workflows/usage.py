@@ -41,7 +41,9 @@ def usage_by(reader: Reader, groupings: Sequence[str]) -> dict[str, pl.DataFrame
 
 def _offer(reader: Reader) -> Offer:
     # Which clusters there are, and since when, tells nothing of anyone's jobs.
-    contents = reader.history().of_everyone().chosen_of(reader.origin.contents.lazy()).collect()
+    of_cluster = (one for one in reader.narrowings if one.meta.root_names() == ["cluster"])
+    everyone = reader.history().of_everyone().where(*of_cluster)
+    contents = everyone.chosen_of(reader.origin.contents.lazy()).collect()
     clusters = contents.group_by("cluster").agg(col("cluster_cpus").max()).rows()
     first, last = contents.select(col("first_held").min().dt.epoch("s"), col("last_held").max().dt.epoch("s")).row(0)
     capacities = {cluster: _capacity(reader.site, cluster, stated) for cluster, stated in clusters}

@@ -25,7 +25,10 @@ def job(source: Source, job_id: str, chosen: str) -> Output:
 
     found = queuewise.look_up_job(source, job_id)
     if chosen == "table":
-        return drawn(views.job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width()))
+        from queuewise.workflows.tickets.output_tails import output_tails
+
+        card = views.job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width())
+        return drawn([*card, *views.last_lines(output_tails(found.jobs))])
     return rows_as(chosen, views.with_advice(found.jobs, found.findings), lambda _: ())
 
 

@@ -78,4 +78,5 @@ PAGE = Page(
     rows=rows,
     api_path="/api/v1/jobs/{job_id}",
     timeframe=timeframe,
+    follows_queue=True,
 )

@@ -14,7 +14,7 @@ from queuewise.dashboard.scope import why_empty
 from queuewise.jobs import units
 from queuewise.query.reader import Reader
 from queuewise.views.dashboard import Content, job_tables
-from queuewise.workflows.tickets.job_listing import count_of, listed_jobs, searched
+from queuewise.workflows.tickets.job_listing import listed_jobs, searched
 
 _NEWEST_FIRST = (col("submit_time"), *in_id_order("job_id"), col("attempt"))
 
@@ -26,9 +26,8 @@ class JobsQuery(Listed, frozen=True, kw_only=True):
 
 def rows(visit: Visit[JobsQuery]) -> Rows:
     reader, query = _reader(visit), visit.query
-    total = visit.keep(("jobs", query.search, query.state), lambda: count_of(reader))
-    newest = None if query.sort or query.format == "csv" else min(visit.last_row, total)
-    return Rows(listed_jobs(reader, newest), _NEWEST_FIRST, total)
+    jobs, total = listed_jobs(reader, None if query.sort or query.format == "csv" else visit.last_row)
+    return Rows(jobs, _NEWEST_FIRST, total)
 
 
 def view(visit: Visit[JobsQuery]) -> Content:
@@ -54,4 +53,5 @@ PAGE = Page(
     api_summary="The jobs, the newest first",
     menu=Menu(15, "Jobs"),
     fields=job_tables.search_fields,
+    follows_queue=True,
 )

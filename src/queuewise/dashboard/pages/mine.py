@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from datetime import timedelta
 
-import polars as pl
-
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import in_id_order
 from queuewise.dashboard.parameters import Query
@@ -17,7 +15,8 @@ from queuewise.views.dashboard.addresses import as_filter, link
 from queuewise.views.dashboard.listing import Links
 from queuewise.views.html.blocks import Section
 from queuewise.workflows.findings import findings_of
-from queuewise.workflows.tickets.job_listing import ended_badly, first_of_each_array, has_jobs, running_and_waiting
+from queuewise.workflows.tickets.job_listing import ended_badly, first_of_each_array, has_jobs
+from queuewise.workflows.tickets.queue import QueueListing, queue_of
 
 _TITLE = "Your jobs"
 _MOST_ROWS, _MOST_ADVICE, _LATELY = 8, 3, timedelta(days=13)
@@ -30,10 +29,11 @@ def view(visit: Visit[Query]) -> Content:
     # Staff and managers may see more, but this page is of their own jobs.
     reader, timeframe = replace(visit.reader, caller=Caller(username)), timeframe_of(visit.reader)
     managed = {"accounts": own.managed(accounts)} if accounts else {}
-    if not has_jobs(reader):
+    current = queue_of(reader)
+    if not (current.rows or has_jobs(reader)):
         return Content(_TITLE, "", {"none": own.no_jobs(timeframe, reader.site.contents.is_empty())} | managed)
     last = min(timeframe.stored[1], timeframe.today) if timeframe.stored else timeframe.today
-    current, bad = running_and_waiting(reader), own.SomeJobs(*ended_badly(reader, last - _LATELY, _MOST_ROWS))
+    bad = own.SomeJobs(*ended_badly(reader, last - _LATELY, _MOST_ROWS))
     everything = Links("", [("All your jobs", link("jobs", {}, user=as_filter(username)), False)])
     shown = {
         "all": Section("", blocks=[everything]),
@@ -43,12 +43,13 @@ def view(visit: Visit[Query]) -> Content:
         "ended-badly": own.ended_badly(bad, username, (last - _LATELY, last), timeframe),
         "findings": own.advice(findings_of(reader).head(_MOST_ADVICE).collect(), username),
     }
-    return Content(_TITLE, f"{timeframe.stored_in_words()} {timeframe.zone_in_words}", shown, leads_to="jobs")
+    notes = [*(current.notes if current.rows else ()), timeframe.stored_in_words(), timeframe.zone_in_words]
+    return Content(_TITLE, " ".join(notes), shown, leads_to="jobs")
 
 
-def _first_of(jobs: pl.DataFrame, state: str) -> own.SomeJobs:
-    some = jobs.filter(state=state).sort("submit_time", *in_id_order("job_id"))
-    return own.SomeJobs(first_of_each_array(some).head(_MOST_ROWS), some.height)
+def _first_of(current: QueueListing, state: str) -> own.SomeJobs:
+    some = current.jobs.filter(state=state).sort("submit_time", *in_id_order("job_id"))
+    return own.SomeJobs(first_of_each_array(some).head(_MOST_ROWS), int(some["waiting_tasks"].sum()))
 
 
 PAGE = Page(
@@ -58,4 +59,5 @@ PAGE = Page(
     view=view,
     menu=Menu(0, "My jobs", needs_login=True),
     needs_jobs=False,
+    follows_queue=True,
 )

@@ -44,6 +44,5 @@ PAGE = Page(
     api_path="/api/v1/queue",
     menu=Menu(12, "Queue"),
     fields=state_field,
-    needs_jobs=False,
     follows_queue=True,
 )

@@ -22,6 +22,7 @@ from queuewise.errors import SchedulerError
 from queuewise.readers.parsing.reading import Batch, ReadOptions
 from queuewise.readers.parsing.sources import logs_in
 from queuewise.readers.slurm import sacct_text
+from queuewise.readers.slurm.endings import with_cancellers_named
 from queuewise.readers.slurm.fields import SQUEUE_WORDS
 from queuewise.readers.slurm.releases import RELEASE, Release, with_releases
 
@@ -31,8 +32,10 @@ SACCT_FIELDS = (
     *("Submit", "Eligible", "Start", "End", "ElapsedRaw", "Suspended", "TimelimitRaw", "NNodes", "NCPUS", "NTasks"),
     *("ReqCPUS", "ReqMem", "ReqTRES", "AllocTRES", "NodeList", "Reservation", "Constraints", "Priority", "WorkDir"),
     *("TotalCPU", "SubmitLine", "UserCPU", "AdminComment", "MaxRSS", "TRESUsageInTot", "TRESUsageOutTot"),
-    "ConsumedEnergyRaw",
+    *("ConsumedEnergyRaw", "UID"),
 )
+# Only newer releases have these, so the documented export leaves them out.
+_NEWER_FIELDS = ("FailedNode", "StdOut", "StdErr")
 # sacct's name for each of squeue's fields. For a pending job, tres-alloc is the request.
 _SQUEUE_FIELDS = {
     "JobID": "JobArrayID",
@@ -163,7 +166,7 @@ class Slurm:
     def _fields(self) -> str:
         """Older releases refuse a field that they do not know."""
         known = self.answer(["sacct", "--helpformat"]).lower().split()
-        return ",".join(field for field in SACCT_FIELDS if field.lower() in known)
+        return ",".join(field for field in (*SACCT_FIELDS, *_NEWER_FIELDS) if field.lower() in known)
 
     @cached_property
     def _controller_settings(self) -> dict[str, str]:
@@ -187,7 +190,7 @@ class Slurm:
         command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self.cluster_option]
         with self.output([*command, *_since(since), *selection]) as output:
             jobs, rejected = _read("sacct", output, datetime.fromtimestamp(since, UTC))
-        return Batch(with_releases(jobs, self.releases), rejected)
+        return Batch(with_releases(with_cancellers_named(jobs), self.releases), rejected)
 
     @contextmanager
     def output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import polars as pl
-from polars import col
 
 from queuewise.efficiency import totals
 from queuewise.jobs import units
 from queuewise.views import arrays
-from queuewise.views.columns import DISPLAYS, Display
+from queuewise.views.columns import DISPLAYS, Display, displays_of
 from queuewise.views.dashboard.addresses import Parameters, link
-from queuewise.views.dashboard.job_tables import displays_of, exit_in_words, job_cells
+from queuewise.views.dashboard.job_tables import exit_in_words, job_cells
 from queuewise.views.dashboard.listing import Links, PageOfRows, listing
 from queuewise.views.html.blocks import Block, Cell, Figure, Figures, HtmlTable, Prose, Row, Section, cells
 from queuewise.views.html.findings import advice_table
@@ -114,6 +113,8 @@ def _use(job: dict[str, Any]) -> Iterator[Block]:
             for label, share, words in bars_of(job)
         )
         yield Figures(list(used))
+    if job["state"] == "running" and job["scheduler"] == "slurm":
+        yield Prose([f"On the cluster, `queuewise job {job['job_id']}` shows its owner what it has used so far."])
 
 
 def _table(page: PageOfRows, jobs: pl.DataFrame, names: tuple[str, ...], zone: str, parameters: Parameters) -> Block:
@@ -124,9 +125,7 @@ def _table(page: PageOfRows, jobs: pl.DataFrame, names: tuple[str, ...], zone: s
 
 def _outcomes(jobs: pl.DataFrame) -> Iterator[Block]:
     tasks, counts, whole = arrays.last_attempts(jobs), arrays.outcomes(jobs), totals.of_jobs(jobs)
-    # One task explains the outcome that most calls for it.
-    examples = counts.select(job_id=col("job_ids").list.first()).join(tasks, on="job_id", maintain_order="left")
-    for task in examples.drop_nulls("explanation").head(1).to_dicts():
+    for task in arrays.examples(jobs):
         yield _explanation(task, f"Job {task['job_id']}: ")
     rows = [
         Row([*cells(outcome, arrays.OUTCOME_COLUMNS), Cell(_some_of(outcome["job_ids"], tasks["cluster"][0]))])

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from datetime import datetime
+from collections.abc import Mapping
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from queuewise.efficiency.hours import ENDED_BADLY
-from queuewise.jobs import units
 from queuewise.jobs.schema import STATES
-from queuewise.views.columns import DISPLAYS, Display
+from queuewise.views.columns import Display, displays_of
 from queuewise.views.dashboard.addresses import Parameters
 from queuewise.views.dashboard.listing import Field, PageOfRows, listing
 from queuewise.views.html.blocks import Cell, Section, cells
@@ -25,18 +22,10 @@ _STATE_CHOICES = {
     BAD_STATES: "ended badly",
     **{state: state.replace("_", " ") for state in STATES},
 }
-_TIMES = {"submit_time": "Submitted", "start_time": "Started", "end_time": "Ended"}
 _COLUMNS = (
-    *("job_id", "cluster", "name", "state", *_TIMES, "username", "account", "queue"),
+    *("job_id", "cluster", "name", "state", "submit_time", "start_time", "end_time", "username", "account", "queue"),
     *("cpus", "run_seconds"),
 )
-
-
-def displays_of(names: Iterable[str], zone: str) -> dict[str, Display]:
-    def local(time: datetime | None) -> str:
-        return f"{time.astimezone(ZoneInfo(zone)):%Y-%m-%d %H:%M}" if time else units.UNKNOWN
-
-    return {name: Display(_TIMES[name], local, numeric=True) if name in _TIMES else DISPLAYS[name] for name in names}
 
 
 def job_cells(job: dict[str, Any], displays: Mapping[str, Display]) -> list[Cell]:

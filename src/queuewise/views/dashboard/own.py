@@ -9,8 +9,9 @@ from typing import NamedTuple
 import polars as pl
 
 from queuewise.jobs import units
+from queuewise.views.columns import displays_of
 from queuewise.views.dashboard.addresses import as_filter, link
-from queuewise.views.dashboard.job_tables import BAD_STATES, displays_of, job_cells
+from queuewise.views.dashboard.job_tables import BAD_STATES, job_cells
 from queuewise.views.dashboard.listing import Links, with_job_noted
 from queuewise.views.dashboard.periods import Timeframe, days_in_words
 from queuewise.views.html.blocks import Block, HtmlTable, Prose, Row, Section
@@ -24,13 +25,13 @@ class SomeJobs(NamedTuple):
 
 
 def running(jobs: SomeJobs, username: str, timeframe: Timeframe) -> Section:
-    names = ("job_id", "name", "explanation", "queue", "start_time", "cpus", "run_seconds", "limit_seconds")
+    names = ("job_id", "name", "queue", "start_time", "cpus", "run_seconds", "limit_seconds", "end_time_predicted")
     lead = f"You have {units.counted(jobs.total, 'running job')}." if jobs.total else "None of your jobs is running."
     return Section("Running", lead, _table(jobs, names, timeframe, user=as_filter(username), state="running"))
 
 
 def waiting(jobs: SomeJobs, username: str, timeframe: Timeframe) -> Section:
-    names = ("job_id", "name", "explanation", "queue", "submit_time", "cpus", "limit_seconds")
+    names = ("job_id", "name", "explanation", "queue", "submit_time", "cpus", "place", "start_time_predicted")
     lead = f"You have {units.counted(jobs.total, 'waiting job')}." if jobs.total else "None of your jobs is waiting."
     return Section("Waiting", lead, _table(jobs, names, timeframe, user=as_filter(username), state="pending"))
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import polars as pl
 
+from queuewise.views.columns import displays_of
 from queuewise.views.dashboard.addresses import Parameters, filters_in
-from queuewise.views.dashboard.job_tables import cause_of, displays_of
+from queuewise.views.dashboard.job_tables import cause_of
 from queuewise.views.dashboard.listing import Field, PageOfRows, listing
 from queuewise.views.html.blocks import Cell, HtmlTable, Row, Section, cells
 from queuewise.views.queue import headline, holdup_columns
@@ -32,12 +33,16 @@ def queue_sections(
         matching = " and matches these filters" if filters_in(parameters) or "state" in parameters else ""
         return {"jobs": Section("", f"{whose} runs or waits{matching}.")}
     if "cause" in page.rows.columns:
-        return {"holdups": Section("What holds the queue up", blocks=[listing(page, holdup_columns(page.rows), parameters)])}
+        return {
+            "holdups": Section("What holds the queue up", blocks=[listing(page, holdup_columns(page.rows), parameters)])
+        }
     shown = {}
     if holdups is not None and holdups.height:
         columns = holdup_columns(holdups)
         table = HtmlTable(list(columns.values()), [Row(cells(row, columns, columns)) for row in holdups.to_dicts()])
-        shown["holdups"] = Section("What holds the queue up", "A job that names several partitions counts in each.", [table])
+        shown["holdups"] = Section(
+            "What holds the queue up", "A job that names several partitions counts in each.", [table]
+        )
     displays = displays_of((name for name in _COLUMNS if page.rows[name].count() or not page.rows.height), zone)
 
     def cells_of(job: dict[str, Any]) -> list[Cell]:

@@ -17,6 +17,7 @@ from queuewise.efficiency import totals
 from queuewise.efficiency.hours import HAS_GPUS
 from queuewise.jobs import plausibility, units
 from queuewise.jobs.schema import UNRATED
+from queuewise.views import arrays
 from queuewise.views.columns import CATEGORIES
 from queuewise.views.terminal import findings_list, fitted_table, plain
 
@@ -33,8 +34,7 @@ _Bar = tuple[str, float | None, str]
 def job_card(
     jobs: pl.DataFrame, findings: pl.DataFrame, too_short: bool, has_io: bool, zone: str, width: int
 ) -> Iterator[RenderableType]:
-    is_array = jobs["job_id"].n_unique() > 1 and not jobs["array_id"].has_nulls()
-    if is_array or jobs.height > _MOST_CARDS:
+    if arrays.is_array(jobs) or jobs.height > _MOST_CARDS:
         yield from _many(jobs, width)
     else:
         for job in jobs.iter_rows(named=True):
@@ -188,6 +188,7 @@ def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
     first = jobs.row(0, named=True)
     states = jobs["state"].value_counts().sort("count", "state", descending=[True, False])
     outcomes = ", ".join(f"{count:,} {state.replace('_', ' ')}" for state, count in states.iter_rows())
+    outcomes = arrays.outcomes_in_words(jobs) if arrays.is_array(jobs) else outcomes
     title = f"Array {first['array_id']}" if first["array_id"] else f"Job {first['job_number']}"
     yield Text.assemble(plain(title, "bold"), plain(f"  {first['name'] or ''}  {outcomes}"))
     yield _owner(first)
@@ -208,6 +209,10 @@ def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
             2, ("GPU", whole["gpu_utilization"], _gpu_use(whole, f"{units.number(whole['gpu_hours'])} GPU-hours"))
         )
     yield from _bars(bars)
+    if arrays.is_array(jobs):
+        yield from (fitted_table(arrays.outcomes(jobs), arrays.OUTCOME_COLUMNS, width), Text())
+    for job in arrays.examples(jobs):
+        yield from map(plain, [*f"Job {job['job_id']}: {job['explanation']}".splitlines(), ""])
     if jobs.height > _MOST_TASKS:
         yield Text(f"The {_MOST_TASKS} of {jobs.height:,} that wasted the most (--format csv lists all):")
         jobs = jobs.sort("cost_core_hours", descending=True, nulls_last=True, maintain_order=True).head(_MOST_TASKS)
@@ -255,6 +260,8 @@ def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:
 
 
 def why_no_advice(jobs: pl.DataFrame, too_short: bool) -> str:
+    if failures := arrays.advice_on_failures(jobs):
+        return failures
     if jobs["state"].is_in(["running", "pending"]).all():
         return "Advice on what to ask for next time comes when it has ended."
     if not jobs["started"].fill_null(True).any():

@@ -31,7 +31,7 @@ from queuewise.views.mail.job import WIDTH, Body, job_body
 from queuewise.views.terminal.job_card import job_card
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, is_address, send_by_program, sending
 from queuewise.workflows.digest.notices import Notice
-from queuewise.workflows.tickets.job_lookup import _details as details_of
+from queuewise.workflows.tickets.job_lookup import details_of
 
 log = logging.getLogger(__name__)
 

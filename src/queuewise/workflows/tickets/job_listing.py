@@ -12,14 +12,16 @@ from polars import col
 from queuewise.efficiency.hours import ENDED_BADLY
 from queuewise.efficiency.measuring import with_measures
 from queuewise.errors import UsageError
-from queuewise.jobs.dating import BY_PRESENCE, STILL_THERE
+from queuewise.jobs.dating import BY_PRESENCE, BY_SUBMIT
 from queuewise.jobs.measures import CORE_HOURS, CPU_EFFICIENCY, ENDED, MEMORY_EFFICIENCY
-from queuewise.jobs.schema import STATES
-from queuewise.jobs.sightings import IS_OPEN, UNFINISHED, given_up_at
+from queuewise.jobs.schema import SCHEMA, STATES
+from queuewise.jobs.sightings import IS_OPEN
 from queuewise.jobs.trust import DOUBT, MEMORY_IS_LOWER_BOUND
 from queuewise.query.reader import Reader
 from queuewise.query.source import listed
+from queuewise.readers.slurm.queue import as_job_table
 from queuewise.workflows.tickets.endings import with_endings_explained
+from queuewise.workflows.tickets.sightings import saved_sightings
 
 _LISTED = (
     *("cluster", "job_id", "attempt", "array_id", "name", "username", "account", "queue"),
@@ -71,31 +73,38 @@ def extent_of(reader: Reader) -> Extent:
     return Extent(*_collect(reader, found).row(0))
 
 
-def listed_jobs(reader: Reader, newest: int | None = None) -> pl.LazyFrame:
-    """Return the jobs in no order. If the `newest` so many by submission will do, older months are not read."""
-    months = reader.months() if newest is None else _newest_months(reader, newest)
-    return reader.scan(months, few=True).select(
+def listed_jobs(reader: Reader, newest: int | None = None) -> tuple[pl.LazyFrame, int]:
+    """Return the jobs in no order, and their number. The queue's rows stand in for those that the store has not yet.
+
+    If the `newest` so many by submission will do, older months are not read.
+    """
+    reader, queued = _with_queue(reader)
+    stored = count_of(reader)
+    months = reader.months() if newest is None else _newest_months(reader, min(newest, stored))
+    columns = (
         *_LISTED,
-        core_hours=CORE_HOURS,
-        cpu_efficiency=CPU_EFFICIENCY,
-        memory_efficiency=MEMORY_EFFICIENCY,
-        memory_is_lower_bound=MEMORY_IS_LOWER_BOUND,
+        *(CORE_HOURS.alias("core_hours"), CPU_EFFICIENCY.alias("cpu_efficiency")),
+        *(MEMORY_EFFICIENCY.alias("memory_efficiency"), MEMORY_IS_LOWER_BOUND.alias("memory_is_lower_bound")),
     )
+    parts = [reader.scan(months, few=True).select(columns), queued.lazy().select(columns)]
+    return pl.concat(parts), stored + queued.height
+
+
+def _with_queue(reader: Reader) -> tuple[Reader, pl.DataFrame]:
+    """Return a reader without the rows that the saved queues have newer ones for, and those of the queues."""
+    found = [SCHEMA.to_frame()]
+    for seen in saved_sightings(reader):
+        queued, is_there = as_job_table(seen.visible_jobs), col("cluster") == seen.queue.cluster
+        is_queued = is_there & col("job_id").is_in(queued["job_id"].implode())
+        ended = reader.history().with_filters(since=queued["submit_time"].min(), until=None).dated(BY_SUBMIT)
+        stored = _collect(reader, ended.where(is_queued, ~IS_OPEN).scan(few=True).select("job_id", "submit_time"))
+        found.append(queued.join(stored, on=["job_id", "submit_time"], how="anti").filter(reader.is_chosen))
+        reader = reader.where(~(IS_OPEN & is_queued).fill_null(False))
+    return reader, pl.concat(found)
 
 
 def has_jobs(reader: Reader) -> bool:
     return not reader.site.contents.is_empty() and any(count_of(reader, [one]) for one in reversed(reader.months()))
-
-
-def running_and_waiting(reader: Reader) -> pl.DataFrame:
-    """Return the jobs that ran or waited when they were last stored, without those that nobody has seen for days."""
-    jobs = reader.dated(BY_PRESENCE).with_filters(since=STILL_THERE, until=None).read(few=True)
-    if jobs.height:
-        # Whether a job still counts as there depends on the newest events of its cluster.
-        (others,) = reader.history().of_everyone().summaries(UNFINISHED)
-        together = pl.concat([jobs, others.collect()], how="diagonal")
-        jobs = together.with_columns(gone=given_up_at().over("cluster")).head(jobs.height).filter(col("gone").is_null())
-    return jobs.select(*_LISTED, explanation=pl.lit(None, pl.String))
 
 
 def ended_badly(reader: Reader, since: date, most: int) -> tuple[pl.DataFrame, int]:

@@ -66,7 +66,8 @@ class JobDetails:
 
 def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
-    job_id = str(job_id)
+    # squeue shows the waiting tasks of an array as 123_[4-9%2].
+    job_id = re.sub(r"^(\s*[0-9]+)_\[[0-9,:%.-]*\]?\s*$", r"\1", str(job_id))
     found = _TYPED_ID.fullmatch(job_id.strip()) or _OUTPUT_FILE.fullmatch(job_id) or _PBS_OUTPUT_FILE.fullmatch(job_id)
     site = (reader := Reader.of(source)).site
     if not found:
@@ -91,7 +92,7 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
         jobs = jobs.filter(col("job_id") == job_id.strip())
     elif re.fullmatch(r"[0-9]+\.[0-9]+", job_id.strip()) and jobs["job_id"].str.contains(".", literal=True).all():
         raise NotFoundError(f"There is no task {job_id} among the {jobs.height:,} of job {number}.")
-    return _details(reader, jobs, are_known, unended)
+    return details_of(reader, jobs, are_known, unended)
 
 
 def _brought_up_to_date(
@@ -138,11 +139,12 @@ def _by_any_id(reader: Reader, job: str) -> JobDetails:
     """A table's ids can be any text."""
     has_jobs = reader.source.paths or reader.site.store.exists()
     if has_jobs and (jobs := reader.where(col("job_id") == job).read(few=True)).height:
-        return _details(reader, jobs, are_known=True)
+        return details_of(reader, jobs, are_known=True)
     raise NotFoundError(f"{job!r} is not a job id. Give one such as 123, 123_4 or slurm-123.out.")
 
 
-def _details(reader: Reader, jobs: pl.DataFrame, are_known: bool, unended: OpenJobs | None = None) -> JobDetails:
+def details_of(reader: Reader, jobs: pl.DataFrame, are_known: bool, unended: OpenJobs | None = None) -> JobDetails:
+    """Measure and explain these rows of one job or array. They `are_known` if they are the reader's own."""
     site = reader.site
     task = col("job_id").str.extract(r"[_+.\[-](\d+)\]?$").cast(pl.Int64, strict=False)
     jobs = jobs.sort("cluster", task, "submit_time", "attempt")

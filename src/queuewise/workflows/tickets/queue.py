@@ -68,7 +68,11 @@ def list_queue(source: Source, state: str | None = None, *, limit: int | None = 
         raise UsageError("queue asks Slurm or the store, so its Source may have no logs.")
     if state not in (None, "pending", "running"):
         raise UsageError(f"The state is pending or running, and not {state!r}.")
-    reader = Reader.of(source).dated(BY_SUBMIT)
+    return queue_of(Reader.of(source), state, limit)
+
+
+def queue_of(reader: Reader, state: str | None = None, limit: int | None = None) -> QueueListing:
+    reader = reader.dated(BY_SUBMIT)
     is_chosen = reader.is_chosen & (col("state") == state if state else IS_OPEN)
     try:
         sightings = _sightings(reader)
@@ -80,7 +84,7 @@ def list_queue(source: Source, state: str | None = None, *, limit: int | None = 
         order = pl.when(IS_WAITING).then(-col("priority")).otherwise(col("end_time_predicted").dt.epoch("s"))
         jobs = jobs.sort("state", order, "submit_time", "raw_id", nulls_last=True)
         told = seen.explained(jobs.head(limit) if limit is not None else jobs).select(ROWS.names())
-        shown.append(told if isinstance(source, Restricted) else with_daemons_view(told, seen, _ROUTE))
+        shown.append(told if isinstance(reader.source, Restricted) else with_daemons_view(told, seen, _ROUTE))
         counts.append(holdups(jobs, pl.lit(seen.queue.seen_at)))
         everything.append(jobs.select(_OF_THE_JOB))
     notes = [note for seen in sightings for note in _notes(seen, len(sightings) > 1)]

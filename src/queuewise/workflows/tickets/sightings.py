@@ -16,6 +16,7 @@ from queuewise.explaining.running import explain_running
 from queuewise.explaining.waiting import explain_waiting
 from queuewise.explaining.words import Clock, as_lines
 from queuewise.jobs import units
+from queuewise.jobs.dating import BY_PRESENCE, STILL_THERE
 from queuewise.jobs.live_queue import JOB_COLUMNS, LiveQueue
 from queuewise.jobs.schema import INTEGER, TEXT
 from queuewise.jobs.sightings import IS_OPEN, UNFINISHED, given_up_at
@@ -104,6 +105,13 @@ def stored_sighting(reader: Reader, cluster: str | None) -> Sighting:
     return Sighting(queue, reader, isinstance(reader.source, Restricted) and is_fresh and bool(queue.settings))
 
 
+def saved_sightings(reader: Reader) -> list[Sighting]:
+    """Return the saved looks at Slurm that are no older than the store's jobs."""
+    saved = reader.site.store.queues.versions()
+    found = (stored_sighting(reader, cluster) for cluster in stored_clusters(reader) if cluster in saved)
+    return [seen for seen in found if seen.queue.settings]
+
+
 def _stored_queue(reader: Reader, cluster: str | None) -> LiveQueue:
     """Return the saved look at the queue, or the unfinished jobs of the job table if those are newer."""
     site, now = reader.site, datetime.now(UTC)
@@ -118,7 +126,8 @@ def _stored_queue(reader: Reader, cluster: str | None) -> LiveQueue:
     everyone = _history_of(reader, cluster)
     if everyone is None:
         return LiveQueue(cluster, known_until, as_queue(pl.DataFrame()).clear())
-    unfinished = everyone.where(IS_OPEN).read([*JOB_COLUMNS, "last_seen", "implausible"], few=True)
+    still_there = everyone.dated(BY_PRESENCE).with_filters(since=STILL_THERE)
+    unfinished = still_there.read([*JOB_COLUMNS, "last_seen", "implausible"], few=True)
     # Whether a job has been given up depends on the latest events of the finished ones too.
     (others,) = everyone.summaries(UNFINISHED)
     jobs = pl.concat([unfinished, others.filter(~IS_OPEN).collect()], how="diagonal")
