@@ -173,8 +173,8 @@ def test_the_place_and_the_priority_are_slurms(jobs):
     (first,), (second,) = run_json("job", jobs.resources), run_json("job", jobs.priority)
     # The job that waits for a licence is ahead of both, and those that a limit holds are in nobody's way.
     assert (first["place"], second["place"]) == (2, 3)
-    fair_share = int(shell("sprio", "-h", "-o", "%F", "-j", jobs.priority))
-    assert f"{fair_share:,} from fair share" in second["explanation"]
+    (capped,) = run_json("job", jobs.qos)
+    assert f"Its priority is {int(shown(jobs.qos, '%Q')):,}: 5,000 from QOS" in capped["explanation"]
     assert "-450 from its nice value" in second["explanation"]
     assert "without --nice" in second["explanation"]
 

@@ -146,8 +146,8 @@ def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
     is_unknown = (col("standing") == Standing.STUCK) | col("earliest").is_infinite()
     is_later = col("standing") == Standing.LATER
     earliest = pl.when(~is_unknown).then("earliest").cast(pl.Int64)
-    model = pl.when(is_later).then(pl.coalesce("expected", pl.when(earliest > 0).then(earliest)))
-    model = model.otherwise(seconds("start_time_predicted")).cast(pl.Int64)
+    joins_line = pl.when(is_later).then(pl.coalesce("expected", pl.when(earliest > 0).then(earliest)))
+    model = joins_line.otherwise(seconds("start_time_predicted")).cast(pl.Int64)
     predicted = pl.when(~is_unknown & model.is_not_null()).then(pl.max_horizontal(model, earliest))
     upper = seconds("start_time_upper")
     jobs = jobs.with_columns(predicted=predicted, upper=pl.when(~is_later & (upper >= predicted)).then(upper))

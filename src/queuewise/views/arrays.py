@@ -44,7 +44,7 @@ def outcomes(jobs: pl.DataFrame) -> pl.DataFrame:
 
 
 def examples(jobs: pl.DataFrame) -> list[dict[str, Any]]:
-    """Choose the tasks whose explanations stand for the rest: one of the worst outcome, and one of each reason to wait."""
+    """Choose the tasks whose explanations stand for the rest: one of the worst outcome, and one for each reason."""
     tasks = last_attempts(jobs).drop_nulls("explanation")
     firsts = outcomes(tasks).select(job_id=col("job_ids").list.first()).join(tasks, on="job_id", maintain_order="left")
     waiting = tasks.filter(state="pending").unique("reason", keep="first", maintain_order=True)

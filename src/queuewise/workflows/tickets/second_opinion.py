@@ -6,7 +6,6 @@ import os
 from urllib.parse import urlencode
 
 import polars as pl
-import polars.selectors as cs
 from polars import col
 
 from queuewise.config.places import daemon_socket
@@ -30,7 +29,7 @@ def daemons_rows(route: str, schema: pl.Schema, cluster: str | None) -> pl.DataF
     except ServiceError:
         return None
     as_sent = {name: pl.String() if dtype.is_temporal() else dtype for name, dtype in schema.items()}
-    times = cs.by_name(name for name, dtype in schema.items() if dtype.is_temporal())
+    times = col([name for name, dtype in schema.items() if dtype.is_temporal()])
     return pl.DataFrame(rows, as_sent).with_columns(times.str.to_datetime("%Y-%m-%dT%H:%M:%S%.fZ", time_zone="UTC"))
 
 
