@@ -105,12 +105,16 @@ def render(
         for key, page in PAGES.items()
         if page.menu and caller and page.audience.includes(caller) and (caller.username or not page.menu.needs_login)
     )
-    menu = [views.MenuEntry(entry.label, PAGES[key].path, _has_filters(key), key == name) for entry, key in offered]
+    menu = [
+        views.MenuEntry(entry.label, PAGES[key].path, _has_filters(key), key == name, entry.has_period)
+        for entry, key in offered
+    ]
     viewer = caller and views.Viewer(caller.username, caller.is_staff)
     filters = None
     if _has_filters(name):
         fields = page.fields(parameters) if isinstance(page := PAGES[name], Page) else ()
-        filters = views.Filters(page.path[1:], fields, timeframe_of(reader) if reader else None)
+        has_period = bool(page.menu and page.menu.has_period)
+        filters = views.Filters(page.path[1:], fields, timeframe_of(reader) if reader else None, has_period)
     has_several_clusters = reader is not None and len(reader.origin.clusters) > 1
     return views.render(content, viewer, menu, parameters, root, filters, has_several_clusters=has_several_clusters)
 

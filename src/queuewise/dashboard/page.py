@@ -82,6 +82,8 @@ class Menu(NamedTuple):
     label: str
     needs_login: bool = False
     """Whether it is left out for the staff token, which is nobody's."""
+    has_period: bool = True
+    """False for a page of the present moment."""
 
 
 @dataclass(frozen=True, kw_only=True)

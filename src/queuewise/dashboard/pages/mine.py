@@ -48,7 +48,7 @@ def view(visit: Visit[Query]) -> Content:
 
 
 def _first_of(current: QueueListing, state: str) -> own.SomeJobs:
-    some = current.jobs.filter(state=state).sort("submit_time", *in_id_order("job_id"))
+    some = current.jobs.filter(state=state).sort("submit_time", *in_id_order("job_id"), descending=True)
     return own.SomeJobs(first_of_each_array(some).head(_MOST_ROWS), int(some["waiting_tasks"].sum()))
 
 

@@ -7,7 +7,9 @@ from typing import Literal
 from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
+from queuewise.dashboard.scope import timeframe_of
 from queuewise.views.dashboard import Content
+from queuewise.views.dashboard.periods import Timeframe
 from queuewise.views.dashboard.queue import queue_sections, state_field
 from queuewise.workflows.tickets.queue import QueueListing, queue_of
 
@@ -26,7 +28,13 @@ def view(visit: Visit[QueueQuery]) -> Content:
     found, page = _listing(visit), visit.page_of(rows(visit))
     holdups = found.holdups if found.is_staff else None
     shown = queue_sections(page, found.running, found.waiting, holdups, found.timezone, visit.parameters)
-    return Content("Queue", " ".join(found.notes), shown, leads_to="queue")
+    return Content("Queue", " ".join([*found.notes, timeframe(visit).zone_in_words]), shown, leads_to="queue")
+
+
+def timeframe(visit: Visit[QueueQuery]) -> Timeframe:
+    """Unless dates choose the jobs, the queue is that of today."""
+    chosen = timeframe_of(visit.reader)
+    return chosen if any(visit.reader.period) else Timeframe.of_days(chosen.zone, chosen.today, chosen.today, None)
 
 
 def _listing(visit: Visit[QueueQuery]) -> QueueListing:
@@ -42,7 +50,8 @@ PAGE = Page(
     view=view,
     rows=rows,
     api_path="/api/v1/queue",
-    menu=Menu(12, "Queue"),
+    menu=Menu(12, "Queue", has_period=False),
     fields=state_field,
     follows_queue=True,
+    timeframe=timeframe,
 )

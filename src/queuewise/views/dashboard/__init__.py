@@ -48,6 +48,7 @@ class MenuEntry(NamedTuple):
     path: str
     has_filters: bool
     is_current: bool
+    has_period: bool
 
 
 class Viewer(NamedTuple):
@@ -62,6 +63,7 @@ class Filters(NamedTuple):
     own_fields: Sequence[Field]
     timeframe: Timeframe | None
     """It is None if the request was refused."""
+    has_period: bool
 
 
 def status_of(error: Exception) -> int:
@@ -96,10 +98,14 @@ def render(
 ) -> str:
     """`root` leads from the request's path back to the pages."""
     chosen = filters_in(parameters) if filters else {}
-    navigation = [
-        (entry.label, root + link(entry.path[1:], chosen if entry.has_filters else {}), entry.is_current)
-        for entry in menu
-    ]
+    undated = {key: value for key, value in chosen.items() if key not in PERIOD_PARAMETERS}
+
+    def kept_for(entry: MenuEntry) -> Parameters:
+        return {} if not entry.has_filters else chosen if entry.has_period else undated
+
+    navigation = [(entry.label, root + link(entry.path[1:], kept_for(entry)), entry.is_current) for entry in menu]
+    if filters and not filters.has_period and undated == chosen:
+        filters = filters._replace(timeframe=None)
     blocks = (block for section in content.sections.values() for block in section.blocks)
     return _template().render(
         **content._asdict(),
@@ -125,12 +131,13 @@ def _names_in_words(filters: Parameters) -> str:
 
 def _filter_form(filters: Filters, parameters: Parameters) -> dict[str, Any]:
     """The pickers show a period that came as `since` and `until` too, and send it on as whole days."""
-    page, own_fields, timeframe = filters
+    page, own_fields, timeframe, has_period = filters
     kept = {key: value for key, value in parameters.items() if key not in ("page", "format")}
     undated = {key: value for key, value in kept.items() if key not in PERIOD_PARAMETERS}
     days = [
         Field(key, label, str(getattr(timeframe, key) or "") if timeframe else kept.get(key, ""), type="date")
         for key, label in (("first_day", "First day"), ("last_day", "Last day"))
+        if has_period or timeframe
     ]
     shown = {*FILTERS, *(field.name for field in own_fields)}
     hidden = {key: value for key, value in kept.items() if key not in shown}

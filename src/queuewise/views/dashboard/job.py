@@ -23,6 +23,7 @@ from queuewise.views.terminal.job_card import (
     io_in_words,
     lowering_in_words,
     rating_in_words,
+    request_in_words,
     start_in_words,
     why_no_advice,
 )
@@ -64,7 +65,7 @@ def job_sections(
         blocks += [*_outcomes(jobs), Prose(["Tasks"], "part"), _state_choices(jobs, parameters)]
     else:
         lead = _in_words(job, zone)
-        blocks += [_explanation(job), *_use(job)]
+        blocks += [_explanation(job), *_use(job, zone)]
         if jobs.height > 1:
             blocks.append(Prose(["Attempts" if jobs["job_id"].n_unique() == 1 else "Parts"], "part"))
     if jobs.height > 1:
@@ -106,10 +107,13 @@ def _explanation(job: dict[str, Any], opening: str = "") -> Prose:
     return Prose([with_jobs_mentioned(line, job["cluster"]) for line in lines], "explanation")
 
 
-def _use(job: dict[str, Any]) -> Iterator[Block]:
-    if job["started"] is not False:
+def _use(job: dict[str, Any], zone: str) -> Iterator[Block]:
+    if job["started"] is False:
+        yield Prose([request_in_words(job, zone)])
+    else:
+        unknown = "known here when it has ended" if job["state"] == "running" else "not measured"
         used = (
-            Figure(units.percent(share), label, words if share is not None or label == "Time" else "not measured")
+            Figure(units.percent(share), label, words if share is not None or label == "Time" else unknown)
             for label, share, words in bars_of(job)
         )
         yield Figures(list(used))

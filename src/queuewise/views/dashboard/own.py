@@ -27,13 +27,13 @@ class SomeJobs(NamedTuple):
 def running(jobs: SomeJobs, username: str, timeframe: Timeframe) -> Section:
     names = ("job_id", "name", "queue", "start_time", "cpus", "run_seconds", "limit_seconds", "end_time_predicted")
     lead = f"You have {units.counted(jobs.total, 'running job')}." if jobs.total else "None of your jobs is running."
-    return Section("Running", lead, _table(jobs, names, timeframe, user=as_filter(username), state="running"))
+    return Section("Running", lead, _table(jobs, names, timeframe, "queue", user=as_filter(username), state="running"))
 
 
 def waiting(jobs: SomeJobs, username: str, timeframe: Timeframe) -> Section:
     names = ("job_id", "name", "explanation", "queue", "submit_time", "cpus", "place", "start_time_predicted")
     lead = f"You have {units.counted(jobs.total, 'waiting job')}." if jobs.total else "None of your jobs is waiting."
-    return Section("Waiting", lead, _table(jobs, names, timeframe, user=as_filter(username), state="pending"))
+    return Section("Waiting", lead, _table(jobs, names, timeframe, "queue", user=as_filter(username), state="pending"))
 
 
 def ended_badly(jobs: SomeJobs, username: str, days: tuple[date, date], timeframe: Timeframe) -> Section:
@@ -41,7 +41,7 @@ def ended_badly(jobs: SomeJobs, username: str, days: tuple[date, date], timefram
     count = f"{jobs.total:,}" if jobs.total else "none"
     lead = f"From {days_in_words(*days)}, {count} of your jobs failed or hit a limit."
     filters = {"user": as_filter(username), "state": BAD_STATES, "first_day": str(days[0])}
-    return Section("Ended badly lately", lead, _table(jobs, names, timeframe, **filters))
+    return Section("Ended badly lately", lead, _table(jobs, names, timeframe, "jobs", **filters))
 
 
 def advice(findings: pl.DataFrame, username: str) -> Section:
@@ -71,7 +71,7 @@ def nobody() -> Section:
     return Section("", blocks=[Prose([words], "gap")])
 
 
-def _table(jobs: SomeJobs, names: Sequence[str], timeframe: Timeframe, **filters: str) -> list[Block]:
+def _table(jobs: SomeJobs, names: Sequence[str], timeframe: Timeframe, page: str, **filters: str) -> list[Block]:
     if not jobs.total:
         return []
     displays = displays_of((name for name in names if jobs.first[name].count()), timeframe.zone)
@@ -80,5 +80,5 @@ def _table(jobs: SomeJobs, names: Sequence[str], timeframe: Timeframe, **filters
         Row(with_job_noted(job_cells(job, displays), job, displays, with_cluster=has_several_clusters))
         for job in jobs.first.to_dicts()
     ]
-    more = Links("", [(f"All {jobs.total:,} on the Jobs page", link("jobs", filters), False)])
+    more = Links("", [(f"All {jobs.total:,} on the {page.capitalize()} page", link(page, filters), False)])
     return [HtmlTable(list(displays.values()), rows, is_excerpt=True), *([more] if jobs.total > len(rows) else [])]

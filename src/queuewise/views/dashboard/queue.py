@@ -20,7 +20,7 @@ _COLUMNS = (
 
 
 def state_field(parameters: Parameters) -> list[Field]:
-    choices = {"": "running or pending", "pending": "pending", "running": "running"}
+    choices = {"": "any", "pending": "pending", "running": "running"}
     return [Field("state", "State", parameters.get("state", ""), type="select", choices=choices)]
 
 
