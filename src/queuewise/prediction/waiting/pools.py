@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Set
-from typing import NamedTuple
+from collections.abc import Mapping, Set
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from polars import col
 from queuewise.jobs.hardware import PLENTY, Amounts, Hardware
 
 AMOUNTS = ("cpus", "gpus", "memory_bytes")
+Node = TypeVar("Node", int, str)
 
 
 class Pool(NamedTuple):
@@ -64,8 +65,8 @@ def with_pools(queue: pl.DataFrame, pools: list[Pool]) -> pl.DataFrame:
     )
 
 
-def _joined(nodes: Mapping[str | None, Set[Hashable]]) -> list[tuple[list[str | None], set[Hashable]]]:
-    groups: list[tuple[list[str | None], set[Hashable]]] = []
+def _joined(nodes: Mapping[str | None, Set[Node]]) -> list[tuple[list[str | None], set[Node]]]:
+    groups: list[tuple[list[str | None], set[Node]]] = []
     for name, own in nodes.items():
         met = [group for group in groups if not group[1].isdisjoint(own)]
         groups = [group for group in groups if group not in met]

@@ -77,8 +77,10 @@ def _keys(jobs: pl.DataFrame, group: str) -> NDArray[np.int64]:
     """Return a hash of each job's group, with room for a time in its lower bits."""
     parts = jobs.select(part.hash(seed).alias(str(seed)) for seed, part in enumerate(_GROUPS[group]))
     mixed = reduce(lambda left, right: left * np.uint64(0x9E3779B97F4A7C15) + right, map(pl.Series.to_numpy, parts))
-    return (mixed >> np.uint64(_TIME_BITS + 1)).astype(np.int64) << _TIME_BITS
+    keys: NDArray[np.int64] = (mixed >> np.uint64(_TIME_BITS + 1)).astype(np.int64) << _TIME_BITS
+    return keys
 
 
 def _medians(rows: Numbers) -> Numbers:
-    return np.sort(rows, axis=1)[np.arange(len(rows)), np.isfinite(rows).sum(axis=1) // 2]
+    medians: Numbers = np.sort(rows, axis=1)[np.arange(len(rows)), np.isfinite(rows).sum(axis=1) // 2]
+    return medians
