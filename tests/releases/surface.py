@@ -3,12 +3,14 @@
 import dataclasses
 import inspect
 import json
+import os
 import re
 import sys
 import tempfile
 from pathlib import Path
 from types import UnionType
 from typing import get_args
+from unittest.mock import patch
 
 sys.path += [str(Path(__file__).parent.parent / name) for name in ("", "tools")]
 
@@ -185,9 +187,13 @@ def results(folder):
     (folder / "slurm.conf").write_text(example_files("")[0])
     (folder / "s.toml").write_text(SCENARIOS)
     found = {asked: run_json(*asked.split(), "--store", "store") for asked in ASKED}
+    (folder / "waiting").write_text("JobID|Partition|State|Submit\n1|batch|PENDING|2025-01-08T09:00:00\n")
+    run("ingest", "waiting", "--store", "queued")
+    with patch.dict(os.environ, PATH="/nowhere"):
+        found |= {asked: run_json(*asked.split(), "--store", "queued") for asked in ("queue", "queue --by cause")}
     keys = {
         f"json {re.split(' log| users.csv| --machine', asked)[0]}: {key}"
-        for asked in ASKED
+        for asked in found
         for key in json_keys(found[asked])
     }
     empty = {key for key in keys if key.endswith(" is empty")}
