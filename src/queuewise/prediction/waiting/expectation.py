@@ -22,7 +22,7 @@ _START_RULE = (
 )
 END_RULE = col("left").log1p()
 # How far the waits of similar jobs move the rule, and how far above it 9 in 10 of the starts lie on public logs.
-_TRUST_IN_WAITS, _RULES_MARGIN = 0.3, 1.7
+_TRUST_IN_WAITS, _RULES_MARGIN, _LEAST_MARGIN = 0.3, 1.7, 1.3
 _MOST_SECONDS = 10 * 365 * 86_400
 # It tells apart the waiting jobs that a long queue's sample leaves out.
 _ROUGH_START = 0.5 * (col("moment") - col("eligible") + 60).clip(1).log() + 0.3 * (col("rank") + 1).log()
@@ -92,13 +92,14 @@ def expect(
 def _starts(jobs: pl.DataFrame, precedents: Precedents, model: QueueModel, zone: str) -> tuple[Numbers, Numbers]:
     """Return log(1 + seconds) until each waiting job starts, and its bound."""
     rows = jobs["started"].is_null().arg_true()
-    if model.start and model.upper:
-        clues = start_clues(jobs, rows, precedents, zone)
-        return model.start.sums(clues), model.upper.sums(clues)
     rule = jobs[rows].select(_START_RULE).to_series().to_numpy()
     same, shape = (precedents.waits(jobs[rows], group)["wait_left"] for group in ("same", "shape"))
     logs = rule + np.nan_to_num(_TRUST_IN_WAITS * (np.log1p(np.where(np.isnan(same), shape, same)) - rule))
-    return logs, logs + _RULES_MARGIN
+    if not (model.start and model.upper):
+        return logs, logs + _RULES_MARGIN
+    clues = start_clues(jobs, rows, precedents, zone)
+    # Trees know no wait beyond those that they have learned, so a flood of jobs would break their bound.
+    return model.start.sums(clues), np.maximum(model.upper.sums(clues), logs + _LEAST_MARGIN)
 
 
 def _ends(running: pl.DataFrame, precedents: Precedents, model: QueueModel) -> Numbers:

@@ -70,7 +70,7 @@ def _joined(nodes: Mapping[str | None, Set[Node]]) -> list[tuple[list[str | None
     for name, own in nodes.items():
         met = [group for group in groups if not group[1].isdisjoint(own)]
         groups = [group for group in groups if group not in met]
-        names = [other for queues, _ in met for other in queues]
+        names: list[str | None] = [other for queues, _ in met for other in queues]
         groups.append(([*names, name], set(own).union(*(shared for _, shared in met))))
     return groups
 
