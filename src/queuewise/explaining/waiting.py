@@ -152,10 +152,11 @@ def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
     upper = seconds("start_time_upper")
     jobs = jobs.with_columns(predicted=predicted, upper=pl.when(~is_later & (upper >= predicted)).then(upper))
     jobs = jobs.with_columns(start_time_predicted=as_time("predicted"), start_time_upper=as_time("upper"))
-    times = {"predicted": col("predicted"), "upper": col("upper"), "planned": seconds("start_time_slurm")}
-    for name, time in times.items():
-        jobs = jobs.with_columns(minute=time // 60)
-        jobs = for_distinct(jobs, ["minute"], partial(_time_in_words, clock), {f"{name}_words": TEXT})
+    jobs = jobs.with_columns(
+        predicted_words=clock.at_each(jobs["start_time_predicted"]),
+        upper_words=clock.at_each(jobs["start_time_upper"]),
+        planned_words=clock.at_each(jobs["start_time_slurm"]),
+    )
     ours = (
         pl.when(is_later)
         .then(pl.format("It should join the line at {}, and starts then if there is room.", "predicted_words"))
@@ -178,10 +179,6 @@ def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
     planned = pl.when(is_planned).then(pl.format("Slurm's own plan has it start at {}.", "planned_words"))
     start = pl.concat_str(pl.coalesce(ours, unknown), bound, planned, separator=" ", ignore_nulls=True)
     return jobs.with_columns(start=start.replace("", None))
-
-
-def _time_in_words(clock: Clock, job: Job) -> tuple[str | None]:
-    return (job["minute"] and clock.at(60 * job["minute"]),)
 
 
 def _place(queue: LiveQueue) -> pl.Expr:

@@ -15,6 +15,7 @@ Job = Mapping[str, Any]
 """Some columns of one row of a live queue."""
 JOB = "\0"
 """It stands for a job's id in a sentence that many jobs share. No text from Slurm can hold it."""
+_TIME = "%Y-%m-%d %H:%M %Z"
 
 
 class Facts(NamedTuple):
@@ -37,8 +38,19 @@ class Clock(NamedTuple):
 
     def at(self, second: float) -> str:
         """Write a time to come, such as "2025-03-04 09:00 CET (in 3 h)"."""
-        ahead = f" (in {units.span(second - self.now)})" if self.is_current and second >= self.now + 60 else ""
-        return f"{datetime.fromtimestamp(second, ZoneInfo(self.zone)):%Y-%m-%d %H:%M %Z}{ahead}"
+        time = datetime.fromtimestamp(second, ZoneInfo(self.zone))
+        return time.strftime(_TIME) + self._ahead(second - self.now)
+
+    def at_each(self, times: pl.Series) -> pl.Series:
+        """Do as `at` does for a column of times, of which a long queue has too many to write one by one."""
+        ahead = (times.dt.epoch("s") - self.now).cast(pl.Float64).round_sig_figs(3)
+        distinct = ahead.drop_nulls().unique()
+        words = pl.Series([self._ahead(one) for one in distinct], dtype=pl.String)
+        clock_times = times.dt.convert_time_zone(self.zone).dt.strftime(_TIME)
+        return clock_times + ahead.replace_strict(distinct, words, default=None, return_dtype=pl.String)
+
+    def _ahead(self, left_seconds: float) -> str:
+        return f" (in {units.span(left_seconds)})" if self.is_current and left_seconds >= 60 else ""
 
 
 def seconds(name: str) -> pl.Expr:
