@@ -11,7 +11,7 @@ JOBS, TILE = 500_000, 50_000
 _MEASURE = """
 import json, resource, sys, time
 import polars as pl
-from queuewise.readers import read_logs
+from queuewise.readers.logs import read_logs
 from queuewise.readers.parsing.reading import ReadOptions
 
 path, separator, width = sys.argv[1], sys.argv[2], int(sys.argv[3])

@@ -22,7 +22,8 @@ from queuewise.cli import app
 from queuewise.config import Settings
 from queuewise.config.machine import Machine, Multifactor
 from queuewise.efficiency.findings.kinds import FINDING_TITLES
-from queuewise.readers import READERS, series
+from queuewise.readers import series
+from queuewise.readers.logs import READERS
 from queuewise.readers.slurm.commands import SACCT_FIELDS
 from queuewise.series.samples import METRICS, Oddity
 from queuewise.simulation.policies import POLICIES

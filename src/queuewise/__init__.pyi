@@ -27,6 +27,6 @@ from .workflows.storing.forgetting import forget as forget
 from .workflows.storing.ingesting import ingest as ingest
 from .workflows.storing.repairing import repair as repair
 from .workflows.storing.reprocessing import reprocess as reprocess
+from .workflows.tickets.asking import list_queue as list_queue
 from .workflows.tickets.job_lookup import look_up_job as look_up_job
-from .workflows.tickets.queue import list_queue as list_queue
 from .workflows.usage import summarize_usage as summarize_usage

@@ -53,6 +53,10 @@ class SchedulerError(QueuewiseError):
     """One of the scheduler's commands is missing or failed."""
 
 
+class SlowSchedulerError(SchedulerError):
+    """One of the scheduler's commands did not answer in time."""
+
+
 class ServiceError(QueuewiseError):
     """The daemon cannot start, cannot be reached, or has nothing to answer from."""
 

@@ -79,7 +79,20 @@ def test_a_limit_is_given_with_its_owner_its_value_and_its_use(code, expected):
 
 def squeue_line(job_id, name):
     cells = [job_id, "9", "7", "ada", "lab", "big", "normal", name, "PENDING", "Priority", "(null)", "100", "100"]
-    cells += ["N/A", "N/A", "0:00", "1-00:00:00", "cpu=2,mem=1G,node=1", "5", "", "(null)", "(null)", "(null)", "OK"]
+    cells += [
+        "N/A",
+        "N/A",
+        "0:00",
+        "1-00:00:00",
+        "cpu=2,mem=1G,node=1",
+        "5",
+        "",
+        "(null)",
+        "(null)",
+        "(null)",
+        "OK",
+        "",
+    ]
     return "".join(f"{cell}|secret" for cell in cells) + ".\n"
 
 

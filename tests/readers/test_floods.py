@@ -10,7 +10,7 @@ from support import counts, run, run_json
 from writers import FORMATS, ordinary_jobs
 
 from queuewise.errors import LogError
-from queuewise.readers import read_logs
+from queuewise.readers.logs import read_logs
 from queuewise.readers.parsing.reading import ReadOptions
 from queuewise.readers.parsing.rejects import Rejects
 

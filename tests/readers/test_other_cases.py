@@ -8,7 +8,7 @@ import writers
 from support import CASES, picked, run
 from writers import changed
 
-from queuewise.readers import read_logs
+from queuewise.readers.logs import read_logs
 from queuewise.readers.parsing.reading import ReadOptions
 
 GIB = 2**30

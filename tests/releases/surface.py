@@ -33,7 +33,8 @@ from queuewise.efficiency.rule import VARIABLES
 from queuewise.jobs.schema import BOOKKEEPING, REJECTED, STATES
 from queuewise.prediction.forecast import LITTLE_HISTORY, MODEL, NEW_USER
 from queuewise.prediction.study import CLASSIFIERS, PER_JOB, PER_USER, REGRESSORS
-from queuewise.readers import READERS, series
+from queuewise.readers import series
+from queuewise.readers.logs import READERS
 from queuewise.series.samples import METRICS, Oddity
 from queuewise.server.callers import SECRET_HEADER
 from queuewise.simulation.policies import POLICIES

@@ -16,7 +16,7 @@ import queuewise
 from queuewise.config.files import load_settings
 from queuewise.jobs.schema import SCHEMA
 from queuewise.query.access import Caller, Restricted
-from queuewise.readers import READERS
+from queuewise.readers.logs import READERS
 from queuewise.simulation.policies import POLICIES
 
 LOG = """JobID|JobIDRaw|User|Account|Partition|JobName|State|End|Elapsed|Timelimit|AllocTRES|TotalCPU|MaxRSS

@@ -13,7 +13,7 @@ from support import COMMAND, picked, run, run_json, until
 
 import queuewise
 from queuewise.readers.slurm.commands import Slurm
-from queuewise.readers.slurm.queue import listed_jobs
+from queuewise.readers.slurm.survey import glance
 
 
 @pytest.fixture(autouse=True)
@@ -173,7 +173,7 @@ def test_a_job_that_squeue_calls_requeued_is_waiting():
     shell("scontrol", "requeuehold", "State=SpecialExit", job_id)
     until(lambda: shell("squeue", "-h", "-o%T", "-j", job_id) == "SPECIAL_EXIT")
     wait_for(job_id, "PENDING")
-    states = dict(listed_jobs(Slurm()).select("job_id", "state").rows())
+    states = dict(glance(Slurm(), int(job_id)).jobs.select("job_id", "state").rows())
     run("collect")
     shell("scancel", job_id)
     assert states[job_id] == "pending"

@@ -58,7 +58,7 @@ def _run(function: Callable[..., Output], threads: int | None = None, quiet: boo
     given = {field.name: value for field in fields(Source) if (value := arguments.pop(field.name, None)) is not None}
     try:
         with messages(quiet) as handler:
-            output = list(function(Source(**given, progress=handler.progress), **arguments))
+            output = function(Source(**given, progress=handler.progress), **arguments)
         sys.stdout.buffer.writelines(text.encode(errors="surrogateescape") for text in output)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -57,7 +57,7 @@ def rows_as(
     if chosen == "table":
         return drawn(draw(rows))
     if chosen == "json":
-        return [views.json_csv.to_json(rows)]
+        return views.json_csv.json_in_pieces(rows)
     text = views.json_csv.to_csv(rows)
     return [printable(line) + "\n" for line in text.splitlines()] if sys.stdout.isatty() else [text]
 

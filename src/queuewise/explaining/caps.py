@@ -150,7 +150,7 @@ class Caps:
         if (period := settings.get("priorityusageresetperiod", "NONE")) not in ("NONE", "NOW"):
             yield f"Slurm resets the use {period.lower()}."
         if (half_life := settings.get("prioritydecayhalflife", "")).strip("0:-"):
-            yield f"Past use halves every {half_life}, unless a QOS is exempt."
+            yield f"Past use decays with a half-life of {half_life} (PriorityDecayHalfLife), unless a QOS is exempt."
 
 
 def _asked(named: NamedLimit, resource: str, job: Job) -> float | None:

@@ -44,7 +44,11 @@ _OTHER_RESERVATION = (
     f"`scontrol release {JOB}`."
 )
 
+NODES_BUSY = "Nodes required for job are DOWN"
+"""Slurm has no code for it, and gives it also for nodes that are merely in use."""
+
 _IN_TURN = {
+    NODES_BUSY: ("nodes busy or down", "It waits for nodes that are in use, out of service or kept for other jobs"),
     "Priority": ("priority", "It waits behind jobs of a higher priority"),
     "Resources": ("resources", "It waits for running jobs to free the resources that it needs"),
     "ReqNodeNotAvail": ("nodes unavailable", "It waits for nodes that are reserved, out of service or in use"),
@@ -180,7 +184,7 @@ REASONS = {
 # In place of some codes, Slurm shows a description.
 _DESCRIPTIONS = {
     "ReqNodeNotAvail": "ReqNodeNotAvail",
-    "Nodes required for job are DOWN": "Resources",
+    NODES_BUSY: NODES_BUSY,
     r"Reservation .* was deleted": "ReservationDeleted",
     "Job's QOS not permitted": "QOSNotAllowed",
     "Job's account not permitted": "AccountNotAllowed",

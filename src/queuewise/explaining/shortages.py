@@ -19,8 +19,9 @@ from queuewise.jobs.room import Need, Room
 
 KEYS = (
     *("reason", "queue", "qos", "reservation", "cpus", "gpus", "memory_bytes", "nodes", "limit_seconds"),
-    *("is_exclusive", "constraints", "gpu_model"),
+    *("is_exclusive", "constraints", "gpu_model", "required_nodes", "start_time_slurm"),
 )
+NO_FIT = "It does not fit"
 # The guesses at when the running jobs end. The last leaves only what no job's end frees.
 _AS_EXPECTED, _AT_THE_LIMIT, _AT_ONCE = range(3)
 # A gap that is shorter than this is gone before anyone can use it.
@@ -34,35 +35,47 @@ class Shortages:
         self._queue, self._hardware, self._clock = queue, hardware, clock
 
     def facts(self, job: Job) -> Facts:
-        need, now = self._need(job), self._clock.now
-        if never := self._room.never(need):
-            return Facts([f"It does not fit: {never}."], earliest=math.inf)
-        if (closed := self._room.opening(need, now, _AT_ONCE)).seconds:
-            return self._closed(job, now + closed.seconds, closed.cause or "")
-        if not self._queue.is_whole:
-            return Facts(["Slurm hides other users' jobs, so we cannot tell what is free."])
-        if not (latest := now + self._room.opening(need, now, _AT_THE_LIMIT).seconds) > now:
-            return Facts([] if job["reason"] == "Priority" else [self._fits_in_total(job)])
-        sentences = [sentence for name in need.queues[:3] for sentence in self._lacking(name, need)]
-        if math.isfinite(latest):
-            sentences.append(f"By the running jobs' time limits, enough comes free by {self._clock.at(latest)}.")
-        return Facts(sentences, earliest=now + self._room.opening(need, now, _AS_EXPECTED).seconds)
+        need, room, now = self._need(job), self._room, self._clock.now
+        if never := room.never(need):
+            return Facts([f"{NO_FIT}: {never}."], earliest=math.inf)
+        closed, latest = (room.opening(need, now, guess) for guess in (_AT_ONCE, _AT_THE_LIMIT))
+        if math.isinf(closed.seconds):
+            return Facts([f"It cannot start for now, since {closed.cause}."], earliest=math.inf)
+        if not latest.seconds:
+            if job["reason"] == "Priority":
+                return Facts()
+            hidden = "Slurm hides other users' jobs, so we cannot tell what is free."
+            return as_slurm_plans(job, [self._fits_in_total(job) if self._queue.is_whole else hidden])
+        # A job of one second meets no reservation that is yet to begin.
+        free_at = now + room.opening(need._replace(limit_seconds=1), now, _AT_THE_LIMIT).seconds
+        is_busy = room.opening(need._replace(limit_seconds=1), now, _AT_ONCE).seconds < free_at - now
+        sentences = [one for name in need.queues[:3] for one in self._lacking(name, need)] if is_busy else []
+        if is_busy and math.isfinite(free_at):
+            sentences.append(f"By the running jobs' time limits, enough comes free by {self._clock.at(free_at)}.")
+        if closed.seconds:
+            sentences.append(f"It cannot start before {self._clock.at(now + closed.seconds)}, since {closed.cause}.")
+        elif free_at < now + latest.seconds < math.inf:
+            sentences.append(f"By then {latest.cause}, until {self._clock.at(now + latest.seconds)}.")
+        remedy = self._before_a_reservation(need, free_at) if free_at < now + latest.seconds else None
+        return Facts(sentences, remedy, now + room.opening(need, now, _AS_EXPECTED).seconds)
 
     def remedies(self, job: Job) -> Iterator[str]:
         """Say what would let a job that waits for its turn or for room start sooner."""
         need, room, now = self._need(job), self._room, self._clock.now
         if not self._queue.is_whole or room.never(need):
             return
+        # These tie a job to nodes that we cannot tell from others, or to its other parts.
+        ties = (job[name] for name in ("constraints", "gpu_model", "reservation", "required_nodes"))
+        is_tied = any(ties) or "+" in job["job_id"]
         fits_now = not room.opening(need, now, _AT_THE_LIMIT).seconds
-        if fits_now and (gap := self._gap(job)) and gap < (job["limit_seconds"] or math.inf):
+        if fits_now and not is_tied and (gap := self._gap(job)) and gap < (job["limit_seconds"] or math.inf):
             yield (
                 f"There is room for it now, which is being kept for a job that starts in {units.span(gap)}. If it can "
                 f"finish sooner than that, a lower limit may let it in: `scontrol update jobid={JOB} timelimit=TIME`."
             )
         elif not fits_now and any(self._free(name)[:, CPUS].sum() >= 1 for name in need.queues):
             yield "A smaller request may fit into what is free now."
-        # Features, types of GPU and reservations tie a job to nodes that we cannot tell from others.
-        if job["constraints"] or job["gpu_model"] or job["reservation"]:
+        if is_tied:
             return
         for name, partition in self._hardware.partitions.items():
             there = need._replace(queues=[name or ""])
@@ -127,6 +140,8 @@ class Shortages:
             yield f"The partition {name} has {units.counted(down, 'node')} out of service."
 
     def _fits_in_total(self, job: Job) -> str:
+        if job["required_nodes"]:
+            return f"Its partition has enough free in total, but the job asks for {job['required_nodes']}."
         wanted = " and ".join(filter(None, (job["constraints"], job["gpu_model"])))
         if wanted:
             return f"Its partition has enough free in total, but the job can only use nodes with {wanted}."
@@ -135,20 +150,17 @@ class Shortages:
             "certain nodes or a certain layout."
         )
 
-    def _closed(self, job: Job, until: float, cause: str) -> Facts:
-        """Describe what would be in the job's way even on an empty machine."""
-        if math.isinf(until):
-            return Facts([f"We cannot tell when it can start, since {cause}."], earliest=until)
-        sentence = f"It cannot start before {self._clock.at(until)}, since {cause}."
-        begins = min((one.start for one in self._hardware.closures if one.start > self._clock.now), default=0)
-        gap = begins - self._clock.now
-        if job["reservation"] or not _LEAST_GAP_SECONDS <= gap < (job["limit_seconds"] or math.inf):
-            return Facts([sentence], earliest=until)
-        remedy = (
+    def _before_a_reservation(self, need: Need, free_at: float) -> str | None:
+        partitions = filter(None, map(self._hardware.partition, need.queues))
+        nodes = np.concatenate([partition.nodes for partition in partitions])
+        in_the_way = (one for one in self._hardware.closures if one.keeps_out and np.isin(one.nodes, nodes).any())
+        gap = min((one.start for one in in_the_way if one.start > free_at), default=0) - free_at
+        if need.reservation or not _LEAST_GAP_SECONDS <= gap < (need.limit_seconds or math.inf):
+            return None
+        return (
             f"If it can finish within {units.span(gap)}, a lower limit may let it run before the reservation: "
             f"`scontrol update jobid={JOB} timelimit=TIME`."
         )
-        return Facts([sentence], remedy, until)
 
     def _gap(self, job: Job) -> float | None:
         """Return the time until Slurm's planned start of the first job that is ahead in the same partition."""
@@ -162,12 +174,20 @@ class Shortages:
         return start - self._clock.now if start and start - self._clock.now >= _LEAST_GAP_SECONDS else None
 
     def _admits(self, name: str, job: Job) -> bool:
-        settings = self._queue.partitions.get(name, {})
+        """A partition with a QOS of its own has limits of its own, and one with GPUs is for jobs that use them."""
+        settings, nodes = self._queue.partitions.get(name, {}), self._hardware.partitions[name].nodes
+        if settings.get("qos", "N/A") != "N/A" or (self._hardware.sizes[nodes, GPUS].any() and not job["gpus"]):
+            return False
         for kind, own in (("accounts", job["account"]), ("qos", job["qos"])):
             allowed, denied = (settings.get(f"{verb}{kind}", "ALL").split(",") for verb in ("allow", "deny"))
             if own in denied or not {"ALL", own} & set(allowed):
                 return False
         return settings.get("rootonly") != "YES" and settings.get("reqresv") != "YES"
+
+
+def as_slurm_plans(job: Job, sentences: list[str]) -> Facts:
+    """For a job that waits for something that we cannot see, only Slurm's own plan can tell when."""
+    return Facts(sentences, earliest=job["start_time_slurm"].timestamp() if job["start_time_slurm"] else math.inf)
 
 
 def partition_facts(queue: LiveQueue, job: Job) -> Facts:

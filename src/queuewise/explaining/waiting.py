@@ -7,20 +7,34 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count
+from itertools import accumulate, count
 
 import polars as pl
 from polars import col
 
 from queuewise.explaining import caps, dependencies, limits, shortages
-from queuewise.explaining.reasons import Standing, code_of, meaning_of
+from queuewise.explaining.reasons import NODES_BUSY, Standing, code_of, meaning_of
 from queuewise.explaining.words import JOB, Clock, Facts, Job, as_lines, for_distinct, seconds
 from queuewise.jobs import units
 from queuewise.jobs.live_queue import PRIORITY_PARTS, LiveQueue, amounts_held
 from queuewise.jobs.schema import NUMBER, TEXT, as_time
 
+
+def _without_steps(job_id: str) -> str:
+    return re.sub(
+        r"(\d+)-(\d+):(\d+)",
+        lambda tasks: ",".join(map(str, range(int(tasks[1]), int(tasks[2]) + 1, int(tasks[3])))),
+        job_id,
+    )
+
+
+_LISTED_ID = col("job_id").str.replace(r"%\d+", "")
+COMMAND_ID = pl.coalesce(
+    pl.when(_LISTED_ID.str.contains(":", literal=True)).then(_LISTED_ID).map_elements(_without_steps, TEXT), _LISTED_ID
+)
+"""The id by which scontrol and scancel mean just these tasks. An array's own id would mean its running ones too."""
 _FACTS = {"facts": TEXT, "remedy": TEXT, "earliest": NUMBER, "expected": NUMBER}
-_ON_THE_MACHINE = ("Resources", "Priority", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation")
+_ON_THE_MACHINE = ("Resources", "Priority", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation", NODES_BUSY)
 _IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
 _OF_THE_PARTITION = ("PartitionTimeLimit", "PartitionNodeLimit", "MaxMemPerLimit", "PartitionDown", "PartitionInactive")
 # Trying a request against all nodes takes milliseconds, so a list does that for the first ones of each reason.
@@ -45,8 +59,7 @@ def explain_waiting(
         jobs = jobs.hstack(pl.DataFrame(told, {"ranking": TEXT, "more": TEXT}, orient="row"))
         more = col("more")
     text = as_lines("facts", _place(queue), *(["ranking"] if in_full else []), "start", more)
-    job_id = pl.when(col("job_id").str.ends_with("]")).then("array_id").otherwise("job_id")
-    return jobs.with_columns(explanation=text.str.replace_all(JOB, job_id, literal=True))
+    return jobs.with_columns(explanation=text.str.replace_all(JOB, COMMAND_ID, literal=True))
 
 
 def _finders(
@@ -57,12 +70,14 @@ def _finders(
     depending, tried = dependencies.Dependencies(visible, clock), defaultdict[str, Iterator[int]](count)
 
     def on_the_machine(job: Job) -> Facts:
-        return machine.facts(job) if machine and next(tried[job["reason"]]) < _MOST_REQUESTS else Facts()
+        if machine and next(tried[job["reason"]]) < _MOST_REQUESTS:
+            return machine.facts(job)
+        return Facts() if job["reason"] in ("Priority", "Resources") else shortages.as_slurm_plans(job, [])
 
     def why_impossible(job: Job) -> Facts:
         facts = on_the_machine(job)
         features = [f"It asks for the features {job['constraints']}."] if job["constraints"] else []
-        return facts if math.isinf(facts.earliest) else Facts(features)
+        return Facts([*(one for one in facts.sentences if one.startswith(shortages.NO_FIT)), *features])
 
     by_code: dict[str, _Finder] = {
         **dict.fromkeys(_ON_THE_MACHINE, (shortages.KEYS, on_the_machine)),
@@ -115,7 +130,8 @@ def _begin_time(clock: Clock, job: Job) -> Facts:
 
 def _task_limit(job: Job) -> Facts:
     most = re.search(r"%(\d+)", job["job_id"])
-    remedy = f"To run more at once, raise that limit with `scontrol update jobid={JOB} arraytaskthrottle=NUMBER`."
+    array = job["job_id"].partition("_")[0]
+    remedy = f"To run more at once, raise that limit with `scontrol update jobid={array} arraytaskthrottle=NUMBER`."
     return Facts([f"The array was submitted with a limit of {most[1]} at a time."] if most else (), remedy)
 
 
@@ -125,20 +141,21 @@ def _licenses(queue: LiveQueue, clock: Clock, job: Job) -> Facts:
         return amounts_held(",".join(f"{name}={number or 1}" for name, _, number in parts if name))
 
     running = queue.jobs.filter(col("state") == "running", col("licenses").is_not_null(), queue.is_whole)
-    holders = [(counts(text), end) for text, end in running.select("licenses", _LIMIT_ENDS).iter_rows()]
-    totals, sentences = counts(queue.settings.get("licenses")), []
+    ends = running.select("licenses", seconds("end_time_predicted")).sort("end_time_predicted", nulls_last=True)
+    holders = [(counts(text), end or math.inf) for text, end in ends.iter_rows()]
+    totals, sentences, earliest = counts(queue.settings.get("licenses")), [], []
     for name, wanted in counts(job["licenses"]).items():
-        sentence = f"It needs {wanted:g} of the license {name}"
-        if held := [(amounts[name], end) for amounts, end in holders if name in amounts]:
-            total = f" of the {totals[name]:g}" if name in totals else ""
-            sentence += f", and running jobs hold {sum(amount for amount, _ in held):g}{total}"
-            if ends := [end for _, end in held if end]:
-                sentence += f". The first of them reaches its time limit at {clock.at(min(ends))}"
-        sentences.append(f"{sentence}.")
-    return Facts(sentences)
-
-
-_LIMIT_ENDS = seconds("start_time") + col("limit_seconds")
+        held = [(amounts[name], end) for amounts, end in holders if name in amounts]
+        used, sentence = sum(amount for amount, _ in held), f"It needs {wanted:g} of the license {name}"
+        total = f" of the {totals[name]:g}" if name in totals else ""
+        sentences.append(f"{sentence}, and running jobs hold {used:g}{total}." if held else f"{sentence}.")
+        # The number of a license that slurmdbd keeps is not among the settings.
+        if name in totals and (lacking := used + wanted - totals[name]) > 0:
+            freed = zip(accumulate(amount for amount, _ in held), held, strict=True)
+            earliest.append(next((end for amount, (_, end) in freed if amount >= lacking), math.inf))
+    if math.isfinite(free_at := max(earliest, default=math.inf)):
+        sentences.append(f"We expect enough to be free from {clock.at(free_at)}.")
+    return Facts(sentences, earliest=free_at)
 
 
 def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
@@ -149,8 +166,19 @@ def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
     joins_line = pl.when(is_later).then(pl.coalesce("expected", pl.when(earliest > 0).then(earliest)))
     model = joins_line.otherwise(seconds("start_time_predicted")).cast(pl.Int64)
     predicted = pl.when(~is_unknown & model.is_not_null()).then(pl.max_horizontal(model, earliest))
+    # The bound was measured for the model's own start, and says nothing of one that the facts have moved.
     upper = seconds("start_time_upper")
-    jobs = jobs.with_columns(predicted=predicted, upper=pl.when(~is_later & (upper >= predicted)).then(upper))
+    jobs = jobs.with_columns(
+        predicted=predicted, upper=pl.when(~is_later & (predicted == model) & (upper > predicted)).then(upper)
+    )
+    # The parts of a heterogeneous job start together.
+    is_part, is_known = col("job_id").str.contains("+", literal=True), col("predicted").is_not_null().all()
+    together = pl.when(is_known).then(col("predicted").max())
+    if jobs.select(is_part.any()).item():
+        jobs = jobs.with_columns(
+            predicted=pl.when(is_part).then(together.over("job_number")).otherwise("predicted"),
+            upper=pl.when(~is_part).then("upper"),
+        )
     jobs = jobs.with_columns(start_time_predicted=as_time("predicted"), start_time_upper=as_time("upper"))
     jobs = jobs.with_columns(
         predicted_words=clock.at_each(jobs["start_time_predicted"]),
@@ -168,7 +196,9 @@ def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
         .then(pl.format("With no history to go by, we expect it to start around {}.", "predicted_words"))
         .otherwise(pl.format("We expect it to start around {}.", "predicted_words"))
     )
-    unknown = pl.when(~is_later & ~is_unknown).then(pl.lit("We cannot tell when it will start."))
+    unknown = pl.when(~is_later & (col("standing") != Standing.STUCK)).then(
+        pl.lit("We cannot tell when it will start.")
+    )
     bound = pl.format("Nine in ten such jobs start by {}.", "upper_words")
     is_planned = (
         ~is_later
@@ -202,7 +232,7 @@ def _priority_and_remedies(
         remedies.append(limit)
     if is_in_line and job["licenses"] and job["reason"] != "Licenses":
         remedies += _licenses(queue, clock, job).sentences
-    if is_in_line and not remedies and math.isfinite(job["earliest"]):
+    if is_in_line and not remedies and code_of(job["reason"]) in ("Priority", "Resources", NODES_BUSY):
         remedies = list(machine.remedies(job)) if machine else []
         if (job["priority_nice"] or 0) < 0:
             remedies.append("It was given a nice value, which lowers its priority. Submit it without --nice.")

@@ -25,7 +25,7 @@ JOB_COLUMNS = (
 PRIORITY_PARTS = ("age", "fair_share", "size", "partition", "qos", "association", "resources", "site", "nice")
 QUEUE = pl.Schema(
     {name: SCHEMA[name] for name in JOB_COLUMNS}
-    | dict.fromkeys(("slurm_state", "reason", "dependency", "licenses", "resources"), TEXT)
+    | dict.fromkeys(("slurm_state", "reason", "dependency", "licenses", "resources", "required_nodes"), TEXT)
     | {"uid": INTEGER, "waiting_tasks": INTEGER, "is_exclusive": FLAG, "start_time_slurm": TIME}
     | {f"priority_{part}": INTEGER for part in PRIORITY_PARTS}
 )

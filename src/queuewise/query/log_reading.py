@@ -15,8 +15,8 @@ from queuewise.errors import LogError, UsageError
 from queuewise.jobs.plausibility import KINDS, MOST_CPU_OVERUSE, has
 from queuewise.query.site import Site
 from queuewise.query.source import listed
-from queuewise.readers import EVENT_LOGS, read_logs
 from queuewise.readers.grid_engine_tasks import WITHOUT_JOB
+from queuewise.readers.logs import EVENT_LOGS, read_logs
 from queuewise.readers.parsing.reading import ReadOptions
 from queuewise.readers.parsing.rejects import Rejects, stopped_by_strict
 from queuewise.readers.parsing.stamps import DATE_ORDERS

@@ -53,10 +53,11 @@ def queue(source: Source, by: str, state: str | None, chosen: str, limit: int | 
         log.info("%s", *notes)
         return rows_as(chosen, found.holdups if by == "cause" else found.jobs, lambda _: (), limit)
     tables = views.queue_tables(found.jobs, found.timezone, width())
+    holdups = found.holdups.head(limit) if limit and by == "cause" else found.holdups
     has_holdups = by == "cause" or (found.is_staff and found.waiting)
     if by == "job" and found.waiting:
         notes.append("`queuewise job ID` gives the facts behind a reason, and what would help.")
-    parts = [*tables, *([views.holdup_table(found.holdups)] if has_holdups else []), *map(views.terminal.plain, notes)]
+    parts = [*tables, *([views.holdup_table(holdups)] if has_holdups else []), *map(views.terminal.plain, notes)]
     return rows_as(chosen, found.jobs, lambda _: parts, limit, found.rows if by == "job" else None)
 
 

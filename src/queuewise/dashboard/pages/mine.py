@@ -15,8 +15,9 @@ from queuewise.views.dashboard.addresses import as_filter, link
 from queuewise.views.dashboard.listing import Links
 from queuewise.views.html.blocks import Section
 from queuewise.workflows.findings import findings_of
+from queuewise.workflows.tickets.asking import QueueListing
 from queuewise.workflows.tickets.job_listing import ended_badly, first_of_each_array, has_jobs
-from queuewise.workflows.tickets.queue import QueueListing, queue_of
+from queuewise.workflows.tickets.queue import queue_of
 
 _TITLE = "Your jobs"
 _MOST_ROWS, _MOST_ADVICE, _LATELY = 8, 3, timedelta(days=13)

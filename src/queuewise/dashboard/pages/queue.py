@@ -11,7 +11,8 @@ from queuewise.dashboard.scope import timeframe_of
 from queuewise.views.dashboard import Content
 from queuewise.views.dashboard.periods import Timeframe
 from queuewise.views.dashboard.queue import queue_sections, state_field
-from queuewise.workflows.tickets.queue import QueueListing, queue_of
+from queuewise.workflows.tickets.asking import QueueListing
+from queuewise.workflows.tickets.queue import queue_of
 
 
 class QueueQuery(Listed, frozen=True, kw_only=True):

@@ -6,12 +6,10 @@ import os
 import pwd
 import re
 import shutil
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import IO
@@ -22,6 +20,7 @@ from queuewise.errors import SchedulerError
 from queuewise.readers.parsing.reading import Batch, ReadOptions
 from queuewise.readers.parsing.sources import logs_in
 from queuewise.readers.slurm import sacct_text
+from queuewise.readers.slurm.calls import Call, cluster_option
 from queuewise.readers.slurm.endings import with_cancellers_named
 from queuewise.readers.slurm.fields import SQUEUE_WORDS
 from queuewise.readers.slurm.releases import RELEASE, Release, with_releases
@@ -73,6 +72,8 @@ class Slurm:
     timeout_seconds: float = 1800
     releases: tuple[Release, ...] = ()
     """The releases that the cluster is known to have run, for `scheduler_version`."""
+    qos_timeout_seconds: float | None = None
+    """A shorter wait for the QOS, which slurmdbd has to give and most answers can do without."""
 
     def cluster_name(self) -> str | None:
         if self.cluster:
@@ -120,7 +121,7 @@ class Slurm:
         layout = f":{DELIMITER},".join(_SQUEUE_FIELDS.values()) + ":"
         # --states=PENDING would leave out those that wait as SPECIAL_EXIT.
         command = ["squeue", "--all", "--noheader", "--states=all", f"--Format={layout}", *self.cluster_option]
-        with self.output(command, header=DELIMITER.join(_SQUEUE_FIELDS) + "\n") as output:
+        with self._output(command, header=DELIMITER.join(_SQUEUE_FIELDS) + "\n") as output:
             jobs, rejected = _read("squeue", output, state_words=SQUEUE_WORDS)
         texts = pl.col("account", "qos")
         return Batch(
@@ -146,7 +147,8 @@ class Slurm:
     @cached_property
     def qos_text(self) -> str:
         """A line of name, flags and preempted QOS for each QOS, or nothing if slurmdbd does not answer."""
-        return self._answer_or_nothing(["sacctmgr", "-n", "-P", "show", "qos", "format=Name,Flags,Preempt"])
+        hasty = replace(self, timeout_seconds=self.qos_timeout_seconds or self.timeout_seconds)
+        return hasty._answer_or_nothing(["sacctmgr", "-n", "-P", "show", "qos", "format=Name,Flags,Preempt"])
 
     def setting(self, name: str) -> str:
         """Return one of the controller's settings, which is empty if the controller does not answer."""
@@ -154,13 +156,12 @@ class Slurm:
 
     def answer(self, command: list[str], **variables: str) -> str:
         """Run one of Slurm's commands and return its output, in which times are epoch seconds."""
-        with self.output(command, **variables) as output:
+        with self._output(command, **variables) as output:
             return output.read().decode(errors="replace")
 
     @property
     def cluster_option(self) -> list[str]:
-        """Without --local, a member of a federation may answer for all the members."""
-        return [f"--clusters={self.cluster}" if self.cluster else "--local"]
+        return [cluster_option(self.cluster)]
 
     @cached_property
     def _fields(self) -> str:
@@ -188,47 +189,14 @@ class Slurm:
 
     def _sacct(self, selection: list[str], since: int) -> Batch:
         command = ["sacct", *_SACCT_OPTIONS, f"--format={self._fields}", *self.cluster_option]
-        with self.output([*command, *_since(since), *selection]) as output:
+        with self._output([*command, *_since(since), *selection]) as output:
             jobs, rejected = _read("sacct", output, datetime.fromtimestamp(since, UTC))
         return Batch(with_releases(with_cancellers_named(jobs), self.releases), rejected)
 
     @contextmanager
-    def output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:
-        """Run one of Slurm's commands, and give a file of what it has printed."""
-        # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
-        # SLURM_CLUSTERS sends scontrol and squeue to another cluster, while sacct stays with this one.
-        defaults = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SPRIO_", "SLURM_CLUSTERS")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(defaults)}
-        environment |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"} | variables
-        name = command[0]
-        with tempfile.TemporaryFile() as output:
-            output.write(header.encode())
-            output.flush()
-            try:
-                done = subprocess.run(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=subprocess.PIPE,
-                    env=environment,
-                    timeout=self.timeout_seconds,
-                )
-            except OSError as error:
-                raise SchedulerError(
-                    f"Cannot run {name}: {error.strerror}. Run this on the cluster, with Slurm's commands on the PATH."
-                ) from error
-            except subprocess.TimeoutExpired as error:
-                advice = " Lower window_hours, or raise timeout_seconds, under [collect] in the settings."
-                raise SchedulerError(
-                    f"{name} did not answer in {self.timeout_seconds:g} s.{advice * (name == 'sacct')}"
-                ) from error
-            complaint = done.stderr.decode(errors="replace").strip()
-            # When slurmdbd refuses a query, sacct may print an error and a header, and still exit with 0.
-            if done.returncode or (name == "sacct" and re.search("error:.*(slurmdbd|query|database)", complaint, re.I)):
-                last_lines = " ".join(complaint.splitlines()[-2:]) or f"exit status {done.returncode}"
-                raise SchedulerError(f"{name} failed: {last_lines}")
-            output.seek(0)
-            yield output
+    def _output(self, command: list[str], header: str = "", **variables: str) -> Iterator[IO[bytes]]:
+        with Call(command, header, **variables) as call:
+            yield call.output(self.timeout_seconds)
 
 
 def local_slurm(timeout_seconds: float = CONTROLLER_TIMEOUT_SECONDS) -> tuple[Slurm, str]:

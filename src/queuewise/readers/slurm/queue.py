@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Iterable
 
 import polars as pl
@@ -15,66 +14,33 @@ from queuewise.jobs.schema import as_time, conform
 from queuewise.readers.parsing import values
 from queuewise.readers.slurm import notation
 from queuewise.readers.slurm.arrays import ArrayExpander
+from queuewise.readers.slurm.calls import QUEUE_FIELDS, QueueCall
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.fields import SQUEUE_WORDS, STATES
 
-_FIELDS = {
-    "job_id": "JobArrayID",
-    "raw_id": "JobID",
-    "uid": "UserID",
-    "username": "UserName",
-    "account": "Account",
-    "queue": "Partition",
-    "qos": "QOS",
-    "name": "Name",
-    "slurm_state": "State",
-    "reason": "Reason",
-    "dependency": "Dependency",
-    "submit": "SubmitTime",
-    "eligible": "EligibleTime",
-    "start": "StartTime",
-    "end": "EndTime",
-    "used": "TimeUsed",
-    "limit": "TimeLimit",
-    # For a pending job this is the request.
-    "resources": "tres-alloc",
-    "priority": "PriorityLong",
-    "node_list": "NodeList",
-    "reservation": "Reservation",
-    "constraints": "Feature",
-    "licenses": "Licenses",
-    "sharing": "OverSubscribe",
-}
-_END = "."
 _MAY_BE_UNSET = ("account", "qos", "dependency", "node_list", "reservation", "constraints", "licenses")
 _SPRIO = dict(zip(PRIORITY_PARTS, ("%A", "%F", "%J", "%P", "%Q", "%B", "%T", "%S", "%N"), strict=True))
 
 
-def listed_jobs(slurm: Slurm, *selection: str) -> pl.DataFrame:
-    """Return the jobs that wait or run, and those that ended within MinJobAge, without their cluster."""
-    # A name may hold anything. It cannot pose as another job if its user cannot know the delimiter.
-    delimiter = f"|{secrets.token_hex(4)}"
-    layout = ",".join(f"{field}:{delimiter}" for field in _FIELDS.values()) + _END
-    # Sorting by the default keys would add a quarter to squeue's time.
-    command = ["squeue", "--all", "--noheader", "--states=all", "--sort=i", *slurm.cluster_option, *selection]
-    with slurm.output(command, SQUEUE_FORMAT2=layout, SQUEUE_ARRAY_UNIQUE="1") as output:
-        return read_squeue(output.read(), delimiter)
+def listed_jobs(squeue: QueueCall, timeout_seconds: float) -> pl.DataFrame:
+    """Return squeue's jobs in the columns of a live queue, without their cluster."""
+    return read_squeue(squeue.output(timeout_seconds).read(), squeue.delimiter)
 
 
 def read_squeue(text: bytes, delimiter: str) -> pl.DataFrame:
-    """Each field ends in the delimiter, and the last one also in _END."""
+    """Each field ends in the delimiter, and each job also in a full stop."""
     text = text.removeprefix(text[: text.find(b"\n") + 1] if text.startswith(b"CLUSTER: ") else b"")
     if not text.strip():
         return QUEUE.to_frame()
     # Polars splits at single bytes, so the names must do without these two.
     text = text.replace(b"\x1e", b"?").replace(b"\x1f", b"?")
-    text = text.replace(f"{delimiter}{_END}\n".encode(), b"\x1e").replace(delimiter.encode(), b"\x1f")
-    if not text.endswith(b"\x1e") or text.count(b"\x1f") != (len(_FIELDS) - 1) * text.count(b"\x1e"):
+    text = text.replace(f"{delimiter}.\n".encode(), b"\x1e").replace(delimiter.encode(), b"\x1f")
+    if not text.endswith(b"\x1e") or text.count(b"\x1f") != (len(QUEUE_FIELDS) - 1) * text.count(b"\x1e"):
         raise SchedulerError(f"squeue's answer cannot be understood. It ends in {text[-80:]!r}.")
     rows = pl.read_csv(
         text,
         has_header=False,
-        schema=dict.fromkeys(_FIELDS, pl.String),
+        schema=dict.fromkeys(QUEUE_FIELDS, pl.String),
         separator="\x1f",
         eol_char="\x1e",
         quote_char=None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 import polars as pl
@@ -15,6 +15,7 @@ from queuewise.errors import SchedulerError
 from queuewise.jobs.live_queue import QUEUE, LiveQueue
 from queuewise.readers.slurm.accounting import read_accounting, relevant_part
 from queuewise.readers.slurm.allowances import Allowances
+from queuewise.readers.slurm.calls import QueueCall
 from queuewise.readers.slurm.commands import UNKNOWN_JOB, Slurm
 from queuewise.readers.slurm.configuration import Configuration
 from queuewise.readers.slurm.hardware import NODES_LAYOUT, read_hardware
@@ -34,11 +35,13 @@ class Survey(NamedTuple):
     is_whole: bool = True
 
 
-def survey(slurm: Slurm, sees_all: bool = False) -> Survey:
-    """Ask for the jobs, the settings and the machine. Only slurmdbd's part may be missing."""
+def survey(slurm: Slurm, squeue: QueueCall | None = None, *, sees_all: bool = False) -> Survey:
+    """Ask for the jobs, the settings and the machine. Only slurmdbd's part may be missing.
+
+    `squeue` may have been started already. A caller who `sees_all` jobs need not have that checked.
+    """
     seen_at, show = int(time.time()), ["scontrol", "--all", *slurm.cluster_option, "show"]
-    with ThreadPoolExecutor(6) as pool:
-        jobs = pool.submit(listed_jobs, slurm)
+    with nullcontext(squeue) if squeue else QueueCall(slurm.cluster) as call, ThreadPoolExecutor(5) as pool:
         asked = {
             "config": pool.submit(lambda: slurm.controller_text),
             "qos": pool.submit(lambda: slurm.qos_text),
@@ -46,23 +49,27 @@ def survey(slurm: Slurm, sees_all: bool = False) -> Survey:
             "reservations": pool.submit(slurm.answer, [*show, "reservations"]),
             "nodes": pool.submit(slurm.answer, ["sinfo", "--all", *slurm.cluster_option, *NODES_LAYOUT]),
         }
-        listed, texts = jobs.result(), {name: answer.result() for name, answer in asked.items()}
-    cluster = slurm.cluster or slurm.setting("ClusterName")
-    is_whole = sees_all or "jobs" not in slurm.setting("PrivateData") or Allowances(slurm).may_raise_limits()
-    return Survey(cluster, seen_at, listed.with_columns(cluster=pl.lit(cluster)), texts, is_whole)
+        jobs = listed_jobs(call, slurm.timeout_seconds)
+        return _survey_of(slurm, seen_at, jobs, {name: answer.result() for name, answer in asked.items()}, sees_all)
 
 
 def glance(slurm: Slurm, number: int) -> Survey:
     """Ask for one job or array alone."""
     seen_at = int(time.time())
     try:
-        jobs = listed_jobs(slurm, f"--jobs={number}")
+        with QueueCall(slurm.cluster, f"--jobs={number}") as call:
+            jobs = listed_jobs(call, slurm.timeout_seconds)
     except SchedulerError as error:
         if UNKNOWN_JOB not in str(error):
             raise
         jobs = QUEUE.to_frame()
+    return _survey_of(slurm, seen_at, jobs, {}, sees_all=False)
+
+
+def _survey_of(slurm: Slurm, seen_at: int, jobs: pl.DataFrame, texts: Mapping[str, str], sees_all: bool) -> Survey:
     cluster = slurm.cluster or slurm.setting("ClusterName")
-    return Survey(cluster, seen_at, jobs.with_columns(cluster=pl.lit(cluster)), {})
+    is_whole = sees_all or "jobs" not in slurm.setting("PrivateData") or Allowances(slurm).may_raise_limits()
+    return Survey(cluster, seen_at, jobs.with_columns(cluster=pl.lit(cluster)), texts, is_whole)
 
 
 def with_accounting(slurm: Slurm, seen: Survey, waiting: pl.DataFrame) -> Survey:
@@ -90,7 +97,7 @@ def in_full(slurm: Slurm, seen: Survey) -> Survey:
 def as_live_queue(seen: Survey) -> LiveQueue:
     given, texts = Configuration(), seen.texts
     if not texts:
-        return LiveQueue(seen.cluster, seen.seen_at, seen.jobs)
+        return LiveQueue(seen.cluster, seen.seen_at, seen.jobs, seen.is_whole)
     for what in ("config", "partitions", "reservations"):
         given.add_text(texts[what], "scontrol")
     settings = {name.lower(): value for name, value in Slurm.settings_in(texts["config"]).items()}

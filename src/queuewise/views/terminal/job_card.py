@@ -208,7 +208,7 @@ def _many(jobs: pl.DataFrame, width: int) -> Iterator[RenderableType]:
         bars.insert(
             2, ("GPU", whole["gpu_utilization"], _gpu_use(whole, f"{units.number(whole['gpu_hours'])} GPU-hours"))
         )
-    yield from _bars(bars)
+    yield from _bars(bars) if jobs["started"].fill_null(True).any() else [Text()]
     if arrays.is_array(jobs):
         yield from (fitted_table(arrays.outcomes(jobs), arrays.OUTCOME_COLUMNS, width), Text())
     for job in arrays.examples(jobs):

@@ -28,7 +28,10 @@ def queue_tables(jobs: pl.DataFrame, zone: str, width: int) -> Iterator[Renderab
     told = jobs.with_columns(col("explanation").str.split("\n").list.first())
     for title, (state, names) in _TABLES.items():
         why = {"explanation": Display("Why")} if state == "pending" else {}
-        if (rows := told.filter(state=state)).height:
+        rows = told.filter(state=state)
+        if state == "running" and (rows["slurm_state"] != "RUNNING").any():
+            why = {"slurm_state": Display("State", str.lower)}
+        if rows.height:
             yield titled_table(title, rows, displays_of([*who, *names], zone) | why)
 
 

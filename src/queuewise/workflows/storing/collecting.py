@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import polars as pl
 from polars import col
 
-from queuewise.errors import SchedulerError
+from queuewise.errors import SchedulerError, SlowSchedulerError
 from queuewise.jobs.measures import FINISHED
 from queuewise.query.filters import moment
 from queuewise.query.log_reading import report_rejected
@@ -122,7 +122,11 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
     for first in range(start, end, step):
         site.source.progress("Collecting", first - start, end - start)
         last = min(first + step, end)
-        held.append(window := slurm.jobs_between(first, last))
+        try:
+            held.append(window := slurm.jobs_between(first, last))
+        except SlowSchedulerError as error:
+            advice = "Lower window_hours, or raise timeout_seconds, under [collect] in the settings."
+            raise SlowSchedulerError(f"{error} {advice}") from error
         held.extend(_fetch_again(slurm, _reaching_out(window.jobs, first, last, last == end)))
         if last < end and sum(batch.jobs.height for batch in held) >= _COMMIT_ROWS:
             yield Batch.joined(held), last

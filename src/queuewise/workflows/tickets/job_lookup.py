@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,10 +18,10 @@ from queuewise.efficiency.findings.backtest import caution_of
 from queuewise.efficiency.findings.groups import with_groups
 from queuewise.efficiency.findings.similar import SUMMARIES, Similar
 from queuewise.efficiency.measuring import with_measures
-from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError
+from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError, SlowSchedulerError
 from queuewise.jobs.contents import stated_zones
 from queuewise.jobs.live_queue import TOLD
-from queuewise.jobs.schema import BOOKKEEPING, SCHEMA
+from queuewise.jobs.schema import BOOKKEEPING, RETRIED_STATES, SCHEMA
 from queuewise.jobs.sightings import IS_OPEN
 from queuewise.jobs.summaries import Terms
 from queuewise.jobs.trust import DOUBT
@@ -31,6 +32,7 @@ from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
 from queuewise.workflows.findings import findings_on
 from queuewise.workflows.tickets.endings import with_endings_explained
+from queuewise.workflows.tickets.unusable_store import despite_the_store
 
 if TYPE_CHECKING:
     from queuewise.workflows.tickets.open_jobs import OpenJobs
@@ -43,6 +45,7 @@ _TYPED_ID = re.compile(rf"{_ID}(?:\.(?!out$|err$|log$)[\w.-]+)?")
 _OUTPUT_FILE = re.compile(rf"(?:.*/)?(?:[^/]*?[-_.])??{_ID}\.(?:out|err|log)")
 _PBS_OUTPUT_FILE = re.compile(rf".*\.[oe]{_ID}")
 _SACCT_SECONDS, _QUICK_SECONDS = 60, 5
+_REQUEUE_LAG = timedelta(hours=1)
 _AS_LOGGED = {
     "pending": "It was waiting when it was last recorded, and the accounting records do not say why.",
     "running": "It was running when it was last recorded.",
@@ -65,9 +68,15 @@ class JobDetails:
 
 
 def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
-    """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking sacct."""
+    """Find a job by its id, or by the name of its output file: in the logs, else the store, else by asking Slurm."""
+    if source.paths or isinstance(source, Restricted):
+        return _look_up(source, str(job_id))
+    return despite_the_store(source, lambda usable: _look_up(usable, str(job_id)))
+
+
+def _look_up(source: Source, job_id: str) -> JobDetails:
     # squeue shows the waiting tasks of an array as 123_[4-9%2].
-    job_id = re.sub(r"^(\s*[0-9]+)_\[[0-9,:%.-]*\]?\s*$", r"\1", str(job_id))
+    job_id = re.sub(r"^(\s*[0-9]+)_\[[0-9,:%.-]*\]?\s*$", r"\1", job_id)
     found = _TYPED_ID.fullmatch(job_id.strip()) or _OUTPUT_FILE.fullmatch(job_id) or _PBS_OUTPUT_FILE.fullmatch(job_id)
     site = (reader := Reader.of(source)).site
     if not found:
@@ -83,7 +92,7 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     if jobs.is_empty() and has_jobs:
         _refuse_if_filtered_out(reader, plain_id, is_it)
     unended = None
-    if not source.paths and (jobs.is_empty() or jobs.select(IS_OPEN.any()).item()):
+    if not source.paths and _may_go_on(jobs):
         jobs, unended = _brought_up_to_date(reader, jobs, plain_id, number, is_it)
     if jobs.is_empty():
         raise QueuewiseError(f"There is no job {plain_id} in {', '.join(source.paths[:3])}.")
@@ -95,36 +104,54 @@ def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
     return details_of(reader, jobs, are_known, unended)
 
 
+def _may_go_on(jobs: pl.DataFrame) -> bool:
+    """The accounting hears of a requeued job's next attempt only after a while."""
+    is_last = col("submit_time") == col("submit_time").max().over("cluster", "job_id")
+    is_retried = col("state").is_in(RETRIED_STATES) & (col("end_time") > datetime.now(UTC) - _REQUEUE_LAG)
+    return jobs.is_empty() or bool(jobs.select((IS_OPEN | (is_retried & is_last)).any()).item())
+
+
 def _brought_up_to_date(
     reader: Reader, jobs: pl.DataFrame, job_id: str, number: int, is_it: pl.Expr
 ) -> tuple[pl.DataFrame, OpenJobs | None]:
     """Look in the accounting and in the queue for a job that the store lacks, or has as unfinished."""
     failure: QueuewiseError = NotFoundError(f"There is no job {job_id} that you may see.")
+    ask_sacct, has_answered = partial(_ask_sacct, reader.site, job_id, number, is_it), False
     # For the daemon's callers, sacct would answer as the daemon's user.
     if not isinstance(reader.source, Restricted) and (jobs.is_empty() or (jobs["scheduler"] == "slurm").any()):
-        is_known = jobs.height or _is_in_a_saved_queue(reader.site, number)
         try:
-            fresh = _ask_sacct(reader.site, job_id, number, is_it, _QUICK_SECONDS if is_known else _SACCT_SECONDS)
+            fresh, has_answered = ask_sacct(_QUICK_SECONDS), True
         except SchedulerError as error:
             failure = error
         else:
+            failure = _unknown_to_sacct(reader.site, job_id)
             # If the stored job has moved on, sacct has it under the same submit time.
             if jobs.is_empty() or fresh["submit_time"].is_in(jobs["submit_time"].implode()).any():
                 jobs = fresh
-    if jobs.height and not jobs.select(IS_OPEN.any()).item():
+    if not _may_go_on(jobs):
         return jobs, None
     from queuewise.workflows.tickets.open_jobs import open_jobs
 
-    found = open_jobs(reader, jobs, number, is_it)
-    if found.jobs.is_empty():
-        reader.refuse_unknown_cluster()
-        raise failure
-    return found.jobs, found
+    if (found := open_jobs(reader, jobs, number, is_it, has_answered)).jobs.height:
+        return found.jobs, found
+    if isinstance(failure, SlowSchedulerError):
+        # It is not in the queue, so only the accounting can have it.
+        if (jobs := ask_sacct(_SACCT_SECONDS)).height:
+            return jobs, None
+        failure = _unknown_to_sacct(reader.site, job_id)
+    reader.refuse_unknown_cluster()
+    raise failure
 
 
-def _is_in_a_saved_queue(site: Site, number: int) -> bool:
-    saved = filter(None, map(site.store.queues.read, site.store.queues.versions()))
-    return any(number in queue.jobs["job_number"] for queue in saved)
+def _not_stored(site: Site, job_id: str) -> str:
+    return (
+        f"There is no job {job_id} in the store" if site.store.exists() else f"There is no store at {site.store.path}"
+    )
+
+
+def _unknown_to_sacct(site: Site, job_id: str) -> SchedulerError:
+    either = f" {_not_stored(site, job_id)} either." if site.store.exists() else ""
+    return SchedulerError(f"sacct knows no job {job_id} that you may see.{either}")
 
 
 def _refuse_if_filtered_out(reader: Reader, job_id: str, is_it: pl.Expr) -> None:
@@ -206,18 +233,15 @@ def _ask_sacct(site: Site, job_id: str, number: int, is_it: pl.Expr, timeout_sec
     from queuewise.readers.parsing.reading import Batch
     from queuewise.readers.slurm.commands import Slurm, slurm_is_installed
 
-    has_store = site.store.exists()
-    missing = f"There is no job {job_id} in the store" if has_store else f"There is no store at {site.store.path}"
+    missing = _not_stored(site, job_id)
     if not slurm_is_installed():
         raise SchedulerError(f"{missing}, and no sacct to ask. Name the log that has it: queuewise job {job_id} LOG.")
     try:
         # By its own id, sacct does not find a task that has not started.
         batch = Batch.joined(Slurm(site.source.cluster, timeout_seconds).jobs_with_ids([str(number)]))
     except SchedulerError as error:
-        raise SchedulerError(f"{missing}, and {error}") from error
+        raise type(error)(f"{missing}, and {error}") from error
     report_rejected(batch.rejected, site.source.strict)
     jobs = distinct_jobs(site.store.lowered.as_asked(batch.jobs)).drop("job").filter(is_it)
-    if jobs.is_empty():
-        raise SchedulerError(f"sacct knows no job {job_id} that you may see." + f" {missing} either." * has_store)
     report_implausible(jobs)
     return site.rule.rate(site.as_trusted(jobs))

@@ -14,6 +14,7 @@ from polars import col
 from queuewise.errors import SchedulerError
 from queuewise.explaining.places import IS_WAITING
 from queuewise.explaining.running import with_use_so_far
+from queuewise.explaining.waiting import COMMAND_ID
 from queuewise.jobs.live_queue import JOB_COLUMNS, TOLD
 from queuewise.jobs.schema import conform
 from queuewise.jobs.sightings import IS_OPEN
@@ -27,8 +28,9 @@ from queuewise.readers.slurm.survey import glance, survey, with_accounting, with
 from queuewise.workflows.tickets.second_opinion import with_daemons_view
 from queuewise.workflows.tickets.sightings import (
     Sighting,
+    as_sentence,
     sighting_of,
-    slurm_timeout_seconds,
+    slurm_for,
     stored_clusters,
     stored_sighting,
 )
@@ -58,31 +60,38 @@ class OpenJobs:
         return _with_use(self.slurm, explained) if self.slurm else explained
 
 
-def open_jobs(reader: Reader, known: pl.DataFrame, number: int, is_it: pl.Expr) -> OpenJobs:
+def open_jobs(reader: Reader, known: pl.DataFrame, number: int, is_it: pl.Expr, sacct_has_answered: bool) -> OpenJobs:
     """`known` is what the store or sacct has of the job, which may be nothing."""
-    sightings, slurm = _sightings(reader, known.filter(IS_OPEN), number)
+    sightings, slurm = _sightings(reader, known.filter(IS_OPEN), number, sacct_has_answered)
     jobs, told = known, [pl.Schema({"cluster": pl.String(), "job_id": pl.String()} | TOLD).to_frame()]
     for seen in sightings:
         own = seen.visible_jobs.filter((col("job_number") == number) | (col("raw_id") == number))
         is_few = own.filter(IS_WAITING).height <= _MOST_IN_FULL
-        listed = by_task(seen.explained(own, in_full=is_few)).filter(is_it)
+        listed = by_task(seen.explained(own, in_full=is_few).with_columns(meant=COMMAND_ID)).filter(is_it)
+        if listed.height == 1:
+            # Whoever asks about one task gets commands for that task, and not for all that wait with it.
+            listed = listed.with_columns(
+                col("explanation").str.replace_all(*listed.select("meant", "job_id").row(0), literal=True)
+            )
         if slurm:
             listed = with_daemons_view(listed, seen, f"/api/v1/jobs/{number}")
         is_there = col("cluster").eq_missing(seen.queue.cluster)
         gone = known.filter(IS_OPEN, is_there).join(listed, on="job_id", how="anti")
         if seen.queue.settings or seen.is_live:
             jobs = _updated(reader, jobs, listed)
-            gone = gone.filter(col("submit_time").dt.epoch("s") < seen.queue.seen_at)
+            gone = gone.filter(col("submit_time").dt.epoch("s") < seen.queue.seen_at, seen.queue.is_whole)
             told.append(gone.select(*_KEY, explanation=pl.lit(_GONE)))
         told.append(listed.filter(IS_OPEN).select(*_KEY, *TOLD))
     return OpenJobs(jobs, pl.concat(told, how="diagonal").unique(_KEY, keep="last"), slurm)
 
 
-def _sightings(reader: Reader, unended: pl.DataFrame, number: int) -> tuple[list[Sighting], Slurm | None]:
+def _sightings(
+    reader: Reader, unended: pl.DataFrame, number: int, sacct_has_answered: bool
+) -> tuple[list[Sighting], Slurm | None]:
     clusters = set(unended["cluster"])
     is_slurms = unended.is_empty() or (unended["scheduler"] == "slurm").any()
     if is_slurms and not isinstance(reader.source, Restricted) and shutil.which("squeue"):
-        slurm = Slurm(reader.source.cluster, slurm_timeout_seconds(reader))
+        slurm = slurm_for(reader)
         try:
             # The whole queue matters only to a job that waits.
             seen = glance(slurm, number) if not unended.select(IS_WAITING.any()).item() else None
@@ -93,8 +102,8 @@ def _sightings(reader: Reader, unended: pl.DataFrame, number: int) -> tuple[list
             if seen.cluster in clusters or not clusters:
                 return [sighting_of(reader, seen)], slurm
         except SchedulerError as error:
-            if clusters:
-                log.warning("%s So this may be out of date.", f"{error}".removesuffix(".") + ".")
+            if clusters or sacct_has_answered:
+                log.warning("%s So this may be out of date.", as_sentence(error))
     saved = reader.site.store.queues.versions()
     wanted = [name for name in stored_clusters(reader) if name in (clusters or saved)]
     return [stored_sighting(reader, cluster) for cluster in wanted], None

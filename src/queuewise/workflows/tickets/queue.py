@@ -5,12 +5,11 @@ from __future__ import annotations
 import logging
 import os
 import shutil
-from dataclasses import dataclass
 
 import polars as pl
 from polars import col
 
-from queuewise.errors import SchedulerError, UsageError
+from queuewise.errors import SchedulerError
 from queuewise.explaining.limits import limit_named
 from queuewise.explaining.places import HOLDUPS, IS_WAITING, holdups
 from queuewise.jobs.dating import BY_SUBMIT
@@ -18,15 +17,17 @@ from queuewise.jobs.live_queue import QUEUE, TOLD
 from queuewise.jobs.sightings import IS_OPEN
 from queuewise.query.access import Restricted
 from queuewise.query.reader import Reader
-from queuewise.query.source import Source
+from queuewise.query.source import listed
 from queuewise.readers.slurm.allowances import login
-from queuewise.readers.slurm.commands import Slurm
+from queuewise.readers.slurm.calls import QueueCall
 from queuewise.readers.slurm.survey import survey, with_accounting
+from queuewise.workflows.tickets.asking import QueueListing
 from queuewise.workflows.tickets.second_opinion import daemons_rows, with_daemons_view
 from queuewise.workflows.tickets.sightings import (
     Sighting,
+    as_sentence,
     sighting_of,
-    slurm_timeout_seconds,
+    slurm_for,
     stored_clusters,
     stored_sighting,
 )
@@ -37,45 +38,22 @@ _ROUTE = "/api/v1/queue"
 _OF_THE_JOB = (
     *("cluster", "job_id", "array_id", "waiting_tasks", "username", "account", "queue", "qos", "name", "state"),
     *("submit_time", "start_time", "run_seconds", "limit_seconds", "nodes", "cpus", "gpus", "memory_bytes"),
-    *("node_list", "priority"),
+    *("node_list", "priority", "slurm_state"),
 )
 ROWS = pl.Schema({name: QUEUE[name] for name in _OF_THE_JOB} | TOLD)
 
 
-@dataclass(frozen=True)
-class QueueListing:
-    jobs: pl.DataFrame
-    """The waiting jobs by priority, and then the running ones by their expected end."""
-    rows: int
-    """How many rows there are in all, if `jobs` has only the first."""
-    running: int
-    waiting: int
-    """Each task of an array counts."""
-    holdups: pl.DataFrame
-    """The waiting jobs, counted by partition and cause."""
-    is_staff: bool
-    notes: list[str]
-    """Where the answer comes from and how old it is, and what it lacks."""
-    timezone: str
-
-
-def list_queue(source: Source, state: str | None = None, *, limit: int | None = None) -> QueueListing:
-    """List the jobs that run and wait, from Slurm, or from the store if Slurm does not answer.
-
-    `state` is pending or running. Only the first `limit` jobs are explained and returned.
-    """
-    if source.paths:
-        raise UsageError("queue asks Slurm or the store, so its Source may have no logs.")
-    if state not in (None, "pending", "running"):
-        raise UsageError(f"The state is pending or running, and not {state!r}.")
-    return queue_of(Reader.of(source), state, limit)
-
-
-def queue_of(reader: Reader, state: str | None = None, limit: int | None = None) -> QueueListing:
+def queue_of(
+    reader: Reader, state: str | None = None, limit: int | None = None, squeue: QueueCall | None = None
+) -> QueueListing:
+    """Without a call to `squeue`, the answer is the store's."""
     reader = reader.dated(BY_SUBMIT)
-    is_chosen = reader.is_chosen & (col("state") == state if state else IS_OPEN)
+    is_chosen = reader.with_filters(queue=()).is_chosen & (col("state") == state if state else IS_OPEN)
+    if queues := listed(reader.source.queue):
+        # A waiting job may name several.
+        is_chosen &= col("queue").str.split(",").list.set_intersection(queues).list.len() > 0
     try:
-        sightings = _sightings(reader)
+        sightings = _sightings(reader, squeue, is_chosen)
     except SchedulerError as error:
         return _from_daemon(reader, is_chosen, limit, error)
     shown, counts, everything = [ROWS.to_frame()], [HOLDUPS.to_frame()], [QUEUE.to_frame().select(_OF_THE_JOB)]
@@ -87,36 +65,33 @@ def queue_of(reader: Reader, state: str | None = None, limit: int | None = None)
         shown.append(told if isinstance(reader.source, Restricted) else with_daemons_view(told, seen, _ROUTE))
         counts.append(holdups(jobs, pl.lit(seen.queue.seen_at)))
         everything.append(jobs.select(_OF_THE_JOB))
-    notes = [note for seen in sightings for note in _notes(seen, len(sightings) > 1)]
+    notes = [note for seen in sightings for note in _notes(seen, len(sightings) > 1 or not seen.is_live)]
     is_staff = _is_staff(reader, sightings)
     return _listing(pl.concat(shown), pl.concat(everything), limit, pl.concat(counts), is_staff, notes, reader.zone)
 
 
-def _sightings(reader: Reader) -> list[Sighting]:
-    if not isinstance(reader.source, Restricted):
+def _sightings(reader: Reader, squeue: QueueCall | None, is_chosen: pl.Expr) -> list[Sighting]:
+    if squeue:
         try:
-            return [_ask_slurm(reader)]
+            slurm = slurm_for(reader)
+            seen = survey(slurm, squeue)
         except SchedulerError as error:
             if not stored_clusters(reader):
                 raise
             if shutil.which("squeue"):
-                log.warning("%s The answer comes from the store.", f"{error}".removesuffix(".") + ".")
+                log.warning("%s The answer comes from the store.", as_sentence(error))
+        else:
+            limits = [reason for reason in seen.jobs["reason"].unique().drop_nulls() if limit_named(reason)]
+            capped = seen.jobs.filter(IS_WAITING, col("reason").is_in(limits), is_chosen)
+            return [sighting_of(reader, with_accounting(slurm, seen, capped))]
     return [stored_sighting(reader, cluster) for cluster in stored_clusters(reader)]
-
-
-def _ask_slurm(reader: Reader) -> Sighting:
-    slurm = Slurm(reader.source.cluster, slurm_timeout_seconds(reader))
-    seen = survey(slurm)
-    limits = [reason for reason in seen.jobs["reason"].unique().drop_nulls() if limit_named(reason)]
-    capped = seen.jobs.filter(IS_WAITING, col("reason").is_in(limits), reader.is_chosen)
-    return sighting_of(reader, with_accounting(slurm, seen, capped))
 
 
 def _from_daemon(reader: Reader, is_chosen: pl.Expr, limit: int | None, error: SchedulerError) -> QueueListing:
     """A user who cannot read the store can still get their own jobs from it."""
     if (jobs := daemons_rows(_ROUTE, ROWS, reader.source.cluster)) is None:
-        raise SchedulerError(f"{error}".removesuffix(".") + ". There is no stored queue to show instead.") from error
-    log.warning("%s The answer comes from the daemon.", f"{error}".removesuffix(".") + ".")
+        raise SchedulerError(f"{as_sentence(error)} There is no stored queue to show instead.") from error
+    log.warning("%s The answer comes from the daemon.", as_sentence(error))
     jobs = jobs.filter(is_chosen).with_columns(queue_source=pl.lit("store"))
     ages = jobs["queue_age_seconds"].unique().sort()
     notes = [f"This is from the daemon, which saw it {age:,} s ago." for age in ages.tail(1)]
@@ -139,7 +114,8 @@ def _listing(
 
 def _notes(seen: Sighting, names_cluster: bool) -> list[str]:
     hidden = [] if seen.queue.is_whole else ["Slurm shows you only your own jobs (PrivateData=jobs)."]
-    return [f"{seen.queue.cluster or 'No cluster'}: {seen.in_words}" if names_cluster else seen.in_words, *hidden]
+    cluster = f"Cluster {seen.queue.cluster}: " if names_cluster and seen.queue.cluster else ""
+    return [cluster + seen.in_words, *hidden]
 
 
 def _is_staff(reader: Reader, sightings: list[Sighting]) -> bool:

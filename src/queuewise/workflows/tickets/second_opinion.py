@@ -39,6 +39,12 @@ def with_daemons_view(told: pl.DataFrame, seen: Sighting, route: str) -> pl.Data
     schema = pl.Schema({name: told.schema[name] for name in (*_SAME_JOB, *TOLD)})
     if knows_all or told.is_empty() or (rows := daemons_rows(route, schema, seen.queue.cluster)) is None:
         return told
-    rows = rows.filter(col("queue_source") == "slurm").with_columns(col("reason").fill_null(""))
+    # A dependency can change while its reason stays, and the daemon knows no more of it.
+    rows = rows.filter(col("queue_source") == "slurm", col("reason").ne_missing("Dependency")).with_columns(
+        col("reason").fill_null(""),
+        explanation=pl.format(
+            "{}\nThis is from the daemon, which saw it {} s ago.", "explanation", "queue_age_seconds"
+        ),
+    )
     updated = told.with_columns(col("reason").fill_null("")).update(rows, on=_SAME_JOB, include_nulls=True)
     return updated.with_columns(col("reason").replace("", None))

@@ -22,6 +22,7 @@ from queuewise.jobs.schema import INTEGER, TEXT
 from queuewise.jobs.sightings import IS_OPEN, UNFINISHED, given_up_at
 from queuewise.query.access import Restricted, visible
 from queuewise.query.reader import Reader
+from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.queue import as_queue
 from queuewise.readers.slurm.survey import Survey, as_live_queue
 from queuewise.workflows.prediction.expecting import with_expected_times
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # With a store to fall back on, nobody should wait long for a controller that is down or busy.
 _SECONDS_WITH_A_STORE, _SECONDS_WITHOUT = 5, 60
+_SECONDS_FOR_THE_QOS = 2
 # `collect` looks at the queue a little after its last job, and the daemon's next look may be under way.
 _SLACK_SECONDS = 300
 _MISSED_POLLS = 3
@@ -79,8 +81,14 @@ class Sighting:
         )
 
 
-def slurm_timeout_seconds(reader: Reader) -> float:
-    return _SECONDS_WITH_A_STORE if stored_clusters(reader) else _SECONDS_WITHOUT
+def slurm_for(reader: Reader) -> Slurm:
+    seconds = _SECONDS_WITH_A_STORE if stored_clusters(reader) else _SECONDS_WITHOUT
+    return Slurm(reader.source.cluster, seconds, qos_timeout_seconds=_SECONDS_FOR_THE_QOS)
+
+
+def as_sentence(error: Exception) -> str:
+    """Slurm's own messages mostly lack a full stop."""
+    return str(error).removesuffix(".") + "."
 
 
 def stored_clusters(reader: Reader) -> list[str | None]:
