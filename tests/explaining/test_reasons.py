@@ -77,22 +77,9 @@ def test_a_limit_is_given_with_its_owner_its_value_and_its_use(code, expected):
     assert re.search(expected, " ".join(Caps(queue, Clock(0, "UTC")).facts(job).sentences))
 
 
-def squeue_line(job_id, name):
-    cells = [job_id, "9", "7", "ada", "lab", "big", "normal", name, "PENDING", "Priority", "(null)", "100", "100"]
-    cells += [
-        "N/A",
-        "N/A",
-        "0:00",
-        "1-00:00:00",
-        "cpu=2,mem=1G,node=1",
-        "5",
-        "",
-        "(null)",
-        "(null)",
-        "(null)",
-        "OK",
-        "",
-    ]
+def squeue_line(job_id, name, state="PENDING", status="0"):
+    cells = [job_id, "9", "7", "ada", "lab", "big", "normal", name, state, "Priority", "(null)", "100", "100", "N/A"]
+    cells += ["N/A", "0:00", "1-00:00:00", "cpu=2,mem=1G,node=1", "5", "", *["(null)"] * 3, "OK", "", status]
     return "".join(f"{cell}|secret" for cell in cells) + ".\n"
 
 
@@ -102,6 +89,12 @@ def test_any_name_comes_back_as_it_is(names):
     text = "CLUSTER: c\n" + "".join(squeue_line("9_[1,3-9:2%2]", name) for name in names)
     jobs = read_squeue(text.encode(), "|secret")
     assert jobs.select("name", "waiting_tasks", "limit_seconds").rows() == [(name, 5, 86_400) for name in names]
+
+
+@pytest.mark.parametrize(("status", "expected"), [("33280", (130, 0)), ("139", (0, 11)), ("130:0", (130, 0))])
+def test_the_exit_status_is_read_as_old_and_new_releases_write_it(status, expected):
+    jobs = read_squeue(squeue_line("1", "ended", "FAILED", status).encode(), "|secret")
+    assert jobs.select("exit_code", "exit_signal").row(0) == expected
 
 
 @pytest.mark.parametrize("text", ["JOBID PARTITION\n", squeue_line("1", "cut")[:-30], "1|secret.\n"])

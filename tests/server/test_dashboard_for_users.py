@@ -70,7 +70,7 @@ def site():
         with Daemon(folder, *options, PATH="/nowhere") as daemon:
             daemon.source = queuewise.Source(store=folder / "store", config=folder / "settings.toml")
             yield daemon
-            assert "Traceback" not in daemon.log
+            assert "Traceback" not in daemon.log, daemon.log
 
 
 @pytest.fixture

@@ -323,7 +323,7 @@ def test_job_asks_sacct_when_there_is_no_store(store):
     job_id = submit("--array=0-2", "-J", "[red]sweep", script="sleep 1")
     for task in range(3):
         wait_for(f"{job_id}_{task}", "COMPLETED")
-    assert "[red]sweep  3 completed" in run("job", job_id).stdout
+    assert "[red]sweep  3 tasks: 3 completed" in run("job", job_id).stdout
     assert picked(run_json("job", f"slurm-{job_id}_1.out"), "job_id", "state") == [(f"{job_id}_1", "completed")]
     assert "knows no job 999999" in run("job", "999999", status=1).stderr
     assert not store.exists()

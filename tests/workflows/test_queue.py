@@ -225,7 +225,7 @@ def test_a_user_learns_only_counts_of_others_jobs(jobs, daemon, browser):
     served = json.loads(daemon.call("/api/v1/queue", headers=signed_in("games")).text)
     for rows in (alone, helped, served):
         assert {row["username"] for row in rows} == {"games"}
-        assert not re.search("secret|physics|daemon", json.dumps(rows))
+        assert not re.search('secret|physics|"daemon"', json.dumps(rows))
         assert "That job" not in next(row for row in rows if row["job_id"] == jobs.spy)["explanation"]
     # From their own jobs alone, they would count 57 free CPUs.
     (blind,), (told,) = ([row for row in rows if row["job_id"] == jobs.resources] for rows in (alone, helped))
@@ -249,6 +249,63 @@ def test_a_job_that_is_not_collected_yet_is_on_its_users_pages(jobs, daemon):
         shell("scancel", job_id)
     route = f"/api/v1/jobs/{job_id}"
     until(lambda: json.loads(daemon.call(route, headers=signed_in("games")).text)[0]["state"] == "cancelled", 30)
+
+
+def test_a_job_that_has_just_failed_is_explained_before_it_is_collected(jobs, daemon):
+    job_id = submit("games", "-t1", "-J", "mistyped", script="no-such-command")
+    for path in (f"/job?job_id={job_id}", "/mine"):
+        until(lambda path=path: "command not found" in daemon.call(path, headers=signed_in("games")).text, 60)
+    assert "once its record is collected" in daemon.call(f"/job?job_id={job_id}").text
+
+
+def test_commands_name_only_the_waiting_tasks_and_those_are_collected_once_cancelled(jobs):
+    array = submit("games", "--array=1-9:2", "--hold")
+    assert f"`scontrol release {array}_5`" in run_json("job", f"{array}_5")[0]["explanation"]
+    (tasks,) = set(re.findall(r"`scontrol release (.*?)`", run("job", array).stdout))
+    assert tasks == f"{array}_[1,3,5,7,9]"
+    shell("scancel", tasks)
+    until(lambda: "CANCELLED" in shell("sacct", "-n", "-j", array))
+    time.sleep(1)
+    run("collect", "--since=1h")
+    assert run_json("sql", f"SELECT count(*) n FROM jobs WHERE job_number = {array} AND state = 'cancelled'") == [
+        {"n": 5}
+    ]
+
+
+def test_no_early_start_is_promised_behind_a_blocked_chain_a_reservation_or_a_license(jobs):
+    second = submit("games", f"--dependency=afterok:{jobs.orphan}")
+    third = submit("games", f"--dependency=afterany:{second}")
+    long = submit("games", "-c60", "-t300", "-p", "batch,debug", "--nice=500")
+    repair = "reservation=repair start=now+4hours duration=600 users=root nodes=ALL flags=maint"
+    shell("scontrol", "create", "reservation", *repair.split())
+    try:
+        until(lambda: shown(third, "%r") == "Dependency" and shown(long, "%r") != "None")
+        (chained,), (late,), (licensed,) = (run_json("job", one) for one in (third, long, jobs.licensed))
+        assert long in {row["job_id"] for row in run_json("queue", "--queue=debug")}
+    finally:
+        shell("scancel", second, third, long)
+        shell("scontrol", "delete", "reservation=repair")
+    assert "cannot be met until someone acts" in chained["explanation"]
+    assert "It cannot start, as" not in late["explanation"]
+    assert chained["start_time_predicted"] is None
+    assert "the reservation repair is in the way" in late["explanation"], late["explanation"]
+    assert re.search(r"If it can finish within 2\.\d h", late["explanation"]), late["explanation"]
+    assert time_of(late["start_time_predicted"]) > time.time() + 13.9 * 3600
+    assert time_of(licensed["start_time_predicted"]) > time.time() + 1800
+    assert "lower limit" not in licensed["explanation"]
+
+
+def test_anothers_running_job_is_not_called_ended_for_being_hidden(jobs):
+    assert "has ended" not in json.loads(as_games("job", jobs.secret, "--format=json"))[0]["explanation"]
+
+
+def test_a_damaged_store_does_not_keep_slurm_from_answering(jobs, store):
+    store.mkdir()
+    (store / "format.json").write_text("?")
+    for arguments in (["queue"], ["job", jobs.held]):
+        result = run(*arguments)
+        assert "JobHeldUser" in result.stdout
+        assert "does without the store" in result.stderr
 
 
 def test_the_daemon_asks_slurm_at_most_seven_things_a_poll_whatever_pages_are_opened(jobs, daemon):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
@@ -77,7 +78,8 @@ def answer(source: Restricted, request: PageRequest) -> Answer:
         return Answer(msgspec.json.encode(page.as_object(visit)), headers=headers)
     assert page.rows
     if is_download:
-        headers["Content-Disposition"] = f'attachment; filename="{name}_{timeframe.in_file_name()}.csv"'
+        subject = re.sub(r"[^A-Za-z0-9_]", "-", f"{name}_{query.job_id}" if hasattr(query, "job_id") else name)
+        headers["Content-Disposition"] = f'attachment; filename="{subject}_{timeframe.in_file_name()}.csv"'
         return Answer(to_csv(all_rows(page.rows(visit), query)).encode(), "text/csv", headers)
     found = visit.page_of(page.rows(visit))
     headers["X-Total-Count"] = str(found.total)

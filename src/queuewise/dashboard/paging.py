@@ -65,9 +65,9 @@ def _sorted_slice(rows: Rows, sort: str | None, first: int, size: int) -> pl.Dat
         keys = in_id_order(name) if name in IDS else [col(name)]
     if not keys:
         return rows.frame.slice(min(first, 2**31), size).collect()
-    numbered = rows.frame.with_row_index("place")
-    order = numbered.select(*(key.alias(f"key {number}") for number, key in enumerate(keys)), "place")
+    numbered = rows.frame.with_row_index("row number")
+    order = numbered.select(*(key.alias(f"key {number}") for number, key in enumerate(keys)), "row number")
     order = order.sort(order.collect_schema().names(), descending=[*[descending] * len(keys), False], nulls_last=True)
-    chosen = order.slice(min(first, 2**31), size).select("place").collect()
-    fetched = numbered.filter(col("place").is_in(chosen["place"].implode())).collect()
-    return chosen.join(fetched, on="place", maintain_order="left").drop("place")
+    chosen = order.slice(min(first, 2**31), size).select("row number").collect()
+    fetched = numbered.filter(col("row number").is_in(chosen["row number"].implode())).collect()
+    return chosen.join(fetched, on="row number", maintain_order="left").drop("row number")

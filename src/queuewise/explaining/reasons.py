@@ -191,6 +191,10 @@ _DESCRIPTIONS = {
 }
 
 
+OF_THE_PARTITION = ("PartitionTimeLimit", "PartitionNodeLimit", "MaxMemPerLimit", "PartitionDown", "PartitionInactive")
+"""A job that names several partitions gets such a reason from any one of them, and may still start in another."""
+
+
 def code_of(reason: str) -> str:
     return next((code for start, code in _DESCRIPTIONS.items() if re.match(start, reason)), reason)
 

@@ -119,7 +119,8 @@ class Shortages:
         return self._room.free(partition) if partition else np.empty((0, 3))
 
     def _lacking(self, name: str, need: Need) -> Iterator[str]:
-        if (partition := self._hardware.partition(name)) is None:
+        partition = self._hardware.partition(name)
+        if partition is None or partition.state != "up" or self._room.never(need._replace(queues=[name])):
             return
         free = self._free(name)
         sizes = self._hardware.sizes[partition.nodes[self._hardware.is_up[partition.nodes]]]
@@ -195,7 +196,7 @@ def partition_facts(queue: LiveQueue, job: Job) -> Facts:
     code, sentences = code_of(job["reason"]), []
     for name in (job["queue"] or "").split(","):
         settings = queue.partitions.get(name, {})
-        if not settings:
+        if not settings or _is_no_obstacle(queue, name, code, job):
             continue
         if code == "PartitionTimeLimit":
             asked = units.duration(job["limit_seconds"]) if job["limit_seconds"] else "no limit at all"
@@ -217,6 +218,15 @@ def partition_facts(queue: LiveQueue, job: Job) -> Facts:
                 f"The partition {name} is {settings.get('state', '').lower()}, and only staff can open it."
             )
     return Facts(sentences)
+
+
+def _is_no_obstacle(queue: LiveQueue, name: str, code: str, job: Job) -> bool:
+    """Tell whether the reason is plainly about another of the job's partitions."""
+    if queue.hardware is None or (partition := queue.hardware.partition(name)) is None:
+        return False
+    if code == "PartitionTimeLimit":
+        return (job["limit_seconds"] or math.inf) <= (partition.most_seconds or math.inf)
+    return code in ("PartitionDown", "PartitionInactive") and partition.state == "up"
 
 
 def _in_words(amounts: Amounts, kinds: list[int]) -> str:

@@ -13,7 +13,7 @@ import polars as pl
 from polars import col
 
 from queuewise.explaining import caps, dependencies, limits, shortages
-from queuewise.explaining.reasons import NODES_BUSY, Standing, code_of, meaning_of
+from queuewise.explaining.reasons import NODES_BUSY, OF_THE_PARTITION, Standing, code_of, meaning_of
 from queuewise.explaining.words import JOB, Clock, Facts, Job, as_lines, for_distinct, seconds
 from queuewise.jobs import units
 from queuewise.jobs.live_queue import PRIORITY_PARTS, LiveQueue, amounts_held
@@ -36,7 +36,6 @@ COMMAND_ID = pl.coalesce(
 _FACTS = {"facts": TEXT, "remedy": TEXT, "earliest": NUMBER, "expected": NUMBER}
 _ON_THE_MACHINE = ("Resources", "Priority", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation", NODES_BUSY)
 _IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
-_OF_THE_PARTITION = ("PartitionTimeLimit", "PartitionNodeLimit", "MaxMemPerLimit", "PartitionDown", "PartitionInactive")
 # Trying a request against all nodes takes milliseconds, so a list does that for the first ones of each reason.
 _MOST_REQUESTS = 20
 _PART_NAMES = {"size": "job size", "qos": "QOS", "site": "the site's own factor", "nice": "its nice value"}
@@ -79,13 +78,19 @@ def _finders(
         features = [f"It asks for the features {job['constraints']}."] if job["constraints"] else []
         return Facts([*(one for one in facts.sentences if one.startswith(shortages.NO_FIT)), *features])
 
+    def of_the_partition(job: Job) -> Facts:
+        facts = shortages.partition_facts(queue, job)
+        if "," not in job["queue"]:
+            return facts
+        if math.isinf((elsewhere := on_the_machine(job)).earliest):
+            return facts._replace(earliest=math.inf)
+        words = f"One of its partitions cannot take it, so it waits for room in another ({job['reason']})"
+        return elsewhere._replace(sentences=[*facts.sentences, *elsewhere.sentences], words=words)
+
     by_code: dict[str, _Finder] = {
         **dict.fromkeys(_ON_THE_MACHINE, (shortages.KEYS, on_the_machine)),
         **dict.fromkeys(_IMPOSSIBLE, (shortages.KEYS, why_impossible)),
-        **dict.fromkeys(
-            _OF_THE_PARTITION,
-            (("reason", "queue", "limit_seconds", "nodes"), partial(shortages.partition_facts, queue)),
-        ),
+        **dict.fromkeys(OF_THE_PARTITION, (shortages.KEYS, of_the_partition)),
         **dict.fromkeys(("Dependency", "DependencyNeverSatisfied"), (dependencies.KEYS, depending.facts)),
         "BeginTime": (("reason", "eligible_time"), partial(_begin_time, clock)),
         "Licenses": (("reason", "licenses"), partial(_licenses, queue, clock)),
@@ -105,11 +110,11 @@ def _finders(
 def _with_facts(jobs: pl.DataFrame, finder: Callable[[str | None], _Finder], in_full: bool) -> pl.DataFrame:
     def told(find: Callable[[Job], Facts], job: Job) -> tuple[str, str | None, float, float | None]:
         meaning, facts = meaning_of(job["reason"]), find(job)
-        remedy = facts.remedy or meaning.remedy
+        remedy = facts.remedy or ("" if facts.words else meaning.remedy)
         # Who may release a hold is among the facts, since nothing else happens until they do.
         is_a_fact = meaning.cause.startswith("held")
         sentences = " ".join([*facts.sentences, *([remedy] if is_a_fact else [])])
-        lines = f"{meaning.words}.\n{sentences}".strip()
+        lines = f"{facts.words or meaning.words}.\n{sentences}".strip()
         return lines, remedy if in_full and not is_a_fact else None, facts.earliest, facts.expected
 
     jobs = jobs.with_columns(singleton=dependencies.SINGLETON).sort("priority", descending=True, maintain_order=True)

@@ -28,6 +28,8 @@ class Facts(NamedTuple):
     """The epoch second before which the job cannot start. It is infinite if nothing says when."""
     expected: float | None = None
     """When the jobs that it depends on will probably let it start."""
+    words: str | None = None
+    """In place of the reason's usual ones, where the facts say otherwise."""
 
 
 class Clock(NamedTuple):

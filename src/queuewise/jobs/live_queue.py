@@ -20,6 +20,7 @@ JOB_COLUMNS = (
     *("name", "state", "started", "submit_time", "eligible_time", "start_time", "end_time", "wait_seconds"),
     *("queued_seconds", "run_seconds", "limit_seconds", "lowered_limit_seconds", "limit_restored", "nodes", "cpus"),
     *("cpus_requested", "gpus", "gpu_model", "memory_bytes", "node_list", "priority", "reservation", "constraints"),
+    *("exit_code", "exit_signal"),
 )
 """Those of the job table that Slurm's controller knows."""
 PRIORITY_PARTS = ("age", "fair_share", "size", "partition", "qos", "association", "resources", "site", "nice")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Annotated
 
@@ -38,8 +39,9 @@ def view(visit: Visit[JobQuery]) -> Content:
     try:
         one = _details(visit)
     except NotFoundError as error:
-        return empty.no_such_job(visit.query.job_id, str(error), timeframe_of(visit.reader))
-    page, title = visit.page_of(rows(visit)), f"Job {visit.query.job_id}"
+        cause = re.sub(r"matches --.*", "matches the chosen period and filters.", str(error))
+        return empty.no_such_job(visit.query.job_id, cause, timeframe_of(visit.reader))
+    page, title = visit.page_of(rows(visit)), f"Job {one.jobs['job_id'][0]}"
     if one.jobs["cluster"].n_unique() > 1:
         shown = of_several_clusters(page, one.jobs, one.timezone, visit.parameters)
     else:

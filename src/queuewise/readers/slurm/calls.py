@@ -45,6 +45,7 @@ QUEUE_FIELDS = {
     "licenses": "Licenses",
     "sharing": "OverSubscribe",
     "required_nodes": "ReqNodes",
+    "exit": "exit_code",
 }
 
 

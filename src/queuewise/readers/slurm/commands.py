@@ -104,6 +104,11 @@ class Slurm:
         """The jobs that were eligible or running then. Slurm leaves out their steps from outside that time."""
         return self._sacct([f"--endtime={_stamp(end)}"], start)
 
+    def cancelled_while_held(self, start: int, end: int) -> Batch:
+        """The jobs that were cancelled then without ever being eligible, which only a search by state finds."""
+        jobs, rejected = self._sacct([f"--endtime={_stamp(end)}", "--state=CANCELLED", "--allocations"], start)
+        return Batch(jobs.filter(pl.col("eligible_time").is_null(), ~pl.col("started")), rejected.clear())
+
     def jobs_with_ids(self, ids: Sequence[str], since: int = 0) -> Iterator[Batch]:
         """The jobs that have had these ids since then, with their steps. An array's id stands for all its tasks."""
         for selection in _selections(ids):

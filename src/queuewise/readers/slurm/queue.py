@@ -59,11 +59,12 @@ def _as_jobs(rows: pl.DataFrame) -> pl.DataFrame:
         used=values.per_distinct(rows["used"], values.duration),
         limit_seconds=values.per_distinct(rows["limit"], values.duration),
         held=values.per_distinct(rows["resources"], notation.resources),
+        exit=values.per_distinct(rows["exit"], notation.exit_status),
         waiting_tasks=values.per_distinct(rows["job_id"].str.extract(r"\[([^%\]]*)"), _tasks_in).fill_null(1),
     )
     # A job that was cancelled while it waited has a start time too.
     timed = typed.unnest("held").with_columns(started=~is_waiting & col("node_list").is_not_null())
-    start = pl.when("started").then("start")
+    start, code, signal = pl.when("started").then("start"), *(col("exit").struct[name] for name in ("code", "signal"))
     jobs = timed.with_columns(
         scheduler=pl.lit("slurm"),
         array_id=col("job_id").str.extract(r"^(\d+)_"),
@@ -79,6 +80,9 @@ def _as_jobs(rows: pl.DataFrame) -> pl.DataFrame:
         run_seconds=pl.when("started").then("used"),
         cpus_requested=pl.when(~col("started")).then("cpus"),
         memory_bytes="memory",
+        # Newer releases write CODE:SIGNAL, and older ones the status as wait(2) gives it.
+        exit_code=pl.when(~is_open).then(pl.when(signal.is_null()).then(code // 256 % 256).otherwise(code)),
+        exit_signal=pl.when(~is_open).then(pl.coalesce(signal, code % 128)),
         is_exclusive=col("sharing") == "NO",
     )
     return as_queue(jobs)

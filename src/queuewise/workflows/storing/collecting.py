@@ -124,6 +124,7 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
         last = min(first + step, end)
         try:
             held.append(window := slurm.jobs_between(first, last))
+            held.append(slurm.cancelled_while_held(first, last))
         except SlowSchedulerError as error:
             advice = "Lower window_hours, or raise timeout_seconds, under [collect] in the settings."
             raise SlowSchedulerError(f"{error} {advice}") from error

@@ -112,7 +112,8 @@ def ended_badly(reader: Reader, since: date, most: int) -> tuple[pl.DataFrame, i
 
     The latest such task of an array stands for all of them, whose number is `alike`.
     """
-    jobs = reader.with_filters(since=since, until=None).where(ENDED_BADLY).read(few=True)
+    stored, queued = _with_queue(reader.with_filters(since=since, until=None).where(ENDED_BADLY))
+    jobs = pl.concat([stored.read(few=True), queued])
     latest = first_of_each_array(jobs.sort(ENDED, "job_number", descending=True, maintain_order=True)).head(most)
     measured = with_measures(latest.lazy().with_columns(usage_doubt=DOUBT), reader.site.settings.findings).collect()
     if measured.is_empty():

@@ -15,6 +15,7 @@ from queuewise.errors import SchedulerError
 from queuewise.explaining.places import IS_WAITING
 from queuewise.explaining.running import with_use_so_far
 from queuewise.explaining.waiting import COMMAND_ID
+from queuewise.explaining.words import as_lines
 from queuewise.jobs.live_queue import JOB_COLUMNS, TOLD
 from queuewise.jobs.schema import conform
 from queuewise.jobs.sightings import IS_OPEN
@@ -41,6 +42,7 @@ log = logging.getLogger(__name__)
 _MOST_IN_FULL, _MOST_MEASURED = 20, 50
 _SSTAT_SECONDS = 10
 _KEY = ["cluster", "job_id"]
+_UNCOLLECTED = "It has just ended. What it used, and more on its end, will be here once its record is collected."
 _GONE = "Slurm no longer lists it, so it has ended. The store does not have its end yet."
 
 
@@ -50,6 +52,8 @@ class OpenJobs:
     """The job table's rows, with what the queue shows of them."""
     told: pl.DataFrame
     """The columns of TOLD for those that wait or run, by cluster and id."""
+    just_ended: pl.DataFrame
+    """The rows of those whose end only the queue has."""
     slurm: Slurm | None
     """If it has just answered."""
 
@@ -57,6 +61,12 @@ class OpenJobs:
         """Fill in the columns of TOLD for these rows of `jobs`, which have their measures."""
         told = self.told.with_columns(is_open=True)
         explained = jobs.with_columns(is_open=IS_OPEN).update(told, on=[*_KEY, "is_open"]).drop("is_open")
+        # The queue does not tell who cancelled a job, but its record will.
+        cause = col("explanation").str.split("\n").list.first()
+        known = pl.when(state="cancelled").then(cause).otherwise("explanation")
+        is_uncollected = ~IS_OPEN & _is_among(self.just_ended)
+        so_far = pl.when(is_uncollected).then(as_lines(known, pl.lit(_UNCOLLECTED))).otherwise("explanation")
+        explained = explained.with_columns(explanation=so_far)
         return _with_use(self.slurm, explained) if self.slurm else explained
 
 
@@ -82,7 +92,10 @@ def open_jobs(reader: Reader, known: pl.DataFrame, number: int, is_it: pl.Expr, 
             gone = gone.filter(col("submit_time").dt.epoch("s") < seen.queue.seen_at, seen.queue.is_whole)
             told.append(gone.select(*_KEY, explanation=pl.lit(_GONE)))
         told.append(listed.filter(IS_OPEN).select(*_KEY, *TOLD))
-    return OpenJobs(jobs, pl.concat(told, how="diagonal").unique(_KEY, keep="last"), slurm)
+    just_ended = jobs.filter(~IS_OPEN).join(
+        known.filter(~IS_OPEN), on=[*_KEY, "submit_time"], how="anti", nulls_equal=True
+    )
+    return OpenJobs(jobs, pl.concat(told, how="diagonal").unique(_KEY, keep="last"), just_ended, slurm)
 
 
 def _sightings(
@@ -111,7 +124,6 @@ def _sightings(
 
 def _updated(reader: Reader, known: pl.DataFrame, listed: pl.DataFrame) -> pl.DataFrame:
     """Put the queue's rows in place of the unfinished ones of the same ids, and add the attempts that are new."""
-    is_listed = pl.struct(_KEY).is_in(listed.select(pl.struct(_KEY)).to_series().implode())
     finished = known.filter(~IS_OPEN)
     # The accounting may be ahead of a saved queue, and has more of a job that has ended.
     ended_since = finished.group_by(_KEY).agg(ended=col("submit_time").max(), attempts=col("attempt").max())
@@ -121,7 +133,11 @@ def _updated(reader: Reader, known: pl.DataFrame, listed: pl.DataFrame) -> pl.Da
     stored = known.filter(IS_OPEN).drop(set(JOB_COLUMNS) - set(_KEY)).unique(_KEY, keep="last")
     rows = newer.select(*JOB_COLUMNS, "attempts").join(stored, on=_KEY, how="left")
     rows = conform(rows.with_columns(attempt=pl.coalesce("attempt", col("attempts") + 1, 1), resized=False))
-    return pl.concat([known.filter(~(IS_OPEN & is_listed)), reader.site.rule.rate(rows).select(known.columns)])
+    return pl.concat([known.filter(~(IS_OPEN & _is_among(listed))), reader.site.rule.rate(rows).select(known.columns)])
+
+
+def _is_among(jobs: pl.DataFrame) -> pl.Expr:
+    return pl.struct(_KEY).is_in(jobs.select(pl.struct(_KEY)).to_series().implode())
 
 
 def _with_use(slurm: Slurm, jobs: pl.DataFrame) -> pl.DataFrame:

@@ -159,7 +159,7 @@ def _prepared(reader: Reader, queue: LiveQueue) -> LiveQueue:
     )
     timed = with_expected_times(unended, _history_of(reader, queue.cluster), queue.hardware, queue.seen_at)
     timed = timed.drop("eligible_time", "is_capped").rename({"own_eligible_time": "eligible_time"})
-    jobs = with_places(pl.concat([timed, jobs.filter(~IS_OPEN)], how="diagonal"))
+    jobs = with_places(pl.concat([timed, jobs.filter(~IS_OPEN)], how="diagonal"), queue.hardware)
     if not queue.is_whole:
         # The user's own jobs say nothing of the line or of the machine.
         unknown = ("place", "in_line", "start_time_upper")
