@@ -7,32 +7,20 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, count
+from itertools import count
 
 import polars as pl
 from polars import col
 
 from queuewise.explaining import caps, dependencies, limits, shortages
+from queuewise.explaining.licenses import license_facts
 from queuewise.explaining.reasons import NODES_BUSY, OF_THE_PARTITION, Standing, code_of, meaning_of
-from queuewise.explaining.words import JOB, Clock, Facts, Job, as_lines, for_distinct, seconds
+from queuewise.explaining.starts import with_starts
+from queuewise.explaining.words import COMMAND_ID, JOB, Clock, Facts, Job, as_lines, for_distinct
 from queuewise.jobs import units
-from queuewise.jobs.live_queue import PRIORITY_PARTS, LiveQueue, amounts_held
-from queuewise.jobs.schema import NUMBER, TEXT, as_time
+from queuewise.jobs.live_queue import PRIORITY_PARTS, LiveQueue
+from queuewise.jobs.schema import NUMBER, TEXT
 
-
-def _without_steps(job_id: str) -> str:
-    return re.sub(
-        r"(\d+)-(\d+):(\d+)",
-        lambda tasks: ",".join(map(str, range(int(tasks[1]), int(tasks[2]) + 1, int(tasks[3])))),
-        job_id,
-    )
-
-
-_LISTED_ID = col("job_id").str.replace(r"%\d+", "")
-COMMAND_ID = pl.coalesce(
-    pl.when(_LISTED_ID.str.contains(":", literal=True)).then(_LISTED_ID).map_elements(_without_steps, TEXT), _LISTED_ID
-)
-"""The id by which scontrol and scancel mean just these tasks. An array's own id would mean its running ones too."""
 _FACTS = {"facts": TEXT, "remedy": TEXT, "earliest": NUMBER, "expected": NUMBER}
 _ON_THE_MACHINE = ("Resources", "Priority", "ReqNodeNotAvail", "NodeDown", "Constraints", "Reservation", NODES_BUSY)
 _IMPOSSIBLE = ("BadConstraints", "PartitionConfig")
@@ -51,7 +39,7 @@ def explain_waiting(
     """
     machine = shortages.Shortages(queue, queue.hardware, clock) if queue.hardware else None
     jobs = _with_facts(jobs, _finders(queue, visible, clock, machine), in_full)
-    jobs = _with_starts(jobs, clock)
+    jobs = with_starts(jobs, clock)
     more = pl.lit(None, TEXT)
     if in_full:
         told = [_priority_and_remedies(job, queue, machine, clock) for job in jobs.iter_rows(named=True)]
@@ -93,7 +81,7 @@ def _finders(
         **dict.fromkeys(OF_THE_PARTITION, (shortages.KEYS, of_the_partition)),
         **dict.fromkeys(("Dependency", "DependencyNeverSatisfied"), (dependencies.KEYS, depending.facts)),
         "BeginTime": (("reason", "eligible_time"), partial(_begin_time, clock)),
-        "Licenses": (("reason", "licenses"), partial(_licenses, queue, clock)),
+        "Licenses": (("reason", "licenses"), partial(license_facts, queue, clock)),
         "JobArrayTaskLimit": (("reason", "job_id"), _task_limit),
     }
 
@@ -140,82 +128,6 @@ def _task_limit(job: Job) -> Facts:
     return Facts([f"The array was submitted with a limit of {most[1]} at a time."] if most else (), remedy)
 
 
-def _licenses(queue: LiveQueue, clock: Clock, job: Job) -> Facts:
-    def counts(text: str | None) -> dict[str, float]:
-        parts = (part.replace("*", ":").partition(":") for part in re.split("[,;|]", text or ""))
-        return amounts_held(",".join(f"{name}={number or 1}" for name, _, number in parts if name))
-
-    running = queue.jobs.filter(col("state") == "running", col("licenses").is_not_null(), queue.is_whole)
-    ends = running.select("licenses", seconds("end_time_predicted")).sort("end_time_predicted", nulls_last=True)
-    holders = [(counts(text), end or math.inf) for text, end in ends.iter_rows()]
-    totals, sentences, earliest = counts(queue.settings.get("licenses")), [], []
-    for name, wanted in counts(job["licenses"]).items():
-        held = [(amounts[name], end) for amounts, end in holders if name in amounts]
-        used, sentence = sum(amount for amount, _ in held), f"It needs {wanted:g} of the license {name}"
-        total = f" of the {totals[name]:g}" if name in totals else ""
-        sentences.append(f"{sentence}, and running jobs hold {used:g}{total}." if held else f"{sentence}.")
-        # The number of a license that slurmdbd keeps is not among the settings.
-        if name in totals and (lacking := used + wanted - totals[name]) > 0:
-            freed = zip(accumulate(amount for amount, _ in held), held, strict=True)
-            earliest.append(next((end for amount, (_, end) in freed if amount >= lacking), math.inf))
-    if math.isfinite(free_at := max(earliest, default=math.inf)):
-        sentences.append(f"We expect enough to be free from {clock.at(free_at)}.")
-    return Facts(sentences, earliest=free_at)
-
-
-def _with_starts(jobs: pl.DataFrame, clock: Clock) -> pl.DataFrame:
-    """Correct the predicted starts by the facts, and add them in words as `start`."""
-    is_unknown = (col("standing") == Standing.STUCK) | col("earliest").is_infinite()
-    is_later = col("standing") == Standing.LATER
-    earliest = pl.when(~is_unknown).then("earliest").cast(pl.Int64)
-    joins_line = pl.when(is_later).then(pl.coalesce("expected", pl.when(earliest > 0).then(earliest)))
-    model = joins_line.otherwise(seconds("start_time_predicted")).cast(pl.Int64)
-    predicted = pl.when(~is_unknown & model.is_not_null()).then(pl.max_horizontal(model, earliest))
-    # The bound was measured for the model's own start, and says nothing of one that the facts have moved.
-    upper = seconds("start_time_upper")
-    jobs = jobs.with_columns(
-        predicted=predicted, upper=pl.when(~is_later & (predicted == model) & (upper > predicted)).then(upper)
-    )
-    # The parts of a heterogeneous job start together.
-    is_part, is_known = col("job_id").str.contains("+", literal=True), col("predicted").is_not_null().all()
-    together = pl.when(is_known).then(col("predicted").max())
-    if jobs.select(is_part.any()).item():
-        jobs = jobs.with_columns(
-            predicted=pl.when(is_part).then(together.over("job_number")).otherwise("predicted"),
-            upper=pl.when(~is_part).then("upper"),
-        )
-    jobs = jobs.with_columns(start_time_predicted=as_time("predicted"), start_time_upper=as_time("upper"))
-    jobs = jobs.with_columns(
-        predicted_words=clock.at_each(jobs["start_time_predicted"]),
-        upper_words=clock.at_each(jobs["start_time_upper"]),
-        planned_words=clock.at_each(jobs["start_time_slurm"]),
-    )
-    ours = (
-        pl.when(is_later)
-        .then(pl.format("It should join the line at {}, and starts then if there is room.", "predicted_words"))
-        .when(col("prediction_basis") == "slurm")
-        .then(pl.format("Slurm expects it to start at {}.", "predicted_words"))
-        .when(col("predicted") <= clock.now + 60)
-        .then(pl.lit("We expect it to start at any moment."))
-        .when(col("prediction_basis") == "limits")
-        .then(pl.format("With no history to go by, we expect it to start around {}.", "predicted_words"))
-        .otherwise(pl.format("We expect it to start around {}.", "predicted_words"))
-    )
-    unknown = pl.when(~is_later & (col("standing") != Standing.STUCK)).then(
-        pl.lit("We cannot tell when it will start.")
-    )
-    bound = pl.format("Nine in ten such jobs start by {}.", "upper_words")
-    is_planned = (
-        ~is_later
-        & ~is_unknown
-        & (seconds("start_time_slurm") > clock.now)
-        & col("prediction_basis").ne_missing("slurm")
-    )
-    planned = pl.when(is_planned).then(pl.format("Slurm's own plan has it start at {}.", "planned_words"))
-    start = pl.concat_str(pl.coalesce(ours, unknown), bound, planned, separator=" ", ignore_nulls=True)
-    return jobs.with_columns(start=start.replace("", None))
-
-
 def _place(queue: LiveQueue) -> pl.Expr:
     if not queue.is_whole:
         return pl.when(col("standing") == Standing.IN_LINE).then(
@@ -236,7 +148,7 @@ def _priority_and_remedies(
     if is_in_line and (limit := caps.Caps(queue, clock).beside_the_reason(job)):
         remedies.append(limit)
     if is_in_line and job["licenses"] and job["reason"] != "Licenses":
-        remedies += _licenses(queue, clock, job).sentences
+        remedies += license_facts(queue, clock, job).sentences
     if is_in_line and not remedies and code_of(job["reason"]) in ("Priority", "Resources", NODES_BUSY):
         remedies = list(machine.remedies(job)) if machine else []
         if (job["priority_nice"] or 0) < 0:

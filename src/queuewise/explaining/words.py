@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -70,3 +71,21 @@ def for_distinct(
 
 def as_lines(*parts: pl.Expr | str) -> pl.Expr:
     return pl.concat_str(*parts, separator="\n", ignore_nulls=True)
+
+
+def _without_steps(job_id: str) -> str:
+    """scontrol takes no range such as 1-9:2."""
+
+    def listed(tasks: re.Match[str]) -> str:
+        first, last, step = map(int, tasks.groups())
+        return ",".join(map(str, range(first, last + 1, step)))
+
+    return re.sub(r"(\d+)-(\d+):(\d+)", listed, job_id)
+
+
+_LISTED_ID = pl.col("job_id").str.replace(r"%\d+", "")
+COMMAND_ID = pl.coalesce(
+    pl.when(_LISTED_ID.str.contains(":", literal=True)).then(_LISTED_ID).map_elements(_without_steps, pl.String),
+    _LISTED_ID,
+)
+"""The id by which scontrol and scancel mean just these tasks. An array's own id would mean its running ones too."""

@@ -42,7 +42,7 @@ class Allowances:
 
     def may_raise_limits(self) -> bool:
         """Whoever may do so also sees all jobs, whatever PrivateData says."""
-        if self._is_slurms_own_user():
+        if self.is_slurms_own_user():
             return True
         users = self._show("assoc_mgr", "flags=users", f"users={login()}")
         return any(_name(user, "UserName") == login() and user.get("AdminLevel") in _RAISERS for user in users)
@@ -50,7 +50,7 @@ class Allowances:
     def may_set_triggers(self) -> bool:
         parameters = self._slurm.setting("SlurmctldParameters").lower()
         is_open = "allow_user_triggers" in parameters and self._slurm.setting("SlurmUser").endswith("(0)")
-        return "disable_triggers" not in parameters and (is_open or self._is_slurms_own_user())
+        return "disable_triggers" not in parameters and (is_open or self.is_slurms_own_user())
 
     def longest_limits(self, place: Place) -> Iterator[tuple[str, int]]:
         """Give each bound on a job's time limit, with whose it is, even one that another overrides."""
@@ -111,7 +111,7 @@ class Allowances:
                     return "a reservation" if is_private else f"the reservation {reservation['ReservationName']}"
         return None
 
-    def _is_slurms_own_user(self) -> bool:
+    def is_slurms_own_user(self) -> bool:
         return os.geteuid() == 0 or self._slurm.setting("SlurmUser").endswith(f"({os.geteuid()})")
 
     def _partition(self, name: str) -> _Entry:

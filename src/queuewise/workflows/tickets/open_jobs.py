@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,14 +13,13 @@ from polars import col
 from queuewise.errors import SchedulerError
 from queuewise.explaining.places import IS_WAITING
 from queuewise.explaining.running import with_use_so_far
-from queuewise.explaining.waiting import COMMAND_ID
-from queuewise.explaining.words import as_lines
+from queuewise.explaining.words import COMMAND_ID, as_lines
 from queuewise.jobs.live_queue import JOB_COLUMNS, TOLD
 from queuewise.jobs.schema import conform
 from queuewise.jobs.sightings import IS_OPEN
 from queuewise.query.access import Restricted
 from queuewise.query.reader import Reader
-from queuewise.readers.slurm.allowances import login
+from queuewise.readers.slurm.allowances import Allowances, login
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.queue import by_task
 from queuewise.readers.slurm.running_steps import use_so_far
@@ -142,7 +140,7 @@ def _is_among(jobs: pl.DataFrame) -> pl.Expr:
 
 def _with_use(slurm: Slurm, jobs: pl.DataFrame) -> pl.DataFrame:
     running = jobs.filter(col("state") == "running", col("queue_source") == "slurm")
-    may_ask_all = os.geteuid() == 0 or slurm.setting("SlurmUser").endswith(f"({os.geteuid()})")
+    may_ask_all = Allowances(slurm).is_slurms_own_user()
     # sstat cannot ask another cluster.
     is_local = slurm.cluster is None or slurm.cluster == Slurm(None, slurm.timeout_seconds).cluster_name()
     asked = running.filter(is_local, may_ask_all | (col("username") == login())).head(_MOST_MEASURED)
