@@ -56,6 +56,8 @@ def explained(write):
     [
         ([{"ExitCode": "126:0"}], '"cannot execute"'),
         ([{"ExitCode": "137:0"}], "137, which stands for signal 9 (SIGKILL"),
+        ([{"ExitCode": "2:0"}], "a syntax error, or with 130 (SIGINT"),
+        ([{"ExitCode": "127:0"}], '"command not found", or with 255.'),
         ([{"ExitCode": "42:0"}], "The job ended with exit status 42."),
         ([{"ExitCode": "0:0"}], "does not tell why"),
         ([{"State": "OUT_OF_MEMORY", "ExitCode": "0:125"}], "The job ran out of memory."),
@@ -71,6 +73,7 @@ def explained(write):
         ([{"State": "CANCELLED by 0"}], "cancelled by an administrator (root)."),
         # On this machine that uid is daemon's, which means nothing for a log.
         ([{"State": "CANCELLED by 1"}], "cancelled by another user (uid 1)."),
+        ([{"State": "CANCELLED by 1600"}, {"JobID": 2, "User": "bob", "UID": 1600}], "by another user (bob)."),
         ([{"State": "CANCELLED by 1001", "UID": ""}], "cancelled by the user with uid 1001."),
         ([{"State": "CANCELLED+"}], "The job was cancelled."),
         ([{"ExitCode": "11:0"}, step(0, "CANCELLED", "0:11")], "Step 0 (solve) was killed by signal 11"),
@@ -90,7 +93,8 @@ def test_the_first_line_is_the_cause(explained, rows, cause):
 @pytest.mark.parametrize("state", ["COMPLETED", "RUNNING", "RESIZING"])
 def test_a_job_that_has_not_ended_badly_has_no_explanation(explained, state):
     jobs = explained({"State": state, "ExitCode": "0:0"}, step(0, "CANCELLED", "0:15"))
-    assert jobs.select("explanation", "output_file").rows() == [(None, None)]
+    note = "It was running when it was last recorded." if state == "RUNNING" else None
+    assert jobs.select("explanation", "output_file").rows() == [(note, None)]
 
 
 def test_the_formats_of_slurm_agree_and_merge():
@@ -133,10 +137,11 @@ def neighbor(number, user, state="FAILED", minutes=1, node="c01"):
     [
         ([neighbor(2, "user2"), neighbor(3, "user3", node="c[01-04]")], "(job 2, job 3). The node, or something"),
         ([neighbor(2, "user2"), neighbor(3, "user2")], "2 jobs of 1 other user failed"),
-        ([neighbor(2, "user2"), neighbor(3, "user3"), neighbor(4, "user3", "COMPLETED")], "1 ended well. That is too"),
+        ([neighbor(2, "user2"), neighbor(3, "user3"), neighbor(4, "user3", "COMPLETED")], "well. That is too"),
+        ([neighbor(2, "user2"), neighbor(3, "user3"), neighbor(4, "user1", "COMPLETED")], "1 job of any user ended"),
         ([neighbor(2, "user1"), neighbor(3, "user1")], "has no job of another user that failed on c01"),
         ([neighbor(2, "user2", minutes=11), neighbor(3, "user3", node="c010")], "has no job of another user that"),
-        ([neighbor(2, "user2", "COMPLETED")], "It has 1 that ended well on c01"),
+        ([neighbor(2, "user2", "COMPLETED")], "1 job ended well on c01"),
     ],
 )
 def test_a_node_is_blamed_only_on_evidence(explained, others, words):
@@ -163,7 +168,14 @@ def test_a_user_gets_only_counts_of_others_also_from_another_month(write, store)
         ({"StdOut": "/o", "StdErr": "/o"}, ("/o", None, False)),
         ({"StdOut": "/%N", "NodeList": "c[08-09],d1"}, ("/c08", None, True)),
         ({"StdOut": "/a\\%j"}, ("/a%j", None, False)),
-        ({"SubmitLine": "sbatch --out=%u.log -ee run.sh -o other"}, ("/w/user1.log", "/w/e", False)),
+        ({"SubmitLine": "sbatch --out=%u.log -ee.err run.sh a b"}, ("/w/user1.log", "/w/e.err", False)),
+        ({"SubmitLine": "sbatch -J run -o out -n 1 run.sh"}, ("/w/out", None, False)),
+        ({"SubmitLine": "sbatch -o my out.log run.sh"}, ("/w/my", None, True)),
+        ({"SubmitLine": "sbatch -o a.log b.log --wrap false"}, ("/w/a.log", None, True)),
+        ({"SubmitLine": "sbatch -o a.log -e my errors run.sh"}, ("/w/a.log", None, False)),
+        ({"SubmitLine": "sbatch -o a.log --wrap false -o b.log"}, ("/w/a.log", None, True)),
+        ({"SubmitLine": "sbatch --comment=a -o wrong.txt run.sh"}, ("/w/wrong.txt", None, True)),
+        ({"SubmitLine": "sbatch -J a -o wrong.txt run.sh", "JobName": "a -o wrong.txt"}, ("/w/wrong.txt", None, True)),
         ({"SubmitLine": "sbatch --wrap gcc -o program"}, ("/w/slurm-1.out", None, True)),
         ({"SubmitLine": "srun --pty bash"}, (None, None, None)),
         (NEVER_RAN, (None, None, None)),
@@ -192,6 +204,23 @@ def test_only_the_end_of_a_file_is_shown_and_harmlessly(shown, tmp_path):
     text = shown(tmp_path / "out")
     assert text.count("early") == 7 and len(text) < 900
     assert text.endswith("  | 99%\n  | \\x1b]0;title\\x07[red]\ufffd\n")
+
+
+def test_the_tail_is_of_the_task_that_is_explained(write, tmp_path):
+    now = int(time.time())
+    task = {"User": ME, "StdOut": tmp_path / "%A_%a", "Submit": now - 90, "Start": now - 60}
+    tasks = [task | {"JobID": f"1_{n}", "ExitCode": "1:0" if n == 4 else "126:0", "End": now + n} for n in range(1, 5)]
+    for n in range(1, 5):
+        (tmp_path / f"1_{n}").write_text(f"from task {n}")
+    text = run("job", 1, write(log_of(*tasks))).stdout
+    assert "Job 1_1: The job ended with exit status 126" in text and "from task 1" in text and "from task 4" not in text
+
+
+def test_grid_engines_kill_is_not_put_down_to_qdel_alone(public_data):
+    log = public_data / "gridengine/wynton.accounting"
+    killed = queuewise.load_jobs(Source(log)).filter(state="cancelled", exit_code=137)["job_id"][0]
+    text = queuewise.look_up_job(Source(log), killed).jobs["explanation"][0]
+    assert "cancelled with qdel, or killed at a hard limit" in text
 
 
 def test_what_is_not_this_jobs_text_is_not_shown(shown, write, tmp_path):
@@ -224,8 +253,9 @@ def test_an_anonymized_export_names_no_canceller_step_node_or_file(write):
     assert "cancelled_by" in text and "private" not in text and "uid 987654" not in text
 
 
-def test_a_forgotten_user_is_no_longer_named_as_a_canceller(write):
-    own = {"JobID": 2, "User": "user2", "UID": "", "State": "CANCELLED by 1002"}
+@pytest.mark.parametrize("uid", ["", 1002])
+def test_a_forgotten_user_is_no_longer_named_as_a_canceller(write, uid):
+    own = {"JobID": 2, "User": "user2", "UID": uid}
     run("ingest", write(log_of({"State": "CANCELLED by 1002"}, own, {"JobID": 3, "State": "CANCELLED by 0"})))
     run("forget", "--user", "user2", "--yes")
     rows = run_json("sql", "FROM jobs ORDER BY job_id")

@@ -9,9 +9,9 @@ from daemons import STAFF, Daemon
 from support import open_folder, require, run, run_json, until
 
 EXPECTED = {
-    "missing": ['exit status 127, which means "command not found".'],
+    "missing": ['exit status 127, which means "command not found"'],
     "crash": ["The job was killed by signal 11 (SIGSEGV, a segmentation fault)."],
-    "child": ["exit status 11, which probably stands for signal 11 (SIGSEGV, a segmentation fault)."],
+    "child": ["stands for signal 11 (SIGSEGV, a segmentation fault)."],
     "step": ["The job counts as completed, but step 1 (solve) ended with exit status 3."],
     "unopened": ["Slurm could not open its output file.", "Its output was to go to /no/such/folder/out."],
     "cancelled": ["The job was cancelled by an administrator (root) before it started."],
@@ -61,6 +61,8 @@ def failed(sandbox):
             "patterns": submit(
                 "#SBATCH -o %u_%A_%a_%J_%7j_%n%t_%s_%%_%q\n#SBATCH --error=%x.err\nexit 1", "-a12", "-Jp"
             ),
+            "interrupted": submit("exit 130", "-o", "my out.log"),
+            "tasks": submit("srun sh -c 'exit 255'", "-a1-2"),
             "scripted": submit("#SBATCH -o scripted.log\nexit 1"),
         }
         ids["orphan"] = submit("true", f"--dependency=afterok:{ids['cancelled']}", "--kill-on-invalid-dep=yes")
@@ -69,7 +71,8 @@ def failed(sandbox):
         run("collect", "--store", folder / "store")
         shell("scancel", ids["cancelled"])
         shell("scancel", ids["withdrawn"], user="nobody", cwd="/")
-        until(lambda: have_ended(*ids.values()) and states(victim) == ["RUNNING"])
+        singles = [*(job for kind, job in ids.items() if kind != "tasks"), f"{ids['tasks']}_1", f"{ids['tasks']}_2"]
+        until(lambda: have_ended(*singles) and states(victim) == ["RUNNING"])
         shell("scontrol", "update", "nodename=node01", "state=down", "reason=test")
         # This fails if the node has already come back by itself.
         subprocess.run(["scontrol", "update", "nodename=node01", "state=resume"], check=False)
@@ -89,6 +92,19 @@ def test_the_terminal_explains_it_from_sacct_and_from_the_store(failed, kind, mo
     monkeypatch.setenv("PATH", "/nowhere")
     for text in (from_sacct, card(failed.ids[kind], "--store", failed.store)):
         assert [sentence for sentence in EXPECTED[kind] if sentence not in text] == []
+
+
+def test_the_controller_gives_the_whole_status_and_the_files_name(failed):
+    (job,) = run_json("job", failed.ids["interrupted"], "--store", failed.store)
+    assert job["exit_code"] == 130 and "status 130, which stands for signal 2" in job["explanation"]
+    assert (job["output_file"], job["output_is_guess"]) == (f"{failed.folder}/my out.log", False)
+    tasks = run_json("job", failed.ids["tasks"])
+    assert [task["exit_code"] for task in tasks] == [255, 255] and "127" not in tasks[0]["explanation"].split("\n")[0]
+
+
+def test_without_a_store_sacct_tells_what_else_ended_on_the_node(failed):
+    text = card(failed.ids["crash"])
+    assert "node01" in text and "within 10 minutes of its end" in text and "ended well" in text
 
 
 def test_the_terminal_shows_the_last_lines(failed):
@@ -121,7 +137,7 @@ def test_the_page_explains_them_and_the_daemon_touches_no_users_file(failed, bro
     # Whatever follows a link, even a stat, sets the link's time of access.
     link = failed.folder / "link"
     os.utime(link, (0, 1), follow_symlinks=False)
-    guess = {"scripted": [f"Its output file is probably {failed.folder}/slurm-{failed.ids['scripted']}.out."]}
+    guess = {"scripted": [f"goes to {failed.folder}/slurm-{failed.ids['scripted']}.out, unless the job names another"]}
     with Daemon(failed.folder, "--store", failed.store) as daemon:
         page = browser.new_page(extra_http_headers=STAFF)
         page.set_default_timeout(120_000)

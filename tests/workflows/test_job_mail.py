@@ -19,7 +19,9 @@ from aiosmtpd.controller import Controller
 from support import open_folder, private_slurm, run, until
 
 import queuewise
+from queuewise.query.access import Caller
 from queuewise.workflows.digest.notices import Notice
+from queuewise.workflows.tickets.endings import ForMail
 
 HOSTILE = "$(touch owned) `id` <b>=?utf-8?q?=0A?=\nBcc: spy@example.org\n~!id Began"
 SUBJECT = "Slurm Job_id=1 Name=fails Failed"
@@ -128,7 +130,11 @@ def site():
         submit("killed", "END", """--wrap=trap "" TERM; sleep 2; scancel $SLURM_JOB_ID; sleep 60""")
         # The parts of a heterogeneous job need a node each, so this one can only be cancelled.
         subprocess.run(["scancel", submit("parts", "END", "-n1", ":", "-n2", "--mem=100", "--wrap=true")], check=True)
-        until(lambda: len(inbox.mails) >= 11)
+        script = "#!/bin/sh\n#SBATCH -o logs-%x-%j.out\nexit 255\n"
+        sbatch = ["sbatch", "--mem=100", "-Jhigh", "--mail-user=high", "--mail-type=FAIL"]
+        subprocess.run(sbatch, input=script, cwd=folder, text=True, check=True)
+        submit("nine", "FAIL", "--wrap=exit 9")
+        until(lambda: len(inbox.mails) >= 13)
         program.finish()
         yield SimpleNamespace(inbox=inbox, program=program, store=store, before=before, slurm=slurm, folder=folder)
     server.stop()
@@ -141,7 +147,29 @@ def test_a_failed_job_gets_its_card_under_slurms_subject_and_its_start_a_plain_m
     assert text_of(failed).startswith("Job 1  fails  failed (exit code 3)") and "status 3" in text_of(failed)
     assert "https://hpc.example.org/qw/job?job_id=1&cluster=sandbox" in text_of(failed)
     assert "user9" not in text_of(failed) and "secret" not in text_of(failed)
-    assert run("mail", "preview", 1, "--store", site.store).stdout == text_of(failed)
+    # More jobs have ended on the node since the mail was sent.
+    preview = run("mail", "preview", 1, "--store", site.store).stdout
+    assert preview.partition("The accounting")[0] == text_of(failed).partition("The accounting")[0]
+
+
+def test_the_card_has_the_subjects_status_the_scripts_file_and_the_node(site):
+    high, nine = (" ".join(text_of(*site.inbox.to(login)).split()) for login in ("high", "nine"))
+    (output,) = site.folder.glob("logs-high-*.out")
+    assert "failed (exit code 255)" in high and "not found" not in high and f"Its output is in {output}." in high
+    assert "The accounting has no job of another user that failed on node01" in high
+    assert "ended with exit status 9." in nine and "SIGKILL" not in nine and "sacct" not in nine
+
+
+@pytest.mark.parametrize(
+    ("end", "status"), [("ExitCode 255", 255), ("ExitCode [200-255]", 255), ("ExitCode [0-255]", 127), ("FAILED", 127)]
+)
+def test_the_subject_settles_the_status_of_a_job_that_the_controller_has_forgotten(write, store, end, status):
+    run("ingest", write("JobID|User|State|ExitCode|Submit|End\n7|me|FAILED|127:0|1700000000|1700000009\n"))
+    notice = Notice(Path(), datetime.now(UTC), (), f"Slurm Job_id=7 Name=a, ExitCode 127 Failed, {end}", {})
+    (job,) = queuewise.look_up_job(
+        ForMail(store=store, caller=Caller("me"), statuses=notice.statuses), 7
+    ).jobs.to_dicts()
+    assert job["exit_code"] == status and ("sacct shows" in job["explanation"]) == (status == 127)
 
 
 def test_a_completed_job_gets_advice_for_each_recipient_and_the_store_is_untouched(site):

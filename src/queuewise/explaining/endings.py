@@ -33,6 +33,7 @@ class _Ending(NamedTuple):
     scheduler: str | None
     started: bool | None
     exit_code: int | None
+    status_is_exact: bool
     exit_signal: int | None
     end_reason: str | None
     hit_cpu_limit: bool | None
@@ -49,7 +50,10 @@ class _Ending(NamedTuple):
 
 
 def causes(jobs: pl.DataFrame) -> pl.Series:
-    """Return the lines on each of these jobs, which ENDED_BADLY. The first line is the cause in brief."""
+    """Return the lines on each of these jobs, which ENDED_BADLY. The first line is the cause in brief.
+
+    Besides the job table's columns, they need `status_is_exact`.
+    """
     only_node = pl.when(col("state") == "node_failure", col("nodes") == 1).then("node_list")
     facts = jobs.with_columns(failed_node=pl.coalesce("failed_node", only_node)).select(_Ending._fields)
     distinct = facts.unique()
@@ -75,7 +79,7 @@ def _lines(job: _Ending) -> Iterator[str]:
 
 
 def _failure(job: _Ending) -> Iterator[str]:
-    own, of_step = meaning_of(job.exit_code, job.exit_signal, job.scheduler), _meaning_of_step(job)
+    own, of_step = meaning_of(job.exit_code, job.exit_signal, job.scheduler, job.status_is_exact), _meaning_of_step(job)
     step = _failed_step(job)
     if job.end_reason == "launch_failure":
         yield "The job could not be launched on its nodes."
@@ -108,7 +112,8 @@ def _step_is_cause(job: _Ending) -> bool:
 
 
 def _meaning_of_step(job: _Ending) -> Meaning | None:
-    return meaning_of(job.step_exit_code, job.step_exit_signal, job.scheduler)
+    is_exact = job.status_is_exact and job.step_exit_code == job.exit_code
+    return meaning_of(job.step_exit_code, job.step_exit_signal, job.scheduler, is_exact)
 
 
 def _failed_step(job: _Ending) -> str:
@@ -157,7 +162,11 @@ def _cancelled(job: _Ending) -> Iterator[str]:
             yield f"That may be its owner. On the cluster, `id {str(job.canceller).removeprefix(UID)}` tells who it is."
     elif job.scheduler in _CANCELLED_BY_SIGNAL and (meaning := meaning_of(job.exit_code, None, job.scheduler)):
         yield f"The job {meaning.words}."
-        yield "That usually means that it was cancelled with qdel. Its record does not tell by whom."
+        if job.scheduler == "gridengine":
+            yield "It may have been cancelled with qdel, or killed at a hard limit such as h_vmem or h_rt."
+            yield "Grid Engine can leave the same record for both."
+        else:
+            yield "That usually means that it was cancelled with qdel. Its record does not tell by whom."
     else:
         yield f"The job was cancelled{when}."
         yield "Its record does not tell by whom."

@@ -1,4 +1,7 @@
-"""Tell whether other users' jobs failed on a job's nodes when it did. Its owner's jobs may share its mistake."""
+"""Tell whether other users' jobs failed on a job's nodes when it did.
+
+Its owner's other failures may share its mistake, and do not count. Anyone's success shows that the node works.
+"""
 
 from __future__ import annotations
 
@@ -16,11 +19,12 @@ _WHEN = f"within {WINDOW_MINUTES} minutes of its end"
 
 
 def node_evidence(jobs: pl.DataFrame, others: pl.DataFrame, nodes: pl.DataFrame, origin: str, named: bool) -> pl.Series:
-    """Return a line on each of one user's failed jobs, from the COLUMNS of other users' jobs on the same cluster.
+    """Return a line on each of one user's failed jobs, from the COLUMNS of the `others` on the same cluster.
 
-    `nodes` has a row for each `node` of each `node_list`. `origin` is "store" or "log". Jobs are `named` only for a
-    caller who may see them.
+    `nodes` has a row for each `node` of each `node_list`. `origin` is "store", "log" or "accounting". Jobs are
+    `named` only for a caller who may see them.
     """
+    others = others.filter((col("username") != jobs["username"][0]) | (col("state") == "completed"))
     places = jobs.select("node_list", minute=_MINUTE)
     spots = places.unique().join(nodes, on="node_list")
     worst = (
@@ -71,7 +75,7 @@ def _in_words(origin: str, named: bool) -> pl.Expr:
             f"On {{}}, {{}} of {{}} failed {_WHEN}", "node", _counted("failed", "job"), _counted("users", "other user")
         ),
         examples,
-        pl.when(col("well") > 0).then(pl.format(", and {} ended well", "well")),
+        pl.when(col("well") > 0).then(pl.format(", and {} of any user ended well", _counted("well", "job"))),
         pl.when("is_suspect")
         .then(pl.lit(". The node, or something that it depends on, may be at fault, so tell the cluster's staff."))
         .otherwise(pl.lit(". That is too little to blame the node.")),
@@ -79,7 +83,7 @@ def _in_words(origin: str, named: bool) -> pl.Expr:
     )
     none_failed = pl.concat_str(
         pl.format(f"The {origin} has no job of another user that failed on {{}} {_WHEN}.", its_nodes),
-        pl.when(col("well") > 0).then(pl.format(" It has {} that ended well on {} then.", "well", "node")),
+        pl.when(col("well") > 0).then(pl.format(" {} ended well on {} then.", _counted("well", "job"), "node")),
         ignore_nulls=True,
     )
     return pl.when(col("failed") > 0).then(failures).otherwise(none_failed)

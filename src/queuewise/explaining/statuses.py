@@ -53,10 +53,13 @@ _STATUSES = {
         'which means "command not found"',
         "Check the command's spelling and the PATH, and that the job loads the modules and libraries that it needs.",
     ),
+    255: Meaning("which many programs give for any error"),
 }
 # sacct takes 128 off a status of 128 or more. Programs seldom choose these numbers themselves.
 _LIKELY_SIGNALS = (6, 9, 11, 15)
 _POSSIBLE_SIGNALS = (4, 7, 8)
+# Both readings of these are common.
+_OTHER_READINGS = {2: f"130 ({_SIGNALS[2].words})", 127: "255"}
 # What is left of Slurm's error number 4021, "Slurmd could not connect IO", in the seven bits of a signal.
 NO_OUTPUT_SIGNAL = 53
 _LAST_ORDINARY_SIGNAL = 31
@@ -64,8 +67,11 @@ _LAST_ORDINARY_SIGNAL = 31
 _PBS_NOT_STARTED = (-1, -2, -3)
 
 
-def meaning_of(code: int | None, signal: int | None, scheduler: str | None) -> Meaning | None:
-    """Say how a job or a step ended, in words that follow its name. Return None if the two numbers tell nothing."""
+def meaning_of(code: int | None, signal: int | None, scheduler: str | None, is_exact: bool = False) -> Meaning | None:
+    """Say how a job or a step ended, in words that follow its name. Return None if the two numbers tell nothing.
+
+    A status of Slurm's `is_exact` if it comes from the controller, and not from sacct.
+    """
     if scheduler in ("pbs", "torque") and code:
         if code < 0:
             what = "could not be started" if code in _PBS_NOT_STARTED else "was ended by the batch system"
@@ -74,7 +80,9 @@ def meaning_of(code: int | None, signal: int | None, scheduler: str | None) -> M
             return _of_signal(code - 256, scheduler)
     if signal:
         return _of_signal(signal, scheduler)
-    return _of_status(code, scheduler) if code else None
+    if not code:
+        return None
+    return _of_sacct_status(code) if scheduler == "slurm" and 0 < code < 128 and not is_exact else _of_status(code)
 
 
 def _of_signal(signal: int, scheduler: str | None) -> Meaning:
@@ -92,18 +100,22 @@ def _of_signal(signal: int, scheduler: str | None) -> Meaning:
     return Meaning(f"was killed by signal {signal}")
 
 
-def _of_status(code: int, scheduler: str | None) -> Meaning:
+def _of_status(code: int) -> Meaning:
     ended = f"ended with exit status {code}"
     if known := _SIGNALS.get(code - 128):
         return Meaning(f"{ended}, which stands for signal {code - 128} ({known.words})", known.advice)
-    if scheduler == "slurm" and code in (*_LIKELY_SIGNALS, *_POSSIBLE_SIGNALS):
+    if known := _STATUSES.get(code):
+        return Meaning(f"{ended}, {known.words}", known.advice)
+    return Meaning(ended, "The program's output or manual should tell what that status means.")
+
+
+def _of_sacct_status(code: int) -> Meaning:
+    if code in (*_LIKELY_SIGNALS, *_POSSIBLE_SIGNALS):
         known, verb = _SIGNALS[code], "probably stands" if code in _LIKELY_SIGNALS else "may stand"
         why = f"A shell reports that signal as status {code + 128}, which sacct shows as {code}."
-        return Meaning(f"{ended}, which {verb} for signal {code} ({known.words})", f"{why} {known.advice}".strip())
-    if not (known := _STATUSES.get(code)):
-        return Meaning(ended, "The program's output or manual should tell what that status means.")
-    if scheduler == "slurm" and code == 127:
-        return Meaning(
-            f"{ended}, {known.words}", f"{known.advice} It may also be status 255, which sacct shows as 127."
-        )
-    return Meaning(f"{ended}, {known.words}", known.advice)
+        words = f"ended with exit status {code}, which {verb} for signal {code} ({known.words})"
+        return Meaning(words, f"{why} {known.advice}".strip())
+    words, advice = _of_status(code)
+    if other := _OTHER_READINGS.get(code):
+        return Meaning(f"{words}, or with {other}", f"sacct shows both as {code}. {advice}".strip())
+    return Meaning(words, f"{advice} The status may also have been {code + 128}, which sacct shows as {code}.".strip())

@@ -54,7 +54,9 @@ def ending_columns(jobs: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
         derived=per_distinct(jobs["derivedexitcode"], notation.exit_status),
     )
     login = pl.coalesce(
-        "killrequestuser", pl.when(uid == col("uid")).then("user").when(uid == "0").then(pl.lit("root"))
+        "killrequestuser",
+        pl.when(uid == col("uid")).then("user").when(uid == "0").then(pl.lit("root")),
+        _logins_of_cancellers(jobs),
     )
     # squeue, which has no ExitCode here, never says who.
     names_nobody = col("state").is_in(["CANCELLED", "CANCELLED by -1"]) & pl.lit("exitcode" in logged)
@@ -77,6 +79,20 @@ def ending_columns(jobs: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
         stdout_path="stdout",
         stderr_path="stderr",
     )
+
+
+def _logins_of_cancellers(jobs: pl.DataFrame) -> pl.Series:
+    """Return the login that the other rows give to the uid of each job's canceller, if they agree on one."""
+    cancellers = jobs.select("cluster", uid="uid_of_canceller")
+    known = (
+        jobs.select("cluster", "uid", "user")
+        .filter(col("uid").is_in(cancellers["uid"].drop_nulls().unique().implode()))
+        .unique()
+        # A fixed-width log cuts a long login at a "+".
+        .filter(~col("user").str.ends_with("+"))
+        .unique(("cluster", "uid"), keep="none")
+    )
+    return cancellers.join(known, on=("cluster", "uid"), how="left", nulls_equal=True, maintain_order="left")["user"]
 
 
 def _uids_in(states: pl.Series) -> pl.Series:

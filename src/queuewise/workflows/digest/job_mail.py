@@ -18,7 +18,7 @@ from queuewise.config import DigestSettings
 from queuewise.errors import MailError, QueuewiseError
 from queuewise.jobs.measures import FINISHED
 from queuewise.jobs.merge import distinct_jobs
-from queuewise.query.access import Caller, Restricted
+from queuewise.query.access import Caller
 from queuewise.query.origin import Origin
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site, settings_of, store_path
@@ -31,6 +31,7 @@ from queuewise.views.mail.job import WIDTH, Body, job_body
 from queuewise.views.terminal.job_card import job_card
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, is_address, send_by_program, sending
 from queuewise.workflows.digest.notices import Notice
+from queuewise.workflows.tickets.endings import ForMail
 from queuewise.workflows.tickets.job_lookup import details_of
 
 log = logging.getLogger(__name__)
@@ -110,7 +111,7 @@ def _card_or_nothing(cards: _Cards, notice: Notice, rows: pl.DataFrame) -> Body:
         cause = "It has waited too long in the spool."
     else:
         try:
-            return cards.body(notice.job_id, rows)
+            return cards.body(notice.job_id, rows, notice.statuses)
         except Exception as error:
             # Whatever is wrong with one card must not cost the others theirs.
             cause = f"{type(error).__name__}: {error}"
@@ -162,10 +163,10 @@ class _Cards:
         command = ["sacct", "--local", "-nP", "--format=JobID,TRESUsageInTot", f"--jobs={','.join(ids)}"]
         return re.findall(r"^([\d_+]+)\.\w+\|$", self._slurm.answer(command), re.MULTILINE)
 
-    def body(self, job_id: str, rows: pl.DataFrame) -> Body:
+    def body(self, job_id: str, rows: pl.DataFrame, statuses: range = ForMail.statuses) -> Body:
         """Make the card from no more than the job's owner may see."""
         owner = Caller(rows["username"][0])
-        source = Restricted(store=self._source.store, config=self._source.config, caller=owner)
+        source = ForMail(store=self._source.store, config=self._source.config, caller=owner, statuses=statuses)
         found = details_of(Reader(self._origin, source, owner), rows, False)
         card = job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, WIDTH)
         dashboard = self._origin.site.settings.digest.dashboard_url.rstrip("/")

@@ -63,6 +63,16 @@ class Notice:
             return f"{array}_{task}"
         return str(array or self._number("HET_JOB_ID") or self._number("JOB_ID"))
 
+    @property
+    def statuses(self) -> range:
+        """The exit statuses that the subject leaves possible. Unlike sacct's, they are whole."""
+        # The job's name comes earlier, and Slurm always puts the run time and the state after it.
+        found = re.search(r", ExitCode (?:(\d{1,3})|\[(\d{1,3})-(\d{1,3})\])(?:, with requeued tasks)?$", self.subject)
+        # The subject of a heterogeneous job speaks of only one part.
+        if not found or self._number("HET_JOB_ID"):
+            return range(256)
+        return range(int(found[1] or found[2]), int(found[1] or found[3]) + 1)
+
     def rows_in(self, jobs: pl.DataFrame) -> pl.DataFrame:
         """Return the rows of this run of the job, or none if the accounting does not have its end yet."""
         is_it = col("job_id") == self.job_id if "_" in self.job_id else col("job_number") == int(self.job_id)

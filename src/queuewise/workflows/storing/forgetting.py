@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pwd
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -103,7 +101,7 @@ def _chosen_jobs(store: Store, is_chosen: pl.Expr) -> tuple[pl.DataFrame, set[st
     with snapshot.reading():
         chosen = snapshot.scan().filter(is_chosen)
         jobs = chosen.select(
-            *("cluster", "username", "job_id", "job_number", "raw_id", "canceller", "cancelled_by"),
+            *("cluster", "username", "job_id", "job_number", "raw_id"),
             dated=DATED,
             earliest=pl.coalesce("submit_time", "start_time").dt.epoch("s") - _SLACK_SECONDS,
             latest=ENDED.dt.epoch("s") + _SLACK_SECONDS,
@@ -137,18 +135,12 @@ class _Scope:
         return username in self._people and (is_everywhere or cluster in (None, self._cluster))
 
     def is_canceller(self) -> pl.Expr:
-        """Tell whether a job was cancelled by one of the forgotten users."""
+        """Tell whether a job may name a forgotten user as its canceller. Any bare uid may be theirs."""
         if not self._people:
             return pl.lit(False)
-        # A bare uid that cancelled one of their own jobs is most likely theirs.
-        unnamed = self._jobs.filter(col("cancelled_by").is_null(), col("canceller").str.starts_with(UID))
-        names = [*self._people, *unnamed["canceller"].unique()]
-        for login in self._people:
-            with suppress(KeyError, ValueError):
-                names.append(f"{UID}{pwd.getpwnam(login).pw_uid}")
         is_everywhere = self._cluster is None and not self._is_unnamed
         is_there = pl.lit(is_everywhere) | col("cluster").is_null() | col("cluster").eq_missing(self._cluster)
-        return is_there & col("canceller").is_in(names)
+        return is_there & (col("canceller").is_in(self._people) | col("canceller").str.starts_with(UID))
 
     def io_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         if self.whole_cluster:

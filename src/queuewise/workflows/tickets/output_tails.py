@@ -14,6 +14,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.schema import TEXT
+from queuewise.views import arrays
 
 _MOST_LINES, _MOST_BYTES = 10, 16_384
 _TAILS = pl.Schema({"job_id": TEXT, "path": TEXT, "lines": pl.List(TEXT), "refusal": TEXT})
@@ -30,10 +31,13 @@ class _RefusedError(Exception):
 def output_tails(jobs: pl.DataFrame) -> pl.DataFrame:
     """Return the `job_id`, `path` and last `lines` of each output file of one of these explained jobs.
 
-    That job is the one that failed last. A file that must not be shown has a `refusal`, and a missing one has no row.
+    Of an array, that is the task whose explanation is shown, and otherwise the attempt that failed last.
+    A file that must not be shown has a `refusal`, and a missing one has no row.
     """
     if sys.platform != "linux" or not jobs["output_file"].count():
         return _TAILS.to_frame()
+    if jobs["job_id"].n_unique() > 1:
+        jobs = jobs.filter(col("job_id").is_in([task["job_id"] for task in arrays.examples(jobs)[:1]]))
     candidates = jobs.drop_nulls(["output_file", "end_time"]).sort(col("state") != "cancelled", "end_time")
     rows: list[tuple[str, str, list[str] | None, str | None]] = []
     for job in candidates.tail(1).iter_rows(named=True):
