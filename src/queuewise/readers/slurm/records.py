@@ -23,10 +23,10 @@ from queuewise.readers.slurm.steps import STEP_NUMBERS, STEP_SIZES, STEP_TEXTS, 
 from queuewise.readers.slurm.typed_fields import markers_in, parse_fields, unreadable
 
 _CUT_ID = "the JobID '{}' is cut short. Export with sacct --parsable2 and SLURM_BITSTR_LEN=0"
+_STEP_ENDING = ("step_id", "jobname", "state", "exitcode")
 _STEP_FIELDS = (
     *("line", "job_id", "by_srun", "is_batch", "is_session", "step_number"),
-    *("step_id", "jobname", "state", "exitcode"),
-    *(*STEP_TEXTS, *STEP_NUMBERS, *STEP_SIZES),
+    *(*_STEP_ENDING, *STEP_TEXTS, *STEP_NUMBERS, *STEP_SIZES),
 )
 # sacct's JSON has the login of who cancelled a job, for which its text has no field.
 _FIELDS = USED | {"killrequestuser"}
@@ -61,7 +61,7 @@ class RecordReader:
         faults = pl.concat([faults, id_faults, job_faults])
         jobs = _without(jobs, faults)
         steps, orphans = _attach(rows.select(_STEP_FIELDS).filter(rows["is_step"]), jobs, faults)
-        usage, step_faults = self._fold(steps, jobs)
+        usage, step_faults = self._fold(steps.drop(_STEP_ENDING), jobs)
         usage = usage.join(failed_steps(steps, jobs), on="parent", how="left")
         jobs = jobs.join(usage, left_on="line", right_on="parent", how="left", maintain_order="left")
         bereft = steps.join(step_faults, on="line")["parent"].implode()
