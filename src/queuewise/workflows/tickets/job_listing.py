@@ -110,11 +110,14 @@ def has_jobs(reader: Reader) -> bool:
 def ended_badly(reader: Reader, since: date, most: int) -> tuple[pl.DataFrame, int]:
     """Return the latest jobs that failed or hit a limit, with their `explanation`, and the number of all.
 
-    The latest such task of an array stands for all of them, whose number is `alike`.
+    The latest task of an array's commonest outcome stands for all such tasks, whose number is `alike`.
     """
     stored, queued = _with_queue(reader.with_filters(since=since, until=None).where(ENDED_BADLY))
     jobs = pl.concat([stored.read(few=True), queued])
-    latest = first_of_each_array(jobs.sort(ENDED, "job_number", descending=True, maintain_order=True)).head(most)
+    array = ("cluster", "array_id")
+    last_end = pl.when(col("array_id").is_null()).then(ENDED).otherwise(ENDED.max().over(array))
+    order = (last_end, col("job_number"), pl.len().over(*array, "state", "exit_code", "exit_signal"), ENDED)
+    latest = first_of_each_array(jobs.sort(order, descending=True, maintain_order=True)).head(most)
     measured = with_measures(latest.lazy().with_columns(usage_doubt=DOUBT), reader.site.settings.findings).collect()
     if measured.is_empty():
         return measured, 0
