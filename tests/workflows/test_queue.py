@@ -148,8 +148,8 @@ def as_games(*arguments, **environment):
     return subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | environment).stdout
 
 
-def break_slurm(tmp_path, monkeypatch, script):
-    for name in ("squeue", "scontrol", "sinfo", "sacct", "sacctmgr"):
+def break_slurm(tmp_path, monkeypatch, script, names=("squeue", "scontrol", "sinfo", "sacct", "sacctmgr")):
+    for name in names:
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
@@ -293,6 +293,28 @@ def test_no_early_start_is_promised_behind_a_blocked_chain_a_reservation_or_a_li
     assert time_of(late["start_time_predicted"]) > time.time() + 13.9 * 3600
     assert time_of(licensed["start_time_predicted"]) > time.time() + 1800
     assert "lower limit" not in licensed["explanation"]
+
+
+def test_a_held_task_blocks_only_what_depends_on_that_task(jobs):
+    held = submit("games", "--array=1-3", "--hold")
+    on_task = submit("games", f"--dependency=afterok:{held}_2")
+    shell("scontrol", "hold", f"{jobs.array}_5")
+    in_step = submit("games", "--array=1-5", f"--dependency=aftercorr:{jobs.array}")
+    try:
+        until(lambda: shown(on_task, "%r") == shown(f"{in_step}_3", "%r") == "Dependency")
+        (blocked,), (healthy,) = run_json("job", on_task), run_json("job", f"{in_step}_3")
+    finally:
+        shell("scancel", held, on_task, in_step)
+        shell("scontrol", "release", f"{jobs.array}_5")
+    assert "cannot be met until someone acts" in blocked["explanation"]
+    assert "cannot be met" not in healthy["explanation"]
+
+
+def test_an_array_without_its_ended_tasks_says_so(jobs, tmp_path, monkeypatch):
+    break_slurm(tmp_path, monkeypatch, "exit 1", names=["sacct"])
+    result = run("job", jobs.array)
+    assert "JobArrayTaskLimit" in result.stdout
+    assert "tasks that have ended may be missing" in result.stderr
 
 
 def test_anothers_running_job_is_not_called_ended_for_being_hidden(jobs):

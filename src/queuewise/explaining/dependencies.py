@@ -101,11 +101,14 @@ class Dependencies:
             outcome = "it completed successfully" if kind == "afternotok" else "it did not"
             return _Part(f"{need}, and {outcome} ({kind}).", _Outlook.LOST)
         need += f" ({kind})"
-        if job_id in blocked:
+        array, is_task, _ = job_id.partition("_")
+        if job_id in blocked and kind == "aftercorr":
+            return _Part(f"{need}. Some of its tasks will not start until someone acts.", _Outlook.UNKNOWN)
+        # A task that has not started has no row of its own, and is among those that wait as one.
+        if job_id in blocked or (is_task and job_id not in self._others and f"{array}_[]" in blocked):
             return _Part(f"{need}. That job waits too, and will not start until someone acts.", _Outlook.BLOCKED)
         if (other := self._others.get(job_id)) is None:
-            # A task that has not started has no row of its own.
-            if (array := self._others.get(job_id.partition("_")[0])) and array.waiting:
+            if array in self._others and self._others[array].waiting:
                 return _Part(f"{need}. That task has not started.", _Outlook.OPEN)
             return _Part(f"{need}.", _Outlook.UNKNOWN)
         if kind == "afterok" and other.ended_badly:
@@ -122,12 +125,12 @@ class Dependencies:
         """The ids of the jobs that need someone to act, and of those that wait for such a job."""
         waiting = self._jobs.filter(state="pending").sort("job_number")
         stuck = waiting.filter(standing=Standing.STUCK)
-        blocked = {*stuck["job_id"], *map(str, stuck["job_number"])}
+        blocked = {name for row in stuck["job_id", "job_number"].iter_rows() for name in _names(*row)}
         # A job is mostly submitted after those that it depends on, so one pass follows a chain.
         for job_id, number, text in waiting.drop_nulls("dependency")["job_id", "job_number", "dependency"].iter_rows():
             outlooks = [part.outlook for part in self._parts(text, blocked)]
             if outlooks and (min if "?" in text else max)(outlooks) >= _Outlook.BLOCKED:
-                blocked |= {job_id, str(number)}
+                blocked |= _names(job_id, number)
         return blocked
 
     def _state(self, other: _Other) -> str:
@@ -164,3 +167,8 @@ class Dependencies:
             )
             found |= {job_id: _Other(*rest) for job_id, *rest in rows.iter_rows()}
         return found
+
+
+def _names(job_id: str, number: int) -> set[str]:
+    """Return the ids of a row and of its array. The tasks that wait as one are 123_[], whichever they are."""
+    return {re.sub(r"\[.*", "[]", job_id), str(number)}

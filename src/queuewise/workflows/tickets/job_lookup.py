@@ -133,6 +133,8 @@ def _brought_up_to_date(
     from queuewise.workflows.tickets.open_jobs import open_jobs
 
     if (found := open_jobs(reader, jobs, number, is_it, has_answered)).jobs.height:
+        if isinstance(failure, SchedulerError) and not has_answered and found.slurm and found.jobs["array_id"].count():
+            log.warning("The accounting does not answer, so tasks that have ended may be missing.")
         return found.jobs, found
     if isinstance(failure, SlowSchedulerError):
         # It is not in the queue, so only the accounting can have it.
