@@ -8,11 +8,10 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 
 import polars as pl
 import pytest
-from mishaps import fill, small_disk, start
+from mishaps import fill, killed_at_flush, small_disk, start
 from support import COMMAND, ROOT, counts, require, run, run_json
 
 from queuewise.errors import DamagedStoreError
@@ -44,38 +43,21 @@ def size(folder):
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-@contextmanager
-def ingests_to_kill(log):
-    """Give a function that ingests the log and is killed at a flush. It returns False if the ingest ended before."""
-    require(os.geteuid() == 0 and shutil.which("strace"), "needs root and strace, to kill at a chosen system call")
-    command = [sys.executable, ROOT / "tests/tools/killed_ingests.py", "ingest", log]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as parent:
-
-        def killed_at_flush(nth):
-            print(nth, file=parent.stdin, flush=True)
-            status = int(parent.stdout.readline())
-            assert status in (0, -9)
-            return status != 0
-
-        yield killed_at_flush
-
-
 @pytest.mark.parametrize("fresh", [True, False], ids=["new store", "old store"])
 def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store):
     old, new, before = write(log_text(0, 10, months=2)), write(log_text(10, 20, months=3)), 0 if fresh else 10
     outcomes = set()
-    with ingests_to_kill(new) as killed_at_flush:
-        for nth in range(1, 100):
-            shutil.rmtree(store, ignore_errors=True)
-            if not fresh:
-                run("ingest", old)
-            finished = not killed_at_flush(nth)
-            again = run_json("ingest", new)
-            assert again in (counts(added=20), counts(unchanged=20))
-            assert job_counts() == (before + 20, before + 20)
-            outcomes.add(again["added"])
-            if finished:
-                break
+    for nth in range(1, 100):
+        shutil.rmtree(store, ignore_errors=True)
+        if not fresh:
+            run("ingest", old)
+        finished = not killed_at_flush(nth, "ingest", new)
+        again = run_json("ingest", new)
+        assert again in (counts(added=20), counts(unchanged=20))
+        assert job_counts() == (before + 20, before + 20)
+        outcomes.add(again["added"])
+        if finished:
+            break
     assert nth > 2 * 3
     assert outcomes == {0, 20}
 
