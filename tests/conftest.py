@@ -34,7 +34,9 @@ FIRST = (
     "test_honesty.py",
     "test_policies.py",
     "test_live_slurm.py",
+    "test_queue.py",
     "test_docs.py",
+    "test_job_mail.py",
     "test_real_scheduler.py",
 )
 

@@ -169,7 +169,7 @@ def test_one_that_is_killed_is_completed_by_the_next(filled, filled_once, store)
 
 
 def test_ingests_beside_it_lose_nothing(filled, store, write):
-    forgetter, numbers = start("forget", "--user", NAME, "--yes"), [2]
+    forgetter, numbers = start("forget", "--user", NAME, "--yes", "--quiet"), [2]
     while forgetter.poll() is None:
         numbers.append(100 + len(numbers))
         assert run_json("ingest", write(HEADER + row(numbers[-1], "ada"))) == counts(added=1)

@@ -148,7 +148,8 @@ def test_collect_follows_jobs_from_pending_to_their_end(monkeypatch):
     shell("scancel", running, held)
     wait_for(running, "CANCELLED")
     wait_for(held, "CANCELLED")
-    second = run("collect", "--format", "json")
+    # On a busy machine it would tell of its progress. Warnings still show.
+    second = run("collect", "--format", "json", "--quiet")
     assert (json.loads(second.stdout)["added"], second.stderr) == (0, "")
     assert stored(running, "state") == [("cancelled",)]
     assert stored(held, "state", "start_time") == [("cancelled", None)] * 3

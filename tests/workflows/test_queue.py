@@ -263,13 +263,14 @@ def test_commands_name_only_the_waiting_tasks_and_those_are_collected_once_cance
     assert f"`scontrol release {array}_5`" in run_json("job", f"{array}_5")[0]["explanation"]
     (tasks,) = set(re.findall(r"`scontrol release (.*?)`", run("job", array).stdout))
     assert tasks == f"{array}_[1,3,5,7,9]"
+    # Slurm records no tasks of an array that is cancelled in this way before slurmdbd has heard of it.
+    until(lambda: "[" in shell("sacct", "-nXP", "-o", "JobID", "-j", array))
     shell("scancel", tasks)
-    until(lambda: "CANCELLED" in shell("sacct", "-n", "-j", array))
+    until(lambda: "CANCELLED" in shell("sacct", "-nXP", "-o", "State", "-j", array))
     time.sleep(1)
     run("collect", "--since=1h")
-    assert run_json("sql", f"SELECT count(*) n FROM jobs WHERE job_number = {array} AND state = 'cancelled'") == [
-        {"n": 5}
-    ]
+    stored = run_json("sql", f"SELECT state FROM jobs WHERE job_number = {array}")
+    assert stored == [{"state": "cancelled"}] * 5
 
 
 def test_no_early_start_is_promised_behind_a_blocked_chain_a_reservation_or_a_license(jobs):

@@ -119,19 +119,20 @@ def _batches(site: Site, slurm: Slurm, cluster: str | None, start: int, end: int
     # One long query can exhaust slurmdbd's memory.
     step = max(1, int(site.settings.collect.window_hours * 3600))
     held: list[Batch] = []
+    held_since = start
     for first in range(start, end, step):
         site.source.progress("Collecting", first - start, end - start)
         last = min(first + step, end)
         try:
             held.append(window := slurm.jobs_between(first, last))
-            held.append(slurm.cancelled_while_held(first, last))
         except SlowSchedulerError as error:
             advice = "Lower window_hours, or raise timeout_seconds, under [collect] in the settings."
             raise SlowSchedulerError(f"{error} {advice}") from error
         held.extend(_fetch_again(slurm, _reaching_out(window.jobs, first, last, last == end)))
         if last < end and sum(batch.jobs.height for batch in held) >= _COMMIT_ROWS:
-            yield Batch.joined(held), last
-            held = []
+            yield Batch.joined([*held, slurm.cancelled_while_held(held_since, last)]), last
+            held, held_since = [], last
+    held.append(slurm.cancelled_while_held(held_since, end))
     if site.source.until is None:
         try:
             # First, so that sacct's fuller row of the same job wins.
