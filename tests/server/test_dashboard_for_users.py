@@ -116,6 +116,7 @@ def test_a_users_first_page_is_their_own(open_as):
     assert "33 of your jobs failed" in page.locator("#ended-badly").inner_text()
     tasks, last_attempt, first_attempt = page.locator("#ended-badly tbody tr").all_inner_texts()
     assert "30 more of array 50" in tasks and "node failure" in first_attempt
+    assert "command not found" in tasks
     assert re.search(r"\b2\b", page.locator("#ended-badly tbody tr").nth(1).locator("td").nth(3).inner_text())
     assert "attempt 2" in last_attempt and page.locator("#findings tbody tr").count() > 0
     follow(page, named_link(page, "All 33 on the Jobs page"))
