@@ -113,6 +113,42 @@ class IoSettings(SettingsSection, frozen=True):
     keep_samples_days: Annotated[float, Meta(ge=0, le=1e5)] = 3
 
 
+LabelName = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+ExportedMetric = Literal[
+    "cpu_seconds",
+    "cpus",
+    "memory_used_bytes",
+    "memory_bytes",
+    "gpu_utilization",
+    "gpu_memory_used_bytes",
+    "gpu_memory_bytes",
+    "gpu_power_watts",
+]
+
+
+class ExporterSettings(SettingsSection, frozen=True):
+    """The metrics and labels of an exporter that queuewise does not know."""
+
+    metrics: dict[ExportedMetric, Annotated[str, Meta(pattern=r"^[A-Za-z_:][A-Za-z0-9_:]*$")]]
+    scale: dict[ExportedMetric, Annotated[float, Meta(gt=0, le=1e18)]] = {}
+    job_label: LabelName | None = None
+    node_label: LabelName = "instance"
+    gpu_label: LabelName = "gpu"
+    model_label: LabelName | None = None
+    sum_over: list[LabelName] = []
+    """Series that differ in these labels, such as one for each core, are added up."""
+
+
+class MonitoringSettings(SettingsSection, frozen=True):
+    prometheus_url: Annotated[str, Meta(pattern=r"^$|^(?i:https?)://")] = ""
+    ca_file: str = ""
+    timeout_seconds: Positive = 60
+    labels: dict[LabelName, str] = {}
+    """Only series with these labels are read."""
+    io_metrics: str = "lustre_job_.*"
+    exporters: dict[str, ExporterSettings] = {}
+
+
 class ServeSettings(SettingsSection, frozen=True):
     poll_seconds: Annotated[float, Meta(ge=1, le=3600)] = 30
     collect_minutes: Annotated[float, Meta(ge=0, le=1e6)] = 0
@@ -175,6 +211,7 @@ class Settings(ClusterSettings, frozen=True):
     prediction: PredictionSettings = PredictionSettings()
     behavior: BehaviorSettings = BehaviorSettings()
     io: IoSettings = IoSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
     serve: ServeSettings = ServeSettings()
     access: AccessSettings = AccessSettings()
     digest: DigestSettings = DigestSettings()

@@ -64,6 +64,7 @@ COLUMNS = {
     "array_id": Column(TEXT, "The id of the array that the task belongs to"),
     "job_number": Column(INTEGER, "The number that job_id begins with"),
     "raw_id": Column(INTEGER, "The task's or part's own number (Slurm's JobIDRaw), as in slurm-123.out"),
+    "sluid": Column(TEXT, "Slurm's unique id of the attempt, by which monitoring knows a job from Slurm 26.05"),
     "username": Column(TEXT, "The owner's login"),
     "group_name": Column(TEXT, "The owner's Unix group"),
     "account": Column(TEXT, "The account or project that is charged"),
@@ -132,6 +133,14 @@ COLUMNS = {
     "gpu_utilization_is_peak": Column(FLAG, "True for Slurm's gres/gpuutil, where the mean is at most that figure"),
     "gpu_memory_used_bytes": Column(INTEGER, "Peak GPU memory used, summed over the GPUs"),
     "gpus_in_use": Column(INTEGER, "The GPUs that did work or held memory, where the log tells them apart"),
+    "gpus_never_busy": Column(INTEGER, "The GPUs whose series, without a gap, show no work at all"),
+    "busiest_gpu_utilization": Column(NUMBER, "The mean utilization of the job's busiest GPU, from 0 to 1"),
+    "one_gpu_memory_used_bytes": Column(INTEGER, "The most memory that was used on any one GPU or slice"),
+    "one_gpu_memory_bytes": Column(INTEGER, "The memory of one of the job's GPUs or slices: the smallest"),
+    "measured_nodes": Column(INTEGER, "The nodes whose CPU use monitoring saw for nearly the whole run"),
+    "idle_nodes": Column(INTEGER, "The nodes whose series, without a gap, show next to no work on CPUs or GPUs"),
+    "idle_end_seconds": Column(INTEGER, "How long before its end the job went idle for good; 0 if it never did"),
+    "series_source": Column(TEXT, "Where `measure` found its series: jobstats, dcgm, ceems, file or a site's own name"),
     "read_bytes": Column(INTEGER, "Bytes read from file systems"),
     "write_bytes": Column(INTEGER, "Bytes written to file systems"),
     "energy_joules": Column(NUMBER, "Energy used"),
@@ -141,10 +150,11 @@ COLUMNS = {
     "cluster_assumed": Column(FLAG, "True if the log named no cluster and the store's only one was taken"),
     "detail": Column(INTEGER, "How much the richest log said about the job; a poorer log never overwrites it"),
     "last_seen": Column(TIME, "For a pending or running job, the day of the newest event in the last log that had it"),
+    "measured_at": Column(TIME, "When Prometheus was last asked for the job's series"),
     "row_key": Column(TEXT, "Stands in for job_id in a plain table or a log without ids, so that it loads once"),
 }
 SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
-BOOKKEEPING = ("rule_id", "cluster_assumed", "detail", "last_seen", "row_key")
+BOOKKEEPING = ("rule_id", "cluster_assumed", "detail", "last_seen", "measured_at", "row_key")
 """The store's own columns, on which programs may not rely."""
 AMOUNTS = frozenset(
     name
