@@ -64,6 +64,7 @@ class Use:
     cluster: str = ""
     """The label `cluster`, if the site attaches one."""
     step_seconds: float = 30
+    offset_seconds: float = 0
     jitter_seconds: float = 0
     gaps: Sequence[tuple[float, float]] = ()
     """Periods without a scrape, in seconds since the start."""
@@ -71,10 +72,10 @@ class Use:
     """When the CPU counter begins again at 0, in seconds since the start."""
 
     def times(self):
-        """A node is scraped at multiples of the step, and is as late for each of its jobs."""
+        """A node is scraped at the offset after each multiple of the step, and is as late for each of its jobs."""
         for number in range(int(self.start // self.step_seconds) - 1, int(self.end // self.step_seconds) + 1):
             late = random.Random(f"{self.node} {number}").uniform(0, self.jitter_seconds) if self.jitter_seconds else 0
-            time = round(number * self.step_seconds + late, 3)
+            time = round(number * self.step_seconds + self.offset_seconds + late, 3)
             if self.start <= time <= self.end and not any(low <= time - self.start < high for low, high in self.gaps):
                 yield time
 
@@ -219,6 +220,11 @@ def selector(name, labels):
     return f"{name}{{{','.join(pairs)}}}"
 
 
+def lines(name, samples):
+    """promtool cuts a time off at the millisecond, so a fifth of one is added to keep it from falling short."""
+    return (f"{name} {float(value)} {time + 2e-4:.4f}\n" for time, value in samples)
+
+
 def load(series, folder):
     """Write Prometheus' blocks into the folder. Series with the same name and labels are one, and the later wins."""
     merged = defaultdict(dict)
@@ -226,8 +232,7 @@ def load(series, folder):
         merged[selector(name, labels)].update(samples)
     with tempfile.NamedTemporaryFile("w") as file:
         for name, samples in merged.items():
-            # promtool cuts a time off at the millisecond, so a fifth of one keeps it from falling short.
-            file.writelines(f"{name} {float(value)} {time + 2e-4:.4f}\n" for time, value in sorted(samples.items()))
+            file.writelines(lines(name, sorted(samples.items())))
         file.write("# EOF\n")
         file.flush()
         load_file(file.name, folder, block_hours=500)
