@@ -13,6 +13,7 @@ from .workflows.efficiency.waste import summarize_efficiency as summarize_effici
 from .workflows.exporting import export as export
 from .workflows.io.assessing import assess_io as assess_io
 from .workflows.io.ingesting import ingest_io as ingest_io
+from .workflows.monitoring.measuring import measure as measure
 from .workflows.prediction.evaluating import evaluate as evaluate
 from .workflows.prediction.predicting import predict as predict
 from .workflows.prediction.training import train as train

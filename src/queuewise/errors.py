@@ -57,6 +57,10 @@ class SlowSchedulerError(SchedulerError):
     """One of the scheduler's commands did not answer in time."""
 
 
+class MonitoringError(QueuewiseError):
+    """Prometheus cannot be reached, or has not given a whole answer."""
+
+
 class ServiceError(QueuewiseError):
     """The daemon cannot start, cannot be reached, or has nothing to answer from."""
 

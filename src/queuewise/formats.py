@@ -37,3 +37,5 @@ SERIES_FORMATS = {
     "llview": InputFormat("LLview", "series.llview"),
     "table": InputFormat("a table of time, job_id, node, filesystem, metric and value", "series.table"),
 }
+USE_FORMATS = {name: SERIES_FORMATS[name] for name in ("llview", "table")}
+"""The formats of series that can hold CPUs, memory and GPUs."""

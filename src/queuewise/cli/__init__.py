@@ -19,6 +19,7 @@ TASKS = {
     "Keep a history": "store",
     "See where the hours go": "efficiency",
     "Answer users' questions": "tickets",
+    "See what the GPUs did": "monitoring",
     "Watch the file system": "io",
     "See how users react": "behavior",
     "Predict": "prediction",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -147,6 +148,12 @@ class MonitoringSettings(SettingsSection, frozen=True):
     """Only series with these labels are read."""
     io_metrics: str = "lustre_job_.*"
     exporters: dict[str, ExporterSettings] = {}
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.io_metrics)
+        except re.error as error:
+            raise ValueError(f"io_metrics is not a regular expression: {error}") from error
 
 
 class ServeSettings(SettingsSection, frozen=True):

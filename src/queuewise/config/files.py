@@ -28,12 +28,13 @@ def load_settings(path: Path) -> Settings:
     for zone in (settings.timezone, *(cluster.timezone for cluster in settings.clusters.values())):
         if zone is not None:
             check_zone(zone, str(path))
-    paths = settings.rule, settings.io.limits, settings.digest.templates
-    rule, limits, templates = (name and _from_folder_of(path, name) for name in paths)
+    paths = settings.rule, settings.io.limits, settings.digest.templates, settings.monitoring.ca_file
+    rule, limits, templates, ca_file = (name and _from_folder_of(path, name) for name in paths)
     clusters = {name: replace(one, machine=beside(path, one.machine)) for name, one in settings.clusters.items()}
     io, machine = replace(settings.io, limits=limits), beside(path, settings.machine)
     digest = replace(settings.digest, templates=templates)
-    return replace(settings, rule=rule, io=io, digest=digest, machine=machine, clusters=clusters)
+    monitoring = replace(settings.monitoring, ca_file=ca_file)
+    return replace(settings, rule=rule, io=io, digest=digest, monitoring=monitoring, machine=machine, clusters=clusters)
 
 
 def beside(path: Path, names: str | list[str] | None) -> list[str] | None:

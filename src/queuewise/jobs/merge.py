@@ -38,7 +38,7 @@ _GROWING = (
     "write_bytes",
     "energy_joules",
 )
-_HIGHEST = ("parallel_steps", "last_seen")
+_HIGHEST = ("parallel_steps", "last_seen", "measured_at")
 # Each of these flags is true only of the figure that it came with.
 _QUALIFIERS = {"gpu_utilization_is_peak": "gpu_utilization", "memory_is_lower_bound": "memory_used_bytes"}
 _MARKABLE_USAGE = (
@@ -115,6 +115,8 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     measured = ~col("memory_estimated").fill_null(False) & col("memory_used_bytes").is_not_null()
     exact = col("memory_is_lower_bound").eq_missing(False) & col("memory_used_bytes").is_not_null()
     is_mean = col("gpu_utilization_is_peak").eq_missing(False) & col("gpu_utilization").is_not_null()
+    # A mean from the job's own series beats one from the log, which beats a peak.
+    gpu_rank = pl.when(current).then(is_mean.cast(pl.Int8) + col("busiest_gpu_utilization").is_not_null())
     staged = (
         rows.with_row_index("order")
         .with_columns(stage=_STAGE)
@@ -128,9 +130,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
         .with_columns(
             comparable=col("comparable")
             & (measured | ~(measured & col("comparable") & current & _WHOLE).any().over("job")),
-            gpu_utilization=pl.when(current & (is_mean | ~(is_mean & current).any().over("job"))).then(
-                "gpu_utilization"
-            ),
+            gpu_utilization=pl.when(gpu_rank == gpu_rank.max().over("job")).then("gpu_utilization"),
         )
         .with_columns(
             # A running job's later dump is the newer one, however poor.

@@ -11,7 +11,7 @@ from queuewise.jobs.plausibility import exceeds_allocation
 
 COLUMNS = (
     *("state", "resized", "steps_missing", "run_seconds", "nodes", "cpus", "tasks", "parallel_steps"),
-    *("cpu_seconds", "memory_used_bytes", "cluster_cpus", "cluster_nodes"),
+    *("cpu_seconds", "memory_used_bytes", "cluster_cpus", "cluster_nodes", "measured_nodes"),
 )
 
 # A shorter run may show a zero, or too much, only because it is measured coarsely.
@@ -25,6 +25,8 @@ _STEPS, _TASKS = col("parallel_steps").fill_null(0), col("tasks").fill_null(1)
 _MEASURED_NODES = _TASKS * _STEPS.clip(lower_bound=1) + ((_STEPS > 0) | (_TASKS > 1))
 _FITS_MEASURED_NODES = _BUSY_CPUS * _NODES / col("cpus") <= 1.05 * _MEASURED_NODES
 _OTHER_NODES_UNSEEN = (_MEASURED_NODES < _NODES) & _FITS_MEASURED_NODES.fill_null(col("memory_used_bytes") > 0)
+# Monitoring sees a job's cgroups, with all that runs in them.
+_NOT_MONITORED = (col("measured_nodes") < _NODES).fill_null(True)
 
 
 class Doubt(NamedTuple):
@@ -36,7 +38,7 @@ class Doubt(NamedTuple):
 DOUBTS = (
     Doubt(col("state") == "running", "it is still running"),
     Doubt(col("resized"), "it changed its size while it ran"),
-    Doubt(col("steps_missing"), "the log lacks some of its steps or tasks"),
+    Doubt(col("steps_missing") & _NOT_MONITORED, "the log lacks some of its steps or tasks"),
     Doubt(
         _IS_LONG & ((col("cpu_seconds") == 0) | (col("memory_used_bytes") == 0)),
         "the log shows no CPU time or no memory at all",
@@ -45,7 +47,9 @@ DOUBTS = (
         _IS_LONG & exceeds_allocation(col("run_seconds").cast(pl.Float64) * col("cpus")),
         "the log shows more CPU time than it was given",
     ),
-    Doubt(_OTHER_NODES_UNSEEN, "its other nodes may not have been measured, as when MPI starts over ssh"),
+    Doubt(
+        _OTHER_NODES_UNSEEN & _NOT_MONITORED, "its other nodes may not have been measured, as when MPI starts over ssh"
+    ),
 )
 USAGE_IS_TRUSTED = ~pl.any_horizontal(doubt.holds for doubt in DOUBTS).fill_null(False)
 DOUBT = pl.coalesce(pl.when(doubt.holds).then(pl.lit(doubt.reason)) for doubt in DOUBTS)

@@ -14,14 +14,14 @@ LABELS = ("username", "account", "queue", "name")
 RECORDS = ("job_id", "start", "end", "nodes", "recorded")
 
 
-def ran(jobs: pl.LazyFrame) -> pl.LazyFrame:
+def ran(jobs: pl.LazyFrame, *more: str) -> pl.LazyFrame:
     """The attempts that started. `series_id` is what monitoring calls each: for an array's task, its own number.
 
     `start_time` and `end_time` are as stored, so that a filter on them can skip most of a file.
     """
     start = col("start_time").dt.epoch("s")
     return jobs.filter(col("start_time").is_not_null(), col("job_id").is_not_null()).select(
-        *("nodes", "node_list", "run_seconds", "start_time", "end_time", *LABELS),
+        *("nodes", "node_list", "run_seconds", "start_time", "end_time", *LABELS, *more),
         known_as=col("job_id"),
         series_id=pl.coalesce(col("raw_id").cast(pl.String), "job_id"),
         start=start,

@@ -1,4 +1,4 @@
-"""I/O samples, and the segments and runs that they are cut into. Times are seconds since 1970."""
+"""Samples, and the segments and runs that those of I/O are cut into. Times are seconds since 1970."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from queuewise.jobs.schema import FLAG, INTEGER, NUMBER
+from queuewise.series.use import CPU, GPU, GPU_MEMORY, GPU_POWER, MEMORY
 
 SEGMENT_SECONDS = 600
 # An unusable value that has been counted under another cause.
@@ -21,6 +22,17 @@ METRICS = (
     *("md_read", "md_mod", "md_file_create", "md_file_delete", "md_other"),
     *("osc_read_bytes", "osc_write_bytes", "osc_read_calls", "osc_write_calls"),
 )
+# The samples of a job's use, and the metric of the USE row that each makes. `cpu_seconds` is a counter.
+USE_METRICS = {
+    "cpu_seconds": CPU,
+    "cpu_cores": CPU,
+    "memory_used_bytes": MEMORY,
+    "gpu_utilization": GPU,
+    "gpu_memory_used_bytes": GPU_MEMORY,
+    "gpu_power_watts": GPU_POWER,
+}
+CAPACITIES = {"cpus": CPU, "memory_bytes": MEMORY, "gpu_memory_bytes": GPU_MEMORY}
+FROM_A_FILE = "file"
 
 
 class SampleKind(IntEnum):
@@ -54,6 +66,11 @@ _JOB, _NODE, _MEASURE = _names("job_id"), _names("node"), _names("filesystem", p
 SAMPLES = pl.Schema({"time": INTEGER, **_JOB, **_NODE, **_MEASURE, "value": NUMBER})
 # Plain rates go without these, which would double their size.
 DETAILS = pl.Schema({"kind": INTEGER, **_names("part"), "seconds": INTEGER, "bits": INTEGER, "shared": FLAG})
+# A GPU takes the place of the file system. A counter's rate needs the milliseconds of its stamps.
+USE_SAMPLES = pl.Schema(
+    {name: dtype for name, dtype in SAMPLES.items() if name != "filesystem"}
+    | {"millisecond": pl.Int16(), **_names("gpu"), **_names("part"), **_names("model"), **_names("source", pl.UInt16)}
+)
 RUN = ("job_id", "start")
 RUNS = pl.Schema(
     _JOB
@@ -95,7 +112,8 @@ Oddity = Literal[
     "shared",
     "counted_twice",
 ]
-Tally = Counter[Oddity]
+UseOddity = Literal["other_nodes", "not_whole_node"]
+Tally = Counter[Oddity | UseOddity]
 
 
 def with_details(samples: pl.DataFrame) -> pl.DataFrame:

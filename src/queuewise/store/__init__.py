@@ -23,6 +23,7 @@ from queuewise.store.records import Documents, SentMail
 from queuewise.store.series import IO
 from queuewise.store.summaries import SUMMARIES, SummaryFiles
 from queuewise.store.table import RETENTION_SECONDS, Table
+from queuewise.store.use import STORED_USE
 
 FORMAT_VERSION = 2
 SESSIONS = "sessions"
@@ -43,10 +44,11 @@ _UNSAFE_IN_PATH = "%\\[]|*?#^"
 
 
 # What the store remembers of a cluster beside its jobs, and what that looks like.
-Fact = Literal["timezone", "collected_until", "io_limits", "slurm_releases", "caution"]
+Fact = Literal["timezone", "collected_until", "io_fetched_until", "io_limits", "slurm_releases", "caution"]
 _FACTS = {
     "timezone": r"[A-Za-z][\w/+-]*",
     "collected_until": r"[0-9]{1,11}",
+    "io_fetched_until": r"[0-9]{1,11}",
     "io_limits": r"\[.*\]",
     "caution": r"\{.*\}",
     "slurm_releases": r"(?:[0-9.]+ [0-9]{1,11} [0-9]{1,11}(?:\n|$))+",
@@ -69,6 +71,8 @@ class Store:
         self.rejected = Table(self.path / "rejected", REJECTED, "part")
         self.journal = Table(self.path / "journal", JOURNAL, "day")
         self.io = Table(self.path / "io", IO, "block")
+        self.use = Table(self.path / "use", STORED_USE, "numbers")
+        self.all_tables = (self.jobs, self.rejected, self.journal, self.io, self.use)
         self.summaries = SummaryFiles(self.path)
         self.queues = SavedQueues(self.path)
         self.what_ifs = Documents(self.path, self.path / "whatif")
@@ -126,10 +130,10 @@ class Store:
 
     def tables(self) -> list[Table]:
         """List the jobs' table, and those of the others that have been made."""
-        return [self.jobs, *(table for table in (self.rejected, self.journal, self.io) if table.path.exists())]
+        return [self.jobs, *(table for table in self.all_tables[1:] if table.path.exists())]
 
     def damaged_copies(self) -> list[Path]:
-        return [path for table in (self.jobs, self.rejected, self.journal, self.io) for path in table.damaged_copies()]
+        return [path for table in self.all_tables for path in table.damaged_copies()]
 
     def parts(self) -> list[Path]:
         """List the files and folders at the top that queuewise has made. The others are the site's own."""

@@ -62,13 +62,12 @@ class _Copy:
     def write(self) -> None:
         """The small files come first, so that the mark of how far `collect` has come is never ahead of the jobs."""
         store = self._store
-        tables = (store.jobs, store.rejected, store.journal, store.io)
         left_out = {
             store.summaries.path,
             store.queues.path,
             store.path / SESSIONS,
             *store.damaged_copies(),
-            *(table.path for table in tables),
+            *(table.path for table in store.all_tables),
         }
         self._add_folder(store.path)
         for path in _listed(store.path):

@@ -20,7 +20,7 @@ from pathlib import Path
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Field, PostCommitHookProperties, Schema
 from deltalake.exceptions import DeltaError
-from deltalake.schema import PrimitiveType
+from deltalake.schema import ArrayType, PrimitiveType
 from deltalake.transaction import AddAction, RemoveAction
 
 from queuewise.errors import ChangedStoreError, DamagedStoreError, StoreError
@@ -40,7 +40,7 @@ RETENTION_SECONDS = 3600
 _MOST_ATTEMPTS = 200
 # Small enough that looking up one job reads little, large enough to compress well.
 _ROW_GROUP_ROWS = 32_768
-_DELTA_TYPES = {
+_DELTA_TYPES: dict[object, str] = {
     pl.String: "string",
     pl.Int64: "long",
     pl.Float64: "double",
@@ -355,7 +355,7 @@ class Table:
                 self.log.make_durable(version, snapshot.files)
 
     def _fields(self, names: Iterable[str]) -> list[Field]:
-        return [Field(name, PrimitiveType(_DELTA_TYPES[type(self.schema[name])])) for name in names]
+        return [Field(name, _delta_type(self.schema[name])) for name in names]
 
     def _write(self, partition: str, rows: pl.DataFrame, version: int) -> Path:
         content = io.BytesIO()
@@ -395,6 +395,12 @@ class Table:
 
     def _name(self, path: Path) -> str:
         return str(path.relative_to(self.path))
+
+
+def _delta_type(dtype: pl.DataType) -> ArrayType | PrimitiveType:
+    if isinstance(dtype, pl.List):
+        return ArrayType(PrimitiveType(_DELTA_TYPES[dtype.inner.base_type()]))
+    return PrimitiveType(_DELTA_TYPES[type(dtype)])
 
 
 def _check_room(folder: Path) -> None:

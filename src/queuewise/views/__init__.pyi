@@ -2,6 +2,7 @@ from . import behavior_tables as behavior_tables
 from . import columns as columns
 from . import io_tables as io_tables
 from . import json_csv as json_csv
+from . import measured as measured
 from . import queue as queue
 from . import terminal as terminal
 from . import usage as usage

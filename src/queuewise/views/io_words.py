@@ -11,7 +11,7 @@ import polars as pl
 from queuewise.io.assessment import Case
 from queuewise.io.diagnosis import MOST_OF_IT, HighLoad
 from queuewise.jobs import units
-from queuewise.series.samples import ALL_FILESYSTEMS, Oddity, Tally
+from queuewise.series.samples import ALL_FILESYSTEMS, Oddity, Tally, UseOddity
 
 # Far below a stripe of Lustre's or a block of GPFS's, which have 1 MiB or more.
 _SMALL_CALL_BYTES = 64 * 1024
@@ -40,6 +40,14 @@ _ODDITIES: dict[Oddity, tuple[bool, str]] = {
     "wraps": (False, "Counters that wrapped around"),
     "counted_twice": (False, "Totals that are left out, since their parts are there"),
 }
+_USE_ODDITIES: dict[Oddity | UseOddity, str] = {
+    "not_a_number": "Values that are missing, negative or impossible, and left out of their means",
+    "unknown_units": "Samples in an unknown unit, left out",
+    "unknown_metrics": "Samples of an unknown metric, left out",
+    "without_job": "Samples that name no job, left out since the store has none on their node then",
+    "not_whole_node": "Samples that name no job, left out since no job had their whole node",
+    "outside_run": "Samples from before or after their job's run, left out",
+}
 
 
 def oddities(tally: Tally, names: Mapping[Any, Counter[str]]) -> Iterator[tuple[bool, str]]:
@@ -47,6 +55,13 @@ def oddities(tally: Tally, names: Mapping[Any, Counter[str]]) -> Iterator[tuple[
         if tally[oddity]:
             examples = ", ".join(name[:40] for name, _ in names.get(oddity, Counter()).most_common(5))
             yield is_loss, f"{words}: {tally[oddity]:,}{f' ({examples})' if examples else ''}."
+
+
+def use_oddities(tally: Tally, names: Mapping[Any, Counter[str]]) -> Iterator[str]:
+    for oddity, words in _USE_ODDITIES.items():
+        if tally[oddity]:
+            examples = ", ".join(name[:40] for name, _ in names.get(oddity, Counter()).most_common(5))
+            yield f"{words}: {tally[oddity]:,}{f' ({examples})' if examples else ''}."
 
 
 def limit_notes(usage: pl.DataFrame) -> Iterator[str]:

@@ -62,6 +62,7 @@ def reprocess(source: Source, dry_run: bool, chosen: str) -> Output:
 
 _FORGOTTEN = {
     "io_rows": "Rows of I/O series",
+    "use_rows": "Curves of CPUs, memory and GPUs",
     "journal_entries": "Entries in the journal",
     "rejected_rows": "Rejected rows",
     "dismissals": "Dismissed findings, or the name in them",

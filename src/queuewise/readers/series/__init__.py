@@ -8,7 +8,7 @@ from importlib import import_module
 import polars as pl
 
 from queuewise.errors import LogError, UsageError
-from queuewise.formats import SERIES_FORMATS, InputFormat
+from queuewise.formats import SERIES_FORMATS, USE_FORMATS, InputFormat
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.parsing.rejects import Balance
 from queuewise.readers.parsing.sources import byte_counter, files_of, read_each, unknown_format
@@ -22,14 +22,15 @@ def _reader(described: InputFormat) -> SeriesReader:
 
 
 READERS = {name: _reader(described) for name, described in SERIES_FORMATS.items()}
+_READERS_OF_USE = {name: READERS[name] for name in USE_FORMATS}
 
 
 def read_series(
     paths: Sequence[str], reading: Reading, progress: Callable[[int, int | None], None] = lambda *_: None
 ) -> Iterator[pl.DataFrame]:
-    chosen = reading.options.input_format
-    if chosen not in (None, *READERS):
-        raise UsageError(f"Unknown format of series {chosen!r}. The formats are {', '.join(READERS)}.")
+    chosen, readers = reading.options.input_format, _readers_for(reading)
+    if chosen not in (None, *readers):
+        raise UsageError(f"Unknown format of series {chosen!r}. The formats are {', '.join(readers)}.")
     files = _files(paths)
     advance = byte_counter(files, progress)
     for file in files:
@@ -53,7 +54,7 @@ def _read_file(file: str, was_named: bool, reading: Reading, on_bytes: Callable[
 
     def read(opened: Log) -> Iterator[pl.DataFrame]:
         opened.date_order, reading.balance = reading.options.date_order, Balance()
-        return _reader_of(opened, chosen).read(opened, reading)
+        return _reader_of(opened, reading).read(opened, reading)
 
     yield from read_each(file, was_named, read, on_bytes)
 
@@ -73,7 +74,13 @@ def _files(paths: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(file for path in named for file in files_of(path)))
 
 
-def _reader_of(opened: Log, chosen: str | None) -> SeriesReader:
-    if found := READERS[chosen] if chosen else next((one for one in READERS.values() if one.recognizes(opened)), None):
+def _readers_for(reading: Reading) -> dict[str, SeriesReader]:
+    return _READERS_OF_USE if reading.is_of_use else READERS
+
+
+def _reader_of(opened: Log, reading: Reading) -> SeriesReader:
+    chosen, readers = reading.options.input_format, _readers_for(reading)
+    if found := readers[chosen] if chosen else next((one for one in readers.values() if one.recognizes(opened)), None):
         return found
-    raise unknown_format(opened, "format of I/O series", (reader.description for reader in READERS.values()))
+    kind = "format of series of CPUs, memory or GPUs" if reading.is_of_use else "format of I/O series"
+    raise unknown_format(opened, kind, (reader.description for reader in readers.values()))

@@ -1,4 +1,4 @@
-"""The JSON that Prometheus gives for /api/v1/query_range."""
+"""The JSON that Prometheus gives for /api/v1/query_range, and the I/O metrics of a live one."""
 
 from __future__ import annotations
 
@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 import polars as pl
 from polars import col
 
 from queuewise.errors import LogError
 from queuewise.jobs.units import MIB
+from queuewise.readers.monitoring.client import Answer
 from queuewise.readers.parsing.checked import LARGEST_SECONDS
 from queuewise.readers.parsing.json_stream import array_elements
 from queuewise.readers.parsing.reading import Log
 from queuewise.readers.series.naming import OPERATIONS, job_and_node
-from queuewise.readers.series.reading import Reading, samples_of
+from queuewise.readers.series.reading import Reading, as_samples, samples_of
 from queuewise.series.samples import ALL_FILESYSTEMS, METRICS, SampleKind
 
 _RESULT, _SERIES = re.compile(r'"result"\s*:\s*\['), re.compile(r'\{\s*"metric"\s*:')
@@ -36,6 +38,8 @@ _NAMES = {
 _COLUMNS = ("job_id", "node", "filesystem", "metric", "part", "kind", "seconds", "time", "value")
 _MOST_ROWS_HELD = 500_000
 _USUAL_STEP_SECONDS = 60
+_IS_RATE_IN_BYTES = (col("kind") == SampleKind.GAUGE) & col("metric").str.ends_with("_bytes")
+_IN_OUR_UNIT = col("value") / pl.when(_IS_RATE_IN_BYTES).then(MIB).otherwise(1)
 
 
 class _RangeVector(msgspec.Struct):
@@ -67,37 +71,50 @@ def read(opened: Log, reading: Reading) -> Iterator[pl.DataFrame]:
 
 
 def _as_samples(rows: list[tuple[Any, ...]]) -> pl.DataFrame:
-    is_in_bytes = (col("kind") == SampleKind.GAUGE) & col("metric").str.ends_with("_bytes")
-    return samples_of(rows, _COLUMNS, value=col("value") / pl.when(is_in_bytes).then(MIB).otherwise(1))
+    return samples_of(rows, _COLUMNS, value=_IN_OUR_UNIT)
 
 
 def _rows(series: _RangeVector, file: str, reading: Reading) -> list[tuple[Any, ...]]:
-    labels, points = (
-        series.metric,
-        [(int(time), float(value)) for time, value in series.values or filter(None, [series.value])],
-    )
+    points = [(int(time), float(value)) for time, value in series.values or filter(None, [series.value])]
     if not all(0 <= time <= LARGEST_SECONDS for time, _ in points):
         raise ValueError("its times are not seconds since 1970")
     # rate() and sum() drop the name, and then a label or the file must give it.
-    name = labels.get("metric") or labels.get("__name__") or Path(file).name.partition(".")[0]
+    described = _described(series.metric, Path(file).name.partition(".")[0], len(points), reading)
+    if described is None:
+        return []
+    times = sorted({time for time, _ in points})
+    step = min((later - earlier for earlier, later in pairwise(times)), default=_USUAL_STEP_SECONDS)
+    return [(*described, step if described[-1] == SampleKind.GAUGE else None, *point) for point in points]
+
+
+def samples_in(answer: Answer, reading: Reading) -> pl.DataFrame:
+    """Give the I/O samples in the answer of a live server."""
+    found = [_described(labels, "", count, reading) for labels, count in zip(answer.labels, answer.counts, strict=True)]
+    types = dict.fromkeys(_COLUMNS[:5], pl.String) | {"kind": pl.Int64}
+    series = pl.DataFrame([one or (None,) * len(types) for one in found], types, orient="row")
+    owner = np.repeat(np.arange(len(found)), answer.counts)
+    points = answer.points.with_columns(col("time").cast(pl.Int64), owner=owner)
+    step = col("time").diff().min().over("owner").fill_null(_USUAL_STEP_SECONDS)
+    rows = series[owner].hstack(points).drop_nulls("metric")
+    return as_samples(rows, seconds=pl.when(col("kind") == SampleKind.GAUGE).then(step), value=_IN_OUR_UNIT)
+
+
+def _described(labels: dict[str, str], other_name: str, count: int, reading: Reading) -> tuple[Any, ...] | None:
+    """Tell a series' job, node, file system, metric, part and kind."""
+    name = labels.get("metric") or labels.get("__name__") or other_name
     if (metric := _metric(name, labels)) is None:
-        reading.note_unknown("unknown_metrics", name, len(points))
-        return []
+        reading.note_unknown("unknown_metrics", name, count)
+        return None
     if unit := re.search(r"_(?:seconds|bits|[kmg]i?b|[a-z]{4}bytes)(?:$|_total)", name.replace("_per_second", "")):
-        reading.note_unknown("unknown_units", unit[0].strip("_"), len(points))
-        return []
+        reading.note_unknown("unknown_units", unit[0].strip("_"), count)
+        return None
     job, node, filesystem = _place(name, labels)
     # A colon marks a recording rule, which is a rate whatever it was made of.
     kind = SampleKind.COUNTER if re.fullmatch(r"[^:]*_total", labels.get("__name__", "")) else SampleKind.GAUGE
     if kind == SampleKind.COUNTER and job and _is_a_servers(name, labels):
         kind = SampleKind.JOB_COUNTER
-    times = sorted({time for time, _ in points})
-    step = min((later - earlier for earlier, later in pairwise(times)), default=_USUAL_STEP_SECONDS)
     part = ",".join(f"{label}={text}" for label, text in sorted(labels.items()) if label not in _JOB)
-    return [
-        (job, node, filesystem, metric, part, kind, step if kind == SampleKind.GAUGE else None, *point)
-        for point in points
-    ]
+    return job, node, filesystem, metric, part, int(kind)
 
 
 def _metric(name: str, labels: dict[str, str]) -> str | None:

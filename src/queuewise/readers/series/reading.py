@@ -16,7 +16,7 @@ from queuewise.readers.parsing.checked import LARGEST_SECONDS, CheckedRows
 from queuewise.readers.parsing.lines import Block, rejected_rows, warn_of_open_end
 from queuewise.readers.parsing.reading import Log, ReadOptions
 from queuewise.readers.parsing.rejects import Balance
-from queuewise.series.samples import DETAILS, SAMPLES, Tally, as_text
+from queuewise.series.samples import DETAILS, FROM_A_FILE, SAMPLES, USE_SAMPLES, Tally, as_text
 
 # In 1973. A monitoring tool's stamp before that was cut short, or counts from a boot.
 EARLIEST_SECONDS = 10**8
@@ -29,6 +29,8 @@ class Reading:
     """Shared by all the files of one command."""
 
     options: ReadOptions
+    is_of_use: bool = False
+    """True to read CPUs, memory and GPUs, as USE_SAMPLES, and not I/O."""
     tally: Tally = field(default_factory=Tally)
     unknown: defaultdict[Unknown, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     balance: Balance = field(default_factory=Balance)
@@ -83,6 +85,13 @@ def as_samples(rows: pl.DataFrame, **more: pl.Expr | str | float | None) -> pl.D
     given = given.with_columns(short_name(col("node").cast(pl.String)))
     types = {**SAMPLES, **{name: dtype for name, dtype in DETAILS.items() if name in given.columns}}
     return given.select(col(name).cast(as_text(dtype)).cast(dtype) for name, dtype in types.items())
+
+
+def as_use_samples(rows: pl.DataFrame, **more: pl.Expr) -> pl.DataFrame:
+    given = rows.with_columns(**more, millisecond=0, source=pl.lit(FROM_A_FILE))
+    given = given.with_columns(pl.lit(None).alias(name) for name in USE_SAMPLES if name not in given.columns)
+    given = given.with_columns(short_name(col("node").cast(pl.String)).str.to_lowercase())
+    return given.select(col(name).cast(as_text(dtype)).cast(dtype) for name, dtype in USE_SAMPLES.items())
 
 
 def samples_of(

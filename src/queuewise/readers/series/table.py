@@ -1,4 +1,4 @@
-"""The long table: time, job_id, node, filesystem, metric, value, and perhaps unit."""
+"""The long table: time, job_id, node, filesystem or gpu, metric, value, and perhaps unit."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ from queuewise.readers.parsing.stamps import in_utc, parse_stamps
 from queuewise.readers.parsing.values import per_distinct
 from queuewise.readers.series.naming import metric_names, to_our_unit
 from queuewise.readers.series.reading import Reading, epoch_seconds
+from queuewise.readers.series.use_table import use_samples
 from queuewise.readers.side_tables import Titles, columns_among, header_with, rows_below
 from queuewise.readers.tables.header import head_rows
 from queuewise.readers.tables.numbers import NumberReader
-from queuewise.series.samples import ALL_FILESYSTEMS, COUNTED_ALREADY, METRICS, SAMPLES
+from queuewise.series.samples import ALL_FILESYSTEMS, CAPACITIES, COUNTED_ALREADY, METRICS, SAMPLES, USE_METRICS
 
 _NEEDED: Titles = {"time": ("timestamp", "ts", "date", "datetime"), "metric": (), "value": ("rate",)}
 _OTHERS: Titles = {
@@ -26,6 +27,8 @@ _OTHERS: Titles = {
     "node": ("host", "hostname"),
     "filesystem": ("fs", "file_system"),
     "unit": ("units",),
+    "gpu": ("gpu_id", "gpu_index", "device"),
+    "model": ("gpu_model",),
 }
 _NO_VALUES = ("nan", "-nan", "inf", "-inf", "+inf", "infinity", "-infinity", "na", "n/a", "#n/a", "null", "none", "-")
 _SPELLINGS: dict[str, Callable[[pl.Series], pl.Series]] = {
@@ -153,6 +156,10 @@ def _as_samples(rows: pl.DataFrame, name: str, reading: Reading) -> pl.DataFrame
     rows = rows.with_columns(
         col(name).fill_null("unnamed") for name in ("filesystem", "metric") if rows[name].has_nulls()
     )
+    if reading.is_of_use:
+        return use_samples(rows, name, reading)
+    is_of_use = col("metric").is_in([*USE_METRICS, *CAPACITIES])
+    rows = rows.filter(~is_of_use) if _ever_seen(rows["metric"]).is_in([*USE_METRICS, *CAPACITIES]).any() else rows
     if strange := set(_ever_seen(rows["metric"])) - set(METRICS):
         for metric, count in rows["metric"].filter(rows["metric"].is_in(strange)).value_counts().iter_rows():
             reading.note_unknown("unknown_metrics", metric, count)

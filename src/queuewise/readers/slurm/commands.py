@@ -34,7 +34,7 @@ SACCT_FIELDS = (
     *("ConsumedEnergyRaw", "UID"),
 )
 # Only newer releases have these, so the documented export leaves them out.
-_NEWER_FIELDS = ("FailedNode", "StdOut", "StdErr")
+_NEWER_FIELDS = ("FailedNode", "StdOut", "StdErr", "SLUID")
 # sacct's name for each of squeue's fields. For a pending job, tres-alloc is the request.
 _SQUEUE_FIELDS = {
     "JobID": "JobArrayID",

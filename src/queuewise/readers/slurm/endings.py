@@ -78,6 +78,7 @@ def ending_columns(jobs: pl.DataFrame, logged: frozenset[str]) -> pl.DataFrame:
         failed_node="failednode",
         stdout_path="stdout",
         stderr_path="stderr",
+        sluid="sluid",
     )
 
 

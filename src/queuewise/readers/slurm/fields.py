@@ -106,7 +106,7 @@ FREE_TEXT = (
 USED = frozenset(
     {"jobid", "jobidraw", "state", "exitcode", "reqmem", "jobname", "constraints", "admincomment", "workdir"}
     | {"submitline", "avecpu", *STAMPS, *DURATIONS, *COUNTS, *SIZES, *TRES_LISTS, *NAMES}
-    | {"uid", "derivedexitcode", "failednode", "stdout", "stderr"}
+    | {"uid", "derivedexitcode", "failednode", "stdout", "stderr", "sluid"}
 )
 # Each of these only repeats, or stands in for, another field, and is not read beside it.
 STAND_INS = {
@@ -126,7 +126,7 @@ _UNUSED = """
     licenses maxdiskread maxdiskreadnode maxdiskreadtask maxdiskwrite maxdiskwritenode maxdiskwritetask maxpages
     maxpagesnode maxpagestask maxrssnode maxrsstask maxvmsize maxvmsizenode maxvmsizetask mcslabel mincpu mincpunode
     mincputask planned plannedcpu plannedcpuraw qosraw qosreq reason reqcpufreq reqcpufreqgov reqcpufreqmax
-    reqcpufreqmin reqgres reqreservation reservationid reserved restarts resvcpu resvcpuraw segmentsize sluid
+    reqcpufreqmin reqgres reqreservation reservationid reserved restarts resvcpu resvcpuraw segmentsize
     tresusageinmaxnode tresusageinmaxtask tresusageinmin tresusageinminnode
     tresusageinmintask tresusageoutave tresusageoutmax tresusageoutmaxnode tresusageoutmaxtask tresusageoutmin
     tresusageoutminnode tresusageoutmintask wckeyid

@@ -131,7 +131,7 @@ def _job_row(job: _Object) -> _Row:
         "derivedexitcode": _exit_code(job.get("derived_exit_code") or {}),
         "killrequestuser": _text(job.get("kill_request_user")),
         "failednode": _text(job.get("failed_node")),
-        **{name: _text(job.get(name)) for name in ("stdout", "stderr")},
+        **{name: _text(job.get(name)) for name in ("stdout", "stderr", "sluid")},
         "submit": _stamp(time.get("submission")),
         "eligible": _stamp(time.get("eligible")),
         "start": _stamp(time.get("start")) or "None",
@@ -179,7 +179,7 @@ _FIELDS = """
     jobid jobidraw jobname user account cluster group partition qos constraints state exitcode submit eligible start
     end timelimitraw nodelist reqcpus alloctres reqtres priority reservation workdir submitline admincomment
     consumedenergyraw elapsedraw totalcpu usercpu ntasks alloccpus nnodes maxrss tresusageintot tresusageouttot
-    derivedexitcode killrequestuser failednode stdout stderr
+    derivedexitcode killrequestuser failednode stdout stderr sluid
 """.split()  # noqa: SIM905
 
 

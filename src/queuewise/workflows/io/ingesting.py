@@ -27,7 +27,7 @@ from queuewise.store.table import Snapshot
 from queuewise.store.upsert import add_rejected
 from queuewise.workflows.io.attempts import Attempts, attempts_of, beside_series
 from queuewise.workflows.io.blocks import by_block
-from queuewise.workflows.io.reading import Sorting
+from queuewise.workflows.io.reading import Series, Sorting
 from queuewise.workflows.io.stored import given_limits, stored_cluster, stored_series
 from queuewise.workflows.io.summaries import Summaries
 
@@ -63,15 +63,18 @@ def ingest_io(source: Source, series: AnyPath | Sequence[AnyPath]) -> IngestedSe
 
     The jobs' starts and nodes are taken from the source's logs, or with none, from the store.
     """
-    site = Site(source)
-    refuse_filters(source, "ingest_io")
-    store = site.store
+    refuse_filters(Site(source).source, "ingest_io")
     if not (paths := paths_in(series)):
         raise LogError("Name series to ingest, or - for standard input.")
+    return store_io(source, paths)
+
+
+def store_io(source: Source, series: Series) -> IngestedSeries:
+    store = (site := Site(source)).store
     cluster = stored_cluster(site, store.io.snapshot() if store.exists() and store.io.path.exists() else None)
     jobs, tries = attempts_of(beside_series(source), cluster), []
     attempts = jobs.all()
-    sorting = Sorting(site, paths, attempts, source.input_format)
+    sorting = Sorting(site, series, attempts, source.input_format)
     reading = sorting.reading
     with Spill() as samples:
         list(sorting.fill(samples, BlockPlan.as_stored(), may_be_empty=True))

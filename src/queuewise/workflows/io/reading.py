@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import polars as pl
 
@@ -22,19 +23,25 @@ from queuewise.views.io_words import oddities
 
 log = logging.getLogger(__name__)
 
+Series = Sequence[str] | Callable[[Reading], Iterator[pl.DataFrame]]
+"""The paths of files, or what fetches the samples from a server."""
+
 
 class Sorting:
     """One pass over the series."""
 
-    def __init__(self, site: Site, paths: Sequence[str], attempts: pl.LazyFrame, input_format: str | None) -> None:
-        self._site, self._paths, self._attempts = site, paths, attempts
+    def __init__(self, site: Site, series: Series, attempts: pl.LazyFrame, input_format: str | None) -> None:
+        self._site, self._series, self._attempts = site, series, attempts
         self.reading = Reading(replace(read_options(site, None, {}), input_format=input_format))
         self.ids = SAMPLES.to_frame()["job_id"]
 
     def fill(self, spill: Spill, plan: BlockPlan, may_be_empty: bool = False) -> Iterator[int]:
         """Put each sample into its job's block. This gives each block's number as soon as it is whole."""
         source, reading = self._site.source, self.reading
-        batches = read_series(self._paths, reading, lambda done, total: source.progress("Reading", done, total))
+        series = self._series
+        batches = (
+            series(reading) if callable(series) else read_series(series, reading, partial(source.progress, "Reading"))
+        )
         named = (attribute(batch, self._attempts, reading.tally) for batch in _enlarged(batches))
         seen, rows_read, given = [self.ids], 0, set[int]()
         for ids, parts in in_threads(lambda samples: split(samples, plan.block), named):
@@ -48,9 +55,10 @@ class Sorting:
         self.ids = pl.concat(seen).unique()
         report_rejected(reading.rejected, source.strict, reading.rejected_count)
         # An idle server has nothing to tell, which is no error in a cron job.
-        if not rows_read and not (may_be_empty and not reading.rejected_count and not reading.tally.total()):
+        is_idle = may_be_empty and not reading.rejected_count and not reading.tally.total()
+        if not rows_read and not is_idle and not callable(series):
             self.tell_oddities()
-            raise LogError(f"{', '.join(self._paths[:3])}: there is no sample of any job's I/O.")
+            raise LogError(f"{', '.join(series[:3])}: there is no sample of any job's I/O.")
         yield from [block for block in spill.blocks if block not in given]
 
     def tell_oddities(self) -> None:

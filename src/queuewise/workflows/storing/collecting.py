@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 import polars as pl
 from polars import col
 
-from queuewise.errors import SchedulerError, SlowSchedulerError
+from queuewise.errors import MonitoringError, SchedulerError, SlowSchedulerError
 from queuewise.jobs.measures import FINISHED
 from queuewise.query.filters import moment
 from queuewise.query.log_reading import report_rejected
@@ -86,10 +86,21 @@ def collect_jobs(source: Source) -> Ingested:
             site.store.remember(cluster, "slurm_releases", releases_as_text(slurm.releases))
     _forget_revoked(site, slurm, cluster, batch.jobs)
     site.warn_of_inverted_rule(batch.jobs)
+    if site.settings.monitoring.prometheus_url:
+        _measure(source, cluster)
     summarize_store(source)
     # So that `job` is quick for users, who cannot write to the store.
     site_caution(Reader.of(Source(store=source.store, config=source.config)), cluster)
     return totals
+
+
+def _measure(source: Source, cluster: str | None) -> None:
+    from queuewise.workflows.monitoring.measuring import measure_collected
+
+    try:
+        measure_collected(replace(source, cluster=cluster, since=None, until=None))
+    except MonitoringError as error:
+        log.warning("The jobs are stored, and the next run will fetch the series that they lack. %s", error)
 
 
 def _recall(site: Site, cluster: str | None, fact: Fact) -> str:

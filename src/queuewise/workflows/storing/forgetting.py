@@ -60,6 +60,7 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
     scope = _Scope(reader, jobs, set(filters))
     rows = {
         "io_rows": (store.io, scope.io_rows),
+        "use_rows": (store.use, scope.use_rows),
         "journal_entries": (store.journal, scope.journal_entries),
         "rejected_rows": (store.rejected, scope.rejected_rows),
     }
@@ -152,6 +153,9 @@ class _Scope:
         # Monitoring calls a task by its own number, and PBS adds its server's name.
         key = col("job_id").str.replace(r"^(\d+(?:\[\d+\])?)\.[A-Za-z].*", "${1}")
         return self._of_jobs(rows, key, pl.coalesce("start", "time"), "job_id", "raw_id")
+
+    def use_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return self._of_jobs(rows, col("job_id"), col("start"), "job_id")
 
     def journal_entries(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         of_jobs = self._of_jobs(rows, col("job_number").cast(pl.String), col("submitted"), "job_number", "raw_id")

@@ -11,6 +11,7 @@ from queuewise.store.migrations import migrate_if_possible
 from queuewise.store.repair import repair_table
 from queuewise.store.series import restore
 from queuewise.store.upsert import add_rejected, restore_jobs
+from queuewise.store.use import add_use
 from queuewise.workflows.summarizing import summarize_store
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ def repair(source: Source) -> bool:
         repair_table(store.jobs, restore_jobs),
         repair_table(store.rejected, add_rejected),
         repair_table(store.journal, add_entries) if store.journal.path.exists() else None,
+        use := repair_table(store.use, add_use) if store.use.path.exists() else None,
         repair_table(store.io, restore) if store.io.path.exists() else None,
     ]
     for done in filter(None, repairs):
@@ -40,6 +42,8 @@ def repair(source: Source) -> bool:
         )
     if repairs[-1] and repairs[-1].incomplete:
         log.warning("The I/O data of some jobs is lost. Ingest their series again.")
+    if use and use.incomplete:
+        log.warning("The curves of some jobs are lost. `queuewise measure --again` fetches what Prometheus still has.")
     store.create()
     migrate_if_possible(store, site.rate)
     store.summaries.remove_damaged()

@@ -1,0 +1,1 @@
+"""Ask a live Prometheus for the samples of jobs."""

@@ -1,0 +1,172 @@
+"""Prometheus' HTTP API: https://prometheus.io/docs/prometheus/latest/querying/api/. A reply is whole, or an error."""
+
+from __future__ import annotations
+
+import base64
+import http.client
+import os
+import re
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+from urllib.parse import unquote, urlencode, urlsplit
+
+import msgspec
+import polars as pl
+
+from queuewise.config import MonitoringSettings
+from queuewise.errors import MonitoringError
+
+TOKEN_VARIABLE = "QUEUEWISE_PROMETHEUS_TOKEN"
+_MOST_REPLY_BYTES = 2**26
+# Prometheus' words for --query.max-samples, and those of Thanos, Mimir and VictoriaMetrics for their limits.
+_OVER_A_LIMIT = re.compile(r"too many samples|maximum number of|exceed(?:s|ed)\b.{0,80}limit|-search\.max")
+_POINTS = pl.Schema({"time": pl.Float64, "value": pl.Float64})
+_Data = TypeVar("_Data")
+
+
+class TooLargeError(MonitoringError):
+    """A query asks for more than the server, or this program, takes at once."""
+
+
+class Answer(NamedTuple):
+    labels: list[dict[str, str]]
+    counts: list[int]
+    """How many of the points belong to each series in turn."""
+    points: pl.DataFrame
+    """The `time` and `value` of each sample."""
+
+
+class _Reply(msgspec.Struct, Generic[_Data]):
+    status: str
+    data: _Data | None = None
+    error: str = ""
+    warnings: list[str] | None = None
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+    values: msgspec.Raw = msgspec.Raw()
+    value: msgspec.Raw = msgspec.Raw()
+
+
+class _Result(msgspec.Struct):
+    result: list[_Series]
+
+
+class Prometheus:
+    """Several threads may ask at once."""
+
+    def __init__(self, settings: MonitoringSettings) -> None:
+        self._settings = settings
+        try:
+            self._url = url = urlsplit(settings.prometheus_url)
+            self._host, self._port = url.hostname or "", url.port
+        except ValueError as error:
+            raise MonitoringError("prometheus_url under [monitoring] in the settings is not an address.") from error
+        # Without the password that the address may hold.
+        self.name = f"Prometheus at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
+
+    def query(self, query: str, at: int) -> Answer:
+        form = {"query": query, "time": at, "timeout": f"{self._settings.timeout_seconds:f}"}
+        series = self._ask("POST", "query", form, _Result).result
+        # To split the points as text is many times quicker than to decode them as JSON.
+        lines = [bytes(one.values or one.value).translate(None, b'[" \t\r\n').rstrip(b"]") for one in series]
+        counts = [line.count(b"]") + bool(line) for line in lines]
+        text = b"\n".join(filter(None, lines)).replace(b"],", b"\n")
+        try:
+            points = (
+                pl.read_csv(text, has_header=False, schema=_POINTS, quote_char=None) if text else _POINTS.to_frame()
+            )
+        except pl.exceptions.PolarsError as error:
+            raise MonitoringError(f"{self.name} sent samples that are not numbers.") from error
+        if points.height != sum(counts) or points["time"].has_nulls():
+            raise MonitoringError(f"{self.name} sent samples that are not pairs of a time and a value.")
+        return Answer([one.metric for one in series], counts, points)
+
+    def label_values(self, label: str, since: int, until: int, selector: str | None = None) -> list[str]:
+        """The server looks at whole blocks, so a value may come from some hours or days outside the period."""
+        form = {"start": since, "end": until} | ({"match[]": selector} if selector else {})
+        return self._ask("GET", f"label/{label}/values", form, list[str], default=[])
+
+    def _ask(self, method: str, route: str, form: Mapping[str, object], kind: Any, default: Any = None) -> Any:
+        status, reason, body = self._exchange(method, f"{self._url.path.rstrip('/')}/api/v1/{route}", urlencode(form))
+        if status in (401, 403):
+            advice = "Check" if os.environ.get(TOKEN_VARIABLE) else "Put a token in"
+            raise MonitoringError(f"{self.name} refuses access ({status} {reason}). {advice} {TOKEN_VARIABLE}.")
+        try:
+            reply = msgspec.json.decode(body, type=_Reply[kind])
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            if status != 200:
+                advice = " Check prometheus_url in the settings." if status < 500 and status != 429 else ""
+                raise MonitoringError(f"{self.name} answered {status} {reason}.{advice}") from error
+            if "truncated" in str(error) or not body:
+                raise MonitoringError(f"{self.name} sent only part of a reply.") from error
+            raise MonitoringError(f"{self.name} did not answer as Prometheus does. Check prometheus_url.") from error
+        if reply.status != "success" or status != 200:
+            refusal = TooLargeError if status in (400, 422) and _OVER_A_LIMIT.search(reply.error) else MonitoringError
+            raise refusal(f"{self.name} refused a query ({status} {reason}): {reply.error[:300]}")
+        if reply.warnings:
+            raise MonitoringError(f"{self.name} warns that its answer may be incomplete: {reply.warnings[0][:300]}")
+        if reply.data is None and default is None:
+            raise MonitoringError(f"{self.name} sent a reply without a result.")
+        return default if reply.data is None else reply.data
+
+    def _exchange(self, method: str, path: str, form: str) -> tuple[int, str, bytearray]:
+        seconds = self._settings.timeout_seconds
+        deadline, body = time.monotonic() + seconds, bytearray()
+        try:
+            with closing(self._connection()) as connection:
+                target, content = (path, form) if method == "POST" else (f"{path}?{form}", None)
+                connection.request(method, target, content, self._headers)
+                response = connection.getresponse()
+                while piece := response.read1(2**20):
+                    body += piece
+                    if time.monotonic() > deadline:
+                        raise TimeoutError
+                    if len(body) > _MOST_REPLY_BYTES:
+                        raise TooLargeError(f"{self.name} sent a reply of over {_MOST_REPLY_BYTES // 2**20} MiB.")
+                if response.length:
+                    raise http.client.IncompleteRead(b"")
+                return response.status, response.reason, body
+        except TimeoutError as error:
+            raise MonitoringError(f"{self.name} did not answer within {seconds:g} s.") from error
+        except ssl.SSLCertVerificationError as error:
+            raise MonitoringError(
+                f"{self.name} has a certificate that cannot be trusted: {error.verify_message.rstrip('.')}. "
+                "Name its authority's certificate as ca_file under [monitoring] in the settings."
+            ) from error
+        except (http.client.IncompleteRead, ConnectionResetError) as error:
+            raise MonitoringError(f"{self.name} sent only part of a reply, and closed the connection.") from error
+        except (OSError, http.client.HTTPException, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or str(error).strip()[:100]
+            raise MonitoringError(f"{self.name} cannot be reached: {cause}.") from error
+
+    def _connection(self) -> http.client.HTTPConnection:
+        """It follows no redirect, so the token goes to no other host."""
+        seconds = self._settings.timeout_seconds
+        if self._url.scheme == "https":
+            return http.client.HTTPSConnection(self._host, self._port, timeout=seconds, context=self._tls)
+        return http.client.HTTPConnection(self._host, self._port, timeout=seconds)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            return ssl.create_default_context(cafile=self._settings.ca_file or None)
+        except OSError as error:
+            cause = "it holds no certificate in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
+            raise MonitoringError(f"{self._settings.ca_file}: cannot be used as ca_file: {cause}.") from error
+
+    @cached_property
+    def _headers(self) -> dict[str, str]:
+        headers = {"Content-Type": "application/x-www-form-urlencoded", "User-Agent": "queuewise"}
+        token = os.environ.get(TOKEN_VARIABLE, "").strip()
+        if self._url.username:
+            login = f"{unquote(self._url.username)}:{token or unquote(self._url.password or '')}"
+            return headers | {"Authorization": f"Basic {base64.b64encode(os.fsencode(login)).decode()}"}
+        if not re.fullmatch(r"[!-~]*", token):
+            raise MonitoringError(f"{TOKEN_VARIABLE} must hold the token alone, without spaces or line breaks.")
+        return headers | ({"Authorization": f"Bearer {token}"} if token else {})

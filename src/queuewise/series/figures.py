@@ -1,0 +1,120 @@
+"""Put what a job's series show into its row of the job table. What they cover only in part stays as it was."""
+
+from __future__ import annotations
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.schema import SCHEMA
+from queuewise.jobs.units import GIB
+from queuewise.series.use import ATTEMPT, CPU, ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE, GPU, GPU_MEMORY, MEMORY
+
+# The driver reserves some hundred MiB of a GPU that nothing uses.
+_DRIVER_BYTES = GIB
+_IDLE_CORES = 0.05
+# Samples miss a job's first and last seconds, so the log's CPU time stands unless it has plainly missed work.
+_MISSED_WORK = 1.1
+_IS_COVERED, _IS_WHOLE = (col("coverage") >= least for least in (ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE))
+
+
+def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Return these rows of the job table with the figures of their USE rows."""
+    rows = jobs.with_columns(start=col("start_time").dt.epoch("s"))
+    for figures in (_of_gpus(use), _of_nodes(use), _of_idleness(use), _sources(use)):
+        rows = rows.join(figures, on=ATTEMPT, how="left", maintain_order="left")
+    # A suspended job's series go on, and show nothing.
+    ran_throughout = (col("length") <= 1.05 * col("run_seconds") + 60).fill_null(True)
+    nodes = pl.coalesce("nodes", "cpu_nodes", "memory_nodes")
+    has_gpus = (
+        ran_throughout & (col("covered_gpus") == col("seen_gpus")) & (col("gpus") == col("seen_gpus")).fill_null(True)
+    )
+    has_cpus = ran_throughout & (col("cpu_nodes") == nodes)
+    has_gpu_memory = has_gpus & (col("gpus_with_memory") == col("seen_gpus"))
+    is_whole = (has_gpus & col("gpus_are_whole")) | (col("gpus").eq_missing(0) & col("seen_gpus").is_null())
+    cpu = pl.min_horizontal("busy_cores", "cpus") * col("run_seconds")
+    takes_cpu = has_cpus & (cpu > _MISSED_WORK * col("cpu_seconds")).fill_null(True)
+    takes_memory = (col("memory_nodes") == nodes) & (
+        (col("memory_peak") > col("memory_used_bytes")).fill_null(True) | col("memory_estimated")
+    )
+
+    def where(known: pl.Expr, **figures: pl.Expr | str | bool | None) -> list[pl.Expr]:
+        return [pl.when(known).then(figure).otherwise(name).alias(name) for name, figure in figures.items()]
+
+    return rows.with_columns(
+        *where(has_gpus, gpu_utilization="gpu_mean", gpu_utilization_is_peak=False, busiest_gpu_utilization="busiest"),
+        *where(has_gpus & col("gpus_are_whole"), gpus_never_busy="never_busy"),
+        *where(has_gpu_memory & col("gpus_are_whole"), gpus_in_use=pl.max_horizontal("in_use", "gpus_in_use")),
+        *where(
+            has_gpu_memory,
+            gpu_memory_used_bytes=pl.max_horizontal("gpu_memory_sum", "gpu_memory_used_bytes"),
+            one_gpu_memory_used_bytes="gpu_memory_peak",
+            one_gpu_memory_bytes="gpu_memory_size",
+        ),
+        *where(takes_cpu, cpu_seconds=cpu.round(3), user_cpu_seconds=None),
+        *where(
+            takes_memory,
+            memory_used_bytes="memory_peak",
+            node_memory_used_bytes="node_memory_peak",
+            memory_estimated=False,
+            memory_is_lower_bound=False,
+        ),
+        *where(ran_throughout & (col("memory_nodes") == col("cpu_nodes")), measured_nodes="cpu_nodes"),
+        *where(has_cpus & col("cpus_are_whole") & is_whole, idle_nodes="quiet_nodes", idle_end_seconds="quiet_seconds"),
+        gpu_model=pl.coalesce("gpu_model", "models"),
+        series_source=pl.coalesce("sources", "series_source"),
+    ).select(col(name).cast(dtype) for name, dtype in SCHEMA.items())
+
+
+def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
+    device = (*ATTEMPT, "node", "gpu")
+    memory = use.filter(_IS_COVERED, metric=GPU_MEMORY).select(*device, memory="peak", size="capacity")
+    gpus = use.filter(metric=GPU).join(memory, on=device, how="left", nulls_equal=True)
+    return gpus.group_by(ATTEMPT).agg(
+        seen_gpus=pl.len(),
+        covered_gpus=_IS_COVERED.sum(),
+        gpus_are_whole=_IS_WHOLE.all(),
+        gpus_with_memory=col("memory").count(),
+        gpu_mean=col("mean").mean().clip(0, 1),
+        busiest=col("mean").max().clip(0, 1),
+        never_busy=(col("peak") == 0).sum(),
+        in_use=((col("peak") > 0) | (col("memory") > _DRIVER_BYTES)).sum(),
+        gpu_memory_sum=col("memory").sum().round(),
+        gpu_memory_peak=col("memory").max().round(),
+        gpu_memory_size=col("size").min().round(),
+        models=col("model").drop_nulls().unique().sort().str.join(",").replace("", None),
+    )
+
+
+def _of_nodes(use: pl.DataFrame) -> pl.DataFrame:
+    is_cpu, is_memory = ((col("metric") == metric) & _IS_COVERED for metric in (CPU, MEMORY))
+    return use.group_by(ATTEMPT).agg(
+        length=(col("end") - col("start")).max(),
+        cpu_nodes=is_cpu.sum().replace(0, None),
+        cpus_are_whole=(_IS_WHOLE | (col("metric") != CPU)).all(),
+        busy_cores=(col("mean") * is_cpu).sum(),
+        memory_nodes=is_memory.sum().replace(0, None),
+        memory_peak=(col("peak") * is_memory).sum().round(),
+        node_memory_peak=(col("peak") * is_memory).max().round(),
+    )
+
+
+def _of_idleness(use: pl.DataFrame) -> pl.DataFrame:
+    def steps_until_idle(level: float) -> pl.Expr:
+        is_busy = (pl.element() > level).fill_null(True)
+        return col("curve").list.eval((is_busy * (pl.int_range(pl.len()) + 1)).max()).list.first()
+
+    is_cpu = col("metric") == CPU
+    work = use.filter(col("metric").is_in([CPU, GPU])).with_columns(
+        is_quiet=pl.when(is_cpu).then(col("curve").list.max() <= _IDLE_CORES).otherwise(col("peak") == 0),
+        busy_seconds=pl.when(is_cpu).then(steps_until_idle(_IDLE_CORES)).otherwise(steps_until_idle(0))
+        * col("step_seconds"),
+    )
+    nodes = work.group_by(*ATTEMPT, "node").agg(col("is_quiet").all(), col("busy_seconds", "end").max())
+    return nodes.group_by(ATTEMPT).agg(
+        quiet_nodes=col("is_quiet").sum(),
+        quiet_seconds=(col("end").max() - col("start").first() - col("busy_seconds").max()).clip(0),
+    )
+
+
+def _sources(use: pl.DataFrame) -> pl.DataFrame:
+    return use.group_by(ATTEMPT).agg(sources=col("source").unique().sort().str.join("+"))

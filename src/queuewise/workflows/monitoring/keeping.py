@@ -1,0 +1,101 @@
+"""Store jobs' series, and put their figures into the job table."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+from polars import col
+
+from queuewise.jobs.merge import ORDER
+from queuewise.jobs.schema import INTEGER, SCHEMA, TEXT, as_time
+from queuewise.query.site import Site
+from queuewise.series.figures import job_figures
+from queuewise.series.use import ATTEMPT
+from queuewise.store.durable import writing
+from queuewise.store.migrations import migrate
+from queuewise.store.table import Snapshot
+from queuewise.store.upsert import month_of
+from queuewise.store.use import STORED_USE, add_use
+
+# A commit rewrites a month of jobs, so it waits for this much to have been done.
+_COMMIT_SECONDS, _COMMIT_ROWS = 60, 100_000
+_KEYS = ("cluster", *ATTEMPT)
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What `measure` has done."""
+
+    measured: int
+    """The jobs whose series were stored."""
+    without_series: int
+    """The jobs for which Prometheus has none."""
+    not_stored: int
+    """The jobs in the files that the store lacks, or that have not ended."""
+    io_segments: int
+    """The segments of I/O that were added or updated."""
+    jobs: pl.DataFrame
+    """For files, a row of the job table for each job in them, with its figures."""
+
+
+class Keeper:
+    def __init__(self, site: Site) -> None:
+        self._site, self._committed = site, time.monotonic()
+        self._jobs: list[pl.DataFrame] = []
+        self._use: list[pl.DataFrame] = []
+        self.with_series = self.without_series = self._io_segments = 0
+        self.has_written = False
+
+    def add(self, cluster: str | None, jobs: pl.DataFrame, use: pl.DataFrame, asked_at: int | None = None) -> None:
+        """`use` has the rows of these stored jobs, and `asked_at` is when Prometheus was asked for them."""
+        name = pl.lit(cluster, TEXT).alias("cluster")
+        start, asked = col("start_time").dt.epoch("s"), pl.lit(asked_at, INTEGER)
+        self._jobs.append(jobs.select("job_id", name, start=start, asked=asked, month=month_of(jobs["submit_time"])))
+        self._use.append(use.with_columns(name).select(STORED_USE.names()))
+        found = use.select(ATTEMPT).n_unique() if use.height else 0
+        self.with_series, self.without_series = self.with_series + found, self.without_series + jobs.height - found
+        if time.monotonic() - self._committed > _COMMIT_SECONDS or sum(map(len, self._use)) > _COMMIT_ROWS:
+            self.commit()
+
+    def commit(self) -> None:
+        """The series go first. A job that a crash leaves without its figures is then simply asked for again."""
+        if not self._jobs:
+            return
+        store = self._site.store
+        jobs, use = pl.concat(self._jobs).unique(_KEYS), pl.concat(self._use)
+        self._jobs, self._use, self.has_written = [], [], True
+        migrate(store, self._site.rate)
+        if use.height:
+            with writing(store.path):
+                store.use.create()
+            use = add_use(store.use, use)
+        store.jobs.update(lambda snapshot: self._months(snapshot, jobs, use))
+        store.tidy()
+        if use.height:
+            with writing(store.path):
+                store.use.tidy()
+        self._committed = time.monotonic()
+
+    def note_io(self, segments: int) -> None:
+        self._io_segments += segments
+
+    def measured(self, jobs: pl.DataFrame | None = None, not_stored: int = 0) -> Measured:
+        shown = SCHEMA.to_frame() if jobs is None else jobs
+        return Measured(self.with_series, self.without_series, not_stored, self._io_segments, shown)
+
+    def _months(self, snapshot: Snapshot, jobs: pl.DataFrame, use: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
+        for (month,), chosen in jobs.partition_by("month", as_dict=True).items():
+            stored = snapshot.read(month).with_columns(start=col("start_time").dt.epoch("s"))
+            marked = stored.join(chosen, on=_KEYS, how="left", nulls_equal=True, maintain_order="left").with_columns(
+                measured_at=pl.coalesce(as_time("asked"), "measured_at")
+            )
+            with_series = use.select(*_KEYS, has_series=True).unique()
+            marked = marked.join(with_series, on=_KEYS, how="left", nulls_equal=True, maintain_order="left")
+            parts = [marked.filter(col("has_series").is_null()).select(SCHEMA.names())]
+            for (cluster,), rows in marked.filter("has_series").partition_by("cluster", as_dict=True).items():
+                own = use.filter(col("cluster").eq_missing(cluster))
+                parts.append(self._site.rate(job_figures(own, rows.select(SCHEMA.names()))))
+            yield month, pl.concat(parts).sort(ORDER, maintain_order=True)
