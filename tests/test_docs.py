@@ -129,7 +129,8 @@ STAND_INS = {
 }
 # These need Slurm, take long, or never end. Their own tests run them, and here only their flags are checked.
 RUN_ELSEWHERE = re.compile(
-    r"collect|queue|demo\b|plugin build|serve(?!.*--print-unit)|machine$|evaluate --live|digest --send|dismiss \w|mail "
+    r"collect|measure$|queue|demo\b|plugin build|serve(?!.*--print-unit)|machine$|evaluate --live|digest --send|"
+    r"dismiss \w|mail "
 )
 
 

@@ -90,7 +90,7 @@ class Prometheus:
     def label_values(self, label: str, since: int, until: int, selector: str | None = None) -> list[str]:
         """The server looks at whole blocks, so a value may come from some hours or days outside the period."""
         form = {"start": since, "end": until} | ({"match[]": selector} if selector else {})
-        return self._ask("GET", f"label/{label}/values", form, list[str], default=[])
+        return list(self._ask("GET", f"label/{label}/values", form, list[str], default=[]))
 
     def _ask(self, method: str, route: str, form: Mapping[str, object], kind: Any, default: Any = None) -> Any:
         status, reason, body = self._exchange(method, f"{self._url.path.rstrip('/')}/api/v1/{route}", urlencode(form))

@@ -50,8 +50,8 @@ def use_in_files(reader: Reader, paths: Sequence[str], input_format: str | None,
         raise LogError(f"{', '.join(paths[:3])}: there is no sample of any job's CPUs, memory or GPUs.")
 
     attempts = use.filter("recorded").select(ATTEMPT).unique().lazy()
-    known = jobs.filter(reader.is_chosen).with_columns(start=col("start_time").dt.epoch("s"))
-    known = known.join(attempts, on=ATTEMPT, how="semi").collect()
+    chosen = jobs.filter(reader.is_chosen).with_columns(start=col("start_time").dt.epoch("s"))
+    known = chosen.join(attempts, on=ATTEMPT, how="semi").collect()
     use = use.join(known.select(*ATTEMPT, "gpu_shared"), on=ATTEMPT, how="left").with_columns(
         shared=col("shared") | (col("gpu").is_not_null() & col("gpu_shared").fill_null(False))
     )

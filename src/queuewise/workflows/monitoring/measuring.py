@@ -83,7 +83,7 @@ def _from_prometheus(reader: Reader, keeper: Keeper, again: bool) -> None:
         # What was fetched before a failure is whole.
         keeper.commit()
     keeper.note_io(fetch_io(reader))
-    for sentence in use_oddities(Tally(not_a_number=tally["not_a_number"]), {}):
+    for sentence in use_oddities(Tally({"not_a_number": tally["not_a_number"]}), {}):
         log.warning("%s", sentence)
     if keeper.without_series and not keeper.with_series and tally["other_nodes"]:
         log.warning("Prometheus has series with these jobs' ids, but their nodes have other names than in the log.")
