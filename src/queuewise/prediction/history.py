@@ -12,7 +12,10 @@ from queuewise.jobs.measures import BUSY_CPUS, ENDED
 from queuewise.jobs.sightings import IS_OPEN, given_up_at
 from queuewise.jobs.sorting import sort_in_place
 
-_ONLY_FOR_TRUST = ("resized", "steps_missing", "nodes", "tasks", "parallel_steps", "cluster_cpus", "cluster_nodes")
+_ONLY_FOR_TRUST = (
+    *("resized", "steps_missing", "nodes", "measured_nodes", "tasks", "parallel_steps"),
+    *("cluster_cpus", "cluster_nodes"),
+)
 COLUMNS = (
     *("cluster", "job_id", "username", "group_name", "queue", "name", "state"),
     *("submit_time", "eligible_time", "start_time", "end_time", "queued_seconds", "run_seconds", "limit_seconds"),
