@@ -44,16 +44,17 @@ def open_folder():
 
 
 @contextmanager
-def private_slurm(number, files=None):
+def private_slurm(number, files=None, node=""):
     """The folder of a real Slurm and its MariaDB. Those that run at once need different numbers.
 
-    `files` are put beside slurm.conf.
+    `files` are put beside slurm.conf, and `node` is added to the node's line in it.
     """
     search = f"{os.environ['PATH']}:/usr/sbin"
     installed = all(shutil.which(name, path=search) for name in ("slurmctld", "slurmd", "slurmdbd", "mariadbd", "ss"))
     require(installed and os.geteuid() == 0, "needs root, and Slurm and MariaDB installed: see CONTRIBUTING.md")
     script = ROOT / "tests/tools/slurm-sandbox"
     environment = os.environ | {"SANDBOX_PORT": str(int(os.environ.get("SANDBOX_PORT", 16817)) + 3 * number)}
+    environment["SANDBOX_NODE"] = node
     with open_folder() as folder:
         (folder / "etc").mkdir()
         for name, text in (files or {"extra.conf": "GresTypes=gpu\nAccountingStorageTRES=gres/gpu\n"}).items():

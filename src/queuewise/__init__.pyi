@@ -31,3 +31,4 @@ from .workflows.storing.reprocessing import reprocess as reprocess
 from .workflows.tickets.asking import list_queue as list_queue
 from .workflows.tickets.job_lookup import look_up_job as look_up_job
 from .workflows.usage import summarize_usage as summarize_usage
+from .workflows.watch.watching import watch as watch

@@ -195,6 +195,24 @@ class DigestSettings(SettingsSection, frozen=True):
     exempt: Exemptions = Exemptions()
 
 
+MORE_TIME_KEYWORD = "keep-idle"
+"""With a comment such as keep-idle=8h, a user asks `watch` for more time."""
+
+
+class WatchSettings(SettingsSection, frozen=True):
+    idle_minutes: Annotated[float, Meta(ge=0.05, le=7200)] = 180
+    warn: bool = False
+    cancel: bool = False
+    warnings: Annotated[int, Meta(ge=1, le=100)] = 2
+    grace_minutes: Annotated[float, Meta(gt=0, le=7200)] = 60
+    most_cancellations: Count = 3
+    most_idle_hours: Annotated[float, Meta(ge=0, le=120)] = 12
+
+    def __post_init__(self) -> None:
+        if self.cancel and not self.warn:
+            raise ValueError("cancel needs warn = true, since no job is cancelled without a warning")
+
+
 class ClusterSettings(SettingsSection, frozen=True):
     """These may also stand at the top of the file, for every cluster."""
 
@@ -222,6 +240,7 @@ class Settings(ClusterSettings, frozen=True):
     serve: ServeSettings = ServeSettings()
     access: AccessSettings = AccessSettings()
     digest: DigestSettings = DigestSettings()
+    watch: WatchSettings = WatchSettings()
     clusters: dict[str, ClusterSettings] = {}
 
     def of_cluster(self, cluster: str | None) -> ClusterSettings:

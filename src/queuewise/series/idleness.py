@@ -10,7 +10,7 @@ from queuewise.series.use import ENOUGH_FOR_IDLE, GPU
 IDLE_LEVEL = 0.005
 """A sample above this is work. Most exporters give whole percents, so for them idle means 0."""
 IDLE_SECONDS = 3 * 3600
-"""Real jobs have stayed at that level for nearly two hours, and then worked for a day."""
+"""Real jobs have kept their CPUs at that level for nearly two hours, and then worked again."""
 STALE_SECONDS = 300
 """Prometheus itself no longer takes an older sample for the present."""
 
@@ -20,8 +20,8 @@ IDLE, PARTLY_IDLE, BUSY, UNKNOWN = "idle", "partly_idle", "busy", "unknown"
 def judge_gpus(use: pl.DataFrame, jobs: pl.DataFrame, level: float = IDLE_LEVEL) -> pl.DataFrame:
     """Tell what each job's GPUs did in the one period that its USE rows describe.
 
-    The jobs need `job_id` and `gpus`. They gain a `verdict`, the `doubt` behind an unknown one, the number of
-    `idle_gpus`, and `gpu_nodes`, which has the node of each GPU.
+    The jobs need `job_id` and `gpus`. They gain a `verdict`, the `doubt` behind an unknown one, and the number of
+    `idle_gpus`.
     """
     is_busy, is_shared = col("peak") > level, col("shared").fill_null(False)
     is_fresh = (col("end") - col("last_sample") <= STALE_SECONDS).fill_null(False)
@@ -30,7 +30,6 @@ def judge_gpus(use: pl.DataFrame, jobs: pl.DataFrame, level: float = IDLE_LEVEL)
         use.filter(metric=GPU)
         .group_by("job_id")
         .agg(
-            gpu_nodes=col("node"),
             measured=pl.len(),
             busy=(is_busy & col("peak").is_not_nan()).sum(),
             idle_gpus=(~is_busy & is_fresh & is_whole & ~is_shared).sum().cast(pl.Int64),
@@ -42,8 +41,14 @@ def judge_gpus(use: pl.DataFrame, jobs: pl.DataFrame, level: float = IDLE_LEVEL)
     doubt = (
         pl.when(col("measured").is_null())
         .then(pl.lit("There are no samples of its GPUs."))
-        .when(col("measured") != col("gpus"))
-        .then(pl.format("The number of its GPUs is {}, but there are samples of {}.", "gpus", "measured"))
+        .when(col("measured").ne_missing(col("gpus")))
+        .then(
+            pl.format(
+                "The number of its GPUs is {}, but there are samples of {}.",
+                col("gpus").cast(pl.String).fill_null("unknown"),
+                "measured",
+            )
+        )
         .when(~col("fresh"))
         .then(pl.lit("The samples of its GPUs have stopped."))
         .when(~col("whole"))
@@ -59,8 +64,16 @@ def judge_gpus(use: pl.DataFrame, jobs: pl.DataFrame, level: float = IDLE_LEVEL)
     )
     return jobs.join(seen, on="job_id", how="left", maintain_order="left").select(
         *jobs.columns,
-        "gpu_nodes",
         idle_gpus=pl.when(verdict != UNKNOWN).then("idle_gpus"),
         verdict=verdict,
         doubt=pl.when(~works).then(doubt),
     )
+
+
+def idle_since(use: pl.DataFrame) -> pl.DataFrame:
+    """Give each `job_id` the time since which its curves show neither work nor a gap, as `idle_since`."""
+    points = use.filter(metric=GPU).with_columns(place=pl.int_ranges(col("curve").list.len())).explode("curve", "place")
+    # A point is a mean, so any use at all may hide a sample above the level.
+    is_quiet = ((col("curve") == 0) | (col("peak") <= IDLE_LEVEL)) & col("curve").is_not_null()
+    after = pl.when(is_quiet).then("start").otherwise(col("start") + (col("place") + 1) * col("step_seconds"))
+    return points.group_by("job_id").agg(idle_since=after.max())

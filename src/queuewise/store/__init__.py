@@ -13,6 +13,7 @@ import msgspec
 
 from queuewise.errors import DamagedStoreError, StoreError
 from queuewise.jobs.schema import REJECTED, SCHEMA
+from queuewise.store.actions import WATCH, Actions
 from queuewise.store.dismissals import Dismissals
 from queuewise.store.durable import make_folder, remove, remove_stale, replace_file, writing
 from queuewise.store.journal import JOURNAL
@@ -38,6 +39,7 @@ _OTHER_PARTS = (
     QUEUES,
     SUMMARIES,
     SESSIONS,
+    WATCH,
 )
 # deltalake reads a path as a URL, and DuckDB as a pattern.
 _UNSAFE_IN_PATH = "%\\[]|*?#^"
@@ -77,6 +79,7 @@ class Store:
         self.queues = SavedQueues(self.path)
         self.what_ifs = Documents(self.path, self.path / "whatif")
         self.sent_mail = SentMail(self.path, self.path / "sent-mail.jsonl")
+        self.actions = Actions(self.path)
         self.dismissals = Dismissals(self.path)
         self.lowered = LoweredLimits(self.path, self.journal)
         self._format_file = self.path / "format.json"
@@ -145,7 +148,7 @@ class Store:
         with writing(self.path):
             self.jobs.tidy()
             self.rejected.tidy()
-            for pattern in (".new-*", "clusters/.new-*", "lowered/.new-*", f"{QUEUES}/.new-*"):
+            for pattern in (".new-*", "clusters/.new-*", "lowered/.new-*", f"{QUEUES}/.new-*", f"{WATCH}/.new-*"):
                 remove_stale(self.path.glob(pattern), RETENTION_SECONDS)
 
     def derived_files(self, losing: set[str | None], keeping: set[str | None], gone: str | None) -> list[Path]:

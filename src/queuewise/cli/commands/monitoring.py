@@ -1,6 +1,9 @@
-"""The command that fetches jobs' series."""
+"""The commands that fetch jobs' series, and that act on idle GPUs."""
 
 from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
 
 import click
 
@@ -9,6 +12,7 @@ from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import FILTERS, FORMAT, LIMIT, READING, RULE, SITE, input_format
 from queuewise.cli.output import counts_as, rows_as
+from queuewise.errors import QueuewiseError
 from queuewise.formats import USE_FORMATS
 from queuewise.query.source import Source
 
@@ -35,4 +39,30 @@ def measure(source: Source, series: tuple[str, ...], again: bool, chosen: str, l
     return [*printed, *([words.stored(done.measured, done.not_stored)] if chosen == "table" else [])]
 
 
-COMMANDS = (measure,)
+@command(
+    click.Option(["--dry-run"], is_flag=True, help="Print what would be done, and do and record nothing."),
+    click.Option(["--actions"], is_flag=True, help="List the recorded warnings and cancellations, and stop."),
+    click.Option(["--cluster"], metavar="NAME", help="Another cluster than this machine's own."),
+    *(option for option in FILTERS if option.name in ("user", "account", "queue")),
+    *(FORMAT, *SITE),
+    example="queuewise watch --dry-run",
+)
+def watch(source: Source, dry_run: bool, actions: bool, chosen: str) -> Output:
+    """Find running jobs whose GPUs are idle.
+
+    It only prints them, unless the settings under [watch] let it warn their users, or also cancel them."""
+    rows = queuewise.watch(source, dry_run=dry_run, actions=actions)
+    if actions:
+        return rows_as(chosen, rows, views.watched.actions, limit=0)
+    failures = [f"Job {job_id}: {why}" for job_id, why in rows.filter(action="failed")["job_id", "reason"].rows()]
+    return _before_failing(rows_as(chosen, rows, views.watched.jobs, limit=0), failures)
+
+
+def _before_failing(output: Output, failures: list[str]) -> Iterator[str]:
+    yield from output
+    if failures:
+        sys.stdout.flush()
+        raise QueuewiseError("\n".join(failures))
+
+
+COMMANDS = (measure, watch)

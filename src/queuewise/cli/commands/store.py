@@ -67,6 +67,7 @@ _FORGOTTEN = {
     "rejected_rows": "Rejected rows",
     "dismissals": "Dismissed findings, or the name in them",
     "sent_mails": "Records of sent mail",
+    "watch_actions": "Records of warnings and cancellations",
     "what_ifs": "Saved what-if results",
     "lowered_limits": "Names in the records of lowered limits, which stay until their jobs end",
     "models": "Models, which `queuewise train` makes again",

@@ -25,7 +25,7 @@ from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
 from queuewise.store.records import Sent
 from queuewise.views import mail
-from queuewise.workflows.digest.mailing import address_of, check_mail_settings, sending
+from queuewise.workflows.digest.mailing import address_of, check_mail_settings, exempt_names, is_exempt, sending
 from queuewise.workflows.findings import findings_of
 from queuewise.workflows.outputs import write_text
 
@@ -133,13 +133,8 @@ class _Digest:
     def _choose(self, reader: Reader, will_send: bool) -> tuple[Reader, datetime, datetime]:
         """Narrow the chosen jobs to those that are not exempt and, without --since, ended in the last days."""
         site, exempt, length = self._site, self._settings.exempt, timedelta(days=self._settings.days)
-        names = {"username": exempt.users, "account": exempt.accounts, "qos": exempt.qos, "queue": exempt.queues}
-        names = {name: listed for name, listed in names.items() if listed}
-        is_exempt = pl.any_horizontal(
-            False, *(col(name).is_in(listed).fill_null(True) for name, listed in names.items())
-        )
         jobs = reader.scan()
-        for name in names:
+        for name in exempt_names(exempt):
             if jobs.select((col(name).count() == 0) & (pl.len() > 0)).collect().item():
                 raise MailError(f"Some are exempt by {name}, and no job has one. Export it, or drop the exemption.")
         now = datetime.now(UTC)
@@ -150,7 +145,7 @@ class _Digest:
                 "Run `queuewise collect`, or give --since."
             )
         since = reader.period.since or newest - length
-        return reader.with_filters(since=since).where(FINISHED, ENDED.le(newest), ~is_exempt), since, newest
+        return reader.with_filters(since=since).where(FINISHED, ENDED.le(newest), ~is_exempt(exempt)), since, newest
 
     def _users_in(self, found: pl.DataFrame) -> Iterator[tuple[dict[str, Any], float]]:
         costs = found.group_by("username").agg(cost=col("cost_core_hours").sum()).sort(-col("cost"), "username")

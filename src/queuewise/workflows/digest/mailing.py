@@ -12,7 +12,9 @@ from contextlib import closing, contextmanager, suppress
 from email.message import EmailMessage
 from email.utils import parseaddr
 
-from queuewise.config import DigestSettings
+import polars as pl
+
+from queuewise.config import DigestSettings, Exemptions
 from queuewise.errors import MailError, SettingsError
 
 _ADDRESS = re.compile(r"[\w+'-]+(\.[\w+'-]+)*@[A-Za-z0-9-]+(\.[A-Za-z0-9-]+)*", re.ASCII)
@@ -29,6 +31,18 @@ def address_of(username: str, settings: DigestSettings) -> str | None:
     # A number is a uid whose login the log does not know.
     is_made_up = username not in settings.addresses and username.isdecimal()
     return address if is_address(address) and not is_made_up else None
+
+
+def exempt_names(exempt: Exemptions) -> dict[str, list[str]]:
+    """Give the exempt values of each column of the job table that has any."""
+    names = {"username": exempt.users, "account": exempt.accounts, "qos": exempt.qos, "queue": exempt.queues}
+    return {column: listed for column, listed in names.items() if listed}
+
+
+def is_exempt(exempt: Exemptions) -> pl.Expr:
+    """A job that lacks such a name may be exempt, and so counts as exempt."""
+    names = exempt_names(exempt)
+    return pl.any_horizontal(False, *(pl.col(name).is_in(listed).fill_null(True) for name, listed in names.items()))
 
 
 def check_mail_settings(settings: DigestSettings, will_send: bool) -> None:

@@ -11,7 +11,7 @@ from polars import col
 from queuewise.errors import UsageError
 from queuewise.jobs.dating import Dating
 from queuewise.jobs.measures import ENDED
-from queuewise.jobs.schema import UID
+from queuewise.jobs.schema import UID, as_time
 from queuewise.query.reader import Reader
 from queuewise.query.source import Source, listed
 from queuewise.store import Store
@@ -69,6 +69,7 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
     others = {
         "sent_mails": store.sent_mail.forget(scope.is_person, scope.mentions, dry_run=not yes),
         "dismissals": store.dismissals.forget(scope.is_person, scope.mentions, dry_run=not yes),
+        "watch_actions": store.actions.forget(scope.watch_actions, dry_run=not yes),
         "what_ifs": store.what_ifs.forget(scope.mentions, dry_run=not yes),
         "lowered_limits": store.lowered.forget(scope.is_person, scope.mentions, dry_run=not yes),
         **{name: (remove_rows if yes else count_rows)(table, choose) for name, (table, choose) in rows.items()},
@@ -123,6 +124,7 @@ class _Scope:
         self.mentions = Mentions(self._people, everyone.drop_nulls().collect().to_series() if self._people else ())
         # A prediction names no job, and no account or queue. It has a user, a cluster and a time.
         filters = _filters(reader, pl.from_epoch("made_at").dt.replace_time_zone("UTC"), self._is_unnamed)
+        self._is_chosen_action = pl.all_horizontal(_filters(reader, as_time("time"), self._is_unnamed).values())
         if source.user and source.cluster:
             filters["--cluster"] = filters["--cluster"].fill_null(True)
         self._is_chosen_entry = (
@@ -156,6 +158,11 @@ class _Scope:
 
     def use_rows(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         return self._of_jobs(rows, col("job_id"), col("start"), "job_id")
+
+    def watch_actions(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """The filters apply to the actions too, since `watch` also acts on jobs that the store lacks."""
+        of_jobs = self._of_jobs(rows, col("job_id"), col("start"), "job_id")
+        return pl.concat([rows.filter(self._is_chosen_action), of_jobs])
 
     def journal_entries(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         of_jobs = self._of_jobs(rows, col("job_number").cast(pl.String), col("submitted"), "job_number", "raw_id")

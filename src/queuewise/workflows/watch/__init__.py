@@ -1,0 +1,1 @@
+"""Find running jobs whose GPUs are idle, warn their users, and cancel them."""

@@ -1,0 +1,170 @@
+"""Decide what to do about each job whose GPUs may be idle. Nothing here asks or changes anything."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from queuewise.config import MORE_TIME_KEYWORD, WatchSettings
+from queuewise.jobs.units import counted, span
+from queuewise.series.idleness import IDLE, PARTLY_IDLE
+from queuewise.store.actions import Action, Attempt
+
+NOTICE_SECONDS = 86_400
+"""For so long after a cancellation we try to tell its user."""
+_ASKED = re.compile(rf"(?<![\w-]){MORE_TIME_KEYWORD}=([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?)h\b", re.IGNORECASE)
+
+
+class Watched(NamedTuple):
+    """What is known of one running job."""
+
+    attempt: Attempt
+    job_id: str
+    uid: int
+    username: str
+    account: str | None
+    queue: str | None
+    name: str
+    comment: str
+    run_seconds: int
+    gpus: int | None
+    is_exempt: bool
+    is_heterogeneous: bool
+    address: str | None
+    verdict: str
+    doubt: str | None
+    idle_gpus: int | None
+    idle_seconds: int | None
+    """The least that the samples show. Time in suspension does not count."""
+    is_idle_since_warned: bool
+    waiting: tuple[str, ...]
+    """The jobs that wait for such GPUs."""
+
+
+class Decision(NamedTuple):
+    job: Watched
+    action: Literal["none", "warn", "cancel"]
+    reason: str
+    warnings: int = 0
+    """Those that were delivered and still count."""
+    waiting_job_id: str | None = None
+
+
+def decide(
+    jobs: Iterable[Watched], record: Sequence[Action], settings: WatchSettings, now: int, began: int
+) -> list[Decision]:
+    """Decide for the longest idle first. The cancellations in the record since the run `began` count as its own."""
+    past = by_attempt(record)
+    served = [one.waiting_job_id for one in record if _may_have_cancelled(one) and one.time >= began]
+    decisions = []
+    for job in sorted(jobs, key=lambda job: (-(job.idle_seconds or 0), job.attempt)):
+        if reason := _why_spared(job, settings):
+            decisions.append(Decision(job, "none", reason))
+            continue
+        decision = _next_step(job, _standing(job, past[job.attempt], settings), settings, now, served)
+        if decision.action == "cancel":
+            served.append(decision.waiting_job_id)
+        decisions.append(decision)
+    return decisions
+
+
+def by_attempt(record: Iterable[Action]) -> defaultdict[Attempt, list[Action]]:
+    past = defaultdict[Attempt, list[Action]](list)
+    for action in sorted(record, key=lambda action: action.step):
+        past[action.attempt].append(action)
+    return past
+
+
+def latest_round(actions: Sequence[Action]) -> Sequence[Action]:
+    """Return an attempt's actions from its latest first warning on."""
+    firsts = [place for place, action in enumerate(actions) if action.number == 1]
+    return actions[firsts[-1] :] if firsts else ()
+
+
+def allowed_seconds(comment: str, settings: WatchSettings) -> int:
+    """Return how long a job may be idle, with the time that its comment asks for."""
+    asked_hours = max(map(float, _ASKED.findall(comment)), default=0)
+    return round(max(settings.idle_minutes * 60, min(asked_hours, settings.most_idle_hours) * 3600))
+
+
+def untold(record: Iterable[Action], held: set[Attempt], settings: WatchSettings, now: int) -> list[list[Action]]:
+    """List the actions on each attempt whose user has not heard of its cancellation. Slurm still runs those `held`."""
+    found = []
+    for attempt, actions in by_attempt(record).items():
+        cancellations = [one for one in actions if one.kind == "cancellation"]
+        if attempt in held or not cancellations or not _may_have_cancelled(cancellations[-1]):
+            continue
+        notices = [one for one in actions if one.kind == "notice"]
+        is_due = all(one.outcome == "failed" and now >= one.time + settings.grace_minutes * 60 for one in notices)
+        if is_due and now < cancellations[-1].time + NOTICE_SECONDS:
+            found.append(actions)
+    return found
+
+
+def _may_have_cancelled(action: Action) -> bool:
+    return action.kind == "cancellation" and action.outcome != "failed"
+
+
+def _why_spared(job: Watched, settings: WatchSettings) -> str | None:
+    if job.verdict == PARTLY_IDLE:
+        return f"It leaves {job.idle_gpus} of its {job.gpus} GPUs idle, but a job with a busy GPU is left alone."
+    if job.verdict != IDLE or job.idle_seconds is None:
+        return job.doubt or "Its GPUs are not known to be idle."
+    if job.is_exempt:
+        return "It is exempt."
+    if job.is_heterogeneous:
+        return "It is part of a heterogeneous job, whose other parts may be at work."
+    if job.idle_seconds < (allowed := allowed_seconds(job.comment, settings)):
+        return f"Its user has asked for more time, so it may be idle for {span(allowed)}."
+    if not settings.warn:
+        return "Its user would be warned with warn = true under [watch]."
+    if not job.address:
+        return "Its user has no address, and cannot be warned. See domain and addresses under [digest]."
+    return None
+
+
+def _standing(job: Watched, actions: Sequence[Action], settings: WatchSettings) -> Sequence[Action]:
+    """Return the actions that still count. Work, a gap or a request for more time ends a round of warnings."""
+    actions = latest_round(actions)
+    if not actions or not job.is_idle_since_warned or actions[0].username != job.username:
+        return ()
+    if actions[0].allowed_seconds < allowed_seconds(job.comment, settings):
+        return ()
+    was_silent_on_cancelling = any(one.kind == "warning" and one.cancel_from is None for one in actions)
+    return () if settings.cancel and was_silent_on_cancelling else actions
+
+
+def _next_step(
+    job: Watched, actions: Sequence[Action], settings: WatchSettings, now: int, served: Sequence[str | None]
+) -> Decision:
+    delivered = [one for one in actions if one.kind == "warning" and one.outcome == "done"]
+
+    def wait(reason: str) -> Decision:
+        return Decision(job, "none", reason, len(delivered))
+
+    if any(map(_may_have_cancelled, actions)):
+        return wait("An earlier run began to cancel it, and that is not repeated. Cancel it by hand, if you want to.")
+    is_warned = len(delivered) >= settings.warnings
+    if is_warned and not settings.cancel:
+        return wait("Its user has been warned. Only cancel = true under [watch] allows more.")
+    if actions:
+        last = actions[-1]
+        # A job's own clock stands still while it is suspended.
+        left = settings.grace_minutes * 60 - min(now - last.time, job.run_seconds - last.run_seconds)
+        if is_warned:
+            left = max(left, *((one.cancel_from or 0) - now for one in delivered))
+        if left > 0:
+            doubt = {"failed": f"The last {last.kind} failed. ", "unknown": "The last warning may not have gone out. "}
+            coming = "It may be cancelled" if is_warned else "The next warning is due"
+            return wait(f"{doubt.get(last.outcome, '')}{coming} in {span(left)}.")
+    if not is_warned:
+        return Decision(job, "warn", f"This is warning {len(delivered) + 1} of {settings.warnings}.", len(delivered))
+    if not job.waiting:
+        return wait("No job waits for such a GPU.")
+    if len(served) >= settings.most_cancellations:
+        return wait(f"One run cancels at most {counted(settings.most_cancellations, 'job')}.")
+    if not (others := [job_id for job_id in job.waiting if job_id not in served]):
+        return wait(f"This run has already cancelled a job for the waiting job {job.waiting[0]}.")
+    return Decision(job, "cancel", f"Job {others[0]} waits for such a GPU.", len(delivered), others[0])
