@@ -37,6 +37,7 @@ FIRST = (
     "test_queue.py",
     "test_docs.py",
     "test_job_mail.py",
+    "test_watch.py",
     "test_real_scheduler.py",
 )
 

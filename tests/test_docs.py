@@ -130,7 +130,7 @@ STAND_INS = {
 # These need Slurm, take long, or never end. Their own tests run them, and here only their flags are checked.
 RUN_ELSEWHERE = re.compile(
     r"collect|measure$|queue|demo\b|plugin build|serve(?!.*--print-unit)|machine$|evaluate --live|digest --send|"
-    r"dismiss \w|mail "
+    r"dismiss \w|mail |watch(?! --actions)"
 )
 
 

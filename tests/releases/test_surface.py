@@ -14,7 +14,7 @@ from queuewise.workflows.simulation.options import SimulationOptions
 FUNCTIONS = {
     **{name: name for name in ("forget", "backup")},
     **{name: name for name in ("ingest", "collect", "reprocess", "repair", "export", "digest", "train", "predict")},
-    **{name: name for name in ("evaluate", "simulate", "whatif", "tune", "dismiss")},
+    **{name: name for name in ("evaluate", "simulate", "whatif", "tune", "dismiss", "watch")},
     **{"report": "write_report", "efficiency": "summarize_efficiency", "usage": "summarize_usage"},
     **{"findings": "list_findings", "job": "look_up_job", "sql": "run_sql", "behavior": "study_behavior"},
     **{"machine": "describe_machine", "io ingest": "ingest_io", "io assess": "assess_io"},

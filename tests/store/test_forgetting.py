@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 from mishaps import fill, killed_at_flush, small_disk, start
-from support import counts, picked, run, run_json
+from support import counts, picked, run, run_json, unpack
 
 import queuewise
 from queuewise import Source
 from queuewise.store import Store
+from queuewise.store.actions import Action, Attempt
 from queuewise.store.dismissals import Dismissal
 from queuewise.store.journal import JOURNAL, add_entries, read_entries
 from queuewise.store.lowered import Lowered
@@ -61,6 +62,10 @@ def filled_once(tmp_path_factory):
         reason = f"{NAME} says that it is fine"
         store.dismissals.add(Dismissal(f"f{number}", "idle_cpu", "north", user, "relax", reason, NAME, now))
         store.what_ifs.write(f"more{number}", json.dumps({"changes": [{"by": "user", "name": user}]}).encode())
+        # The store lacks the second of these jobs.
+        for raw_id in (number, 20 + number):
+            job = (str(raw_id), user, None, None, "relax", 60, 60, 60)
+            store.actions.begin(Action(Attempt("north", raw_id, JUNE), 1, "warning", JUNE, *job))
         with store.sent_mail.recording() as record:
             record(Sent(now, user, f"{user}@example.org", "Your jobs"))
             record(Sent(now, None, f"{user}@example.org", "Waste"))
@@ -90,6 +95,7 @@ def assert_only_ada_is_left(store):
         ("ada", "[forgotten] says that it is fine")
     ]
     assert [one.address for one in store.sent_mail.entries()] == ["ada@example.org"] * 2
+    assert [one.job_id for one in store.actions.entries()] == ["2", "22"]
     assert list(store.what_ifs.listed()) == ["more2"]
     assert (store.model_folders(), store.recall("north", "caution"), store.recall("north", "timezone")) == (
         [],
@@ -112,7 +118,7 @@ def test_it_only_tells_without_yes(filled, store):
 def test_a_forgotten_user_is_in_no_file(filled, store):
     assert files_that_name(store) == {
         *("jobs", "jobs.damaged-1", "rejected", "journal", "lowered", "dismissed", "whatif", "sent-mail.jsonl"),
-        "summaries",
+        *("summaries", "watch"),
     }
     foretold = run_json("forget", "--user", NAME)
     assert run_json("forget", "--user", NAME, "--yes") == foretold
@@ -128,6 +134,15 @@ def test_a_period_takes_only_its_own_jobs_traces(filled, store, write):
     done = queuewise.forget(Source(user=NAME, since="2025-07-01"), yes=True)
     assert (done.jobs, jobs(store)) == (2, [1, 2])
     assert {name for name, count in done.others.items() if count} == {"models", "damaged_copies"}
+
+
+def test_the_actions_on_a_job_go_with_it_and_are_in_a_backup(filled, store, tmp_path):
+    run("backup", "-o", tmp_path / "store.tar")
+    # Only the job table knows the account of these.
+    assert run_json("forget", "--account=physics", "--yes")["watch_actions"] == 2
+    assert picked(run_json("watch", "--actions"), "job_id") == [("21",), ("22",)]
+    unpack(tmp_path / "store.tar", tmp_path / "restored")
+    assert len(run_json("watch", "--actions", "--store", tmp_path / "restored/store")) == 4
 
 
 def test_a_later_job_with_the_same_id_keeps_its_series(filled, write):

@@ -9,6 +9,7 @@ import pytest
 from support import require, run
 
 from queuewise.store import Store
+from queuewise.store.actions import Action, Attempt
 from queuewise.store.dismissals import Dismissal
 from queuewise.store.lowered import Lowered
 from queuewise.store.models import Manifest
@@ -33,6 +34,7 @@ def write_every_part(store, write):
         parts.lowered.close([record])
         parts.lowered.add(record)
         parts.dismissals.add(Dismissal("f", "idle_cpu", None, "ada", None, "fine", "root", datetime.now(UTC)))
+        parts.actions.begin(Action(Attempt("a", 1, 0), 1, "warning", 0, "1", "ada", None, None, "x", 60, 60, 60))
         parts.what_ifs.write("more", b"{}")
         parts.models("a").save(Manifest(2, 0, 3, {}, {}), {"run": "tree"}, kept=2)
         with parts.sent_mail.recording():

@@ -50,6 +50,8 @@ class Decision(NamedTuple):
     warnings: int = 0
     """Those that were delivered and still count."""
     waiting_job_id: str | None = None
+    is_ripe: bool = False
+    """Nothing but the limits of one run could keep it from being cancelled."""
 
 
 def decide(
@@ -164,7 +166,7 @@ def _next_step(
     if not job.waiting:
         return wait("No job waits for such a GPU.")
     if len(served) >= settings.most_cancellations:
-        return wait(f"One run cancels at most {counted(settings.most_cancellations, 'job')}.")
+        return wait(f"One run cancels at most {counted(settings.most_cancellations, 'job')}.")._replace(is_ripe=True)
     if not (others := [job_id for job_id in job.waiting if job_id not in served]):
-        return wait(f"This run has already cancelled a job for the waiting job {job.waiting[0]}.")
-    return Decision(job, "cancel", f"Job {others[0]} waits for such a GPU.", len(delivered), others[0])
+        return wait(f"This run cancels another job for the waiting job {job.waiting[0]}.")._replace(is_ripe=True)
+    return Decision(job, "cancel", f"Job {others[0]} waits for such a GPU.", len(delivered), others[0], is_ripe=True)

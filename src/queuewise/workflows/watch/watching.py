@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 _SLURM_TIMEOUT_SECONDS, _QOS_TIMEOUT_SECONDS = 60, 5
 # A look that took longer than this is too old to cancel on.
 _LONGEST_LAST_LOOK_SECONDS = 120
+# Files get their times from the file server's clock.
+_CLOCK_SLACK_SECONDS = 3600
 _TAKEN = "Another run is acting on it."
 _ROWS = pl.Schema(
     dict.fromkeys(("cluster", "job_id", "username", "name", "queue", "verdict"), TEXT)
@@ -152,9 +154,15 @@ class _Run:
                 by_user[decision.job.username].append(decision)
         for decisions in by_user.values():
             rows |= self._warn(decisions, look)
-        for decision in look.decisions:
-            if decision.action == "cancel":
-                rows[decision.job.attempt] = self._cancel(decision)
+        decisions, tried = look.decisions, set[Attempt]()
+        while due := next((one for one in decisions if one.action == "cancel"), None):
+            rows[due.job.attempt] = self._cancel(due)
+            tried.add(due.job.attempt)
+            # The place of a job that was spared, or could not be cancelled, goes to the next.
+            rest = [one.job for one in look.decisions if one.is_ripe and one.job.attempt not in tried]
+            record = self._actions.of([job.attempt for job in rest], or_since=self._began - _CLOCK_SLACK_SECONDS)
+            decisions = deciding.decide(rest, record, self._settings, look.seen_at, self._began)
+            rows |= {one.job.attempt: _row(one, "none") for one in decisions}
         return list(rows.values())
 
     def tell_of_earlier_cancellations(self, queue: _Queue) -> None:
