@@ -23,7 +23,7 @@ def jobs(rows: pl.DataFrame) -> Iterator[RenderableType]:
     drawn = Table("Job", "User", "Name", "GPUs", "Idle for", "Action", "Why", box=None, pad_edge=False)
     for job in rows.iter_rows(named=True):
         cells = (
-            *(job["job_id"], job["username"], shortened(job["name"], _LONGEST_NAME), units.number(job["gpus"])),
+            *(job["job_id"], job["username"], shortened(job["name"], _LONGEST_NAME), units.number(job["gpus"] or None)),
             _VERDICTS.get(job["verdict"]) or units.span(job["idle_seconds"]),
             *(job["action"].replace("_", " "), job["reason"]),
         )
