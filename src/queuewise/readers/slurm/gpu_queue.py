@@ -18,12 +18,12 @@ from queuewise.readers.slurm.survey import glance
 _REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
 _DETAILS = pl.Schema(
     {
-        "raw_id": pl.Int64,
-        "comment": pl.String,
-        "is_heterogeneous": pl.Boolean,
+        "raw_id": pl.Int64(),
+        "comment": pl.String(),
+        "is_heterogeneous": pl.Boolean(),
         "gpu_types": pl.List(pl.String),
-        "gpu_shared": pl.Boolean,
-        "excluded_nodes": pl.String,
+        "gpu_shared": pl.Boolean(),
+        "excluded_nodes": pl.String(),
     }
 )
 # Any other state, and any mark after one, means that the node may not take the next job.
