@@ -1,16 +1,12 @@
-"""What `watch` decides from what it has seen and done, and for which waiting jobs it would cancel."""
+"""What `watch` decides from what it has seen and done."""
 
-from collections import Counter
-
-import polars as pl
 import pytest
 from msgspec.structs import replace
 
 from queuewise.config import WatchSettings
-from queuewise.readers.slurm.gpu_queue import GpuNode
 from queuewise.store.actions import Action, Attempt
-from queuewise.workflows.watch.deciding import Watched, allowed_seconds, decide, untold
-from queuewise.workflows.watch.demand import demands, served_by
+from queuewise.workflows.watch.deciding import Watched, allowed_seconds, decide, untold, with_cancellations
+from queuewise.workflows.watch.demand import Claim
 
 HOUR, NOW = 3600, 1_800_000_000
 START = NOW - 20 * HOUR
@@ -19,9 +15,7 @@ CANCELS = WatchSettings(warn=True, cancel=True)
 
 def job(number=1, **changes):
     known = (Attempt("c", number, START), str(number), 1000, "user1", "lab", "gpu", "train", "", 20 * HOUR, 1)
-    return Watched(*known, False, False, "user1@example.org", "idle", None, 1, 6 * HOUR, True, ("9",))._replace(
-        **changes
-    )
+    return Watched(*known, False, False, "user1@example.org", "idle", None, 1, 6 * HOUR, True)._replace(**changes)
 
 
 def action(kind, step, hours_ago, of=1, **changes):
@@ -37,15 +31,16 @@ def warned(of=1, **last):
     return [action("warning", 1, 3, of), action("warning", 2, of=of, **{"hours_ago": 2} | last)]
 
 
-def decided(jobs, record, settings=CANCELS):
-    return decide(jobs, record, settings, NOW, began=NOW - 60)
+def decided(jobs, record, settings=CANCELS, now=NOW, cancelled=0):
+    claims = {one.job_id: Claim("9", True) for one in jobs}
+    return list(with_cancellations(decide(jobs, record, settings, now), claims, settings, cancelled))
 
 
 def test_a_job_is_warned_twice_an_hour_apart_and_cancelled_an_hour_later():
     record, seen = [], []
     for minutes in range(0, 135, 15):
         now, running = NOW + minutes * 60, job(run_seconds=20 * HOUR + minutes * 60)
-        (decision,) = decide([running], record, CANCELS, now, now)
+        (decision,) = decided([running], record, now=now)
         if decision.action == "warn":
             record.append(action("warning", len(record) + 1, -minutes / 60))
         if decision.action != "none":
@@ -62,7 +57,6 @@ def test_a_job_is_warned_twice_an_hour_apart_and_cancelled_an_hour_later():
         ({"is_heterogeneous": True}, "heterogeneous"),
         ({"comment": "mine keep-idle=8h"}, "may be idle for 8 h"),
         ({"address": None}, "no address"),
-        ({"waiting": ()}, "No job waits"),
         # It has been suspended for most of the time since the last warning.
         ({"run_seconds": 18 * HOUR + 600}, "may be cancelled in 50 min"),
     ],
@@ -121,22 +115,26 @@ def test_only_a_cancellation_that_has_certainly_failed_is_tried_again(outcome, h
     assert decided([job()], [*warned(), action("cancellation", 3, hours_ago, outcome=outcome)])[0].action == expected
 
 
-def test_a_run_cancels_the_longest_idle_few_and_one_for_each_waiting_job():
-    def cancelled(waiting, *more):
-        jobs = [job(number, idle_seconds=(5 + number) * HOUR, waiting=waiting) for number in range(1, 6)]
-        record = [one for number in range(1, 6) for one in warned(number)]
-        return [
-            (one.job.job_id, one.waiting_job_id) for one in decided(jobs, [*record, *more]) if one.action == "cancel"
-        ]
+@pytest.mark.parametrize(("cancelled", "expected"), [(0, ["5", "4", "3"]), (1, ["5", "4"]), (3, [])])
+def test_a_run_cancels_the_longest_idle_few(cancelled, expected):
+    jobs = [job(number, idle_seconds=(5 + number) * HOUR) for number in range(1, 6)]
+    decisions = decided(jobs, [one for number in range(1, 6) for one in warned(number)], cancelled=cancelled)
+    assert [one.job.job_id for one in decisions if one.action == "cancel"] == expected
 
-    assert cancelled(tuple("abcde")) == [("5", "a"), ("4", "b"), ("3", "c")]
-    assert cancelled(("a",)) == [("5", "a")]
-    assert cancelled(tuple("abcde"), action("cancellation", 3, 0, of=7, waiting_job_id="a")) == [("5", "b"), ("4", "c")]
+
+@pytest.mark.parametrize(("claims", "why"), [({}, "No waiting job"), ({"1": Claim("9", False)}, "could not start")])
+def test_nothing_is_cancelled_unless_a_waiting_job_gains(claims, why):
+    (decision,) = with_cancellations(decide([job()], warned(), CANCELS, NOW), claims, CANCELS, 0)
+    assert decision.action == "none" and why in decision.reason
 
 
 @pytest.mark.parametrize(
     ("comment", "hours"),
-    [("", 3), ("keep-idle=1h", 3), ("a;Keep-Idle=4.5h,b", 4.5), ("keep-idle=99h", 12), ("keep-idle=nanh", 3)],
+    [
+        *(("", 3), ("no-keep-idle=9h", 3), ("keep-idle=1h", 3), ("a;Keep-Idle=4.5h,b", 4.5), ("keep-idle=99h", 12)),
+        *(("keep-idle=8", 8), ("keep-idle=8hours", 8), ("keep-idle=1d", 12), ("keep-idle=1-00:00", 12)),
+        *(("keep-idle", 12), ("keep-idle=nanh", 12)),
+    ],
 )
 def test_a_comment_asks_for_more_time_up_to_the_limit(comment, hours):
     assert allowed_seconds(comment, CANCELS) == hours * HOUR
@@ -158,55 +156,3 @@ def test_a_comment_asks_for_more_time_up_to_the_limit(comment, hours):
 def test_a_user_hears_of_a_cancellation_once(outcome, notices, still_runs, is_told):
     record = [action("cancellation", 3, 2, outcome=outcome), *(action("notice", 4, h, outcome=o) for o, h in notices)]
     assert bool(untold(record, {job().attempt} if still_runs else set(), CANCELS, NOW)) == is_told
-
-
-def node(gpus, free=None, partition="gpu", is_in_service=True):
-    return GpuNode(frozenset([partition]), frozenset(["ib", "big"]), Counter(gpus), Counter(free), is_in_service)
-
-
-NODES = {
-    "a1": node({"a100": 4}),
-    "a2": node({"a100": 4}, free={"a100": 1}),
-    "v1": node({"v100": 4}),
-    "mixed": node({"a100": 2, "v100": 2}),
-    "draining": node({"a100": 4}, is_in_service=False),
-    "own": node({"a100": 8}, partition="private"),
-}
-WAITING = {
-    **{"job_id": "9", "state": "pending", "reason": "Resources", "priority": 1, "queue": "gpu", "gpus": 2, "nodes": 1},
-    **{"gpu_types": [], "reservation": None, "required_nodes": None, "excluded_nodes": None, "constraints": None},
-}
-OTHER_REASONS = ("JobHeldUser", "Dependency", "QOSMaxGRESPerUser", "AssocGrpGRES", "Priority", "BeginTime", "Licenses")
-
-
-@pytest.mark.parametrize(
-    ("waiting", "running", "is_served"),
-    [
-        ({}, {}, True),
-        *(({"reason": reason}, {}, False) for reason in OTHER_REASONS),
-        ({"gpus": None}, {}, False),
-        # One GPU is free, so it waits for cores or memory.
-        ({"gpus": 1}, {}, False),
-        ({"gpus": 2, "nodes": 2}, {}, True),
-        ({"queue": "private"}, {}, False),
-        ({"queue": "private,gpu"}, {}, True),
-        ({"queue": "private,gpu", "gpus": 8}, {}, False),
-        ({"gpu_types": ["a100"]}, {}, True),
-        ({"gpu_types": ["v100"]}, {}, False),
-        ({"gpu_types": ["v100"]}, {"node_list": "mixed"}, False),
-        ({"gpu_types": ["v100"]}, {"node_list": "mixed", "gpu_types": ["v100"]}, True),
-        ({}, {"node_list": "draining"}, False),
-        ({"reservation": "course"}, {}, False),
-        ({}, {"reservation": "course"}, False),
-        ({"required_nodes": "v1"}, {}, False),
-        ({"excluded_nodes": "a[1-2]"}, {}, False),
-        ({"constraints": "ib&big"}, {}, True),
-        ({"constraints": "ib|small"}, {}, True),
-        ({"constraints": "ib&small"}, {}, False),
-        ({"constraints": "small&(tiny|ib|huge)"}, {}, False),
-    ],
-)
-def test_only_a_job_that_lacks_such_a_gpu_is_a_reason_to_cancel(waiting, running, is_served):
-    found = demands(pl.DataFrame([WAITING | waiting], schema_overrides={"gpus": pl.Int64}), NODES)
-    holder = {"node_list": "a1", "gpu_types": [], "reservation": None} | running
-    assert served_by(holder, found, NODES) == (("9",) if is_served else ())

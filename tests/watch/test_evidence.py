@@ -36,6 +36,8 @@ CASES = {
     "never used": case(),
     "stopped": case(Gpu(0, during(6, 4, 0.9, 0))),
     "slice": case(Gpu(0, 0.001, instance=1), beside=working(0, instance=2)),
+    "noisy slice": case(Gpu(0, during(6, 5, 0.9, 0.001), instance=1), beside=working(0, instance=2)),
+    "high power": case(Gpu(0, 0, watts=390)),
     "suspended long ago": case(run_seconds=5 * HOUR),
     "one sample of work": case(Gpu(0, during(2, 2, 0.01, 0))),
     "young": case(start=NOW - 2 * HOUR, run_seconds=2 * HOUR),
@@ -101,8 +103,9 @@ def seen(site, tmp_path_factory):
 
 def test_these_alone_are_idle_and_for_so_long(seen):
     idle = {name: one["idle_seconds"] for name, one in seen.items() if one["verdict"] == "idle"}
-    # The curve of six hours has a point for every three minutes.
-    assert idle == {"never used": RUN, "stopped": 4 * HOUR - 180, "slice": RUN, "suspended long ago": 5 * HOUR}
+    truth = {"never used": 6, "stopped": 4, "slice": 6, "noisy slice": 5, "suspended long ago": 5}
+    assert idle.keys() == truth.keys()
+    assert [name for name, hours in truth.items() if not 0 <= hours * HOUR - idle[name] <= 300] == []
 
 
 def test_jobs_that_work_are_young_or_were_suspended_are_not_listed(seen):
@@ -127,6 +130,7 @@ def test_work_after_a_warning_is_seen_however_long_ago(seen):
         ("shard", "a share of a GPU"),
         *((name, "read zero at once") for name in CASES if "at zero" in name or name == "whole node"),
         ("frozen", "frozen exporter"),
+        ("high power", "draws 390 W"),
     ],
 )
 def test_we_cannot_tell(seen, name, doubt):

@@ -89,17 +89,19 @@ def inbox():
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Prometheus' address and the id of a job that waits. The tests use up the running jobs, so their order matters."""
+    """Prometheus' address. The tests use up the running jobs, so their order matters."""
     devices = ("null", "zero", "full", "random", "urandom")
     files = {
-        "extra.conf": "GresTypes=gpu\nAccountingStorageTRES=gres/gpu\n",
+        # By default, Slurm leaves GPUs out of a job's list of resources.
+        "extra.conf": "GresTypes=gpu\nAccountingStorageEnforce=limits\n",
         "gres.conf": "".join(f"Name=gpu Type=a100 File=/dev/{name}\n" for name in devices),
     }
     with private_slurm(42, files, node="Gres=gpu:a100:5") as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SLURM_CONF", str(folder / "etc/slurm.conf"))
+        shell("sacctmgr", "-i", "add", "user", "games,daemon,bin", "account=root")
         assert [submit(*request) for request in JOBS.values()] == list(JOBS)
         until(lambda: running() == list(RAW_IDS))
-        now, waiting = time.time(), submit("root", "--gpus=a100:5")
+        now = time.time()
         # Prometheus answers only with the samples up to the time that is asked for.
         series = []
         for index, raw_id in enumerate(RAW_IDS.values()):
@@ -107,19 +109,31 @@ def cluster():
             series += gpu_exporter(Use(str(raw_id), "node01", now - 60, now + 1200, gpus=[gpu], step_seconds=1))
         with prometheus(series) as url:
             until(lambda: time.time() > now + IDLE_SECONDS + 1)
-            yield url, waiting
+            yield url
 
 
 @pytest.fixture
 def site(cluster, inbox, store):
-    def site(watch="", digest="", url=cluster[0]):
+    def site(watch="", digest="", url=cluster):
         text = SETTINGS.format(url=url, port=inbox.port, digest=digest, idle_minutes=IDLE_SECONDS / 60)
         (store / "queuewise.toml").write_text(text + watch)
 
     Store(store).create()
-    shell("scontrol", "release", cluster[1])
-    until(lambda: shell("squeue", "-h", "-j", cluster[1], "-o", "%r") == "Resources")
     return site
+
+
+@pytest.fixture
+def waiting(cluster):
+    """A function that submits a job, and returns its id once Slurm has tried to start it."""
+    submitted = []
+
+    def waiting(*options, user="root"):
+        submitted.append(job_id := submit(user, *options))
+        until(lambda: shell("squeue", "-h", "-j", job_id, "-o", "%r") in ("Resources", "Priority"))
+        return job_id
+
+    yield waiting
+    shell("scancel", *submitted)
 
 
 def watch(*flags, status=0):
@@ -160,8 +174,10 @@ def test_by_default_and_in_a_dry_run_it_only_prints(site, inbox, store):
     assert (inbox.mails, (store / "watch").exists(), running()) == ([], False, list(RAW_IDS))
 
 
-def test_a_refused_mail_stops_no_other_and_a_user_can_ask_for_more_time(site, inbox):
+def test_a_refused_mail_stops_no_other_and_a_user_can_ask_for_more_time(site, inbox, waiting):
     site(CANCELS)
+    # The one that is first in line could not start, as a busy job holds the fifth GPU.
+    first, second = waiting("--gpus=5"), waiting("--gpus=1", user="bin")
     inbox.refuses = {"daemon@example.org"}
     assert done(watch(status=1)) == {"2": "warned", "3": "failed", "4_1": "warned", "4_2": "warned"}
     ((recipients, mail),) = inbox.mails
@@ -175,6 +191,15 @@ def test_a_refused_mail_stops_no_other_and_a_user_can_ask_for_more_time(site, in
     shell("scontrol", "update", line[2], "comment=none")
     assert "may be idle for 12 h" in rows[job_id]["reason"]
     assert sorted(done(rows).values()) == ["would_cancel", "would_warn"] and rows["3"]["action"] == "would_warn"
+    reasons = {row["reason"] for row in rows.values()}
+    assert f"Job {first} waits for such a GPU, but could not start even then." in reasons
+    assert f"Job {second} waits for such a GPU." in reasons
+    quota = ("sacctmgr", "-i", "modify", "qos", "normal", "set")
+    shell(*quota, "GrpJobs=5")
+    try:
+        until(lambda: "would_cancel" not in done(watch("--dry-run")).values())
+    finally:
+        shell(*quota, "GrpJobs=-1")
 
 
 def test_two_runs_at_once_warn_once(site, inbox):
@@ -195,21 +220,25 @@ def test_a_run_that_is_killed_while_it_mails_is_not_repeated(site, inbox):
     assert len(inbox.mails) == 1
 
 
-def test_nothing_is_cancelled_without_prometheus_or_once_the_last_look_finds_no_job_waiting(site, inbox, cluster):
+def test_nothing_is_cancelled_without_prometheus_or_once_the_last_look_finds_no_job_waiting(
+    site, inbox, cluster, waiting
+):
     site(CANCELS)
+    job_id = waiting("--gpus=1")
     watch("--user=daemon")
     after_the_grace()
-    site(CANCELS, url=f"{cluster[0]}/nothing")
+    site(CANCELS, url=f"{cluster}/nothing")
     assert "404" in run("watch", status=1).stderr
     site(CANCELS)
     # The mail to the other user goes out between the first look and the last.
-    inbox.on_mail = lambda: shell("scontrol", "hold", cluster[1])
-    assert watch()["3"]["reason"] == "A last look has spared it. No job waits for such a GPU."
+    inbox.on_mail = lambda: shell("scontrol", "hold", job_id)
+    assert watch()["3"]["reason"] == "No waiting job needs its GPUs."
     assert running() == list(RAW_IDS)
 
 
-def test_a_cancellation_is_not_repeated_after_a_crash_and_its_user_is_told(site, inbox, tmp_path, monkeypatch):
+def test_a_cancellation_is_not_repeated_after_a_crash_and_its_user_is_told(site, inbox, waiting, tmp_path, monkeypatch):
     site(CANCELS)
+    waiting("--gres=gpu:1")
     watch("--user=daemon")
     after_the_grace()
     wrapped_scancel(tmp_path, monkeypatch, f'echo "$@" >> {tmp_path}/calls; kill -9 $PPID')
@@ -226,9 +255,10 @@ def test_a_cancellation_is_not_repeated_after_a_crash_and_its_user_is_told(site,
 
 
 def test_it_cancels_one_task_for_the_waiting_job_though_another_scancel_fails(
-    site, inbox, cluster, tmp_path, monkeypatch
+    site, inbox, waiting, tmp_path, monkeypatch
 ):
     site(CANCELS)
+    job_id = waiting("--gpus=a100:2")
     watch()
     after_the_grace()
     # Slurm refuses the first cancellation, since it comes from a user without the right.
@@ -236,15 +266,29 @@ def test_it_cancels_one_task_for_the_waiting_job_though_another_scancel_fails(
     wrapped_scancel(tmp_path, monkeypatch, f'if [[ $3 == 2 ]]; then {stranger} $REAL "$@"; else $REAL "$@"; fi')
     rows = watch(status=1)
     assert done(rows) == {"2": "failed", "4_2": "cancelled"}
-    assert "permission denied" in rows["2"]["reason"] and rows["4_2"]["waiting_job_id"] == cluster[1]
-    assert running() == ["1", "2", "4_1"]
+    assert "permission denied" in rows["2"]["reason"] and rows["4_2"]["waiting_job_id"] == job_id
+    until(lambda: running() == sorted(["1", "2", "4_1", job_id]))
     assert inbox.to("games")[-1]["Subject"] == "Job 4_2 on sandbox was cancelled: its GPUs were idle"
     assert [one for one in recorded() if one[1] != "warning"] == [
         ("2", "cancellation", "failed"),
         ("4_2", "cancellation", "done"),
         ("4_2", "notice", "done"),
     ]
-    assert f"for job {cluster[1]}" in run("watch", "--actions").stdout
+    assert f"for job {job_id}" in run("watch", "--actions").stdout
+
+
+def test_a_cancellation_whose_answer_is_lost_counts_as_one(site, inbox, waiting, tmp_path, monkeypatch):
+    site(CANCELS)
+    until(lambda: running() == ["1", "2", "4_1"])
+    waiting("--gpus=3")
+    watch("--user=games")
+    after_the_grace()
+    wrapped_scancel(tmp_path, monkeypatch, 'echo "scancel: error: Socket timed out on send/recv operation" >&2; exit 1')
+    assert done(watch("--user=games", status=1)) == {"2": "failed"}
+    assert done(watch("--user=games")) == {}
+    assert [one for one in recorded() if one[1] != "warning"] == [("2", "cancellation", "unknown")]
+    # The fixtures need the real scancel.
+    monkeypatch.setenv("PATH", os.environ["PATH"].partition(":")[2])
 
 
 @pytest.mark.parametrize(

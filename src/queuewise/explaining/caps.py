@@ -62,10 +62,18 @@ class Caps:
 
     def beside_the_reason(self, job: Job) -> str | None:
         """Slurm gives only the first reason that it meets. Describe a limit that the job would meet at its turn."""
+        if cap := self._met_at_its_turn(job):
+            return " ".join(["A limit may hold it back as well.", *self._described(cap).sentences])
+        return None
+
+    def would_hold(self, job: Job) -> bool:
+        return self._met_at_its_turn(job) is not None
+
+    def _met_at_its_turn(self, job: Job) -> _Cap | None:
         if "limits" in self._queue.settings.get("accountingstorageenforce", ""):
             for named in filter(None, map(limit_named, _ON_RUNNING_JOBS)):
                 if (cap := self._tightest(named, job)) and cap.excess > 1:
-                    return " ".join(["A limit may hold it back as well.", *self._described(cap).sentences])
+                    return cap
         return None
 
     def _tightest(self, named: NamedLimit, job: Job) -> _Cap | None:

@@ -68,12 +68,3 @@ def judge_gpus(use: pl.DataFrame, jobs: pl.DataFrame, level: float = IDLE_LEVEL)
         verdict=verdict,
         doubt=pl.when(~works).then(doubt),
     )
-
-
-def idle_since(use: pl.DataFrame) -> pl.DataFrame:
-    """Give each `job_id` the time since which its curves show neither work nor a gap, as `idle_since`."""
-    points = use.filter(metric=GPU).with_columns(place=pl.int_ranges(col("curve").list.len())).explode("curve", "place")
-    # A point is a mean, so any use at all may hide a sample above the level.
-    is_quiet = ((col("curve") == 0) | (col("peak") <= IDLE_LEVEL)) & col("curve").is_not_null()
-    after = pl.when(is_quiet).then("start").otherwise(col("start") + (col("place") + 1) * col("step_seconds"))
-    return points.group_by("job_id").agg(idle_since=after.max())

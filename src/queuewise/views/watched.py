@@ -18,7 +18,7 @@ _VERDICTS = {UNKNOWN: "cannot tell", PARTLY_IDLE: "in part"}
 
 def jobs(rows: pl.DataFrame) -> Iterator[RenderableType]:
     if rows.is_empty():
-        yield "No running job's GPUs have been idle for idle_minutes."
+        yield "No running job has left its GPUs idle for long enough to be listed."
         return
     drawn = Table("Job", "User", "Name", "GPUs", "Idle for", "Action", "Why", box=None, pad_edge=False)
     for job in rows.iter_rows(named=True):

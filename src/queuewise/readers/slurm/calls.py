@@ -15,7 +15,7 @@ from queuewise.errors import SchedulerError, SlowSchedulerError
 
 # A user's own defaults, such as SQUEUE_USERS, would filter the answer.
 # SLURM_CLUSTERS sends scontrol and squeue to another cluster, while sacct stays with this one.
-_DEFAULTS = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SPRIO_", "SLURM_CLUSTERS")
+_DEFAULTS = ("SACCT_", "SQUEUE_", "SINFO_", "SCONTROL_", "SPRIO_", "SCANCEL_", "SLURM_CLUSTERS")
 _EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC"}
 
 QUEUE_FIELDS = {

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from queuewise.errors import SchedulerError
+from queuewise.errors import SchedulerError, SlowSchedulerError
 from queuewise.jobs.nodes import nodes_in
+from queuewise.jobs.units import MIB
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.survey import glance
 
@@ -24,6 +25,9 @@ _DETAILS = pl.Schema(
         "gpu_types": pl.List(pl.String),
         "gpu_shared": pl.Boolean(),
         "excluded_nodes": pl.String(),
+        "least_nodes": pl.Int64(),
+        "gpus_asked": pl.Int64(),
+        "gpus_per_node": pl.Int64(),
     }
 )
 # Any other state, and any mark after one, means that the node may not take the next job.
@@ -35,48 +39,74 @@ class GpuNode(NamedTuple):
     features: frozenset[str]
     gpus: Counter[str]
     """By type, which is empty for GPUs that have none."""
-    free: Counter[str]
+    free_gpus: Counter[str]
+    cpus: int
+    free_cpus: float
+    free_memory_bytes: float
     is_in_service: bool
 
 
-def job_details(slurm: Slurm) -> pl.DataFrame:
-    """Give each job's comment, the types of GPU that it asks for, and the nodes that it shuns."""
+def with_details(slurm: Slurm, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Give a survey's jobs their comments, their requests for GPUs, and the nodes that they shun."""
     squeue = ["squeue", "--all", "--noheader", *slurm.cluster_option]
     # Only the older kind of format has this field.
     shunned = slurm.answer([*squeue, "--states=PENDING", "--format=%A %x"])
     excluded = dict(re.findall(r"^(\d+) (\S+)$", shunned, re.MULTILINE))
-    rows = []
-    for raw_id, comment, leader, *requests in _rows(slurm, squeue, ("JobID", "Comment", "HetJobID", *_REQUESTS)):
-        # Release 22.05 writes gres:gpu:a100:2, and later ones gres/gpu:a100:2 or gres/gpu:a100=2.
-        asked = [re.split("[:=]", re.sub("^gres[:/]", "", one)) for one in ",".join(requests).lower().split(",")]
-        types = {parts[1] for parts in asked if parts[0] == "gpu" and parts[1:] and not parts[1].isdecimal()}
-        is_shared = any(parts[0] in ("shard", "mps") for parts in asked)
-        rows.append((int(raw_id), comment, leader not in ("N/A", "0"), sorted(types), is_shared, excluded.get(raw_id)))
-    return pl.DataFrame(rows, _DETAILS, orient="row").unique("raw_id")
+    rows, fields = [], ("JobID", "Comment", "HetJobID", "NumNodes", "NumTasks", *_REQUESTS)
+    for raw_id, comment, leader, nodes, tasks, *requests in _rows(slurm, squeue, fields):
+        asked = per_job, per_node, _, per_task = [_by_type(request) for request in requests]
+        types = sorted({kind for counts in asked for kind in counts} - {""})
+        is_shared = bool(re.search(r"\b(?:shard|mps)\b", ",".join(requests)))
+        gpus = per_job.total() or per_node.total() * _number(nodes) or per_task.total() * _number(tasks)
+        known = (int(raw_id), comment, leader not in ("N/A", "0"), types, is_shared, excluded.get(raw_id))
+        rows.append((*known, _number(nodes), gpus or None, per_node.total() or None))
+    details = pl.DataFrame(rows, _DETAILS, orient="row").unique("raw_id")
+    # The survey has GPUs only where AccountingStorageTRES lists them, and one node for a job that named no number.
+    return jobs.join(details, on="raw_id").with_columns(
+        gpus=pl.max_horizontal("gpus", "gpus_asked"), nodes=pl.max_horizontal("nodes", "least_nodes")
+    )
 
 
 def gpu_nodes(slurm: Slurm) -> dict[str, GpuNode]:
     sinfo = ["sinfo", "--all", "--noheader", "--Node", *slurm.cluster_option]
-    fields = ("NodeList", "PartitionName", "features_act", "Gres", "GresUsed", "StateLong")
+    fields = ("NodeList", "PartitionName", "features_act", "Gres", "GresUsed", "CPUsState", "Memory", "AllocMem")
     nodes: dict[str, GpuNode] = {}
-    for names, partition, features, gres, used, state in _rows(slurm, sinfo, fields):
-        gpus, is_in_service = _by_type(gres), bool(_IN_SERVICE.fullmatch(state))
+    for names, partition, features, gres, used, *amounts, state in _rows(slurm, sinfo, (*fields, "StateLong")):
+        gpus, (_, idle_cpus, _, cpus), memory_mib, held_mib = _by_type(gres), amounts[0].split("/"), *amounts[1:]
         for name in nodes_in(names) if gpus else ():
-            partitions = frozenset({partition, *(nodes[name].partitions if name in nodes else ())})
             nodes[name] = GpuNode(
-                partitions, frozenset(features.split(",")), gpus, gpus - _by_type(used), is_in_service
+                partitions=frozenset({partition, *(nodes[name].partitions if name in nodes else ())}),
+                features=frozenset(features.split(",")),
+                gpus=gpus,
+                free_gpus=gpus - _by_type(used),
+                cpus=_number(cpus),
+                free_cpus=_number(idle_cpus),
+                free_memory_bytes=(_number(memory_mib) - _number(held_mib)) * MIB,
+                is_in_service=bool(_IN_SERVICE.fullmatch(state)),
             )
     return nodes
 
 
 def cancel(slurm: Slurm, job_id: str, raw_id: int, uid: int) -> None:
-    """Cancel one running job or task. A task's raw id will not do, since it may be that of its whole array."""
-    cluster = [f"--clusters={slurm.cluster}"] if slurm.cluster else []
-    slurm.answer(["scancel", *cluster, "--state=RUNNING", f"--user={uid}", job_id])
-    # scancel says nothing if the job is not in that state.
-    states = glance(slurm, raw_id).jobs.filter(raw_id=raw_id)["slurm_state"]
-    if not states.is_in(["CANCELLED", "COMPLETING", "STAGE_OUT"]).all():
-        raise SchedulerError(f"scancel has left the job {states[0]}.")
+    """Cancel one running job or task. A task's raw id will not do, since it may be that of its whole array.
+
+    It raises SlowSchedulerError if the job may have been cancelled, and SchedulerError if it certainly was not.
+    """
+    cluster, refusal = [f"--clusters={slurm.cluster}"] if slurm.cluster else [], None
+    try:
+        slurm.answer(["scancel", *cluster, "--state=RUNNING", f"--user={uid}", job_id])
+    except SchedulerError as error:
+        refusal = error
+    try:
+        # scancel says nothing if the job is not in that state.
+        states = glance(slurm, raw_id).jobs.filter(raw_id=raw_id)["slurm_state"]
+    except SchedulerError as error:
+        raise SlowSchedulerError(f"We cannot tell whether it was cancelled. {error}") from error
+    if states.is_in(["CANCELLED", "COMPLETING", "STAGE_OUT"]).all():
+        return
+    if refusal and "timed out" in str(refusal):
+        raise SlowSchedulerError(str(refusal))
+    raise refusal or SchedulerError(f"scancel has left the job {states[0]}.")
 
 
 def _rows(slurm: Slurm, command: list[str], fields: Sequence[str]) -> Iterator[list[str]]:
@@ -90,10 +120,18 @@ def _rows(slurm: Slurm, command: list[str], fields: Sequence[str]) -> Iterator[l
         yield [cell.strip() for cell in cells[first : first + len(fields)]]
 
 
+def _number(text: str) -> int:
+    """Read the number that a text such as 2-4 begins with, or else 0."""
+    return int(found[0]) if (found := re.match(r"\d+", text)) else 0
+
+
 def _by_type(gres: str) -> Counter[str]:
-    """Count the GPUs in a list such as gpu:a100:4(S:0-1),gpu:(null):2(IDX:0,3),nvme:1."""
+    """Count the GPUs in a node's list, such as gpu:a100:4(S:0-1),gpu:(null):2(IDX:0,3),nvme:1, or in a request.
+
+    Release 22.05 writes a request as gres:gpu:a100:2, and later ones as gres/gpu:a100:2 or gres/gpu:a100=2.
+    """
     counts = Counter[str]()
     for entry in re.sub(r"\([^()]*\)", "", gres).lower().split(","):
-        if found := re.fullmatch(r"gpu(?::([^:]*))??(?::(\d+))?", entry):
+        if found := re.fullmatch(r"(?:gres[:/])?gpu(?::([^:=]*))??(?:[:=](\d+))?", entry):
             counts[found[1] or ""] += int(found[2] or 1)
     return counts

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from queuewise.config import MORE_TIME_KEYWORD, WatchSettings
 from queuewise.jobs.units import counted, span
 from queuewise.series.idleness import IDLE, PARTLY_IDLE
 from queuewise.store.actions import Action, Attempt
+from queuewise.workflows.watch.demand import Claim
 
 NOTICE_SECONDS = 86_400
 """For so long after a cancellation we try to tell its user."""
-_ASKED = re.compile(rf"(?<![\w-]){MORE_TIME_KEYWORD}=([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?)h\b", re.IGNORECASE)
+_ASKED = re.compile(
+    rf"(?<![\w-]){MORE_TIME_KEYWORD}(?:=([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?)(?:h|hours?)?(?![\w:.-]))?", re.IGNORECASE
+)
 
 
 class Watched(NamedTuple):
@@ -39,8 +42,6 @@ class Watched(NamedTuple):
     idle_seconds: int | None
     """The least that the samples show. Time in suspension does not count."""
     is_idle_since_warned: bool
-    waiting: tuple[str, ...]
-    """The jobs that wait for such GPUs."""
 
 
 class Decision(NamedTuple):
@@ -51,25 +52,39 @@ class Decision(NamedTuple):
     """Those that were delivered and still count."""
     waiting_job_id: str | None = None
     is_ripe: bool = False
-    """Nothing but the limits of one run could keep it from being cancelled."""
+    """It has had its warnings and its time, so only the waiting jobs and the limit of a run decide."""
 
 
-def decide(
-    jobs: Iterable[Watched], record: Sequence[Action], settings: WatchSettings, now: int, began: int
-) -> list[Decision]:
-    """Decide for the longest idle first. The cancellations in the record since the run `began` count as its own."""
-    past = by_attempt(record)
-    served = [one.waiting_job_id for one in record if _may_have_cancelled(one) and one.time >= began]
-    decisions = []
+def decide(jobs: Iterable[Watched], record: Sequence[Action], settings: WatchSettings, now: int) -> list[Decision]:
+    """Decide for the longest idle first. Whether a ripe job is cancelled is for `with_cancellations` to say."""
+    past, decisions = by_attempt(record), []
     for job in sorted(jobs, key=lambda job: (-(job.idle_seconds or 0), job.attempt)):
         if reason := _why_spared(job, settings):
             decisions.append(Decision(job, "none", reason))
-            continue
-        decision = _next_step(job, _standing(job, past[job.attempt], settings), settings, now, served)
-        if decision.action == "cancel":
-            served.append(decision.waiting_job_id)
-        decisions.append(decision)
+        else:
+            decisions.append(_next_step(job, _standing(job, past[job.attempt], settings), settings, now))
     return decisions
+
+
+def with_cancellations(
+    decisions: Iterable[Decision], claims: Mapping[str, Claim], settings: WatchSettings, cancelled: int
+) -> Iterator[Decision]:
+    """Cancel the ripe jobs that stand in the way of waiting ones. This run has already `cancelled` so many."""
+    for decision in decisions:
+        if not decision.is_ripe or not (claim := claims.get(decision.job.job_id)):
+            yield decision
+        elif not claim.would_start:
+            yield decision._replace(reason=f"Job {claim.job_id} waits for such a GPU, but could not start even then.")
+        elif cancelled >= settings.most_cancellations:
+            yield decision._replace(reason=f"One run cancels at most {counted(settings.most_cancellations, 'job')}.")
+        else:
+            cancelled += 1
+            reason = f"Job {claim.job_id} waits for such a GPU."
+            yield decision._replace(action="cancel", reason=reason, waiting_job_id=claim.job_id)
+
+
+def cancellations_since(record: Iterable[Action], since: int) -> list[Action]:
+    return [one for one in record if _may_have_cancelled(one) and one.time >= since]
 
 
 def by_attempt(record: Iterable[Action]) -> defaultdict[Attempt, list[Action]]:
@@ -86,8 +101,11 @@ def latest_round(actions: Sequence[Action]) -> Sequence[Action]:
 
 
 def allowed_seconds(comment: str, settings: WatchSettings) -> int:
-    """Return how long a job may be idle, with the time that its comment asks for."""
-    asked_hours = max(map(float, _ASKED.findall(comment)), default=0)
+    """Return how long a job may be idle, with the time that its comment asks for.
+
+    A request that is not in hours gets the most, since a slip in typing must not cost a job.
+    """
+    asked_hours = max((float(hours or "inf") for hours in _ASKED.findall(comment)), default=0)
     return round(max(settings.idle_minutes * 60, min(asked_hours, settings.most_idle_hours) * 3600))
 
 
@@ -138,9 +156,7 @@ def _standing(job: Watched, actions: Sequence[Action], settings: WatchSettings) 
     return () if settings.cancel and was_silent_on_cancelling else actions
 
 
-def _next_step(
-    job: Watched, actions: Sequence[Action], settings: WatchSettings, now: int, served: Sequence[str | None]
-) -> Decision:
+def _next_step(job: Watched, actions: Sequence[Action], settings: WatchSettings, now: int) -> Decision:
     delivered = [one for one in actions if one.kind == "warning" and one.outcome == "done"]
 
     def wait(reason: str) -> Decision:
@@ -163,10 +179,4 @@ def _next_step(
             return wait(f"{doubt.get(last.outcome, '')}{coming} in {span(left)}.")
     if not is_warned:
         return Decision(job, "warn", f"This is warning {len(delivered) + 1} of {settings.warnings}.", len(delivered))
-    if not job.waiting:
-        return wait("No job waits for such a GPU.")
-    if len(served) >= settings.most_cancellations:
-        return wait(f"One run cancels at most {counted(settings.most_cancellations, 'job')}.")._replace(is_ripe=True)
-    if not (others := [job_id for job_id in job.waiting if job_id not in served]):
-        return wait(f"This run cancels another job for the waiting job {job.waiting[0]}.")._replace(is_ripe=True)
-    return Decision(job, "cancel", f"Job {others[0]} waits for such a GPU.", len(delivered), others[0], is_ripe=True)
+    return wait("No waiting job needs its GPUs.")._replace(is_ripe=True)

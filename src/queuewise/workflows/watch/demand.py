@@ -1,63 +1,163 @@
-"""Tell which waiting jobs could use the GPUs of a running one."""
+"""Tell which idle jobs stand in the way of a waiting one. Nothing here asks or changes anything."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
 from polars import col
 
+from queuewise.explaining.reasons import NODES_BUSY
 from queuewise.jobs.nodes import nodes_in
 from queuewise.readers.slurm.gpu_queue import GpuNode
 
 Job = Mapping[str, Any]
+Nodes = Mapping[str, GpuNode]
+
+# Slurm gives only the first job of a partition the reason Resources.
+_IS_IN_LINE = (col("reason") == "Resources") | (
+    ((col("reason") == "Priority") | col("reason").str.starts_with(NODES_BUSY)) & col("licenses").is_null()
+)
+_REQUEST = (
+    *("queue", "gpus", "gpu_types", "gpus_per_node", "nodes", "cpus", "memory_bytes", "is_exclusive"),
+    *("reservation", "required_nodes", "excluded_nodes", "constraints"),
+)
+
+
+class Claim(NamedTuple):
+    """A waiting job that could use an idle job's GPUs."""
+
+    job_id: str
+    would_start: bool
+
+
+def in_line(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Return the jobs that ask for GPUs and wait only for their turn, by priority, without a user's repeats."""
+    waiting = jobs.filter(_IS_IN_LINE, col("gpus") > 0, state="pending")
+    waiting = waiting.sort("priority", descending=True, maintain_order=True)
+    return waiting.unique(["username", *_REQUEST], keep="first", maintain_order=True)
 
 
 class Demand(NamedTuple):
-    """A waiting job that lacks GPUs."""
+    waiting: pl.DataFrame
+    """As `in_line` gives them."""
+    nodes: Nodes
+    """What is free, or is just being freed."""
+    served: Collection[str]
+    """The waiting jobs for which something has just been cancelled."""
+    is_capped: Callable[[Job], bool]
+    """It tells whether a quota would keep a job from starting."""
 
-    job_id: str
-    nodes: frozenset[str]
-    """Those on which it could run."""
-    gpu_types: frozenset[str]
-    reservation: str | None
+    def claims(self, idle: Sequence[Job]) -> dict[str, Claim]:
+        """Give these jobs' ids their claims. The first of them are the first to make way.
 
-
-def demands(jobs: pl.DataFrame, nodes: Mapping[str, GpuNode]) -> list[Demand]:
-    """Only the reason Resources counts: Slurm may not yet have checked the quotas of a job that waits for Priority."""
-    waiting = jobs.filter(col("gpus") > 0, state="pending", reason="Resources").sort("priority", descending=True)
-    found = []
-    for job in waiting.iter_rows(named=True):
-        types, count = frozenset(job["gpu_types"]), job["nodes"] or 1
-        each = math.ceil(job["gpus"] / count)
-        large = {name: node for name, node in _open_to(job, nodes).items() if _among(node.gpus, types) >= each}
-        # With enough GPUs free, it waits for something else.
-        if sum(_among(node.free, types) >= each for node in large.values()) < count:
-            found.append(Demand(job["job_id"], frozenset(large), types, job["reservation"]))
-    return found
-
-
-def served_by(job: Job, waiting: list[Demand], nodes: Mapping[str, GpuNode]) -> tuple[str, ...]:
-    """List the ids of the waiting jobs that could have this job's GPUs."""
-
-    def suits(name: str, demand: Demand) -> bool:
-        # On a node with several types, only its request tells which the job has.
-        held = set(job["gpu_types"]) or set(nodes[name].gpus)
-        return not demand.gpu_types or held <= demand.gpu_types
-
-    own = set(nodes_in(job["node_list"]))
-    return tuple(
-        demand.job_id
-        for demand in waiting
-        if demand.reservation == job["reservation"] and any(suits(name, demand) for name in own & demand.nodes)
-    )
+        Only one job of a user is served, since that one may use up the user's quota.
+        """
+        nodes, left, claims, users = self.nodes, list(idle), dict[str, Claim](), set[str]()
+        for job in self.waiting.iter_rows(named=True):
+            if not left:
+                break
+            if job["username"] in users or not (rivals := _rivals(job, left, nodes)):
+                continue
+            in_the_way = _in_the_way(job, rivals, nodes)
+            # With room to start, it waits for something else, such as a larger job before it.
+            if (in_the_way == [] and job["job_id"] not in self.served) or self.is_capped(job):
+                continue
+            if in_the_way is None:
+                claims = {one["job_id"]: Claim(job["job_id"], False) for one in rivals} | claims
+                continue
+            claims |= {one["job_id"]: Claim(job["job_id"], True) for one in in_the_way}
+            left = [one for one in left if one not in in_the_way]
+            nodes = _after_starting(job, after_ending(in_the_way, nodes))
+            users.add(job["username"])
+        return claims
 
 
-def _open_to(job: Job, nodes: Mapping[str, GpuNode]) -> dict[str, GpuNode]:
+def after_ending(jobs: Iterable[Job], nodes: Nodes) -> Nodes:
+    """squeue gives only a job's totals, so we take it to hold the same on each of its nodes."""
+    changed = dict(nodes)
+    for job in jobs:
+        names = nodes_in(job["node_list"])
+        for name in changed.keys() & names:
+            node = changed[name]
+            # On a node with several types, only its request tells which the job has.
+            kinds = job["gpu_types"] or list(node.gpus)
+            gpus = Counter({kinds[0] if len(kinds) == 1 else "": (job["gpus"] or 0) // len(names)})
+            changed[name] = node._replace(
+                free_gpus=node.free_gpus + gpus,
+                free_cpus=node.free_cpus + (job["cpus"] or 0) / len(names),
+                free_memory_bytes=node.free_memory_bytes + (job["memory_bytes"] or 0) / len(names),
+            )
+    return changed
+
+
+def _after_starting(job: Job, nodes: Nodes) -> Nodes:
+    changed = dict(nodes)
+    for name, count in _placement(job, _open_to(job, nodes)).items():
+        node, share = nodes[name], count / job["gpus"]
+        taken = [kind for kind in node.free_gpus.elements() if _suits(kind, job)][:count]
+        changed[name] = node._replace(
+            free_gpus=node.free_gpus - Counter(taken),
+            free_cpus=0 if job["is_exclusive"] else node.free_cpus - share * (job["cpus"] or 0),
+            free_memory_bytes=node.free_memory_bytes - share * (job["memory_bytes"] or 0),
+        )
+    return changed
+
+
+def _rivals(job: Job, idle: Sequence[Job], nodes: Nodes) -> list[Job]:
+    """List the idle jobs that hold GPUs which this job could have."""
+
+    def holds_such(one: Job) -> bool:
+        own = {name: nodes[name] for name in nodes_in(one["node_list"]) if name in nodes}
+        usable = _open_to(job, own).values()
+        return any(all(_suits(kind, job) for kind in one["gpu_types"] or node.gpus) for node in usable)
+
+    return [one for one in idle if one["reservation"] == job["reservation"] and holds_such(one)]
+
+
+def _in_the_way(job: Job, rivals: Sequence[Job], nodes: Nodes) -> list[Job] | None:
+    """Return rivals whose end would let the job start, and of which none can be spared. None if all are not enough."""
+    usable = _open_to(job, nodes)
+    if _placement(job, usable):
+        return []
+    if not _placement(job, after_ending(rivals, usable)):
+        return None
+    needed = list(rivals)
+    for one in reversed(rivals):
+        if _placement(job, after_ending(fewer := [other for other in needed if other is not one], usable)):
+            needed = fewer
+    return needed
+
+
+def _placement(job: Job, nodes: Nodes) -> dict[str, int]:
+    """Tell how many GPUs the job would take on which nodes. It is empty if the job does not fit."""
+    count, each = job["nodes"] or 1, job["gpus_per_node"]
+    room = Counter({name: min(_room(job, node), each or job["gpus"]) for name, node in nodes.items()})
+    chosen, missing = {}, job["gpus"]
+    for place, (name, gpus) in enumerate(room.most_common(count), 1):
+        chosen[name] = min(gpus, max(missing - (count - place), 1))
+        missing -= chosen[name]
+    return chosen if missing <= 0 and len(chosen) == count and all(chosen.values()) else {}
+
+
+def _room(job: Job, node: GpuNode) -> int:
+    """Count the node's free GPUs for which it also has the job's share of CPUs and memory."""
+    if job["is_exclusive"] and node.free_cpus < node.cpus:
+        return 0
+    others = ((node.free_cpus, job["cpus"]), (node.free_memory_bytes, job["memory_bytes"]))
+    bounds = [math.floor(job["gpus"] * free / asked) for free, asked in others if asked]
+    return max(min([sum(count for kind, count in node.free_gpus.items() if _suits(kind, job)), *bounds]), 0)
+
+
+def _suits(kind: str, job: Job) -> bool:
+    return not job["gpu_types"] or kind in job["gpu_types"]
+
+
+def _open_to(job: Job, nodes: Nodes) -> dict[str, GpuNode]:
     partitions = set(job["queue"].split(","))
     required, excluded = (
         set(nodes_in(job[key])) if job[key] else set() for key in ("required_nodes", "excluded_nodes")
@@ -81,7 +181,3 @@ def _has_features(node: GpuNode, constraints: str | None) -> bool:
     if "|" in constraints:
         return not re.search(r"[&,*()\[\]]", constraints) and not node.features.isdisjoint(constraints.split("|"))
     return node.features.issuperset(re.split("[&,]", constraints))
-
-
-def _among(gpus: Counter[str], types: frozenset[str]) -> int:
-    return sum(count for kind, count in gpus.items() if not types or kind in types)

@@ -11,13 +11,16 @@ from queuewise.errors import MonitoringError
 from queuewise.jobs.schema import as_time, conform
 from queuewise.readers.monitoring.changes import changing_nodes
 from queuewise.series.attribution import hosts_of
-from queuewise.series.idleness import BUSY, IDLE, IDLE_LEVEL, UNKNOWN, idle_since, judge_gpus
+from queuewise.series.idleness import BUSY, IDLE, IDLE_LEVEL, UNKNOWN, judge_gpus
 from queuewise.series.use import GPU
 from queuewise.workflows.monitoring.fetching import Monitor, Recognised
 
 LONGEST_LOOK_SECONDS = 7 * 86_400
 # An exporter must show signs of life in the last ten minutes, and in each half hour before.
 _RECENT_SECONDS, _PIECE_SECONDS = 600, 1800
+_CLOSE_ENOUGH_SECONDS = 300
+_UTILIZATION, _POWER = "gpu_utilization", "gpu_power_watts"
+_MOST_IDLE_WATTS = 300
 _START = col("start_time").dt.epoch("s")
 _IS_IDLE = col("verdict") == IDLE
 _IS_SLICE = col("gpu").str.contains(".", literal=True).alias("is_slice")
@@ -54,42 +57,63 @@ class Evidence:
         lately = self._judged(jobs.filter(_IS_IDLE), pl.lit(self._recent)).filter(~_IS_IDLE)
         jobs = _in_doubt(jobs, dict.fromkeys(lately["job_id"], "The latest samples of its GPUs have gaps."))
         jobs = _in_doubt(jobs, self._blind_spots(jobs.filter(_IS_IDLE), use))
+        jobs = _in_doubt(jobs, self._high_power(jobs.filter(_IS_IDLE)))
 
         idle = jobs.filter(_IS_IDLE)
         unbroken = self._judged(idle.drop_nulls("warned_at"), pl.min_horizontal("warned_at", "since")).filter(_IS_IDLE)
-        earliest = idle_since(self._use(idle, pl.lit(self._now - LONGEST_LOOK_SECONDS)))
-        return jobs.join(earliest, on="job_id", how="left").with_columns(
-            idle_seconds=pl.when(_IS_IDLE).then(
-                self._now - pl.min_horizontal("idle_since", "since") - col("suspended")
-            ),
+        return jobs.join(self._idle_since(idle), on="job_id", how="left").with_columns(
+            idle_seconds=self._now - col("idle_since") - col("suspended"),
             is_idle_since_warned=col("job_id").is_in(unbroken["job_id"].implode()),
         )
 
     def _recognise(self, since: int) -> None:
-        self._recognised = exporters, matchers = self._monitor.recognise(since, self._now)
-        narrowed = (
-            one._replace(terms=tuple(term for term in one.terms if term.metric == "gpu_utilization"))
-            for one in exporters
-        )
-        self._utilization = Recognised([one for one in narrowed if one.terms], matchers)
-        if not self._utilization.exporters:
+        self._recognised = self._monitor.recognise(since, self._now)
+        if not self._only(_UTILIZATION).exporters:
             raise MonitoringError(
                 f"{self._monitor.prometheus.name} has no recent series of GPUs' utilization. Check that it scrapes "
                 "the exporters, or name their metrics under [monitoring.exporters] in the settings."
             )
 
+    def _only(self, metric: str) -> Recognised:
+        exporters, matchers = self._recognised
+        narrowed = (one._replace(terms=tuple(term for term in one.terms if term.metric == metric)) for one in exporters)
+        return Recognised([one for one in narrowed if one.terms], matchers)
+
     def _with_neighbors(self, jobs: pl.DataFrame) -> list[str]:
         stays = self._jobs.select("job_id", "node_list").join(hosts_of(self._jobs["node_list"]), on="node_list")
         return stays.join(hosts_of(jobs["node_list"]), on="host", how="semi")["job_id"].unique().to_list()
 
-    def _use(self, jobs: pl.DataFrame, since: pl.Expr) -> pl.DataFrame:
+    def _use(self, jobs: pl.DataFrame, since: pl.Expr, metric: str = _UTILIZATION) -> pl.DataFrame:
         """Each job has a period of its own, so it is passed off as having started then."""
         cut = jobs.with_columns(begin=pl.max_horizontal(_START, since)).with_columns(start_time=as_time("begin"))
         others = self._jobs.join(jobs, on="job_id", how="anti")
-        return self._monitor.use_of(conform(cut), None, self._now, conform(others), self._utilization)
+        return self._monitor.use_of(conform(cut), None, self._now, conform(others), self._only(metric))
 
     def _judged(self, jobs: pl.DataFrame, since: pl.Expr) -> pl.DataFrame:
         return judge_gpus(self._use(jobs, since), jobs.select("job_id", "gpus"))
+
+    def _idle_since(self, idle: pl.DataFrame) -> pl.DataFrame:
+        """Find by bisection the earliest time from which each job's GPUs count as idle."""
+        first = pl.max_horizontal(_START, self._now - LONGEST_LOOK_SECONDS)
+        jobs, tried = idle.with_columns(idle_since="since", too_early=first), col("too_early")
+        is_open = col("idle_since") > col("too_early")
+        while (asked := jobs.filter(is_open)).height:
+            holds = col("job_id").is_in(self._judged(asked, tried).filter(_IS_IDLE)["job_id"].implode())
+            jobs = jobs.with_columns(
+                idle_since=pl.when(is_open, holds).then(tried).otherwise("idle_since"),
+                too_early=pl.when(is_open, ~holds).then(tried).otherwise("too_early"),
+            )
+            tried = (col("too_early") + col("idle_since")) // 2
+            is_open = col("idle_since") - col("too_early") > _CLOSE_ENOUGH_SECONDS
+        return jobs.select("job_id", "idle_since")
+
+    def _high_power(self, idle: pl.DataFrame) -> dict[str, str]:
+        """A slice's power is that of its whole card, and tells nothing."""
+        drawn = self._use(idle, col("since"), _POWER).filter(~_IS_SLICE, col("mean") > _MOST_IDLE_WATTS)
+        return {
+            job_id: f"A GPU reads zero but draws {watts:.0f} W, as if it were at work."
+            for job_id, watts in drawn.select("job_id", "mean").rows()
+        }
 
     def _blind_spots(self, idle: pl.DataFrame, use: pl.DataFrame) -> dict[str, str]:
         """Give the doubt about each job on a node whose exporter may have been broken for a part of the time."""

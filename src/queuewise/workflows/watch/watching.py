@@ -21,24 +21,23 @@ from queuewise.jobs.schema import INTEGER, TEXT, as_time
 from queuewise.query.site import Site
 from queuewise.query.source import Source, listed, refuse_filters
 from queuewise.readers.slurm.commands import Slurm
-from queuewise.readers.slurm.gpu_queue import cancel, gpu_nodes, job_details
-from queuewise.readers.slurm.survey import survey
+from queuewise.readers.slurm.gpu_queue import cancel
 from queuewise.store.actions import Action, Attempt, Kind, as_frame
 from queuewise.views.mail import idle_gpus as letters
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, is_exempt, sending
 from queuewise.workflows.monitoring.fetching import Monitor
 from queuewise.workflows.watch import deciding
 from queuewise.workflows.watch.deciding import Decision, Watched, allowed_seconds
-from queuewise.workflows.watch.demand import demands, served_by
 from queuewise.workflows.watch.evidence import Evidence
+from queuewise.workflows.watch.queue import GpuQueue, attempt_of
 
 log = logging.getLogger(__name__)
 
 _SLURM_TIMEOUT_SECONDS, _QOS_TIMEOUT_SECONDS = 60, 5
 # A look that took longer than this is too old to cancel on.
 _LONGEST_LAST_LOOK_SECONDS = 120
-# Files get their times from the file server's clock.
-_CLOCK_SLACK_SECONDS = 3600
+# For so long after a cancellation, the job's room counts as free and as promised.
+_FREEING_SECONDS = 600
 _TAKEN = "Another run is acting on it."
 _ROWS = pl.Schema(
     dict.fromkeys(("cluster", "job_id", "username", "name", "queue", "verdict"), TEXT)
@@ -94,15 +93,6 @@ def _row(decision: Decision, action: str, reason: str | None = None) -> dict[str
     return decision.job._asdict() | decision._asdict() | own | {"warnings": decision.warnings + (action == "warned")}
 
 
-class _Queue(NamedTuple):
-    cluster: str
-    seen_at: int
-    jobs: pl.DataFrame
-    """Those that wait, run or are suspended."""
-    held: dict[Attempt, dict[str, Any]]
-    """The jobs that have started, and are not ending."""
-
-
 class _Look(NamedTuple):
     seen_at: int
     decisions: list[Decision]
@@ -118,15 +108,10 @@ class _Run:
         # This shows a missing address of Prometheus before Slurm is asked.
         Monitor(site, site.source.cluster)
 
-    def ask_slurm(self) -> _Queue:
-        seen = survey(self._slurm)
-        if not seen.is_whole:
-            log.warning("Slurm hides other users' jobs from this account. Run watch as an Operator.")
-        jobs = seen.jobs.join(job_details(self._slurm), on="raw_id")
-        held = jobs.filter(col("slurm_state").is_in(["RUNNING", "SUSPENDED"]), col("start_time").is_not_null())
-        return _Queue(seen.cluster, seen.seen_at, jobs, {_attempt(job): job for job in held.iter_rows(named=True)})
+    def ask_slurm(self) -> GpuQueue:
+        return GpuQueue(self._slurm, with_nodes=self._settings.cancel)
 
-    def look(self, queue: _Queue, is_chosen: pl.Expr) -> _Look:
+    def look(self, queue: GpuQueue, is_chosen: pl.Expr) -> _Look:
         record = self._record(queue)
         past = deciding.by_attempt(record)
         rounds = {attempt.raw_id: deciding.latest_round(past.get(attempt, ())) for attempt in queue.held}
@@ -135,14 +120,12 @@ class _Run:
         found = Evidence(monitor, held, queue.seen_at, idle_seconds).of(
             is_chosen, {raw_id: actions[0].time for raw_id, actions in rounds.items() if actions}
         )
-        nodes = gpu_nodes(self._slurm) if found.height and self._settings.cancel else {}
-        waiting = demands(queue.jobs, nodes)
-        jobs = []
-        for job in found.iter_rows(named=True):
-            job.update(attempt=_attempt(job), name=job["name"] or "", waiting=served_by(job, waiting, nodes))
-            job.update(address=address_of(job["username"], self._mail))
-            jobs.append(Watched(*(job[name] for name in Watched._fields)))
-        decisions = deciding.decide(jobs, record, self._settings, queue.seen_at, self._began)
+        rows = {job["job_id"]: job for job in found.iter_rows(named=True)}
+        decisions = deciding.decide(map(self._watched, rows.values()), record, self._settings, queue.seen_at)
+        if ripe := [rows[one.job.job_id] for one in decisions if one.is_ripe]:
+            claims = queue.demand(deciding.cancellations_since(record, queue.seen_at - _FREEING_SECONDS)).claims(ripe)
+            cancelled = len(deciding.cancellations_since(record, self._began))
+            decisions = list(deciding.with_cancellations(decisions, claims, self._settings, cancelled))
         return _Look(queue.seen_at, decisions, {attempt: actions[-1].step for attempt, actions in past.items()})
 
     def act(self, look: _Look) -> list[dict[str, Any]]:
@@ -154,26 +137,24 @@ class _Run:
                 by_user[decision.job.username].append(decision)
         for decisions in by_user.values():
             rows |= self._warn(decisions, look)
-        decisions, tried = look.decisions, set[Attempt]()
-        while due := next((one for one in decisions if one.action == "cancel"), None):
-            rows[due.job.attempt] = self._cancel(due)
-            tried.add(due.job.attempt)
-            # The place of a job that was spared, or could not be cancelled, goes to the next.
-            rest = [one.job for one in look.decisions if one.is_ripe and one.job.attempt not in tried]
-            record = self._actions.of([job.attempt for job in rest], or_since=self._began - _CLOCK_SLACK_SECONDS)
-            decisions = deciding.decide(rest, record, self._settings, look.seen_at, self._began)
-            rows |= {one.job.attempt: _row(one, "none") for one in decisions}
+        if any(one.action == "cancel" for one in look.decisions):
+            rows |= self._cancel_in_turn([one for one in look.decisions if one.is_ripe])
         return list(rows.values())
 
-    def tell_of_earlier_cancellations(self, queue: _Queue) -> None:
+    def tell_of_earlier_cancellations(self, queue: GpuQueue) -> None:
         record = [one for one in self._record(queue) if one.attempt.cluster == queue.cluster]
-        for actions in deciding.untold(record, set(queue.held), self._settings, queue.seen_at):
+        for actions in deciding.untold(record, queue.held, self._settings, queue.seen_at):
             self._tell(next(one for one in reversed(actions) if one.kind == "cancellation"), actions[-1].step)
 
-    def _record(self, queue: _Queue) -> list[Action]:
+    def _record(self, queue: GpuQueue) -> list[Action]:
         if not self._settings.warn:
             return []
         return self._actions.of(queue.held, or_since=queue.seen_at - deciding.NOTICE_SECONDS)
+
+    def _watched(self, job: dict[str, Any]) -> Watched:
+        known = job | {"attempt": attempt_of(job), "name": job["name"] or ""}
+        known["address"] = address_of(job["username"], self._mail)
+        return Watched._make(known[name] for name in Watched._fields)
 
     def _warn(self, decisions: Sequence[Decision], look: _Look) -> dict[Attempt, dict[str, Any]]:
         """A user gets one mail for all their jobs."""
@@ -196,23 +177,31 @@ class _Run:
             rows[intent.attempt] = _row(decision, "failed" if problem else "warned", problem)
         return rows
 
-    def _cancel(self, earlier: Decision) -> dict[str, Any]:
-        attempt = earlier.job.attempt
-        try:
-            look = self.look(self.ask_slurm(), col("raw_id") == attempt.raw_id)
-        except QueuewiseError as error:
-            return _row(earlier, "failed", f"The last look failed: {error}")
-        decision = next((one for one in look.decisions if one.job.attempt == attempt), None)
-        if decision is None or decision.action != "cancel":
-            why = decision.reason if decision and decision.action == "none" else "It has worked or stopped meanwhile."
-            return _row(decision or earlier, "none", f"A last look has spared it. {why}")
+    def _cancel_in_turn(self, ripe: list[Decision]) -> dict[Attempt, dict[str, Any]]:
+        """Take a last look before each, so that the place of a job that is spared or refused goes to the next."""
+        rows: dict[Attempt, dict[str, Any]] = {}
+        while ripe:
+            try:
+                look = self.look(self.ask_slurm(), col("raw_id").is_in([one.job.attempt.raw_id for one in ripe]))
+            except QueuewiseError as error:
+                failure = f"The last look failed: {error}"
+                return rows | {one.job.attempt: _row(one, "failed", failure) for one in ripe if one.action == "cancel"}
+            rows |= {one.job.attempt: _row(one, "none", "It has worked or stopped meanwhile.") for one in ripe}
+            rows |= {one.job.attempt: _row(one, "none") for one in look.decisions if one.action != "warn"}
+            if not (due := next((one for one in look.decisions if one.action == "cancel"), None)):
+                break
+            rows[due.job.attempt] = self._cancel(due, look)
+            ripe = [one for one in look.decisions if one.is_ripe and one is not due]
+        return rows
+
+    def _cancel(self, decision: Decision, look: _Look) -> dict[str, Any]:
         if time.time() - look.seen_at > _LONGEST_LAST_LOOK_SECONDS:
             return _row(decision, "failed", f"The last look took over {_LONGEST_LAST_LOOK_SECONDS} s, and is stale.")
         intent = replace(self._intent("cancellation", decision, look), waiting_job_id=decision.waiting_job_id)
         if not self._actions.begin(intent):
             return _row(decision, "none", _TAKEN)
         try:
-            cancel(self._slurm, decision.job.job_id, attempt.raw_id, decision.job.uid)
+            cancel(self._slurm, decision.job.job_id, intent.attempt.raw_id, decision.job.uid)
         except SlowSchedulerError as error:
             # Slurm may still carry it out, so the outcome stays unknown.
             return _row(decision, "failed", str(error))
@@ -264,7 +253,3 @@ class _Run:
         except MailError as error:
             return str(error)
         return refusal and f"The mail to {actions[0].address} was refused: {refusal}"
-
-
-def _attempt(job: dict[str, Any]) -> Attempt:
-    return Attempt(job["cluster"], job["raw_id"], int(job["start_time"].timestamp()))
