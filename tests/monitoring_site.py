@@ -86,7 +86,7 @@ CASES = {
     "jitter": [attempt("101", "b1", use={"jitter_seconds": 0.9, "offset_seconds": 29.5})],
     "counter resets": [attempt("102", "b2", use={"resets": [700, 2000, 2025]})],
     "gaps": [attempt("103", "b3", 0, 3 * HOUR, use={"gaps": [(900, 1000), (5000, 5400)], "resets": [5200]})],
-    "a shared GPU": [sharing("104", 0), sharing("105", 20 * MINUTE)],
+    "a shared GPU": [sharing("104", 0), sharing("9105", 20 * MINUTE)],
     "a requeue on the same node": [attempt("106", "c1", state="REQUEUED"), attempt("106", "c1", HOUR + 10)],
     "a requeue elsewhere": [attempt("107", "c2", state="NODE_FAIL"), attempt("107", "c3", HOUR + 130)],
     "a reused id": [attempt("108", "c4"), attempt("108", "c4", 20 * HOUR, 30 * MINUTE)],
@@ -100,6 +100,8 @@ CASES = {
     "NaN": [attempt("117", "e4", use={"gpus": [busy_gpu(0, 1, busy=spoilt(wave(1, 1, 0.01), math.nan))]})],
 }
 TRULY_IDLE = attempt("200", "f0", use=IDLE)
+# Nothing holds this job to its one CPU.
+UNCONFINED = attempt("209", "f9", gpus=0, use={"cpus": 1})
 UNKNOWN = {
     "missing": replace(attempt("201", "f1"), uses=[]),
     "stale": attempt("202", "f2", use=IDLE | {"gaps": [(30 * MINUTE, HOUR + 1)]}),
@@ -111,7 +113,8 @@ UNKNOWN = {
 }
 ONE_GPU_UNSEEN = attempt("210", "g1", gpus=2, use={"gpus": [busy_gpu(0, 1)]})
 ONE_NODE_UNSEEN = replace(attempt("211", "g2"), nodes=["g2", "g3"])
-ATTEMPTS = [*itertools.chain(*CASES.values()), TRULY_IDLE, *UNKNOWN.values(), ONE_GPU_UNSEEN, ONE_NODE_UNSEEN]
+ATTEMPTS = [*itertools.chain(*CASES.values()), *UNKNOWN.values()]
+ATTEMPTS += [TRULY_IDLE, UNCONFINED, ONE_GPU_UNSEEN, ONE_NODE_UNSEEN]
 
 
 def sacct_log(attempts, steps=False):

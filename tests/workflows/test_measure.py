@@ -10,11 +10,13 @@ import threading
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
+from pathlib import Path
 from statistics import mean
 
 import polars as pl
 import pytest
 import trustme
+from daemons import Daemon
 from hypothesis import given
 from hypothesis import strategies as st
 from monitoring import GIB, MIB, Series, ceems, cgroup_exporter, dcgm, gpu_exporter, jobstats, load, serving
@@ -27,6 +29,7 @@ from monitoring_site import (
     ONE_GPU_UNSEEN,
     ONE_NODE_UNSEEN,
     TRULY_IDLE,
+    UNCONFINED,
     UNKNOWN,
     Reply,
     attempt,
@@ -40,7 +43,7 @@ from monitoring_site import (
     wave,
     within,
 )
-from support import run, until
+from support import open_folder, run, until
 
 import queuewise
 from queuewise.query.site import Site
@@ -95,7 +98,8 @@ TWINS = [
     attempt("301", "lion1", 60, cluster="lion"),
 ]
 WHOLE_NODE = [attempt("400", "h1", 5, gpus=2), attempt("401", "h1", HOUR + 10, gpus=2)]
-ENDS_ON_A_SCRAPE = attempt("407", "h5")
+# The node is scraped at the very instant at which it passes from the one to the other.
+BACK_TO_BACK = [attempt("407", "h5"), attempt("408", "h5", HOUR, HOUR - 1)]
 # The first two have a GPU each. The third has one of its node's two, and the fourth has both but a neighbour.
 NOT_ALONE = [
     attempt("402", "h2"),
@@ -125,7 +129,7 @@ SITES = {
     "ceems with shards": (partial(ceems, gpu_share=0.25), CASES["a shared GPU"]),
     "own": (own_exporter, cases_but("slices", "a long run into the next month")),
     "twins": (jobstats, TWINS),
-    "unlabelled": (partial(dcgm, labelled=False), [*WHOLE_NODE, ENDS_ON_A_SCRAPE, *NOT_ALONE]),
+    "unlabelled": (partial(dcgm, labelled=False), [*WHOLE_NODE, *BACK_TO_BACK, *NOT_ALONE]),
     "blank": (dcgm, BLANK),
 }
 STACKS = ("jobstats", "dcgm", "ceems")
@@ -213,6 +217,12 @@ def url(blocks):
 
 
 @pytest.fixture(scope="module")
+def limited_url(blocks):
+    with serving(blocks, "--query.max-samples=200") as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
 def measured(url, tmp_path_factory):
     """The measured store of a site, which must not be changed."""
 
@@ -223,6 +233,12 @@ def measured(url, tmp_path_factory):
         return store
 
     return measured
+
+
+@pytest.fixture(scope="module")
+def unmeasured(url, tmp_path_factory):
+    """A store for runs that fail, and so leave it as it is."""
+    return Store(tmp_path_factory.mktemp("failing"), "jobstats", url, attempts=CASES["two nodes"])
 
 
 @pytest.fixture
@@ -279,14 +295,21 @@ def test_only_a_gpu_that_two_jobs_had_at_once_is_shared(measured, stack):
 
 @pytest.mark.parametrize("stack", STACKS)
 def test_a_gpu_is_also_shared_if_its_jobs_are_measured_one_after_the_other(url, tmp_path, stack):
-    first, second = CASES["a shared GPU"]
-    store = Store(tmp_path, stack, url, attempts=[first, replace(second, state="RUNNING")])
+    (first, second), (bystander,) = CASES["a shared GPU"], CASES["jitter"]
+    store = Store(tmp_path, stack, url, attempts=[first, bystander, replace(second, state="RUNNING")])
     store.measure()
     store.log.write_text(sacct_log([first, second]))
     store.ingest()
     store.measure()
-    store.check(first, second)
-    assert [store.use(one)["shared", "0", "gpu"]["shared"] for one in (first, second)] == [True, True]
+    store.check(first, second, bystander)
+    shared = [{key[1:] for key, row in store.use(one).items() if row["shared"]} for one in (first, second, bystander)]
+    of_the_gpu = {("0", metric) for metric in ("gpu", "gpu_memory", "gpu_power")}
+    assert shared == [of_the_gpu, of_the_gpu, set()]
+
+
+@pytest.mark.parametrize("stack", ["jobstats", "ceems"])
+def test_work_beyond_a_jobs_own_cpus_counts(measured, stack):
+    measured(stack).check(UNCONFINED)
 
 
 @pytest.mark.parametrize("stack", STACKS)
@@ -329,8 +352,9 @@ def test_samples_without_a_job_go_only_to_a_job_that_had_the_whole_node(measured
         assert (store.use(one), store.job(one)["gpu_utilization"]) == ({}, None), one.job_id
 
 
-def test_a_sample_without_a_job_at_the_runs_last_instant_belongs_to_it(measured):
-    measured("unlabelled").check(ENDS_ON_A_SCRAPE)
+def test_a_sample_without_a_job_between_two_runs_belongs_to_the_later(measured):
+    earlier, later = BACK_TO_BACK
+    measured("unlabelled").check(replace(earlier, end=earlier.end - 1), later)
 
 
 @pytest.mark.parametrize("one", BLANK, ids=["int32", "int64", "float"])
@@ -415,9 +439,9 @@ def test_it_goes_on_after_an_interruption(front, tmp_path):
 
 
 @pytest.mark.parametrize("stack", STACKS)
-def test_a_low_limit_on_samples_changes_nothing(measured, blocks, tmp_path, stack):
-    attempts = [one for name in ("jitter", "counter resets", "a shared GPU") for one in CASES[name]]
-    with serving(blocks, "--query.max-samples=300") as url, proxy(url) as front:
+def test_a_low_limit_on_samples_changes_nothing(measured, limited_url, tmp_path, stack):
+    attempts = [*CASES["counter resets"], *CASES["a shared GPU"]]
+    with proxy(limited_url) as front:
         statuses = set()
         front.change = lambda reply: statuses.add(reply.status) or reply
         store = Store(tmp_path, stack, front.url, attempts=attempts)
@@ -450,6 +474,22 @@ def test_the_token_is_sent_over_tls_that_the_sites_own_authority_vouches_for(url
     store.check(*CASES["jitter"])
 
 
+@pytest.mark.parametrize("login", ["", "reader@", "reader:sesame@"])
+@pytest.mark.parametrize("field", ["error", "warnings"])
+def test_no_message_or_log_has_the_token_even_if_the_server_repeats_it(unmeasured, front, monkeypatch, field, login):
+    def repeating(_):
+        text = f"sesame is unknown in {front.requests[-1][2]['Authorization']}"
+        said = {"status": "error", "error": text} if field == "error" else {"status": "success", "warnings": [text]}
+        return Reply(200, json.dumps(said).encode())
+
+    front.change = repeating
+    monkeypatch.setenv("QUEUEWISE_PROMETHEUS_TOKEN", "" if "sesame" in login else "sesame")
+    unmeasured.point_at(front.url.replace("//", f"//{login}"))
+    output = unmeasured.measure(status=1).output
+    assert f"*** is unknown in {'Basic' if login else 'Bearer'} ***" in output
+    assert "sesame" not in output
+
+
 def with_half_of_the_series(reply):
     """This is how Thanos and Mimir answer when one of their stores is away."""
     answer = json.loads(reply.body)
@@ -460,14 +500,14 @@ def with_half_of_the_series(reply):
 ERROR = b'{"status":"error","errorType":"internal","error":"a block is corrupt"}'
 # What becomes of a reply with samples, and what the message must then say.
 FAULTS = {
-    "slow": (lambda reply: threading.Event().wait(1.5) or reply, "timeout_seconds"),
+    "slow": (lambda reply: threading.Event().wait(2.5) or reply, "timeout_seconds"),
     "an HTTP error": (lambda _: Reply(502, b"<h1>Bad Gateway</h1>", "text/html"), "502"),
     "an error": (lambda _: Reply(500, ERROR), "a block is corrupt"),
     "an error with the status 200": (lambda _: Reply(200, ERROR), "a block is corrupt"),
     "a login page": (lambda _: Reply(200, b"<html>Sign in</html>", "text/html"), "prometheus_url"),
-    "a connection that breaks": (lambda reply: Reply(200, reply.body[:-500], length=len(reply.body)), ""),
-    "half of the JSON": (lambda reply: Reply(200, reply.body[: len(reply.body) // 2]), ""),
-    "a cut after a whole series": (lambda reply: Reply(200, reply.body[: reply.body.index(b"]]}") + 3]), ""),
+    "a connection that breaks": (lambda reply: Reply(200, reply.body[:-500], length=len(reply.body)), "only part"),
+    "half of the JSON": (lambda reply: Reply(200, reply.body[: len(reply.body) // 2]), "only part"),
+    "a cut after a whole series": (lambda reply: Reply(200, reply.body[: reply.body.index(b"]]}") + 3]), "only part"),
     "warnings": (with_half_of_the_series, "store 2 did not answer"),
 }
 
@@ -480,40 +520,58 @@ def closed_url():
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
-def check_failure(store, at, words, url):
+def check_failure(store, at, words):
     message = store.measure(status=1).stderr
     assert at in message
     assert words in message
     for one in CASES["two nodes"]:
         assert store.use(one) == {}
         assert set(store.figures(one).values()) == {None}
+        assert store.job(one)["measured_at"] is None
+    assert not Site(store.source).store.use.path.exists()
+
+
+def test_a_prometheus_that_is_down_is_named_and_asked_again_next_time(url, closed_url, tmp_path):
+    store = Store(tmp_path, "jobstats", closed_url, attempts=CASES["two nodes"])
+    check_failure(store, closed_url, "refused")
     store.point_at(url)
     store.measure()
     store.check(*CASES["two nodes"])
 
 
-def test_a_prometheus_that_is_down_is_named_and_asked_again_next_time(url, closed_url, tmp_path):
-    check_failure(Store(tmp_path, "jobstats", closed_url, attempts=CASES["two nodes"]), closed_url, "refused", url)
-
-
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_bad_reply_is_explained_and_nothing_is_stored(url, front, tmp_path, fault):
+def test_a_bad_reply_is_explained_and_nothing_is_stored(unmeasured, front, fault):
     spoil, words = FAULTS[fault]
     # Only the GPUs' utilization fails, so that there are sound replies that could be stored without it.
     front.change = lambda reply: spoil(reply) if b"duty_cycle" in reply.body and b'"values"' in reply.body else reply
-    store = Store(tmp_path, "jobstats", front.url, "timeout_seconds = 1", CASES["two nodes"])
-    check_failure(store, front.url, words, url)
+    unmeasured.point_at(front.url, "timeout_seconds = 2" if fault == "slow" else "")
+    check_failure(unmeasured, front.url, words)
 
 
-def test_collect_stores_its_jobs_whatever_prometheus_does(sandbox, front, closed_url, store, monkeypatch):
+def test_collect_and_the_daemon_store_their_jobs_whatever_prometheus_does(sandbox, front, closed_url, monkeypatch):
     monkeypatch.setenv("SLURM_CONF", str(sandbox / "etc/slurm.conf"))
-    since = f"{datetime.now(UTC) - timedelta(minutes=1):%FT%T}"
     shell = partial(subprocess.check_output, text=True)
-    number = shell(["sbatch", "--parsable", "-o", os.devnull, "--wrap", "sleep 1"]).strip()
-    until(lambda: "COMPLETED|batch" in shell(["sacct", "-nXP", "-o", "State,Partition", "-j", number]))
+
+    def finished_job():
+        number = shell(["sbatch", "--parsable", "-o", os.devnull, "--wrap", "sleep 1"]).strip()
+        until(lambda: "COMPLETED|batch" in shell(["sacct", "-nXP", "-o", "State,Partition", "-j", number]))
+        return number
+
+    def stored(number):
+        jobs = queuewise.load_jobs(queuewise.Source()).filter(job_id=number)
+        return jobs.select("state", "gpu_utilization", "series_source", "measured_at").rows()
+
+    config, unmeasured = Path("queuewise.toml").absolute(), [("completed", None, None, None)]
+    config.write_text(f'[monitoring]\nprometheus_url = "{closed_url}"\n')
+    since, first = f"{datetime.now(UTC) - timedelta(seconds=5):%FT%T}", finished_job()
+    assert f"{closed_url} cannot be reached" in run("collect", f"--since={since}", "--config", config).stderr
+    assert stored(first) == unmeasured
+
     front.change = lambda reply: Reply(200, reply.body[:-5])
-    for name, address in (("down", closed_url), ("broken", front.url)):
-        (config := store.parent / f"{name}.toml").write_text(f'[monitoring]\nprometheus_url = "{address}"\n')
-        assert address in run("collect", f"--since={since}", "--store", store / name, "--config", config).stderr
-        jobs = queuewise.load_jobs(queuewise.Source(store=store / name)).filter(job_id=number)
-        assert jobs.select("state", "gpu_utilization", "series_source").rows() == [("completed", None, None)]
+    config.write_text(f'[collect]\noverlap_hours = 0.001\n[monitoring]\nprometheus_url = "{front.url}"\n')
+    second, flags = finished_job(), ("--config", config, "--collect-minutes=0.02")
+    with open_folder() as folder, Daemon(folder, *flags, QUEUEWISE_PROMETHEUS_TOKEN="sesame") as daemon:
+        until(lambda: daemon.log.count(f"{front.url} sent only part of a reply") >= 2)
+        assert "collecting" not in daemon.health()["problems"]
+        assert "sesame" not in daemon.log
+    assert stored(second) == unmeasured

@@ -11,7 +11,7 @@ from polars import col
 from queuewise.series.numbering import Array, codes_of, firsts, paired, sort_with_order, spread
 from queuewise.series.runs import OUTSIDE, place
 from queuewise.series.samples import CAPACITIES, FROM_A_FILE, USE_METRICS, Tally
-from queuewise.series.use import GPU, GPU_MEMORY, MEMORY, MOST_CURVE_POINTS, USE
+from queuewise.series.use import GPU, GPU_MEMORY, MEMORY, MOST_CURVE_POINTS, USE, with_sharing
 
 _STREAM = ("run", "node", "gpu", "metric")
 _SHORTEST_STEP_SECONDS = 30
@@ -24,6 +24,9 @@ _HIGHEST = {
     "gpu_memory_bytes": 2.0**42,
     "gpu_power_watts": 1e5,
 }
+IS_POSSIBLE = (col("value").is_finite() & (col("value") >= 0)) & ~pl.any_horizontal(
+    (col("metric") == metric) & (col("value") > most) for metric, most in _HIGHEST.items()
+)
 _CURVE_DIGITS = 3
 
 
@@ -35,6 +38,8 @@ class _Points(NamedTuple):
     value: Array
     seconds: Array
     """For a counter's rate, the interval that ends at `time`. Otherwise 0."""
+    has_fallen: Array
+    """Whether the counter fell in that interval."""
 
     def at(self, rows: Array) -> _Points:
         return _Points(*(array[rows] for array in self))
@@ -66,15 +71,13 @@ def reduce_use(samples: pl.DataFrame, records: pl.DataFrame, tally: Tally) -> pl
     rows = _summarized(streams, points)
     # A node may have both a counter and a rate of its CPUs.
     rows = rows.sort("samples").unique(_STREAM, keep="last")
-    return rows.with_columns(shared=_is_shared(rows)).select(
+    return with_sharing(rows.with_columns(shared=False)).select(
         *(col(name).cast(dtype) for name, dtype in USE.items()), "recorded"
     )
 
 
 def _usable(samples: pl.DataFrame, tally: Tally) -> pl.DataFrame:
-    value = col("value")
-    is_impossible = pl.any_horizontal((col("metric") == metric) & (value > most) for metric, most in _HIGHEST.items())
-    kept = samples.filter(value.is_finite() & (value >= 0) & ~is_impossible, col("job_id").is_not_null())
+    kept = samples.filter(IS_POSSIBLE, col("job_id").is_not_null())
     tally["not_a_number"] += samples.height - kept.height
     return kept
 
@@ -106,24 +109,27 @@ def _in_order(samples: pl.DataFrame, runs: pl.DataFrame, tally: Tally) -> tuple[
     stream = stream_of[line]
 
     is_counter = streams["is_counter"].to_numpy()[stream]
-    value, seconds = _as_rates(value, moment, is_counter, np.append(False, line[1:] == line[:-1]), tally)
+    value, seconds, has_fallen = _as_rates(value, moment, is_counter, np.append(False, line[1:] == line[:-1]))
+    tally["resets"] += int(np.count_nonzero(has_fallen))
     if len(stream_of) > streams.height:
         key, order = sort_with_order(paired(stream, moment, moments))
         first = firsts(key)
         value, seconds = np.add.reduceat(value[order], first), np.maximum.reduceat(seconds[order], first)
+        has_fallen = np.logical_or.reduceat(has_fallen[order], first)
         stream, moment = np.divmod(key[first], moments)
-    return streams, _Points(stream, moment / 1000, value, seconds)
+    return streams, _Points(stream, moment / 1000, value, seconds, has_fallen)
 
 
-def _as_rates(value: Array, moment: Array, is_counter: Array, follows: Array, tally: Tally) -> tuple[Array, Array]:
+def _as_rates(value: Array, moment: Array, is_counter: Array, follows: Array) -> tuple[Array, Array, Array]:
     """A counter that falls counts on from 0. Its first reading has no rate, and takes no time."""
     rows = np.flatnonzero(is_counter & follows)
     increase, seconds = value[rows] - value[rows - 1], np.zeros(len(value))
-    tally["resets"] += int(np.count_nonzero(increase < 0))
+    has_fallen = np.zeros(len(value), bool)
+    has_fallen[rows] = increase < 0
     seconds[rows] = (moment[rows] - moment[rows - 1]) / 1000
     rates = np.where(is_counter, 0, value)
     rates[rows] = np.where(increase < 0, value[rows], increase) / seconds[rows]
-    return rates, seconds
+    return rates, seconds, has_fallen
 
 
 def _summarized(streams: pl.DataFrame, points: _Points) -> pl.DataFrame:
@@ -145,7 +151,7 @@ def _summarized(streams: pl.DataFrame, points: _Points) -> pl.DataFrame:
     is_counter = streams["is_counter"].to_numpy()[points.stream]
     # No job can have done that much since a reset, so its counter has only slipped back.
     most = 2 * streams["capacity"].fill_null(np.inf).replace(0, np.inf).to_numpy()[points.stream]
-    weight = np.where(is_counter, points.seconds * (points.value <= most), 1)
+    weight = np.where(is_counter, points.seconds * ~(points.has_fallen & (points.value > most)), 1)
     value = points.value * (weight > 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.add.reduceat(value * weight, first) / np.add.reduceat(weight, first)
@@ -202,14 +208,3 @@ def _fill_between_samples(
     takes_later = has_later & (~has_earlier | (until - time < time - since))
     is_filled = (has_earlier | has_later) & (until - since <= longest[stream])
     curves[empty[is_filled]] = points.value[np.where(takes_later, later, earlier)[is_filled]]
-
-
-def _is_shared(rows: pl.DataFrame) -> pl.Series:
-    """Tell for each row whether its GPU was another of these runs' at the same time."""
-    held = rows.filter(col("gpu").is_not_null()).select("run", "node", "gpu", "start", "end").unique().sort("start")
-    device = ("node", "gpu")
-    overlaps = (col("start") < col("end").cum_max().shift().over(device)) | (
-        col("end") > col("start").shift(-1).over(device)
-    )
-    marked = held.select("run", *device, shared=overlaps.fill_null(False))
-    return rows.join(marked, on=["run", *device], how="left", maintain_order="left")["shared"].fill_null(False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import polars as pl
+from polars import col
 
 from queuewise.jobs.schema import FLAG, INTEGER, NUMBER, TEXT
 
@@ -46,3 +47,14 @@ USE = pl.Schema(
     }
 )
 """A row for each attempt, node, GPU and metric that has samples. The rows of one attempt have the same step."""
+
+
+def with_sharing(rows: pl.DataFrame, *apart: str) -> pl.DataFrame:
+    """Also mark as `shared` the rows of a GPU that two of these attempts had at once. `apart` names further keys."""
+    device = (*apart, "node", "gpu")
+    held = rows.drop_nulls(["node", "gpu"]).group_by(*ATTEMPT, *device).agg(col("end").max()).sort("start")
+    follows = col("start") < col("end").cum_max().shift().over(device)
+    is_followed = col("end") > col("start").shift(-1).over(device)
+    found = held.filter(follows | is_followed).select(*ATTEMPT, *device, overlaps=True)
+    marked = rows.join(found, on=[*ATTEMPT, *device], how="left", nulls_equal=True, maintain_order="left")
+    return marked.with_columns(shared=col("shared") | col("overlaps").is_not_null()).drop("overlaps")

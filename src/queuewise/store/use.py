@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import polars as pl
 from polars import col
 
 from queuewise.jobs.schema import TEXT
-from queuewise.series.use import ATTEMPT, USE
+from queuewise.series.use import ATTEMPT, USE, with_sharing
 from queuewise.store.table import Snapshot, Table
 
 STORED_USE = pl.Schema({"cluster": TEXT, **USE})
@@ -18,6 +18,7 @@ STORED_USE = pl.Schema({"cluster": TEXT, **USE})
 _NUMBERS_IN_A_PARTITION = 2048
 _ATTEMPT = ("cluster", *ATTEMPT)
 _SET = (*_ATTEMPT, "node", "metric")
+_DEVICE = (*_ATTEMPT, "node", "gpu")
 
 
 def partition_of(job_id: str) -> str:
@@ -26,33 +27,59 @@ def partition_of(job_id: str) -> str:
     return f"{int(number[0]) // _NUMBERS_IN_A_PARTITION:05}" if number else f"x{zlib.crc32(job_id.encode()) % 256:03}"
 
 
-def add_use(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
+def add_use(table: Table, rows: pl.DataFrame, neighbours: Iterable[str] = ()) -> pl.DataFrame:
     """Store the rows in one commit, and return all that the table then has of their attempts.
 
-    A node's rows of one metric replace the stored ones unless those rest on more samples, so that nothing is lost by
-    asking a server that has since dropped its old samples.
+    `neighbours` are the ids of the jobs that ran meanwhile. A GPU that one of them had too becomes `shared` for both.
     """
+    if rows.is_empty():
+        return STORED_USE.to_frame()
     ids = rows["job_id"].unique()
     partitions = rows.with_columns(
         partition=col("job_id").replace_strict(ids, list(map(partition_of, ids)), return_dtype=TEXT)
     ).partition_by("partition", as_dict=True, include_key=False)
-    merged: dict[str, pl.DataFrame] = {}
+    nearby = set(map(partition_of, neighbours))
+    result: dict[str, pl.DataFrame] = {}
 
     def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
-        for (partition,), new in partitions.items():
-            stored = snapshot.read(partition)
-            # A salvaged partition may hold a row twice.
-            new = new.select(STORED_USE.names()).unique([*_SET, "gpu"])
-            both = pl.concat([stored.with_columns(is_new=False), new.with_columns(is_new=True)])
-            rank = both.select(2 * col("samples").sum().over(*_SET, "is_new") + col("is_new")).to_series()
-            kept = both.with_columns(rank=rank).filter(col("rank") == col("rank").max().over(_SET))
-            kept = kept.select(STORED_USE.names()).sort("metric", "job_id", "start", "node", "gpu", "cluster")
-            merged[partition] = kept.join(new, on=_ATTEMPT, how="semi", nulls_equal=True)
-            if not kept.equals(stored):
-                yield partition, kept
+        stored = {name: snapshot.read(name) for (name,) in partitions}
+        merged = {name: _merged(stored[name], new) for (name,), new in partitions.items()}
+        untouched = {name: snapshot.scan(name) for name in nearby & (snapshot.files.keys() - merged.keys())}
+        with snapshot.reading():
+            shared = _newly_shared(untouched | {name: kept.lazy() for name, kept in merged.items()})
+        for name in sorted({*merged, *shared["partition"]}):
+            kept = merged[name] if name in merged else snapshot.read(name)
+            marked = kept.join(shared, on=_DEVICE, how="left", nulls_equal=True, maintain_order="left")
+            kept = marked.with_columns(shared=col("shared") | col("partition").is_not_null()).drop("partition")
+            result[name] = kept.join(rows.select(_ATTEMPT), on=_ATTEMPT, how="semi", nulls_equal=True)
+            if name not in stored or not kept.equals(stored[name]):
+                yield name, kept
 
     table.update(change)
-    return pl.concat([STORED_USE.to_frame(), *merged.values()])
+    return pl.concat(result.values())
+
+
+def _merged(stored: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """Let a node's rows of one metric replace the stored ones, unless those rest on more samples.
+
+    So nothing is lost by asking a server that has since dropped its old samples.
+    """
+    # A salvaged partition may hold a row twice.
+    new = new.select(STORED_USE.names()).unique([*_SET, "gpu"])
+    both = pl.concat([stored.with_columns(is_new=False), new.with_columns(is_new=True)])
+    rank = both.select(2 * col("samples").sum().over(*_SET, "is_new") + col("is_new")).to_series()
+    kept = both.with_columns(rank=rank).filter(col("rank") == col("rank").max().over(_SET))
+    return kept.select(STORED_USE.names()).sort("metric", "job_id", "start", "node", "gpu", "cluster")
+
+
+def _newly_shared(partitions: Mapping[str, pl.LazyFrame]) -> pl.DataFrame:
+    """List each attempt's GPUs that are shared and not yet marked so, with their `partition`."""
+    held = pl.concat(
+        rows.drop_nulls("gpu").select(*_DEVICE, "end", "shared", was_shared="shared", partition=pl.lit(name))
+        for name, rows in partitions.items()
+    )
+    marked = with_sharing(held.collect(), "cluster")
+    return marked.filter("shared", ~col("was_shared")).select(*_DEVICE, "partition").unique()
 
 
 def use_of_attempt(table: Table, cluster: str | None, job_id: str, start: int) -> pl.DataFrame:

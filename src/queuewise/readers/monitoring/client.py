@@ -58,20 +58,22 @@ class _Result(msgspec.Struct):
 
 
 class Prometheus:
-    """Several threads may ask at once."""
+    """Several threads may ask at once. A caller who cannot wait as long as the settings allow gives `most_seconds`."""
 
-    def __init__(self, settings: MonitoringSettings) -> None:
+    def __init__(self, settings: MonitoringSettings, most_seconds: float | None = None) -> None:
         self._settings = settings
+        self._seconds = min(settings.timeout_seconds, most_seconds or settings.timeout_seconds)
         try:
             self._url = url = urlsplit(settings.prometheus_url)
             self._host, self._port = url.hostname or "", url.port
+            self._password = unquote(url.password or "")
         except ValueError as error:
             raise MonitoringError("prometheus_url under [monitoring] in the settings is not an address.") from error
         # Without the password that the address may hold.
         self.name = f"Prometheus at {url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
 
     def query(self, query: str, at: int) -> Answer:
-        form = {"query": query, "time": at, "timeout": f"{self._settings.timeout_seconds:f}"}
+        form = {"query": query, "time": at, "timeout": f"{self._seconds:f}"}
         series = self._ask("POST", "query", form, _Result).result
         # To split the points as text is many times quicker than to decode them as JSON.
         lines = [bytes(one.values or one.value).translate(None, b'[" \t\r\n').rstrip(b"]") for one in series]
@@ -108,16 +110,16 @@ class Prometheus:
             raise MonitoringError(f"{self.name} did not answer as Prometheus does. Check prometheus_url.") from error
         if reply.status != "success" or status != 200:
             refusal = TooLargeError if status in (400, 422) and _OVER_A_LIMIT.search(reply.error) else MonitoringError
-            raise refusal(f"{self.name} refused a query ({status} {reason}): {reply.error[:300]}")
+            raise refusal(f"{self.name} refused a query ({status} {reason}): {self._quoted(reply.error)}")
         if reply.warnings:
-            raise MonitoringError(f"{self.name} warns that its answer may be incomplete: {reply.warnings[0][:300]}")
+            warning = self._quoted(reply.warnings[0])
+            raise MonitoringError(f"{self.name} warns that its answer may be incomplete: {warning}")
         if reply.data is None and default is None:
             raise MonitoringError(f"{self.name} sent a reply without a result.")
         return default if reply.data is None else reply.data
 
     def _exchange(self, method: str, path: str, form: str) -> tuple[int, str, bytearray]:
-        seconds = self._settings.timeout_seconds
-        deadline, body = time.monotonic() + seconds, bytearray()
+        deadline, body = time.monotonic() + self._seconds, bytearray()
         try:
             with closing(self._connection()) as connection:
                 target, content = (path, form) if method == "POST" else (f"{path}?{form}", None)
@@ -131,9 +133,11 @@ class Prometheus:
                         raise TooLargeError(f"{self.name} sent a reply of over {_MOST_REPLY_BYTES // 2**20} MiB.")
                 if response.length:
                     raise http.client.IncompleteRead(b"")
-                return response.status, response.reason, body
+                return response.status, self._quoted(response.reason), body
         except TimeoutError as error:
-            raise MonitoringError(f"{self.name} did not answer within {seconds:g} s.") from error
+            is_set = self._seconds == self._settings.timeout_seconds
+            advice = " If it is only slow, raise timeout_seconds under [monitoring] in the settings." if is_set else ""
+            raise MonitoringError(f"{self.name} did not answer within {self._seconds:g} s.{advice}") from error
         except ssl.SSLCertVerificationError as error:
             raise MonitoringError(
                 f"{self.name} has a certificate that cannot be trusted: {error.verify_message.rstrip('.')}. "
@@ -142,15 +146,22 @@ class Prometheus:
         except (http.client.IncompleteRead, ConnectionResetError) as error:
             raise MonitoringError(f"{self.name} sent only part of a reply, and closed the connection.") from error
         except (OSError, http.client.HTTPException, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or str(error).strip()[:100]
-            raise MonitoringError(f"{self.name} cannot be reached: {cause}.") from error
+            cause = getattr(error, "strerror", None) or self._quoted(str(error))
+            # The error may quote what the server sent, and so must not reach a traceback.
+            raise MonitoringError(f"{self.name} cannot be reached: {cause}.") from None
+
+    def _quoted(self, text: str) -> str:
+        """Make the server's words fit for a message. A proxy may repeat the credentials in them."""
+        sent = self._headers.get("Authorization", "").partition(" ")[2]
+        for secret in filter(None, (sent, os.environ.get(TOKEN_VARIABLE, "").strip(), self._password)):
+            text = text.replace(secret, "***")
+        return " ".join(text.split())[:300]
 
     def _connection(self) -> http.client.HTTPConnection:
         """It follows no redirect, so the token goes to no other host."""
-        seconds = self._settings.timeout_seconds
         if self._url.scheme == "https":
-            return http.client.HTTPSConnection(self._host, self._port, timeout=seconds, context=self._tls)
-        return http.client.HTTPConnection(self._host, self._port, timeout=seconds)
+            return http.client.HTTPSConnection(self._host, self._port, timeout=self._seconds, context=self._tls)
+        return http.client.HTTPConnection(self._host, self._port, timeout=self._seconds)
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -165,7 +176,7 @@ class Prometheus:
         headers = {"Content-Type": "application/x-www-form-urlencoded", "User-Agent": "queuewise"}
         token = os.environ.get(TOKEN_VARIABLE, "").strip()
         if self._url.username:
-            login = f"{unquote(self._url.username)}:{token or unquote(self._url.password or '')}"
+            login = f"{unquote(self._url.username)}:{token or self._password}"
             return headers | {"Authorization": f"Basic {base64.b64encode(os.fsencode(login)).decode()}"}
         if not re.fullmatch(r"[!-~]*", token):
             raise MonitoringError(f"{TOKEN_VARIABLE} must hold the token alone, without spaces or line breaks.")

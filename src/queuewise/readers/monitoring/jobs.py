@@ -19,7 +19,8 @@ from queuewise.readers.monitoring.samples import (
     without_replicas,
 )
 from queuewise.series.attribution import hosts_of
-from queuewise.series.samples import CAPACITIES, Tally
+from queuewise.series.reducing import IS_POSSIBLE
+from queuewise.series.samples import CAPACITIES, USE_SAMPLES, Tally
 
 # A node's label may go on with the name of an interface, a domain and a port.
 _AFTER_NODE = r"([-.:].*)?"
@@ -29,7 +30,7 @@ _SPANS = pl.Schema({"job_id": pl.String, **dict.fromkeys(DEVICE, pl.String), "si
 
 
 class JobSamples:
-    """`attempts` are as `series.records.ran` gives them, with `sluid` and `gpus`, and each with an `end`."""
+    """`attempts` are as `series.records.ran` gives them, with `sluid`, `gpus` and `has_namesake`, and an `end`."""
 
     def __init__(self, queries: Queries, matchers: Sequence[str], attempts: pl.DataFrame, tally: Tally) -> None:
         self._queries, self._matchers, self._attempts, self._tally = queries, tuple(matchers), attempts, tally
@@ -53,16 +54,30 @@ class JobSamples:
         attempts, devices = self._unserved(exporter), _Devices()
         for term in exporter.terms:
             asked = devices.lacking(attempts) if term.is_stand_in else attempts
-            is_fixed = term.metric in CAPACITIES
-            for found in self._of_jobs(exporter, term.name, label, asked, only_last=is_fixed):
-                if is_fixed:
-                    # The size is stamped with the query's time, which may lie after the job's end.
-                    samples = as_samples(found, exporter, term).with_columns(key=col("job_id").cast(pl.String))
-                    starts = samples.join(asked.select("start", key="series_id"), on="key")
-                    yield starts.with_columns(time="start").drop("key", "start")
-                else:
+            if term.metric in CAPACITIES:
+                # The last size under an id may be that of another attempt, so these need all their samples.
+                asked = asked.filter("has_namesake")
+            for found in self._of_jobs(exporter, term.name, label, asked):
+                if term.metric not in CAPACITIES:
                     self._served[exporter.is_of_gpus].update(found.series["job_id"])
-                    yield as_samples(devices.first_come(found, term), exporter, term)
+                yield as_samples(devices.first_come(found, term), exporter, term)
+        served = attempts.join(self._unserved(exporter), on="series_id", how="anti")
+        yield self._last_sizes(exporter, label, served.filter(~col("has_namesake")))
+
+    def _last_sizes(self, exporter: Exporter, label: str, attempts: pl.DataFrame) -> pl.DataFrame:
+        """Give one sample of each size, such as a GPU's memory, at its attempt's start."""
+        answers = (
+            as_samples(found, exporter, term)
+            for term in exporter.terms
+            if term.metric in CAPACITIES
+            for found in self._of_jobs(exporter, term.name, label, attempts, only_last=True)
+        )
+        size = ("job_id", "node", "gpu", "metric")
+        # Parts, such as used and free memory, add up only if all are sound and of the same moment.
+        last = pl.concat([USE_SAMPLES.to_frame(), *answers]).sort("time").unique([*size, "part"], keep="last")
+        starts = attempts.select("start", job_id=col("series_id").cast(USE_SAMPLES["job_id"]))
+        sound = last.filter(IS_POSSIBLE.all().over(size))
+        return sound.join(starts, on="job_id").with_columns(time="start").drop("start")
 
     def _by_owner(self, exporter: Exporter, owners: Owners) -> Iterator[pl.DataFrame]:
         spans = pl.concat([_SPANS.to_frame(), *self._spans(exporter, owners)])

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import polars as pl
-from msgspec.structs import replace
 from polars import col
 
 from queuewise.errors import MonitoringError
@@ -48,8 +47,7 @@ class Monitor:
         self._site, self._cluster, self._settings = site, cluster, site.settings.monitoring
         if not self._settings.prometheus_url:
             raise MonitoringError("The settings name no Prometheus. Set prometheus_url under [monitoring].")
-        seconds = min(self._settings.timeout_seconds, timeout_seconds or math.inf)
-        self.prometheus = Prometheus(replace(self._settings, timeout_seconds=seconds))
+        self.prometheus = Prometheus(self._settings, timeout_seconds)
         self.queries, self.tally = Queries(self.prometheus), Tally()
 
     def exporters_between(self, since: int, until: int) -> list[Exporter]:
@@ -105,6 +103,8 @@ class Monitor:
             *attempts.select(col("start").min(), col("end").max()).row(0)
         )
         everyone = None if others is None else timed(pl.concat([jobs, others], how="diagonal"), until)
+        ids = (attempts if everyone is None else everyone)["series_id"]
+        attempts = attempts.with_columns(has_namesake=col("series_id").is_in(ids.filter(ids.is_duplicated()).implode()))
         # A node's samples are all that its rows need, so a job that is too large is dealt out by its nodes.
         blocks = math.ceil(attempts.select(SAMPLES_OF_A_JOB.sum()).item() / (2 * SAMPLES_AT_ONCE))
         records, rows = records_by_series(attempts), [USE.to_frame()]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 from polars import col
 
+from queuewise.jobs.measures import ENDED
 from queuewise.jobs.merge import ORDER
 from queuewise.jobs.schema import INTEGER, SCHEMA, TEXT, as_time
 from queuewise.query.site import Site
@@ -71,7 +72,7 @@ class Keeper:
         if use.height:
             with writing(store.path):
                 store.use.create()
-            use = add_use(store.use, use)
+            use = add_use(store.use, use, self._neighbours(use))
         store.jobs.update(lambda snapshot: self._months(snapshot, jobs, use))
         store.tidy()
         if use.height:
@@ -85,6 +86,16 @@ class Keeper:
     def measured(self, jobs: pl.DataFrame | None = None, not_stored: int = 0) -> Measured:
         shown = SCHEMA.to_frame() if jobs is None else jobs
         return Measured(self.with_series, self.without_series, not_stored, self._io_segments, shown)
+
+    def _neighbours(self, use: pl.DataFrame) -> pl.Series:
+        """List the ids of the jobs that may have had one of these GPUs at the same time."""
+        since, until = use.drop_nulls("gpu").select(col("start").min(), col("end").max()).row(0)
+        if since is None:
+            return use["job_id"].clear()
+        snapshot = self._site.store.jobs.snapshot()
+        during = snapshot.scan().filter(col("start_time").dt.epoch("s") < until, ENDED.dt.epoch("s") > since)
+        with snapshot.reading():
+            return during.filter(col("gpus").ne_missing(0)).select(col("job_id").drop_nulls()).collect().to_series()
 
     def _months(self, snapshot: Snapshot, jobs: pl.DataFrame, use: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
         for (month,), chosen in jobs.partition_by("month", as_dict=True).items():
