@@ -97,6 +97,7 @@ CASES = {
     "samples outside the run": [attempt("114", "e1", 2 * HOUR, use={"start": NOON + HOUR, "end": NOON + 4 * HOUR})],
     "a long run into the next month": [attempt("115", "e2", 11, 27 * HOUR, use={"step_seconds": 60, "resets": [5e4]})],
     "no GPU": [attempt("116", "e3", gpus=0)],
+    "infinity": [attempt("119", "e5", use={"gpus": [busy_gpu(0, 1, watts=spoilt(wave(400, 1, 1), math.inf))]})],
     "NaN": [attempt("117", "e4", use={"gpus": [busy_gpu(0, 1, busy=spoilt(wave(1, 1, 0.01), math.nan))]})],
 }
 TRULY_IDLE = attempt("200", "f0", use=IDLE)
@@ -138,7 +139,7 @@ def sacct_log(attempts, steps=False):
 
 
 def within(samples, start, end):
-    return [(time, value) for time, value in samples if start <= time <= end and not math.isnan(value)]
+    return [(time, value) for time, value in samples if start <= time <= end and math.isfinite(value)]
 
 
 def of_gauge(samples):

@@ -391,6 +391,17 @@ def test_any_samples_in_any_order_reduce_to_what_the_loop_gives(streams, chance)
     assert {row[:4]: row[4:] for row in found} == close_to(expected)
 
 
+def test_a_counter_that_slips_back_is_not_taken_for_a_reset():
+    readings = [("cpus", 0, 4), *(("cpu_seconds", 30 * n, x) for n, x in enumerate([9000, 9060, 9059, 9119]))]
+    rows = [
+        {"job_id": "1", "node": "n1", "metric": metric, "time": NOON + at, "millisecond": 0, "value": value}
+        for metric, at, value in readings
+    ]
+    records = pl.DataFrame({"job_id": "1", "start": NOON, "end": NOON + 90, "nodes": 1, "recorded": True})
+    use = reduce_use(pl.DataFrame(rows, USE_SAMPLES), records.cast({"job_id": USE_SAMPLES["job_id"]}), Tally())
+    assert use.select("mean", "peak").rows() == [(2, 2)]
+
+
 def test_a_later_ingest_of_the_same_log_keeps_the_measured_figures(url, tmp_path):
     attempts = [*CASES["two nodes"], *CASES["a requeue on the same node"], TRULY_IDLE]
     store = Store(tmp_path, "jobstats", url, attempts=attempts, steps=True)

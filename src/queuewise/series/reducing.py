@@ -182,7 +182,7 @@ def _curves(streams: pl.DataFrame, points: _Points, weight: Array, longest: Arra
     offsets, curves = np.cumsum(sizes) - sizes, np.full(sizes.sum(), np.nan)
     if len(stream := points.stream):
         time = points.time - points.seconds / 2
-        cell = offsets[stream] + np.minimum(time // step[stream], sizes[stream] - 1).astype(np.int64)
+        cell = offsets[stream] + np.minimum((time / step[stream]).astype(np.int64), sizes[stream] - 1)
         first = firsts(cell)
         means = np.add.reduceat(points.value * weight, first) / np.add.reduceat(weight, first)
         keeps_peaks = streams["metric"].is_in([MEMORY, GPU_MEMORY]).to_numpy()[stream[first]]

@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import unquote, urlencode, urlsplit
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from queuewise.config import MonitoringSettings
@@ -24,7 +25,8 @@ TOKEN_VARIABLE = "QUEUEWISE_PROMETHEUS_TOKEN"
 _MOST_REPLY_BYTES = 2**26
 # Prometheus' words for --query.max-samples, and those of Thanos, Mimir and VictoriaMetrics for their limits.
 _OVER_A_LIMIT = re.compile(r"too many samples|maximum number of|exceed(?:s|ed)\b.{0,80}limit|-search\.max")
-_POINTS = pl.Schema({"time": pl.Float64, "value": pl.Float64})
+_BRACKETS_AS_LINE_ENDS = bytes.maketrans(b"]", b"\n")
+_POINTS = pl.Schema({"series": pl.UInt32, "time": pl.Float64, "value": pl.Float64})
 _Data = TypeVar("_Data")
 
 
@@ -47,7 +49,7 @@ class _Reply(msgspec.Struct, Generic[_Data]):
     warnings: list[str] | None = None
 
 
-class _Series(msgspec.Struct):
+class _Series(msgspec.Struct, gc=False):
     metric: dict[str, str]
     values: msgspec.Raw = msgspec.Raw()
     value: msgspec.Raw = msgspec.Raw()
@@ -55,6 +57,18 @@ class _Series(msgspec.Struct):
 
 class _Result(msgspec.Struct):
     result: list[_Series]
+
+
+def _points_in(series: list[_Series]) -> pl.DataFrame:
+    """Read the points as CSV, which is many times quicker than as JSON. Each series' first point has its number."""
+    pieces: list[bytes | memoryview] = []
+    for number, one in enumerate(series):
+        points = memoryview(one.values)[1:-1] or memoryview(one.value)
+        if points:
+            # The comma between two points then gives the later an empty first field.
+            pieces += b"%d," % number, points
+    text = b"".join(pieces).translate(_BRACKETS_AS_LINE_ENDS, b'[" \t\r\n')
+    return pl.read_csv(text, has_header=False, schema=_POINTS, quote_char=None) if text else _POINTS.to_frame()
 
 
 class Prometheus:
@@ -75,19 +89,16 @@ class Prometheus:
     def query(self, query: str, at: int) -> Answer:
         form = {"query": query, "time": at, "timeout": f"{self._seconds:f}"}
         series = self._ask("POST", "query", form, _Result).result
-        # To split the points as text is many times quicker than to decode them as JSON.
-        lines = [bytes(one.values or one.value).translate(None, b'[" \t\r\n').rstrip(b"]") for one in series]
-        counts = [line.count(b"]") + bool(line) for line in lines]
-        text = b"\n".join(filter(None, lines)).replace(b"],", b"\n")
         try:
-            points = (
-                pl.read_csv(text, has_header=False, schema=_POINTS, quote_char=None) if text else _POINTS.to_frame()
-            )
+            rows = _points_in(series)
         except pl.exceptions.PolarsError as error:
             raise MonitoringError(f"{self.name} sent samples that are not numbers.") from error
-        if points.height != sum(counts) or points["time"].has_nulls():
+        if rows["time"].has_nulls() or rows["value"].has_nulls():
             raise MonitoringError(f"{self.name} sent samples that are not pairs of a time and a value.")
-        return Answer([one.metric for one in series], counts, points)
+        counts = np.zeros(len(series), np.int64)
+        first_rows = rows["series"].is_not_null().arg_true()
+        counts[rows["series"].drop_nulls().to_numpy()] = np.diff(first_rows.to_numpy(), append=rows.height)
+        return Answer([one.metric for one in series], counts.tolist(), rows.drop("series"))
 
     def label_values(self, label: str, since: int, until: int, selector: str | None = None) -> list[str]:
         """The server looks at whole blocks, so a value may come from some hours or days outside the period."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -19,6 +18,7 @@ _MOST_SAMPLES, _MOST_VALUES, _LONGEST_SECONDS = 2_000_000, 2500, 7 * 86_400
 _SHORTEST_SECONDS = 120
 # To spare the server fewer samples than these is not worth another query.
 _FEW_SAMPLES = 100_000
+_ESCAPES = {ord(sign): f"\\{sign}" for sign in "\\.+*?()|[]{}^$"}
 
 
 class Selection(NamedTuple):
@@ -38,7 +38,7 @@ class Selection(NamedTuple):
 
 def one_of(values: Iterable[str]) -> str:
     """A pattern for exactly these texts. Prometheus looks such a list up in its index, and runs no search."""
-    return "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in values)
+    return "|".join(value.translate(_ESCAPES) for value in values)
 
 
 def matcher(label: str, pattern: str, operator: str = "=~") -> str:

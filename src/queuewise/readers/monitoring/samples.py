@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,7 @@ from queuewise.readers.monitoring.client import Answer
 from queuewise.readers.monitoring.exporters import PROFILE_LABEL, SLICE_LABELS, UUID_LABELS, Exporter, Term
 from queuewise.series.samples import USE_SAMPLES, as_text
 
-_NAMES = dict.fromkeys(("job_id", "node", "gpu", "model", "uuid", "slice", "part"), pl.String)
+_NO_TEXT = pl.lit(None, pl.String)
 DEVICE = ("uuid", "slice")
 
 
@@ -28,26 +27,30 @@ class Labelled(NamedTuple):
 
 
 def labelled(answer: Answer, exporter: Exporter) -> Labelled:
-    def first_of(labels: dict[str, str], names: Sequence[str | None]) -> str | None:
-        return next((labels[name] for name in names if name and labels.get(name)), None)
+    def first_of(*names: str | None) -> pl.Expr:
+        texts = (
+            pl.Series([labels.get(name) or None for labels in answer.labels], dtype=pl.String) for name in names if name
+        )
+        return pl.coalesce(*texts, _NO_TEXT)
 
-    def described() -> Iterator[tuple[str | None, ...]]:
-        is_of_gpus = exporter.is_of_gpus
-        for labels in answer.labels:
-            whose = first_of(labels, [exporter.job_label]), first_of(labels, exporter.node_labels)
-            part = ",".join(labels.get(name, "") for name in exporter.sum_over)
-            if not is_of_gpus:
-                yield *whose, None, None, None, None, part
-                continue
-            uuid, piece = first_of(labels, UUID_LABELS), first_of(labels, SLICE_LABELS)
-            gpu = ".".join(filter(None, (labels.get(exporter.gpu_label) or uuid or "0", piece)))
-            model = " ".join(filter(None, (labels.get(exporter.model_label or ""), labels.get(PROFILE_LABEL))))
-            yield *whose, gpu, model or None, uuid, piece, part
+    def joined(separator: str, *parts: pl.Expr) -> pl.Expr:
+        return pl.concat_str(_NO_TEXT, *parts, separator=separator, ignore_nulls=True)
 
+    names = {
+        "job_id": first_of(exporter.job_label),
+        "node": host_name(first_of(*exporter.node_labels)),
+        "part": joined(",", *(first_of(name).fill_null("") for name in exporter.sum_over)),
+    }
+    if exporter.is_of_gpus:
+        uuid, piece = first_of(*UUID_LABELS), first_of(*SLICE_LABELS)
+        gpu = joined(".", pl.coalesce(first_of(exporter.gpu_label), uuid, pl.lit("0")), piece)
+        model = joined(" ", first_of(exporter.model_label), first_of(PROFILE_LABEL)).replace("", None)
+        names |= {"gpu": gpu, "model": model, "uuid": uuid, "slice": piece}
+    else:
+        names |= dict.fromkeys(("gpu", "model", *DEVICE), _NO_TEXT)
     series = (
-        pl.DataFrame(list(described()), _NAMES, orient="row")
-        .with_columns(host_name(col("node")), count=pl.Series(answer.counts, dtype=pl.Int64))
-        .with_columns(first=col("count").cum_sum() - col("count"))
+        pl.DataFrame({"count": answer.counts}, {"count": pl.Int64})
+        .with_columns(**names, first=col("count").cum_sum() - col("count"))
         .filter(col("count") > 0)
     )
     times = answer.points["time"]

@@ -115,7 +115,6 @@ class Monitor:
                 samples = spill.take(block)
                 if everyone is not None:
                     samples = attribute_whole_nodes(samples, everyone, self.tally)
-                samples = samples.filter(col("job_id").is_in(records["job_id"].implode()))
                 rows.append(reduce_use(samples, records, self.tally).filter("recorded").drop("recorded"))
         return as_known(pl.concat(rows), attempts)
 
@@ -135,6 +134,9 @@ def records_by_series(attempts: pl.DataFrame) -> pl.DataFrame:
 
 
 def deal_by_node(spill: Spill, samples: pl.DataFrame, blocks: int) -> None:
+    if blocks == 1:
+        spill.add(0, samples)
+        return
     numbered = samples.with_columns(block=col("node").to_physical().fill_null(0) % blocks)
     for (block,), rows in numbered.partition_by("block", as_dict=True, include_key=False).items():
         spill.add(block, rows)
