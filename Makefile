@@ -17,7 +17,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 benchmark: bytecode
-	$(BIN)/pip install --quiet -c constraints.txt slurm2sql accasim
+	$(BIN)/pip install --quiet -c constraints.txt slurm2sql accasim requests
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
 fuzz: .venv/.installed-dev

@@ -218,7 +218,7 @@ def url(blocks):
 
 @pytest.fixture(scope="module")
 def limited_url(blocks):
-    with serving(blocks, "--query.max-samples=200") as url:
+    with serving(blocks, "--query.max-samples=300") as url:
         yield url
 
 
