@@ -7,6 +7,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.jobs import trust
+from queuewise.jobs.gpus import GPU_SHARE
 from queuewise.jobs.measures import BUSY_CPUS, GPU_UTILIZATION, MEMORY_EFFICIENCY, RUN_HOURS
 from queuewise.jobs.units import GIB
 
@@ -14,10 +15,12 @@ COLUMNS = (
     *trust.COLUMNS,
     *("scheduler", "name", "interactive", "cpus_requested", "memory_bytes", "memory_is_lower_bound"),
     *("gpus", "gpu_shared", "gpu_utilization", "gpu_utilization_is_peak", "scheduler_version"),
+    *("gpu_model", "gpus_never_busy", "measured_nodes", "idle_nodes", "idle_end_seconds"),
 )
 PARTS = ("used", "unused", "failed", "unknown")
 # No program keeps every core busy, so only a job that leaves half of them idle is said to waste any.
 MOSTLY_IDLE = 0.5
+_LEAST_WORK_SECONDS = 60
 
 ENDED_BADLY = col("state").is_in(["failed", "timeout", "out_of_memory", "node_failure"])
 # The names that shells, Open OnDemand, JupyterHub and Grid Engine give their sessions.
@@ -39,6 +42,27 @@ UNUSED_GIB = pl.when(MEMORY_EFFICIENCY.is_not_null(), ~trust.MEMORY_IS_LOWER_BOU
     (col("memory_bytes") - col("memory_used_bytes")) / GIB
 )
 
+# A job that never worked did not go idle, and one that lost its node or ran out of memory has another cause.
+WENT_IDLE = (
+    col("idle_end_seconds").is_between(1, col("run_seconds") - _LEAST_WORK_SECONDS)
+    & trust.USAGE_IS_TRUSTED
+    & ~col("state").is_in(["node_failure", "out_of_memory"])
+).fill_null(False)
+SEES_ALL_CPUS = (col("measured_nodes") >= col("nodes").fill_null(1)).fill_null(False)
+GPU_ACTIVE_SHARE = pl.when(WENT_IDLE).then(1 - col("idle_end_seconds") / col("run_seconds")).otherwise(1.0)
+"""The share of the run before the job went idle. The rest has its own cost, so use is judged on this part alone."""
+CPU_ACTIVE_SHARE = pl.when(SEES_ALL_CPUS).then(GPU_ACTIVE_SHARE).otherwise(1.0)
+ACTIVE_GPU_USE = (GPU_UTILIZATION / GPU_ACTIVE_SHARE).clip(upper_bound=1)
+SERVED_GPUS = HAS_GPUS & (ACTIVE_GPU_USE >= MOSTLY_IDLE)
+"""Like SERVES_GPUS, for the time before the job went idle."""
+IDLE_NODE_SHARE = pl.when(col("idle_nodes").is_between(1, col("measured_nodes") - 1), trust.USAGE_IS_TRUSTED).then(
+    col("idle_nodes") / pl.max_horizontal("nodes", "measured_nodes")
+)
+"""It is null unless some of the job's nodes did nothing while others worked."""
+UNUSED_GPUS = pl.when(col("gpus_never_busy").is_between(1, col("gpus")), GPU_UTILIZATION.is_not_null()).then(
+    "gpus_never_busy"
+)
+
 
 def parts_of(hours: str, use: pl.Expr) -> dict[str, pl.Expr]:
     """Split the column `hours` into PARTS. `use` is the share that was used, where that is known."""
@@ -52,21 +76,37 @@ def parts_of(hours: str, use: pl.Expr) -> dict[str, pl.Expr]:
     return {f"{name}_{hours}": part for name, part in zip(PARTS, parts, strict=True)}
 
 
-def costs(settings: FindingSettings) -> dict[str, pl.Expr]:
-    """What a better request could have saved, in core-hours, by cause. They add up to the job's cost."""
-    gpu_weight = col("gpus").fill_null(0) * settings.cores_per_gpu
-    is_serial = (OWN_CPUS > 1) & (1 + settings.serial_tolerance >= BUSY_CPUS)
-    idle_cpus = (
-        pl.when(is_serial | (BUSY_CPUS < MOSTLY_IDLE * OWN_CPUS), ~SERVES_GPUS).then(OWN_CPUS - BUSY_CPUS).fill_null(0)
+COSTS = ("kill_cost", "cpu_cost", "gpu_cost", "memory_cost", "idle_end_cost")
+
+
+def with_costs(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame:
+    """Add COSTS: what a better request could have saved, in core-hours, by cause. They add up to the job's cost.
+
+    It also adds `gpu_share`, `gpu_weight` (all its GPUs in cores), and the two active shares.
+    """
+    cpus, gpu_weight = col("cpus").fill_null(0), col("gpu_weight")
+    cpu_active, gpu_active = col("cpu_active_share"), col("gpu_active_share")
+    busy = BUSY_CPUS / cpu_active
+    is_serial = (OWN_CPUS > 1) & (busy <= 1 + settings.serial_tolerance)
+    idle_cpus = pl.max_horizontal(
+        pl.when(is_serial | (busy < MOSTLY_IDLE * OWN_CPUS), ~SERVED_GPUS).then(OWN_CPUS - busy),
+        # Nodes may differ in size.
+        (IDLE_NODE_SHARE * cpus).clip(upper_bound=cpus - busy),
+        0,
     )
-    idle_gpus = pl.when(GPU_UTILIZATION < MOSTLY_IDLE).then(gpu_weight * (1 - GPU_UTILIZATION)).fill_null(0)
+    idle_gpus = pl.when(ACTIVE_GPU_USE < MOSTLY_IDLE).then(1 - ACTIVE_GPU_USE).otherwise(UNUSED_GPUS / col("gpus"))
     is_excess = (settings.excess_memory_below > MEMORY_EFFICIENCY) & (settings.excess_memory_unused_gib < UNUSED_GIB)
     # Idle cores and the unused memory beside them block the same part of a node, so only the larger counts.
     beyond_cores = pl.when(is_excess).then(UNUSED_GIB / settings.gib_per_core - idle_cpus).clip(lower_bound=0)
     spared_hours = RUN_HOURS * ~WAS_KILLED
-    return {
-        "kill_cost": RUN_HOURS * WAS_KILLED * (col("cpus").fill_null(0) + gpu_weight),
-        "cpu_cost": spared_hours * idle_cpus,
-        "gpu_cost": spared_hours * idle_gpus,
-        "memory_cost": spared_hours * beyond_cores.fill_null(0),
-    }
+    return (
+        jobs.with_columns(gpu_share=GPU_SHARE, cpu_active_share=CPU_ACTIVE_SHARE, gpu_active_share=GPU_ACTIVE_SHARE)
+        .with_columns(gpu_weight=(col("gpus") * col("gpu_share")).fill_null(0) * settings.cores_per_gpu)
+        .with_columns(
+            kill_cost=RUN_HOURS * WAS_KILLED * (cpus + gpu_weight),
+            cpu_cost=spared_hours * cpu_active * idle_cpus,
+            gpu_cost=spared_hours * gpu_active * gpu_weight * idle_gpus.fill_null(0),
+            memory_cost=spared_hours * cpu_active * beyond_cores.fill_null(0),
+            idle_end_cost=spared_hours * (cpus * (1 - cpu_active) + gpu_weight * (1 - gpu_active)),
+        )
+    )

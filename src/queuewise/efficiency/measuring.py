@@ -39,7 +39,8 @@ def with_measures(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame
     # Beside GPUs of unknown use, idle cores may or may not be waste.
     cores_in_use = pl.when("serves_gpus").then(1.0).when(col("serves_gpus").is_not_null() | ~is_mostly_idle)
     return (
-        jobs.with_columns(
+        hours.with_costs(jobs, settings)
+        .with_columns(
             core_hours=pl.coalesce(CORE_HOURS, never_ran),
             gpu_hours=pl.coalesce(GPU_HOURS, never_ran * col("gpus")),
             idle_core_hours=IDLE_CORE_HOURS,
@@ -50,7 +51,7 @@ def with_measures(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame
             gpu_utilization_is_peak=pl.when(GPU_UTILIZATION.is_not_null()).then(GPU_USE_IS_PEAK),
             memory_is_lower_bound=MEMORY_IS_LOWER_BOUND,
             time_efficiency=TIME_EFFICIENCY,
-            cost_core_hours=pl.sum_horizontal(hours.costs(settings).values()),
+            cost_core_hours=pl.sum_horizontal(hours.COSTS),
             serves_gpus=hours.SERVES_GPUS,
         )
         .with_columns(
@@ -59,7 +60,7 @@ def with_measures(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame
             **hours.parts_of("core_hours", cores_in_use.then("cpu_efficiency")),
             **hours.parts_of("gpu_hours", 1 - ratio(col("idle_gpu_hours"), col("gpu_hours"))),
         )
-        .drop("serves_gpus")
+        .drop("serves_gpus", *hours.COSTS, "gpu_share", "gpu_weight", "cpu_active_share", "gpu_active_share")
     )
 
 

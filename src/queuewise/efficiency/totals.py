@@ -12,6 +12,7 @@ from polars import col
 from queuewise.efficiency.hours import ENDED_BADLY
 from queuewise.efficiency.measuring import CORE_PARTS, GPU_PARTS, IS_INEFFICIENT, IS_UNRATED, MEASURED, WORST_FIRST
 from queuewise.jobs import plausibility
+from queuewise.jobs.gpus import CARD
 from queuewise.jobs.measures import ENDED, RUN_HOURS, ratio, total
 from queuewise.jobs.summaries import OWNER, Summary
 from queuewise.jobs.trust import DOUBTS
@@ -21,6 +22,7 @@ GROUPINGS = {
     "account": ["account"],
     "queue": ["queue"],
     "array": ["cluster", "array_id", "username"],
+    "gpu_model": ["gpu_model"],
 }
 _REASONS = {
     "Inefficient": IS_INEFFICIENT,
@@ -82,6 +84,7 @@ TOTALS = _summary(
     "totals",
     state=col("state"),
     rule_id=col("rule_id"),
+    gpu_model=CARD,
     holds_gpus=(col("gpu_hours") > 0).fill_null(False),
     reason=pl.coalesce(pl.when(holds).then(index) for index, holds in enumerate(_REASONS.values())),
 )

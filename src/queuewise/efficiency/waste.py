@@ -42,6 +42,7 @@ class Overview(Waste):
     """Each user's totals."""
     gpu_users: pl.DataFrame
     """The same of the jobs that held GPUs."""
+    gpu_models: pl.DataFrame
     timeline: Timeline | None
     distributions: Distributions
     large_loss: dict[str, Any] | None

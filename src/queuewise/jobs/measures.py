@@ -5,6 +5,7 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
+from queuewise.jobs.gpus import WHOLE_GPUS
 from queuewise.jobs.trust import SHOWS_ONE_GPU, USAGE_IS_TRUSTED
 
 
@@ -32,7 +33,7 @@ ENDED = pl.coalesce(
 
 RUN_HOURS = col("run_seconds") / 3600
 CORE_HOURS = RUN_HOURS * col("cpus")
-GPU_HOURS = RUN_HOURS * col("gpus")
+GPU_HOURS = RUN_HOURS * WHOLE_GPUS
 
 BUSY_CPUS = pl.when(USAGE_IS_TRUSTED).then(ratio(col("cpu_seconds"), col("run_seconds")))
 CPU_EFFICIENCY = ratio(BUSY_CPUS, col("cpus"))

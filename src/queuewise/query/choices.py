@@ -4,8 +4,8 @@ from typing import Literal, get_args
 
 from queuewise.errors import UsageError
 
-EfficiencyBy = Literal["user", "account", "queue", "array", "job"]
-UsageBy = Literal["month", "account", "user", "queue"]
+EfficiencyBy = Literal["user", "account", "queue", "array", "job", "gpu_model"]
+UsageBy = Literal["month", "account", "user", "queue", "gpu_model"]
 IoBy = Literal["job", "user", "segment", "node", "metric"]
 IoRank = Literal["intensity", "problem_score"]
 

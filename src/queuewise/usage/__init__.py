@@ -11,13 +11,14 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.dating import HELD_UNTIL, STARTED, Period
+from queuewise.jobs.gpus import CARD, WHOLE_GPUS
 from queuewise.jobs.measures import ratio, total
 from queuewise.jobs.summaries import OWNER, Basis, Summary, Terms
 
-GROUPINGS = {"month": "month", "account": "account", "user": "username", "queue": "queue"}
+GROUPINGS = {"month": "month", "account": "account", "user": "username", "queue": "queue", "gpu_model": "gpu_model"}
 _JOULES_PER_KWH = 3.6e6
 _AMOUNTS = ("core_hours", "gpu_hours", "billing_hours", "energy_kwh")
-_BY_MONTH = ("cluster", "account", "month")
+_BY_MONTH, _BY_OWNER = ("cluster", "account", "month"), (*OWNER, "gpu_model")
 _FIRST_MONTH, _LAST_MONTH = 24, 9998 * 12
 _EVER = 2**61
 
@@ -38,6 +39,8 @@ class Offer(NamedTuple):
 def _timed(jobs: pl.LazyFrame, terms: Terms) -> pl.LazyFrame:
     since, until = _bounds(terms.period, -_EVER, _EVER)
     return jobs.with_columns(
+        gpus=WHOLE_GPUS,
+        gpu_model=CARD,
         start=STARTED.dt.epoch("s"),
         end=HELD_UNTIL.dt.epoch("s"),
         since=pl.lit(since, pl.Int64),
@@ -99,15 +102,15 @@ _ALL_WAITS = col("waits").list.explode(empty_as_null=False, keep_nulls=False)
 _TIMED = Basis(
     (
         *(*OWNER, "state", "started", "submit_time", "start_time", "end_time", "run_seconds", "queued_seconds"),
-        *("cpus", "gpus", "billing", "energy_joules"),
+        *("cpus", "gpus", "gpu_model", "gpu_shared", "billing", "energy_joules"),
     ),
     _timed,
 )
 BY_OWNER = Summary(
     "usage",
     _TIMED,
-    lambda timed, _: _parts(timed, OWNER),
-    lambda rows: rows.group_by(OWNER).agg(*_SUMS, _ALL_WAITS),
+    lambda timed, _: _parts(timed, _BY_OWNER),
+    lambda rows: rows.group_by(_BY_OWNER).agg(*_SUMS, _ALL_WAITS),
     OWNER,
 )
 BY_MONTH = Summary(
@@ -129,6 +132,8 @@ def usage(parts: pl.DataFrame, by: str, terms: Terms, offer: Offer) -> pl.DataFr
     if by == "month":
         rows = _with_idle_months(rows.drop_nulls("month"), terms.zone)
         rows = rows.with_columns(col("since").clip(since), col("until").clip(None, until))
+    elif by == "gpu_model":
+        rows = rows.drop_nulls(key).with_columns(since=since, until=until).sort(-col("gpu_hours"), key, nulls_last=True)
     else:
         rows = rows.with_columns(since=since, until=until).sort(-col("core_hours"), key, nulls_last=True)
     # Time to come has offered no hours yet.

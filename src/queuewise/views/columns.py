@@ -56,6 +56,7 @@ DISPLAYS = {
     "username": Display("User"),
     "account": Display("Account"),
     "queue": Display("Queue"),
+    "gpu_model": Display("GPU model"),
     "name": Display("Name"),
     "state": Display("State", _words),
     "category": Display("Site rule's rating", lambda category: CATEGORIES.get(category, units.UNKNOWN)),
@@ -118,6 +119,10 @@ JOB_COLUMNS = (
 TOTAL_COLUMNS = (
     *("jobs", "cost_core_hours", "core_hours", "used_core_hours", "unused_core_hours", "failed_core_hours"),
     *("unknown_core_hours", "memory_efficiency", "gpu_hours", "unused_gpu_hours", "inefficient_jobs"),
+)
+GPU_MODEL_COLUMNS = (
+    *("gpu_model", "jobs", "cost_core_hours", "gpu_hours", "used_gpu_hours", "unused_gpu_hours", "failed_gpu_hours"),
+    *("unknown_gpu_hours", "gpu_utilization"),
 )
 POLICY_COLUMNS = (
     *("policy", "mean_wait_seconds", "p95_wait_seconds", "max_wait_seconds", "mean_bounded_slowdown"),

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from contextlib import suppress
+from functools import lru_cache
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -10,11 +13,18 @@ from polars import col
 
 from queuewise.efficiency.findings import groups
 from queuewise.efficiency.findings.backtest import MOST_CHECKED_JOBS, caution_of
+from queuewise.efficiency.findings.blocking import GPU_NODES, gpu_nodes
+from queuewise.efficiency.findings.gpu_size import GPU_TYPES
 from queuewise.efficiency.findings.requests import MAXIMA, Caution
-from queuewise.errors import StoreError
+from queuewise.errors import QueuewiseError, StoreError
 from queuewise.jobs.measures import ENDED
 from queuewise.query.reader import Reader
+from queuewise.query.site import Site
+from queuewise.query.source import paths_in
 from queuewise.store.commit_log import digest_of
+from queuewise.store.summaries import digest
+
+log = logging.getLogger(__name__)
 
 # On a large cluster the backtest takes seconds, and is repeated only once this share of its jobs is new.
 _LARGE_JOBS, _NEW_SHARE = 100_000, 0.05
@@ -26,6 +36,7 @@ class _Kept(msgspec.Struct):
     jobs: int
     widenings: dict[str, int]
     maxima: list[tuple[str | None, str | None, int | None, int | None]]
+    gpu_types: list[tuple[Any, ...]]
 
     def still_holds(self, files: int, jobs: int) -> bool:
         is_near = abs(jobs - self.jobs) < _NEW_SHARE * min(jobs, MOST_CHECKED_JOBS)
@@ -38,16 +49,19 @@ def site_caution(reader: Reader, cluster: str | None) -> Caution:
     if reader.source.paths or reader.source.until:
         return checked_caution(history, cluster)
     store, months = reader.site.store, reader.origin.months
-    terms, files = months.terms_digest(reader.terms), digest_of(months.snapshot.files)
+    nodes = nodes_of(reader, cluster)
+    terms, files = digest(months.terms_digest(reader.terms), nodes.rows()), digest_of(months.snapshot.files)
     jobs = int(history.chosen_of(months.contents.lazy()).collect()["ended_jobs"].sum())
     with suppress(StoreError, msgspec.DecodeError):
         kept = msgspec.json.decode(store.recall(cluster, "caution") or "", type=_Kept)
         if kept.terms == terms and kept.still_holds(files, jobs):
-            return Caution(kept.widenings, pl.DataFrame(kept.maxima, MAXIMA, orient="row"))
+            maxima = pl.DataFrame(kept.maxima, MAXIMA, orient="row")
+            return Caution(kept.widenings, maxima, pl.DataFrame(kept.gpu_types, GPU_TYPES, orient="row"), nodes)
     caution = checked_caution(history, cluster)
     # Someone who may only read the store works it out each time.
     with suppress(StoreError):
-        kept = _Kept(terms, files, jobs, dict(caution.widenings), caution.maxima.sort("cluster", "queue").rows())
+        limits = caution.maxima.sort("cluster", "queue").rows()
+        kept = _Kept(terms, files, jobs, dict(caution.widenings), limits, caution.gpu_types.rows())
         store.remember(cluster, "caution", msgspec.json.encode(kept).decode())
     return caution
 
@@ -57,4 +71,29 @@ def checked_caution(history: Reader, cluster: str | None) -> Caution:
     first = ran.scan().select(ENDED.drop_nulls().top_k(MOST_CHECKED_JOBS).min()).collect().item()
     latest = (ran.with_filters(since=first) if first else ran.where(pl.lit(False))).scan().select(groups.COLUMNS)
     local = latest.with_columns(pl.selectors.datetime().dt.convert_time_zone(history.zone_of(cluster)))
-    return caution_of(groups.with_groups(local.collect(), settings), settings)
+    return caution_of(groups.with_groups(local.collect(), settings), settings, nodes_of(history, cluster))
+
+
+def nodes_of(reader: Reader, cluster: str | None) -> pl.DataFrame:
+    """Return the cluster's GPU_NODES, from `machine` in the settings or else from the last look at Slurm."""
+    there = reader.origin.contents.filter(col("cluster").eq_missing(pl.lit(cluster, pl.String)))
+    return _nodes(reader.site, cluster) if there["measured_gpu_jobs"].sum() else GPU_NODES.to_frame()
+
+
+# A site stands for one command, which asks several times.
+@lru_cache(maxsize=1)
+def _nodes(site: Site, cluster: str | None) -> pl.DataFrame:
+    from queuewise.jobs.hardware import Hardware
+    from queuewise.query.machines import load_machine
+    from queuewise.readers.slurm.survey import Survey, as_live_queue
+
+    hardware = None
+    try:
+        machine = load_machine(site, paths_in(site.settings.of_cluster(cluster).machine or ()), cluster).machine
+        if machine.nodes:
+            hardware = Hardware.of_machine(machine)
+        elif cluster and (saved := site.store.queues.read(cluster)):
+            hardware = as_live_queue(Survey(*saved)).hardware
+    except QueuewiseError as error:
+        log.warning("We cannot tell which jobs keep others from a node's GPUs. %s", error)
+    return gpu_nodes(hardware) if hardware else GPU_NODES.to_frame()

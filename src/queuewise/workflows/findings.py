@@ -23,7 +23,7 @@ from queuewise.query.access import visible
 from queuewise.query.filters import is_one_of
 from queuewise.query.reader import Reader
 from queuewise.store.summaries import digest
-from queuewise.workflows.caution import site_caution
+from queuewise.workflows.caution import nodes_of, site_caution
 
 STANDING = "findings"
 _STEMS = pl.Schema({"stem_key": pl.UInt64, "digest": pl.UInt64})
@@ -131,7 +131,9 @@ def _standing(reader: Reader) -> pl.LazyFrame | None:
 def _names(reader: Reader) -> tuple[str, str]:
     months = reader.origin.months
     files = [path.name for path in months.snapshot.files.values()]
-    return months.terms_digest(reader.terms), digest(files, sorted(reader.site.store.dismissals.ids()))
+    clusters = months.contents["cluster"].unique().sort()
+    nodes = [nodes_of(reader, cluster).rows() for cluster in clusters]
+    return months.terms_digest(reader.terms), digest(files, sorted(reader.site.store.dismissals.ids()), nodes)
 
 
 def _digests(reader: Reader, similar: Similar, sizing: Sizing) -> pl.DataFrame:
@@ -143,7 +145,8 @@ def _digests(reader: Reader, similar: Similar, sizing: Sizing) -> pl.DataFrame:
     dismissals = [(one.username, one.finding_id) for one in reader.site.store.dismissals.entries()]
     dismissed = pl.LazyFrame(dismissals, {"username": pl.String, "dismissed": pl.String}, orient="row")
     caution = sizing.caution()
-    margins = digest(sorted(caution.widenings.items()), caution.maxima.sort("cluster", "queue").rows())
+    limits = caution.maxima.sort("cluster", "queue").rows()
+    margins = digest(sorted(caution.widenings.items()), limits, caution.gpu_types.rows(), caution.nodes.rows())
     return (
         stems.join(flooded, on="stem_key", how="left")
         .join(

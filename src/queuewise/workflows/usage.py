@@ -3,35 +3,43 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import polars as pl
 from polars import col
 
 from queuewise.jobs.dating import BY_ALLOCATION
+from queuewise.jobs.trust import IS_MIG_SLICE
 from queuewise.query.choices import UsageBy, check_choice
 from queuewise.query.machines import load_machine
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, paths_in
 from queuewise.usage import BY_MONTH, BY_OWNER, Capacity, Offer, usage
-from queuewise.views.usage import NO_CAPACITY
+from queuewise.views.usage import NO_CAPACITY, NO_GPUS, describe_unknown_sizes
 
 log = logging.getLogger(__name__)
 
 
 def summarize_usage(source: Source, by: str = "month") -> pl.DataFrame:
-    """Hours, energy, utilization and waits by "month", "account", "user" or "queue"."""
+    """Hours, energy, utilization and waits by "month", "account", "user", "queue" or "gpu_model"."""
     check_choice("--by", by, UsageBy)
-    rows = usage_by(Reader.of(source), [by])[by]
-    if rows.is_empty():
+    reader = Reader.of(source)
+    has_slices = reader.origin.contents.select(IS_MIG_SLICE.any()).item()
+    found = usage_by(reader, {by, "gpu_model"} if has_slices else {by})
+    rows = found[by]
+    if has_slices and (gap := describe_unknown_sizes(found["gpu_model"])):
+        log.warning("%s", gap)
+    if rows.is_empty() and by == "gpu_model":
+        log.warning("%s", NO_GPUS)
+    elif rows.is_empty():
         log.warning("No job ran or ended in this period and matches the filters. A period needs jobs with dates.")
     elif not rows["utilization"].count():
         log.info("%s", NO_CAPACITY)
     return rows
 
 
-def usage_by(reader: Reader, groupings: Sequence[str]) -> dict[str, pl.DataFrame]:
+def usage_by(reader: Reader, groupings: Collection[str]) -> dict[str, pl.DataFrame]:
     kind_of = {by: BY_MONTH if by in ("all", "month") else BY_OWNER for by in groupings}
     kinds = list(dict.fromkeys(kind_of.values()))
     parts = dict(zip(kinds, map(pl.LazyFrame.collect, reader.dated(BY_ALLOCATION).summaries(*kinds)), strict=True))
@@ -44,16 +52,17 @@ def _offer(reader: Reader) -> Offer:
     of_cluster = (one for one in reader.narrowings if one.meta.root_names() == ["cluster"])
     everyone = reader.history().of_everyone().where(*of_cluster)
     contents = everyone.chosen_of(reader.origin.contents.lazy()).collect()
-    clusters = contents.group_by("cluster").agg(col("cluster_cpus").max()).rows()
+    clusters = contents.group_by("cluster").agg(col("cluster_cpus").max(), IS_MIG_SLICE.any()).rows()
     first, last = contents.select(col("first_held").min().dt.epoch("s"), col("last_held").max().dt.epoch("s")).row(0)
-    capacities = {cluster: _capacity(reader.site, cluster, stated) for cluster, stated in clusters}
+    capacities = {cluster: _capacity(reader.site, cluster, *facts) for cluster, *facts in clusters}
     return Offer(capacities, (0, -1) if last is None else (first, last))
 
 
-def _capacity(site: Site, cluster: str | None, stated_cpus: int | None) -> Capacity:
+def _capacity(site: Site, cluster: str | None, stated_cpus: int | None, has_slices: bool) -> Capacity:
     settings = site.settings.of_cluster(cluster)
     machine = load_machine(site, paths_in(settings.machine or ()), cluster).machine
+    # A machine counts each slice as a GPU, and the hours count it as part of one.
+    cards = machine.gpu_count if machine.nodes and not has_slices else None
     return Capacity(
-        settings.cpus or machine.cpu_count or stated_cpus,
-        (machine.gpu_count if machine.nodes else None) if settings.gpus is None else settings.gpus,
+        settings.cpus or machine.cpu_count or stated_cpus, cards if settings.gpus is None else settings.gpus
     )

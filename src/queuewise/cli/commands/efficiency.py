@@ -20,7 +20,7 @@ from queuewise.query.source import Source
     example="queuewise efficiency jobs.txt --by account",
 )
 def efficiency(source: Source, by: str, chosen: str, limit: int | None) -> Output:
-    """Rank users, accounts, queues, arrays or jobs by waste."""
+    """Rank users, accounts, queues, arrays, jobs or GPU models by waste."""
     from queuewise.workflows.efficiency.waste import first_by_waste
 
     rows, total = first_by_waste(source, by, most_rows(chosen, limit))

@@ -34,7 +34,7 @@ def view(visit: Visit[EfficiencyQuery]) -> Content:
         return why_empty(visit.reader, visit.parameters)
     waste, cells = found.waste, found.distributions()
     shown = {
-        "ranking": sections.efficiency(visit.page_of(rows(visit)), by, waste.settings, visit.parameters),
+        "ranking": sections.efficiency(visit.page_of(rows(visit)), by, waste, visit.parameters),
         "cpu-memory": usage_maps.cpu_against_memory(waste, cells),
         "time-limits": usage_maps.requested_against_used_time(waste, cells),
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -14,10 +14,10 @@ from queuewise.efficiency.findings import short_jobs
 from queuewise.efficiency.findings.directives import directive_for
 from queuewise.efficiency.findings.figures import finished
 from queuewise.efficiency.findings.grounds import grounds, runs_behind, why_no_line
-from queuewise.efficiency.findings.groups import REQUEST, Finding, Group, each, merged_names, shown_name
+from queuewise.efficiency.findings.groups import REQUEST, Finding, Group, Kind, each, merged_names, shown_name
 from queuewise.efficiency.findings.kinds import KINDS
 from queuewise.efficiency.findings.lines import LINES, as_lines
-from queuewise.efficiency.findings.requests import PARTS, Caution, usual_caution, with_requests
+from queuewise.efficiency.findings.requests import PARTS, Caution, have_gpu_series, usual_caution, with_requests
 from queuewise.efficiency.findings.similar import Similar
 
 NEEDS = (
@@ -45,7 +45,7 @@ class Sizing(NamedTuple):
 
     settings: FindingSettings
     caution: Callable[[], Caution]
-    """It is called only if there is a line to give."""
+    """It is called only if there is a line to give, or a job with series of its GPUs."""
     dismissed: Collection[str] = ()
 
 
@@ -86,20 +86,26 @@ def find_waste(
     examples = period.examples.filter(col("group").is_in(wanted["group"].implode())).collect()
 
     def rows() -> Iterator[dict[str, Any]]:
-        for kind, some in found:
-            for group in each(_with_examples(some, examples, kind.counts)):
-                request = asked[group["group"]]
-                identity = _finding_id(kind.name, kind.counts, *(group[name] for name in REQUEST))
-                if identity not in dismissed and (told := kind.tell(group, request, settings)):
-                    reason = why_no_line(request, kind.lowers, settings) if kind.lowers else None
-                    yield _row(kind.name, kind.resource, identity, group, told, request, reason)
+        all_told = [
+            (kind, group, told)
+            for kind, some in found
+            for group in each(_with_examples(some, examples, kind.counts))
+            if (told := kind.tell(group, asked[group["group"]], settings))
+        ]
+        replaced = {(group["group"], name) for _, group, told in all_told for name in told.replaces}
+        for kind, group, told in all_told:
+            request, facts = asked[group["group"]], [group[name] for name in REQUEST]
+            if (group["group"], kind.name) not in replaced and not _is_dismissed(kind, facts, dismissed):
+                reason = why_no_line(request, kind.lowers[0], settings) if kind.lowers else None
+                identity = _finding_id(kind.name, kind.counts, *facts)
+                yield _row(kind.name, kind.resource, identity, group, told, request, reason)
         for flood in each(floods):
             if (identity := _finding_id(short_jobs.NAME, flood["cluster"], flood["username"])) not in dismissed:
                 yield _row(short_jobs.NAME, "cpu", identity, flood, short_jobs.tell(flood), asked[flood["group"]], None)
 
     table = pl.DataFrame(rows(), schema={**STEM_FINDINGS, "group": pl.UInt64})
     # Idle cores and the unused memory beside them block the same part of a node.
-    of_cores = (col("cost_core_hours") * col("finding").is_in(["serial", "idle_cpu"])).sum().over("group")
+    of_cores = (col("cost_core_hours") * col("finding").is_in(["serial", "idle_cpu", "idle_nodes"])).sum().over("group")
     cost = (col("cost_core_hours") - of_cores * (col("resource") == "memory")).clip(lower_bound=0)
     return table.with_columns(cost).drop("group")
 
@@ -137,6 +143,11 @@ def _finding_id(*facts: object) -> str:
     return blake2b("\x1f".join(map(str, facts)).encode(errors="replace"), digest_size=5).hexdigest()
 
 
+def _is_dismissed(kind: Kind, request: Sequence[object], dismissed: Collection[str]) -> bool:
+    kinds = filter(None, (kind, kind.refines)) if dismissed else ()
+    return any(_finding_id(one.name, one.counts, *request) in dismissed for one in kinds)
+
+
 def _requests(history: Similar, whole: pl.DataFrame, wanted: pl.Series, sizing: Sizing) -> pl.DataFrame:
     """Return the request of each wanted group, with what its line needs to know of the group's latest job."""
     settings, caution, dismissed = sizing
@@ -149,7 +160,10 @@ def _requests(history: Similar, whole: pl.DataFrame, wanted: pl.Series, sizing: 
     )
     whole = whole.join(latest.collect(), on="group", how="left")
     whole = whole.with_columns(**_kept_parts(whole.filter(is_wanted), dismissed))
-    requests = with_requests(whole, settings, usual_caution()).filter(is_wanted)
+    plain = usual_caution()
+    if have_gpu_series(whole):
+        plain = plain._replace(gpu_types=caution().gpu_types, nodes=caution().nodes)
+    requests = with_requests(whole, settings, plain).filter(is_wanted)
     usual = requests.select("group", *(col(f"lowers_{part}").alias(f"withholds_{part}") for part in PARTS))
     if requests["has_line"].any() and caution().bears_on(requests):
         requests = with_requests(whole, settings, caution()).filter(is_wanted)
@@ -163,8 +177,8 @@ def _kept_parts(some: pl.DataFrame, dismissed: Collection[str]) -> dict[str, pl.
     kept: dict[str, list[int]] = {part: [] for part in PARTS}
     for group, *request in some.select("group", *REQUEST).iter_rows() if dismissed else ():
         for kind in KINDS:
-            if kind.lowers and _finding_id(kind.name, kind.counts, *request) in dismissed:
-                kept[kind.lowers].append(group)
+            for part in kind.lowers if _finding_id(kind.name, kind.counts, *request) in dismissed else ():
+                kept[part].append(group)
     return {
         f"keeps_{part}": col("group").is_in(pl.Series(numbers, dtype=pl.UInt64).implode())
         for part, numbers in kept.items()

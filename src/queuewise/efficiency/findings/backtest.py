@@ -10,6 +10,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings.figures import figures
+from queuewise.efficiency.findings.gpu_size import MOVED, gpu_types, stretch
 from queuewise.efficiency.findings.requests import (
     LOWERS,
     PARTS,
@@ -35,6 +36,7 @@ NEW_RUN_SECONDS = pl.max_horizontal(
     "run_seconds",
     col("cpu_seconds") / col("new_cpus"),
     pl.when(col("new_gpus") > 0).then(col("run_seconds") * col("gpus") * col("gpu_utilization") / col("new_gpus")),
+    col("run_seconds") * stretch(col("gpu_utilization"), col("new_gpu_share") / col("gpu_share")),
 )
 
 
@@ -63,13 +65,12 @@ def _of_part(followed: pl.DataFrame, part: str) -> pl.DataFrame:
     return followed.filter(f"lowers_{part}").with_columns(killed=f"killed_by_{part}")
 
 
-def caution_of(similar: pl.DataFrame, settings: FindingSettings) -> Caution:
+def caution_of(similar: pl.DataFrame, settings: FindingSettings, nodes: pl.DataFrame | None = None) -> Caution:
     """Try each part of a line on the site's latest jobs. One that is unsafe is widened, and if need be withheld."""
     finished = _in_order(similar).tail(MOST_CHECKED_JOBS)
-    caution, cuts = (
-        usual_caution()._replace(maxima=queue_maxima(finished)),
-        list(_cuts(finished, _CHECKED_CUTS, settings)),
-    )
+    caution = usual_caution()._replace(maxima=queue_maxima(finished), gpu_types=gpu_types(finished))
+    caution = caution if nodes is None else caution._replace(nodes=nodes)
+    cuts = list(_cuts(finished, _CHECKED_CUTS, settings))
     if not cuts:
         return caution
     # A job that is killed may be on the account of two parts, and mending one can unmask the other.
@@ -82,13 +83,15 @@ def caution_of(similar: pl.DataFrame, settings: FindingSettings) -> Caution:
         caution = caution._replace(widenings={**caution.widenings, **wider})
 
 
-def backtest(similar: pl.DataFrame, settings: FindingSettings, progress: Callable[[int, int], None]) -> pl.DataFrame:
+def backtest(
+    similar: pl.DataFrame, settings: FindingSettings, nodes: pl.DataFrame, progress: Callable[[int, int], None]
+) -> pl.DataFrame:
     """A row for each `chosen` job that followed each of CUTS. The advice knows only the jobs before its cut."""
     followed = [_follow(_nothing(similar, settings), settings, usual_caution())]
     for done, cut in enumerate(_cuts(_in_order(similar), CUTS, settings)):
         progress(done, len(CUTS))
         counted = cut._replace(after=cut.after.filter("chosen"))
-        followed.append(_follow(counted, settings, caution_of(cut.before, settings)))
+        followed.append(_follow(counted, settings, caution_of(cut.before, settings, nodes)))
     return pl.concat(followed)
 
 
@@ -137,11 +140,12 @@ def _cuts(finished: pl.DataFrame, shares: Sequence[float], settings: FindingSett
 
 
 def _follow(cut: _Cut, settings: FindingSettings, caution: Caution) -> pl.DataFrame:
-    lines = with_requests(cut.groups, settings, caution).filter(LOWERS).select("group", *_NEW)
+    lines = with_requests(cut.groups, settings, caution).filter(LOWERS).select("group", *_NEW, *MOVED)
     limit, run, new_run = pl.coalesce("new_limit_seconds", "limit_seconds"), col("run_seconds"), col("new_run_seconds")
     runs_over = new_run > limit
     # Without the memory that is in use on them, a job does not run at all.
     needs_gpus = (col("gpus_in_use") > col("new_gpus")) | ((col("new_gpus") == 0) & (col("gpu_utilization") > 0.01))
+    needs_gpus |= col("gpu_memory_used_bytes") > col("new_gpu_bytes")
     overflows = col("memory_used_bytes") > col("new_memory_bytes")
     kills = {
         "time": col("lowers_time") & (run > limit),
@@ -150,8 +154,8 @@ def _follow(cut: _Cut, settings: FindingSettings, caution: Caution) -> pl.DataFr
         "gpu": col("lowers_gpu") & (runs_over & (run <= limit) | needs_gpus),
     }
 
-    def saved(old: str, new: str) -> pl.Expr:
-        return ((col(old) * run - col(new) * new_run) / 3600).fill_null(0)
+    def saved(old: pl.Expr, new: pl.Expr) -> pl.Expr:
+        return ((old * run - new * new_run) / 3600).fill_null(0)
 
     return (
         cut.after.lazy()
@@ -163,10 +167,12 @@ def _follow(cut: _Cut, settings: FindingSettings, caution: Caution) -> pl.DataFr
             pl.selectors.starts_with("killed_by_"),
             cut=pl.lit(cut.share),
             killed=pl.any_horizontal(f"killed_by_{part}" for part in PARTS),
-            core_hours_back=saved("cpus", "new_cpus"),
+            core_hours_back=saved(col("cpus"), col("new_cpus")),
             limit_hours_back=((col("limit_seconds") - limit) * col("lowers_time") / 3600).fill_null(0),
-            gib_hours_back=saved("memory_bytes", "new_memory_bytes") * col("lowers_memory") / GIB,
-            gpu_hours_back=saved("gpus", "new_gpus"),
+            gib_hours_back=saved(col("memory_bytes"), col("new_memory_bytes")) * col("lowers_memory") / GIB,
+            gpu_hours_back=saved(
+                col("gpus") * col("gpu_share"), col("new_gpus") * pl.coalesce("new_gpu_share", "gpu_share")
+            ),
         )
         .collect()
     )

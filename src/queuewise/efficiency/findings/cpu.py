@@ -48,8 +48,12 @@ def fewer_cpus(settings: FindingSettings, widening: int) -> pl.Expr:
         .then(pl.when(fits_one).then(1).otherwise(with_margin))
         .otherwise(pl.max_horizontal(with_margin, col("cpus_for_bursts").ceil()))
     )
+    return pl.when(_serial(settings) | _idle(settings)).then(if_safe(enough, settings))
+
+
+def if_safe(enough: pl.Expr, settings: FindingSettings) -> pl.Expr:
+    """So many CPUs, if a line can ask for them in place of the group's own. Otherwise it is null."""
     return pl.when(
-        _serial(settings) | _idle(settings),
         is_enough("cpu_runs", settings),
         enough <= col("own_cpus") / 2,
         ~col("overran_cpus"),
@@ -96,5 +100,5 @@ def _finding(group: Group, history: Group, evidence: str, advice: str, settings:
     return Finding(group["cpu_jobs"], wasted, group["cpu_cost"], evidence, advice)
 
 
-SERIAL = Kind("serial", "Serial code on many cores", "cpu", "shows_cpu", "cpu", _serial, _tell_serial)
-IDLE_CPU = Kind("idle_cpu", "Idle cores", "cpu", "shows_cpu", "cpu", _idle, _tell_idle)
+SERIAL = Kind("serial", "Serial code on many cores", "cpu", "shows_cpu", ("cpu",), _serial, _tell_serial)
+IDLE_CPU = Kind("idle_cpu", "Idle cores", "cpu", "shows_cpu", ("cpu",), _idle, _tell_idle)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from queuewise.efficiency.findings.groups import Group
 from queuewise.jobs import units
+from queuewise.jobs.gpus import can_be_asked_for
 from queuewise.jobs.units import GIB, MIB
 
 _SHORT_OPTIONS = {"--nodes": "-N", "--ntasks": "-n", "--cpus-per-task": "-c", "--time": "-t", "--gpus": "-G"}
@@ -81,12 +82,15 @@ def _slurm(group: Group) -> Directive:
         options[chosen] = _amount(group["new_memory_bytes"], group["memory_shares"])
         others += [other, *(["--mem-per-gpu"] if group["gpus"] else [])]
     if group["new_gpus"] is not None:
-        model = f"{group['gpu_model']}:" if re.fullmatch(r"[\w.-]+", group["gpu_model"] or "", re.ASCII) else ""
+        name = group["new_gpu_model"] or group["gpu_model"]
+        model = f"{name}:" if can_be_asked_for(name) else ""
         options["--gres"] = f"gpu:{model}{group['new_gpus']}" if group["new_gpus"] else "none"
         others += _GPU_OPTIONS
     options["--time"] = group["new_limit_seconds"] and units.duration(group["new_limit_seconds"])
     own = [name for name, value in options.items() if value is not None]
     replaces = f"It replaces your {units.listed(own)}" + (f", and any {units.listed(others, 'or')}." if others else ".")
+    if group["new_gpu_model"]:
+        replaces += " Remove any --constraint that chooses the type of GPU."
     if given := [option for option in (*own, *others) if _on_command_line(option, group)]:
         replaces += f" Take {units.listed(given)} off your sbatch command too, which overrides the script."
     return Directive(f"#SBATCH {_joined(' ', '{}={}', options)}", replaces)
@@ -137,7 +141,7 @@ def _torque(group: Group) -> Directive:
 
 def _lsf(group: Group) -> Directive:
     memory, clock = _amount(group["new_memory_bytes"], 1, "MB GB"), _clock(group["new_limit_seconds"])
-    model = f":gmodel={group['gpu_model']}" if re.fullmatch(r"[\w.-]+", group["gpu_model"] or "", re.ASCII) else ""
+    model = f":gmodel={group['gpu_model']}" if can_be_asked_for(group["gpu_model"]) else ""
     options: dict[str, object] = {
         "-n": group["new_cpus"],
         "-R": memory and f'"rusage[mem={memory}/job]"',

@@ -10,7 +10,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency import hours
-from queuewise.efficiency.findings.groups import RECENCY, REQUEST
+from queuewise.efficiency.findings.groups import HAS_GPU_SERIES, RECENCY, REQUEST, STARVED_SECONDS
 from queuewise.jobs.measures import GPU_USE_IS_PEAK, GPU_UTILIZATION, RUN_HOURS
 from queuewise.jobs.trust import MEMORY_IS_LOWER_BOUND
 
@@ -39,6 +39,13 @@ def _figures(settings: FindingSettings) -> _Figures:
     is_evidence = col("completed") & col("trusted") & is_measurable
     spare_seconds = col("limit_seconds") - col("run_seconds")
     day = pl.when("completed").then("day")
+    cpu_active_hours, gpu_active_hours = RUN_HOURS * col("cpu_active_share"), RUN_HOURS * col("gpu_active_share")
+    unused_gib_hours = hours.UNUSED_GIB * cpu_active_hours * col("shows_memory")
+    card_hours = gpu_active_hours * col("gpu_share")
+    idle_gpu_hours = card_hours * col("gpus") * (1 - col("active_gpu_use"))
+    unused_gpu_hours = card_hours * col("gpus_never_busy") * col("left_gpus")
+    gpu_use = (col("gpu_utilization") / col("gpu_active_share")).clip(upper_bound=1)
+    measured_model = pl.when(HAS_GPU_SERIES).then("gpu_model")
     sums = {
         "runs": col("run_seconds").is_not_null(),
         "completed": col("completed"),
@@ -50,23 +57,41 @@ def _figures(settings: FindingSettings) -> _Figures:
         "unmeasured_runs": col("is_long") & col("trusted") & col("cpu_seconds").is_null(),
         "cpu_runs": is_evidence & col("cpu_seconds").is_not_null(),
         "cpu_jobs": col("shows_cpu"),
-        "cpu_run_hours": RUN_HOURS * col("shows_cpu"),
+        "cpu_run_hours": cpu_active_hours * col("shows_cpu"),
         "cpu_hours": col("cpu_seconds") * col("shows_cpu") / 3600,
         "cpu_cost": col("cpu_cost") * col("shows_cpu"),
         "memory_runs": is_evidence & col("memory_used_bytes").is_not_null(),
         "memory_jobs": col("shows_memory"),
-        "unused_gib_hours": hours.UNUSED_GIB * RUN_HOURS * col("shows_memory"),
-        "memory_cost": hours.UNUSED_GIB * RUN_HOURS * (col("shows_memory") & ~col("killed")) / settings.gib_per_core,
+        "unused_gib_hours": unused_gib_hours,
+        "memory_cost": unused_gib_hours * ~col("killed") / settings.gib_per_core,
         "gpu_runs": is_evidence & GPU_UTILIZATION.is_not_null() & col("gpu_memory_used_bytes").is_not_null(),
         "gpu_jobs": col("shows_gpu"),
-        "gpu_run_hours": RUN_HOURS * col("shows_gpu"),
+        "gpu_run_hours": gpu_active_hours * col("shows_gpu"),
         "gpu_busy_hours": col("gpu_utilization") * RUN_HOURS * col("shows_gpu"),
+        "gpu_idle_hours": idle_gpu_hours * col("shows_gpu"),
         "gpu_cpu_hours": col("cpu_seconds") * col("shows_gpu") / 3600,
         "gpu_cost": col("gpu_cost") * col("shows_gpu"),
         **{f"{kill}_jobs": col(kill) for kill in ("timed_out", "ran_out", "hung")},
         **{f"{kill}_hours": RUN_HOURS * col(kill) for kill in ("timed_out", "ran_out", "hung")},
         **{f"{kill}_cost": col("kill_cost") * col(kill) for kill in ("timed_out", "ran_out", "hung")},
         "hung_cpu_hours": col("cpu_seconds") * col("hung") / 3600,
+        "gpu_series_runs": is_evidence & HAS_GPU_SERIES,
+        "holding_jobs": col("holds_gpus"),
+        "holding_hours": card_hours * (col("holds_gpus") & ~col("killed")),
+        "unused_gpu_jobs": col("left_gpus"),
+        "unused_gpu_hours": unused_gpu_hours,
+        "unused_gpu_cost": unused_gpu_hours * ~col("killed") * settings.cores_per_gpu,
+        "starved_jobs": col("starved"),
+        "starved_shares": (STARVED_SECONDS / 3600 / gpu_active_hours).clip(upper_bound=1) * col("starved"),
+        "starved_hours": idle_gpu_hours * col("starved"),
+        "starved_cost": col("gpu_cost") * col("starved"),
+        "idle_node_jobs": col("has_idle_nodes"),
+        "idle_node_hours": cpu_active_hours * hours.IDLE_NODE_SHARE * col("has_idle_nodes"),
+        "idle_node_cost": (col("cpu_cost") + col("gpu_cost")) * col("has_idle_nodes"),
+        "went_idle_jobs": col("went_idle"),
+        "stalled_jobs": col("stalled"),
+        "idle_end_hours": col("idle_end_seconds") * col("went_idle") / 3600,
+        "idle_end_cost": (col("idle_end_cost") + col("kill_cost") * col("stalled")) * col("went_idle"),
     }
     peaks = {
         "recency": RECENCY,
@@ -78,7 +103,9 @@ def _figures(settings: FindingSettings) -> _Figures:
         "asked_cpus": col("cpus_requested"),
         "tasks": col("tasks"),
         "parallel_steps": col("parallel_steps"),
-        "peak_busy": pl.when(is_measurable | col("is_long")).then(col("cpu_seconds") / col("run_seconds")),
+        "peak_busy": pl.when(is_measurable | col("is_long")).then(
+            col("cpu_seconds") / col("run_seconds") / col("cpu_active_share")
+        ),
         "peak_cpu_seconds": col("cpu_seconds"),
         # A low mean may be bursts on all cores. Those take longer on fewer, and the waits between them stay.
         "cpus_for_bursts": pl.when("completed").then(col("cpu_seconds") / spare_seconds.clip(lower_bound=1)),
@@ -86,7 +113,13 @@ def _figures(settings: FindingSettings) -> _Figures:
         "peak_node_memory": pl.coalesce("node_memory_used_bytes", "memory_used_bytes"),
         "fullest_node_bytes": col("node_memory_used_bytes"),
         "peak_step_memory_per_cpu": col("step_memory_per_cpu_bytes"),
-        "peak_gpu": col("gpu_utilization"),
+        "peak_gpu": gpu_use,
+        "peak_gpu_without_series": pl.when(col("gpus_never_busy").is_null()).then(gpu_use),
+        "peak_gpu_with_series": pl.when(HAS_GPU_SERIES).then(gpu_use),
+        "busy_gpus": col("gpus") - col("gpus_never_busy"),
+        "most_unused_gpus": pl.when("left_gpus").then("gpus_never_busy"),
+        "most_idle_nodes": pl.when("has_idle_nodes").then("idle_nodes"),
+        "last_model": measured_model,
         "peak_gpu_memory": col("gpu_memory_used_bytes"),
         "gpus_in_use": col("gpus_in_use"),
     }
@@ -95,9 +128,15 @@ def _figures(settings: FindingSettings) -> _Figures:
         "first_kill": peaks["last_kill"],
         "first_submit": col("submit_time"),
         "least_busy": col("least_busy"),
+        "fewest_unused_gpus": peaks["most_unused_gpus"],
+        "fewest_idle_nodes": peaks["most_idle_nodes"],
+        "first_model": measured_model,
+        "one_gpu_bytes": col("one_gpu_memory_bytes"),
     }
     flags = {
-        "serves_gpus": hours.SERVES_GPUS,
+        "serves_gpus": col("served_gpus"),
+        "lacks_gpu_series": col("shows_gpu") & ~HAS_GPU_SERIES,
+        "only_gpus_went_idle": col("went_idle") & ~hours.SEES_ALL_CPUS,
         "shares_gpus": col("gpu_shared"),
         "overran_cpus": col("implausible").str.contains("cpu_time", literal=True),
         "memory_is_lower_bound": MEMORY_IS_LOWER_BOUND,
@@ -140,6 +179,7 @@ def finished(rows: pl.LazyFrame) -> pl.DataFrame:
         .agg(merging(["group"]))
         .with_columns(
             busy=col("cpu_hours") / col("cpu_run_hours"),
+            stuck_jobs=col("hung_jobs") + col("stalled_jobs"),
             is_trusted=doubtful <= _MOST_DOUBTFUL_SHARE * col("long_runs"),
         )
         .collect()

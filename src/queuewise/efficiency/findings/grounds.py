@@ -7,6 +7,7 @@ from queuewise.efficiency.findings.groups import Group
 from queuewise.jobs import units
 
 MAY_HANG = "Its runs timed out with almost no CPU time, so they may hang. More time would not help then."
+WENT_IDLE = "Its runs went idle before they timed out. More time would not help then."
 _NOUNS = {"cpu": "the cores", "gpu": "the GPUs", "memory": "the memory", "time": "the time limit"}
 _EVIDENCE = {"cpu": "cpu_runs", "gpu": "gpu_runs", "memory": "memory_runs", "time": "completed"}
 
@@ -18,7 +19,8 @@ def _lowered(request: Group) -> list[str]:
 def runs_behind(request: Group) -> int:
     """The completed runs that allow a smaller request; for one that only grows, the runs that were killed."""
     killed = request["timed_out_jobs"] + request["ran_out_jobs"]
-    return int(min((request[_EVIDENCE[part]] for part in _lowered(request)), default=killed))
+    evidence = _EVIDENCE | ({"gpu": "gpu_series_runs"} if request["new_gpu_model"] else {})
+    return int(min((request[evidence[part]] for part in _lowered(request)), default=killed))
 
 
 def grounds(request: Group) -> str:
@@ -37,6 +39,8 @@ def why_no_more(request: Group) -> str | None:
     """Why a group whose jobs are killed has no line that asks for more."""
     if request["hung_jobs"] or request["may_hang"]:
         return MAY_HANG
+    if request["stalled_jobs"]:
+        return WENT_IDLE
     if request["timed_out_jobs"] and request["has_most_time"]:
         return "No job in its queue has had more time. Save the work in checkpoints, or split it."
     if request["ran_out_jobs"] and request["has_most_memory"]:
@@ -44,14 +48,20 @@ def why_no_more(request: Group) -> str | None:
     return None
 
 
+def _withheld(part: str) -> str:
+    return f"We give no line for {_NOUNS[part]}, because on this cluster such lines would have killed later jobs."
+
+
 def why_no_line(request: Group, part: str, settings: FindingSettings) -> str | None:
     """Why this part of the request is not lowered, where the advice does not say so already."""
     if request["has_line"] or request["is_session"] or request["keeps_all"]:
         return None
+    if part == "gpu" and request["smaller_gpu"] and request["withholds_gpu"]:
+        return _withheld(part)
     if part == "gpu" and (request["gpus"] == 1 or request["may_show_one_gpu"]):
         return None
     if request[f"withholds_{part}"]:
-        return f"We give no line for {_NOUNS[part]}, because on this cluster such lines would have killed later jobs."
+        return _withheld(part)
     runs, is_one_day = request[_EVIDENCE[part]], request["first_day"] == request["last_day"]
     if runs < settings.advice_runs * (2 if is_one_day else 1):
         so_far = units.counted(runs, "completed run") + (" on one day" if is_one_day and runs > 1 else "")

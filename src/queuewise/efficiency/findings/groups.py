@@ -12,13 +12,15 @@ from polars import col
 from queuewise.config import FindingSettings
 from queuewise.efficiency import hours
 from queuewise.jobs import units
+from queuewise.jobs.gpus import SATURATED, STARVED_BELOW
 from queuewise.jobs.measures import ENDED, GPU_UTILIZATION
 from queuewise.jobs.trust import USAGE_IS_TRUSTED
 
 COLUMNS = (
     *hours.COLUMNS,
     *("cluster", "username", "queue", "submit_time", "start_time", "end_time", "limit_seconds", "hit_cpu_limit"),
-    *("node_memory_used_bytes", "step_memory_per_cpu_bytes", "gpu_model", "gpu_memory_used_bytes", "gpus_in_use"),
+    *("node_memory_used_bytes", "step_memory_per_cpu_bytes", "gpu_memory_used_bytes", "gpus_in_use"),
+    *("busiest_gpu_utilization", "one_gpu_memory_bytes", "gpu_starved_seconds"),
     *("implausible", "job_id", "memory_resource"),
 )
 REQUEST = (
@@ -39,6 +41,18 @@ _CRASH_SECONDS = 3600
 _ASLEEP_BELOW_CPUS = 0.05
 _HUNG_BELOW_CPUS = (0.01 * col("cpus")).clip(_ASLEEP_BELOW_CPUS, 0.5).fill_null(_ASLEEP_BELOW_CPUS)
 _HUNG_BELOW_GPU_USE = 0.01
+HAS_GPU_SERIES = col("busiest_gpu_utilization").is_not_null()
+_ACTIVE_SECONDS = col("run_seconds") * col("gpu_active_share")
+# Without curves of both, the means tell it only of a job that was starved all along.
+STARVED_SECONDS = pl.coalesce(
+    "gpu_starved_seconds",
+    pl.when(
+        HAS_GPU_SERIES,
+        col("active_gpu_use") < STARVED_BELOW,
+        col("cpu_seconds") >= SATURATED * col("cpus") * _ACTIVE_SECONDS,
+    ).then(_ACTIVE_SECONDS),
+)
+_IS_STARVED = (STARVED_SECONDS >= _ACTIVE_SECONDS / 2) & (col("active_gpu_use") < hours.MOSTLY_IDLE)
 # A line is written for the group's latest job, or for the latest that was killed.
 RECENCY = pl.coalesce("ended", "start_time").dt.epoch("s").fill_null(0) + 2**40 * col("killed").fill_null(False)
 
@@ -51,6 +65,8 @@ class Finding(NamedTuple):
     advice: str
     certain: bool = True
     """False if the log also fits a job that wastes nothing. Such a finding says so, and is not mailed."""
+    replaces: tuple[str, ...] = ()
+    """The names of the group's other findings that would only repeat this one."""
 
 
 class Kind(NamedTuple):
@@ -60,12 +76,14 @@ class Kind(NamedTuple):
     """Whose hours are wasted: "cpu" (core-hours), "gpu" (GPU-hours), "memory" (GiB-hours) or "time" (of the limit)."""
     counts: str
     """The flag of `with_evidence` that marks the jobs that it is about."""
-    lowers: str | None
-    """The part of the request that its line would lower."""
+    lowers: tuple[str, ...]
+    """The parts of the request that its line would lower."""
     holds: Callable[[FindingSettings], pl.Expr]
     """Over `figures`."""
     tell: Callable[[Group, Group, FindingSettings], Finding | None]
     """From the group's figures in the period, and those of its whole history with the request that they give."""
+    refines: Kind | None = None
+    """The kind that these jobs would be found to be without series. Its dismissal holds for this one too."""
 
 
 def stems_of(names: pl.Series) -> pl.DataFrame:
@@ -90,7 +108,7 @@ def with_flags(jobs: pl.LazyFrame, settings: FindingSettings, day_of: Callable[[
     gpus_idle = ~hours.HAS_GPUS | (GPU_UTILIZATION < _HUNG_BELOW_GPU_USE)
     busy = col("cpu_seconds") / run
     return (
-        ran.lazy()
+        hours.with_costs(ran.lazy(), settings)
         .join(stems_of(ran["name"]).lazy(), on="name", how="left", maintain_order="left")
         .with_columns(
             is_session=hours.IS_SESSION,
@@ -101,7 +119,9 @@ def with_flags(jobs: pl.LazyFrame, settings: FindingSettings, day_of: Callable[[
             completed=state == "completed",
             ran_out=state == "out_of_memory",
             seems_asleep=(is_long & (col("cpu_seconds") < _HUNG_BELOW_CPUS * run)).fill_null(False),
-            **hours.costs(settings),
+            served_gpus=hours.SERVED_GPUS,
+            active_gpu_use=hours.ACTIVE_GPU_USE,
+            worked_long=run * col("gpu_active_share") >= settings.min_run_seconds,
         )
         .with_columns(
             group=pl.struct(REQUEST).hash(),
@@ -126,11 +146,28 @@ def with_evidence(flagged: pl.LazyFrame, hung: pl.Expr) -> pl.LazyFrame:
     state = col("state")
     shows_use = col("is_long") & col("trusted") & ~col("hung") & ~col("ran_out")
     shows_use &= ~(state.is_in(["failed", "node_failure"]) & (col("run_seconds") < _CRASH_SECONDS))
-    return flagged.with_columns(hung=hung).with_columns(
-        timed_out=col("killed") & (state == "timeout") & ~col("hung"),
-        shows_cpu=(shows_use & col("cpu_seconds").is_not_null() & ~hours.SERVES_GPUS).fill_null(False),
-        shows_memory=shows_use & hours.UNUSED_GIB.is_not_null(),
-        shows_gpu=(shows_use & (col("gpus") > 0) & GPU_UTILIZATION.is_not_null()).fill_null(False),
+    went_idle = col("is_long") & (col("gpu_active_share") < 1) & ~col("hung")
+    # More time would not have helped a job that was idle when it timed out.
+    stalled = went_idle & col("killed") & hours.SEES_ALL_CPUS
+    shows_work = col("shows_use") & col("worked_long")
+    has_idle_nodes = shows_work & hours.IDLE_NODE_SHARE.is_not_null()
+    # A job's idle cores and GPUs are told once, by the most exact finding that fits.
+    is_open = shows_work & ~has_idle_nodes
+    holds_gpus = (is_open & (col("gpus") > 0) & col("active_gpu_use").is_not_null()).fill_null(False)
+    left_gpus = col("holds_gpus") & hours.UNUSED_GPUS.is_not_null()
+    starved = col("holds_gpus") & ~left_gpus & _IS_STARVED.fill_null(False)
+    return (
+        flagged.with_columns(hung=hung)
+        .with_columns(shows_use=shows_use, went_idle=went_idle, stalled=stalled)
+        .with_columns(has_idle_nodes=has_idle_nodes, holds_gpus=holds_gpus)
+        .with_columns(
+            timed_out=col("killed") & (state == "timeout") & ~col("hung") & ~col("stalled"),
+            shows_cpu=(is_open & col("cpu_seconds").is_not_null() & ~col("served_gpus")).fill_null(False),
+            shows_memory=shows_work & hours.UNUSED_GIB.is_not_null(),
+            left_gpus=left_gpus,
+            starved=starved,
+            shows_gpu=col("holds_gpus") & ~left_gpus & ~starved,
+        )
     )
 
 
@@ -188,3 +225,7 @@ def each(groups: pl.DataFrame) -> list[Group]:
 
 def subject(count: int, group: Group) -> str:
     return units.counted(count, "interactive session" if group["is_session"] else "job")
+
+
+def from_to(least: int, most: int) -> str:
+    return str(most) if least == most else f"{least} to {most}"

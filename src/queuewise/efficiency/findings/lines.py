@@ -10,7 +10,7 @@ import polars as pl
 from polars import col
 
 from queuewise.efficiency.findings.directives import directive_for
-from queuewise.efficiency.findings.grounds import MAY_HANG, grounds, why_no_more
+from queuewise.efficiency.findings.grounds import MAY_HANG, WENT_IDLE, grounds, why_no_more
 from queuewise.efficiency.findings.groups import Group, each, stem_of, stems_of
 from queuewise.jobs.schema import INTEGER, TEXT
 
@@ -32,7 +32,7 @@ def as_lines(requests: pl.DataFrame) -> pl.DataFrame:
     Where the log has usage and no requests for memory, there is no waste to find, but there is an amount to suggest.
     """
     asked = requests.with_columns(size=pl.coalesce("asked_cpus", "cpus", 1), asked_gpus=col("gpus").fill_null(0))
-    has_kills = col("timed_out_jobs") + col("hung_jobs") + col("ran_out_jobs") > 0
+    has_kills = col("timed_out_jobs") + col("stuck_jobs") + col("ran_out_jobs") > 0
     has_news = col("has_line") | has_kills | col("unstated_memory_bytes").is_not_null()
     kin = ("username", "stem", "size", "asked_gpus", "limit_seconds")
 
@@ -68,7 +68,7 @@ class Lines:
         self._groups = defaultdict[tuple[Any, ...], list[dict[str, Any]]](list)
         for group in lines.iter_rows(named=True):
             self._groups[tuple(group[name] for name in _ASKED)].append(group)
-        self._hanging = set(lines.filter(grounds=MAY_HANG).select("username", "stem").rows())
+        self._hanging = set(lines.filter(col("grounds").is_in([MAY_HANG, WENT_IDLE])).select("username", "stem").rows())
 
     def may_hang(self, request: Mapping[str, Any]) -> bool:
         """Whether jobs of this name seem to have hung, whatever they asked for."""

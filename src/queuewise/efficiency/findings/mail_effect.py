@@ -33,15 +33,15 @@ def mail_effect(jobs: pl.LazyFrame, mails: pl.DataFrame, settings: FindingSettin
     `mails` has `username` and `mailed_time`. A job that was submitted before the mail could not heed it.
     """
     mailed, submitted = col("mailed_time"), pl.coalesce("submit_time", "start_time")
-    cost = pl.sum_horizontal(hours.costs(settings).values())
-    held = RUN_HOURS * (col("cpus").fill_null(0) + col("gpus").fill_null(0) * settings.cores_per_gpu)
+    cost = pl.sum_horizontal(hours.COSTS)
+    held = RUN_HOURS * (col("cpus").fill_null(0) + col("gpu_weight"))
     is_unknown = (BUSY_CPUS.is_null() | hours.HAS_GPUS & GPU_UTILIZATION.is_null()) & ~hours.WAS_KILLED
     sides = {
         "before": ENDED.is_between(mailed - WINDOW, mailed),
         "after": submitted.is_between(mailed, mailed + WINDOW),
     }
     sums = (
-        jobs.filter(ENDED.is_not_null(), col("run_seconds").is_not_null())
+        hours.with_costs(jobs.filter(ENDED.is_not_null(), col("run_seconds").is_not_null()), settings)
         .with_columns(wasted=cost, unknown=held * is_unknown, held=held)
         .join(mails.lazy(), on="username")
         .group_by("username", "mailed_time")

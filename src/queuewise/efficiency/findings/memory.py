@@ -12,12 +12,12 @@ from queuewise.jobs.units import GIB
 
 # A user who asked for much may know of a larger case that the history does not hold yet.
 _LEAST_SHARE = 1 / 4
-_IS_KNOWN = col("is_trusted") & ~col("memory_is_lower_bound") & (col("ran_out_jobs") == 0)
+IS_KNOWN = col("is_trusted") & ~col("memory_is_lower_bound") & (col("ran_out_jobs") == 0)
 
 
 def _excess(settings: FindingSettings) -> pl.Expr:
     return (
-        _IS_KNOWN
+        IS_KNOWN
         & (col("memory_jobs") > 0)
         & (col("peak_memory") < settings.excess_memory_below * col("memory_bytes"))
         & (col("memory_bytes") - col("peak_memory") > settings.excess_memory_unused_gib * GIB)
@@ -38,7 +38,7 @@ def less_memory(settings: FindingSettings, widening: int) -> pl.Expr:
         GIB,
     )
     is_much_less = _excess(settings) & (enough <= col("memory_bytes") / 2)
-    return pl.when(_IS_KNOWN, is_enough("memory_runs", settings), is_much_less | col("memory_bytes").is_null()).then(
+    return pl.when(IS_KNOWN, is_enough("memory_runs", settings), is_much_less | col("memory_bytes").is_null()).then(
         enough
     )
 
@@ -60,4 +60,4 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     return Finding(group["memory_jobs"], group["unused_gib_hours"], group["memory_cost"], evidence, advice)
 
 
-EXCESS_MEMORY = Kind("excess_memory", "Unused memory", "memory", "shows_memory", "memory", _excess, _tell)
+EXCESS_MEMORY = Kind("excess_memory", "Unused memory", "memory", "shows_memory", ("memory",), _excess, _tell)

@@ -9,9 +9,9 @@ import polars as pl
 from polars import col
 
 from queuewise.config import FindingSettings
-from queuewise.efficiency.findings import cpu, gpu, memory, time_limit
+from queuewise.efficiency.findings import blocking, cpu, gpu, gpu_size, memory, time_limit
 from queuewise.efficiency.findings.groups import FAMILY, IS_NAMED, STEM, UNNAMED_GROUP
-from queuewise.jobs.schema import INTEGER, TEXT
+from queuewise.jobs.schema import INTEGER, NUMBER, TEXT
 from queuewise.jobs.units import GIB, MIB
 
 # The parts of a request that a line can lower.
@@ -31,6 +31,12 @@ _COMMON_LIMIT_SECONDS, _COMMON_NODE_BYTES = 2 * 86400, 180 * GIB
 # A kill at a request so many times larger was probably another piece of work.
 _FARTHEST_KIN = 8
 _PER_CPU_STEP_BYTES = 100 * MIB
+# What is read of the site's GPUs and nodes, also of groups without series.
+_EQUIPPED = {
+    **dict.fromkeys(("smaller_gpu", "new_gpu_model"), TEXT),
+    **dict.fromkeys(("new_gpu_bytes", "new_gpu_share", "new_gpu_stretch"), NUMBER),
+    **dict.fromkeys(("blocked_gpus", "cpus_for_its_gpus"), INTEGER),
+}
 
 
 class Caution(NamedTuple):
@@ -40,15 +46,27 @@ class Caution(NamedTuple):
     """For each of PARTS, the factor on its usual margins, or WITHHELD."""
     maxima: pl.DataFrame
     """For each cluster and queue, `most_seconds` and `most_node_bytes`, where they show."""
+    gpu_types: pl.DataFrame
+    """The GPU_TYPES that jobs have had of late."""
+    nodes: pl.DataFrame
+    """The GPU_NODES, where they are known."""
 
     def bears_on(self, groups: pl.DataFrame) -> bool:
-        """Whether any of these groups could get another request than under `usual_caution`."""
-        return set(self.widenings.values()) != {1} or (groups["timed_out_jobs"] + groups["ran_out_jobs"]).sum() > 0
+        """Whether any of these groups could get another request than under the usual margins and no maxima."""
+        has_kills = (groups["timed_out_jobs"] + groups["ran_out_jobs"]).sum() > 0
+        return set(self.widenings.values()) != {1} or has_kills
+
+
+def have_gpu_series(groups: pl.DataFrame) -> bool:
+    """Whether any of these groups can be held against the site's types of GPU and its nodes."""
+    return groups["peak_gpu_with_series"].count() > 0
 
 
 def usual_caution() -> Caution:
     """For a site of which nothing is known."""
-    return Caution(dict.fromkeys(PARTS, 1), MAXIMA.to_frame())
+    return Caution(
+        dict.fromkeys(PARTS, 1), MAXIMA.to_frame(), gpu_size.GPU_TYPES.to_frame(), blocking.GPU_NODES.to_frame()
+    )
 
 
 def queue_maxima(jobs: pl.DataFrame) -> pl.DataFrame:
@@ -87,30 +105,41 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
 
     widening = {part: max(1, factor) for part, factor in caution.widenings.items()}
     longest = pl.max_horizontal(
-        "longest",
+        col("longest") * col("new_gpu_stretch").fill_null(1),
         col("peak_cpu_seconds") / col("new_cpus"),
         pl.when(col("new_gpus") > 0).then(col("longest") * col("gpus") * col("peak_gpu") / col("new_gpus")),
     )
     # The nodes of such a request may differ in size, and the job table does not keep their sizes.
     has_chunks = (col("scheduler").is_in(["pbs", "torque"]) & (col("nodes") > 1)).fill_null(False)
     groups = groups.with_columns(col("keeps_cpu", "keeps_memory") | has_chunks, has_chunks=has_chunks)
-    sized = (
-        _with_raises(_with_families(_with_siblings(groups.lazy())), caution.maxima)
-        .with_columns(
-            new_cpus=allowed("cpu", cpu.fewer_cpus(settings, widening["cpu"])),
-            new_gpus=allowed("gpu", gpu.fewer_gpus(settings, widening["gpu"])),
-            less_memory=allowed("memory", memory.less_memory(settings, widening["memory"])),
+    known = _with_raises(_with_families(_with_siblings(groups.lazy())), caution.maxima).with_columns(
+        new_cpus=allowed("cpu", cpu.fewer_cpus(settings, widening["cpu"])),
+        new_gpus=allowed("gpu", gpu.fewer_gpus(settings, widening["gpu"])),
+        less_memory=allowed("memory", memory.less_memory(settings, widening["memory"])),
+    )
+    if have_gpu_series(groups):
+        equipped = gpu_size.with_smaller_gpus(_collected(known), caution.gpu_types, settings, widening["gpu"])
+        moves = allowed("gpu", col("new_gpus").is_null() & gpu_size.can_move(settings))
+        known = (
+            blocking.with_nodes(equipped, caution.nodes, settings)
+            .lazy()
+            .with_columns(pl.when(moves).then(old).alias(new) for new, old in gpu_size.MOVED.items())
+            .with_columns(
+                new_gpus=pl.when(moves).then(1).otherwise("new_gpus"),
+                new_cpus=pl.coalesce("new_cpus", allowed("cpu", blocking.fewer_cpus(settings, widening["cpu"]))),
+            )
         )
-        .with_columns(
-            unstated_memory_bytes=pl.when(col("memory_bytes").is_null()).then(
-                (col("less_memory") / GIB).ceil().cast(pl.Int64) * GIB
-            ),
-            new_cpus=pl.when(pl.coalesce("less_memory", "memory_bytes").is_not_null()).then("new_cpus"),
-            less_memory=pl.when(pl.coalesce("memory_bytes", "new_cpus").is_not_null()).then("less_memory"),
-        )
+    else:
+        known = known.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in _EQUIPPED.items())
+    sized = known.with_columns(
+        unstated_memory_bytes=pl.when(col("memory_bytes").is_null()).then(
+            (col("less_memory") / GIB).ceil().cast(pl.Int64) * GIB
+        ),
+        new_cpus=pl.when(pl.coalesce("less_memory", "memory_bytes").is_not_null()).then("new_cpus"),
+        less_memory=pl.when(pl.coalesce("memory_bytes", "new_cpus").is_not_null()).then("less_memory"),
     )
     less_time = allowed("time", time_limit.less_time(settings, widening["time"], longest))
-    return (
+    return _collected(
         _with_memory(_with_nodes(sized), memory.headroom(settings, widening["memory"]))
         .with_columns(lowers_time=less_time.is_not_null(), new_limit_seconds=pl.coalesce("more_time", less_time))
         .with_columns(
@@ -118,9 +147,12 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
             lowers_gpu=col("new_gpus").is_not_null(),
             has_line=pl.any_horizontal(col("new_limit_seconds", "new_memory_bytes", "new_cpus").is_not_null()),
         )
-        # Planning so many small steps takes longer than running them.
-        .collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
     )
+
+
+def _collected(groups: pl.LazyFrame) -> pl.DataFrame:
+    # Planning so many small steps takes longer than running them.
+    return groups.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
 
 
 def _with_siblings(groups: pl.LazyFrame) -> pl.LazyFrame:
@@ -132,7 +164,10 @@ def _with_siblings(groups: pl.LazyFrame) -> pl.LazyFrame:
         ("memory_bytes", "memory_resource"): ("peak_node_memory", "peak_step_memory_per_cpu", "peak_memory_per_cpu"),
         ("cpus",): ("peak_busy",),
         ("cpus", "limit_seconds"): ("peak_cpu_seconds", "cpus_for_bursts"),
-        ("gpus",): ("peak_gpu", "peak_gpu_memory", "gpus_in_use"),
+        ("gpus",): (
+            *("peak_gpu", "peak_gpu_with_series", "peak_gpu_without_series"),
+            *("peak_gpu_memory", "gpus_in_use", "busy_gpus"),
+        ),
     }
     # The script may ask for memory for the job, for each node or for each CPU.
     amounts = {"total": held, "by_node": held // col("nodes"), "by_cpu": held // col("cpus")}
@@ -188,7 +223,7 @@ def _with_raises(groups: pl.LazyFrame, maxima: pl.DataFrame) -> pl.LazyFrame:
             has_most_memory=(more_memory < 1.1 * held).fill_null(False),
         )
         .with_columns(
-            can_be_sized=~(col("keeps_all") | col("is_session") | (col("hung_jobs") > 0) | lacks_time | lacks_memory)
+            can_be_sized=~(col("keeps_all") | col("is_session") | (col("stuck_jobs") > 0) | lacks_time | lacks_memory)
         )
         .with_columns(
             more_time=pl.when("can_be_sized", timed_out).then(more_time),

@@ -12,7 +12,10 @@ from queuewise.efficiency.findings.groups import NAMES, RECENCY, merged_names
 from queuewise.jobs.summaries import OWNER, Basis, Summary, Terms, summarize
 
 COLUMNS = (*groups.COLUMNS, "account", "submit_line", "job_number")
-_COUNTED = ("shows_cpu", "shows_gpu", "shows_memory", "completed", "timed_out", "ran_out", "hung")
+_COUNTED = (
+    *("shows_cpu", "shows_gpu", "shows_memory", "completed", "timed_out", "ran_out", "hung"),
+    *("went_idle", "has_idle_nodes", "holds_gpus", "left_gpus", "starved"),
+)
 _KEYS = ("group", "account", "queue", "asleep_busy", "hung")
 _EXAMPLE_KEYS = tuple(dict.fromkeys([*_KEYS, *_COUNTED]))
 

@@ -31,7 +31,7 @@ def _excess(settings: FindingSettings) -> pl.Expr:
         ((col("long_completed") > 0) | is_enough("completed", settings))
         & (col("limit_seconds") > settings.excess_time_limit_seconds)
         & (col("longest") < settings.excess_time_below * col("limit_seconds"))
-        & (col("timed_out_jobs") + col("hung_jobs") == 0)
+        & (col("timed_out_jobs") + col("stuck_jobs") == 0)
         & ~col("is_session")
     )
 
@@ -61,7 +61,7 @@ def less_time(settings: FindingSettings, widening: int, longest: pl.Expr) -> pl.
 
 def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | None:
     limit = group["limit_seconds"]
-    if history["timed_out_jobs"] or history["hung_jobs"] or history["longest"] >= settings.excess_time_below * limit:
+    if history["timed_out_jobs"] or history["stuck_jobs"] or history["longest"] >= settings.excess_time_below * limit:
         return None
     if history["has_line"] and not history["lowers_time"]:
         return None
@@ -79,4 +79,4 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     )
 
 
-EXCESS_TIME = Kind("excess_time", "Time limit too long", "time", "completed", "time", _excess, _tell)
+EXCESS_TIME = Kind("excess_time", "Time limit too long", "time", "completed", ("time",), _excess, _tell)

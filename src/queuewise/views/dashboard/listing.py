@@ -74,11 +74,15 @@ class Form(Extra):
     kind: str = "form"
 
 
+def _in_words(option: str) -> str:
+    return option.replace("_", " ").replace("gpu", "GPU")
+
+
 def choices(label: str, key: str, options: Iterable[str], current: str, parameters: Parameters) -> Links:
     changes = ((option, {key: option, "sort": None, "page": None}) for option in options)
     return Links(
         label,
-        [(option.replace("_", " "), link("", parameters, **change), option == current) for option, change in changes],
+        [(_in_words(option), link("", parameters, **change), option == current) for option, change in changes],
     )
 
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 import polars as pl
 from polars import col
 
-from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import NEEDS
 from queuewise.efficiency.totals import GROUPINGS
 from queuewise.efficiency.waste import Waste
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, JOB_COLUMNS, TOTAL_COLUMNS, Display, describe_cost
+from queuewise.views.columns import DISPLAYS, GPU_MODEL_COLUMNS, JOB_COLUMNS, TOTAL_COLUMNS, Display, describe_cost
 from queuewise.views.dashboard.addresses import Parameters, filters_in, link
 from queuewise.views.dashboard.listing import Field, Form, Links, PageOfRows, choices, listing
 from queuewise.views.gaps import describe_gap
@@ -21,7 +20,7 @@ from queuewise.views.html import findings as findings_view
 from queuewise.views.html import usage as usage_view
 from queuewise.views.html.blocks import Block, HtmlTable, Prose, Row, Section, table_of
 from queuewise.views.io_tables import IO_DISPLAYS, shown
-from queuewise.views.usage import METHOD, usage_columns
+from queuewise.views.usage import METHOD, NO_GPUS, SLICES, usage_columns
 
 _RATINGS = {
     "category": DISPLAYS["category"]._replace(label="Now"),
@@ -30,6 +29,8 @@ _RATINGS = {
 
 
 def _efficiency_columns(rows: pl.DataFrame, by: str) -> dict[str, Display]:
+    if by == "gpu_model":
+        return {name: DISPLAYS[name] for name in GPU_MODEL_COLUMNS}
     names = JOB_COLUMNS if by == "job" else (*(key for key in GROUPINGS[by] if key != "cluster"), *TOTAL_COLUMNS)
     has_gpus = bool(rows["gpu_hours"].sum())
     return {name: DISPLAYS[name] for name in names if has_gpus or "gpu" not in name}
@@ -42,12 +43,20 @@ def most_wasteful(page: PageOfRows, by: str, parameters: Parameters) -> Section:
     return Section(f"The {by}s that waste the most", blocks=[table, more])
 
 
-def efficiency(page: PageOfRows, by: str, settings: FindingSettings, parameters: Parameters) -> Section:
-    groupings = choices("By", "by", ("account", "user", "queue", "array", "job"), by, parameters)
+def _groupings(usual: Sequence[str], by: str, gpu_hours: float | None, parameters: Parameters) -> Links:
+    return choices("By", "by", [*usual, "gpu_model"] if gpu_hours or by == "gpu_model" else usual, by, parameters)
+
+
+def efficiency(page: PageOfRows, by: str, waste: Waste, parameters: Parameters) -> Section:
+    usual = ("account", "user", "queue", "array", "job")
+    groupings = _groupings(usual, by, waste.totals.whole["gpu_hours"], parameters)
     table: Block = listing(page, _efficiency_columns(page.rows, by), parameters)
     if by == "array" and not page.total:
         table = Prose(["None of these jobs is a task of an array."], "gap")
-    return Section("", f"{describe_cost(settings)} Select a name to go further down.", [groupings, table])
+    if by == "gpu_model" and not page.total:
+        table = Prose([NO_GPUS], "gap")
+    hint = SLICES if by == "gpu_model" else "Select a name to go further down."
+    return Section("", f"{describe_cost(waste.settings)} {hint}", [groupings, table])
 
 
 def findings(page: PageOfRows, waste: Waste, parameters: Parameters) -> Section:
@@ -62,12 +71,10 @@ def usage(
     page: PageOfRows, by: str, whole: pl.DataFrame, months: pl.DataFrame, zone: str, parameters: Parameters
 ) -> Section:
     displays = usage_columns(whole.rename({"all": page.rows.columns[0]}))
-    groupings = choices("By", "by", ("month", "account", "user", "queue"), by, parameters)
-    return Section(
-        "",
-        METHOD,
-        [*usage_view.overview(whole, months, zone), groupings, listing(page, displays, parameters)],
-    )
+    groupings = _groupings(("month", "account", "user", "queue"), by, whole["gpu_hours"].sum(), parameters)
+    table = Prose([NO_GPUS], "gap") if by == "gpu_model" and not page.total else listing(page, displays, parameters)
+    lead = f"{METHOD} {SLICES}" if by == "gpu_model" else METHOD
+    return Section("", lead, [*usage_view.overview(whole, months, zone), groupings, table])
 
 
 def io(page: PageOfRows, by: str, parameters: Parameters) -> Section:

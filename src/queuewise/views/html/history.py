@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from polars import col
 
 from queuewise.efficiency.measuring import CORE_PARTS, GPU_PARTS
 from queuewise.efficiency.waste import Overview, Waste
 from queuewise.jobs.units import counted, number, percent
+from queuewise.views.columns import GPU_MODEL_COLUMNS
 from queuewise.views.gaps import describe_gap
-from queuewise.views.html.blocks import Chart, Prose, Section, lacking, table
+from queuewise.views.html.blocks import Block, Chart, Prose, Section, lacking, table
 from queuewise.views.html.charts import BLUE, GREY, ORANGE, VERMILION, ranked_bars, stacked_bars
+from queuewise.views.usage import SLICES, describe_unknown_sizes, has_models
 
 _PARTS = {"Used": BLUE, "Idle": ORANGE, "Lost to failure": VERMILION, "Use unknown": GREY}
 _TOP_GPU_USERS = 5
@@ -40,7 +42,8 @@ def gpu_hours(facts: Overview) -> Section | None:
         gap = "The log has no GPU utilization, or only zeros, which is what a GPU shows that is not measured."
         if facts.known["is_slurm"]:
             gap += " Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
-        return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), Prose([gap], "gap")])
+        models = _by_model(facts, ["gpu_model", "jobs", "gpu_hours"])
+        return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), *models, Prose([gap], "gap")])
     chart = _over_time(facts, GPU_PARTS, "GPU-hours")
     worst = table(users, [*names, *GPU_PARTS], "Who left the most idle")
     is_peak = facts.totals.whole["gpu_utilization_is_peak"]
@@ -48,7 +51,13 @@ def gpu_hours(facts: Overview) -> Section | None:
     lead = f"GPUs were busy {share} of the time that jobs held them, where that was measured."
     if is_peak:
         lead += " Slurm records only a job's peak, so fewer hours may have been used than are shown, and more idle."
-    return Section("GPU-hours", lead, [chart, worst] if chart else [worst])
+    return Section("GPU-hours", lead, [*filter(None, [chart]), worst, *_by_model(facts, GPU_MODEL_COLUMNS)])
+
+
+def _by_model(facts: Overview, names: Sequence[str]) -> Iterator[Block]:
+    if has_models(facts.gpu_models):
+        yield table(facts.gpu_models, names, "By model")
+        yield Prose([" ".join(filter(None, [SLICES, describe_unknown_sizes(facts.gpu_models)]))], "gap")
 
 
 def _over_time(facts: Overview, columns: Sequence[str], unit: str) -> Chart | None:

@@ -10,12 +10,14 @@ from queuewise.jobs import units
 from queuewise.views.html.blocks import MOST_LISTED, Block, Chart, Figure, Figures, Prose, Section, table_of
 from queuewise.views.html.charts import BLUE, stacked_bars
 from queuewise.views.html.facts import Facts
-from queuewise.views.usage import METHOD, NO_CAPACITY, usage_columns
+from queuewise.views.usage import METHOD, NO_CAPACITY, has_models, usage_columns
 
 
 def usage(facts: Facts) -> Section:
     whole, months, accounts = (facts.usage[by] for by in ("all", "month", "account"))
     tables = {"By month": months, "By account": accounts.head(MOST_LISTED * (accounts["account"].count() > 0))}
+    if has_models(models := facts.usage["gpu_model"]):
+        tables["By GPU model"] = models.head(MOST_LISTED)
     shown = (table_of(rows, usage_columns(rows), caption) for caption, rows in tables.items() if rows.height)
     return Section("Usage", METHOD, [*overview(whole, months, facts.zone), *shown])
 

@@ -16,6 +16,7 @@ from queuewise.efficiency.findings.kinds import FINDING_TITLES
 from queuewise.jobs import units
 from queuewise.views.columns import (
     DISPLAYS,
+    GPU_MODEL_COLUMNS,
     TOTAL_COLUMNS,
     Display,
     describe_advice,
@@ -50,6 +51,8 @@ def query_table(rows: pl.DataFrame) -> Table:
 
 
 def efficiency_table(rows: pl.DataFrame, width: int) -> Table:
+    if "gpu_model" in rows.columns:
+        return _table(rows, {name: _with_stacked_label(DISPLAYS[name]) for name in GPU_MODEL_COLUMNS})
     keys = [name for name in ("array_id", "username", "account", "queue") if name in rows.columns]
     return fitted_table(rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *TOTAL_COLUMNS], width)
 
@@ -95,7 +98,11 @@ def fitted_table(rows: pl.DataFrame, names: Sequence[str], width: int) -> Table:
     for name in _DISPENSABLE:
         if name in shown and sum(widths[kept] + 2 for kept in shown) - 2 > width:
             del shown[name]
-    return _table(rows, {name: display._replace(label=_stacked(display.label)) for name, display in shown.items()})
+    return _table(rows, {name: _with_stacked_label(display) for name, display in shown.items()})
+
+
+def _with_stacked_label(display: Display) -> Display:
+    return display._replace(label=_stacked(display.label))
 
 
 def _stacked(label: str) -> str:

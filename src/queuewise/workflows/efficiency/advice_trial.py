@@ -18,7 +18,7 @@ from queuewise.query.filters import is_one_of
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.views.terminal.advice_trial import verdict
-from queuewise.workflows.caution import site_caution
+from queuewise.workflows.caution import nodes_of, site_caution
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def try_advice(reader: Reader) -> AdviceTrial:
     widenings = site_caution(reader, cluster).widenings
     local = jobs.with_columns(pl.selectors.datetime().dt.convert_time_zone(reader.zone_of(cluster)))
     progress = partial(site.source.progress, "Testing advice")
-    followed = backtest.backtest(groups.with_groups(local, settings), settings, progress)
+    followed = backtest.backtest(groups.with_groups(local, settings), settings, nodes_of(reader, cluster), progress)
     scores = backtest.scores(followed).with_columns(
         widening=col("part").replace_strict(widenings, default=None, return_dtype=pl.Int64)
     )

@@ -31,13 +31,14 @@ from queuewise.query.filters import in_words, is_one_of
 from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 from queuewise.views.gaps import describe_gap
+from queuewise.views.usage import NO_GPUS, describe_unknown_sizes
 from queuewise.workflows.findings import findings_of
 
 log = logging.getLogger(__name__)
 
 
 def summarize_efficiency(source: Source, by: str = "user") -> pl.DataFrame:
-    """Hours and efficiency by "user", "account", "queue", "array" or "job", the most wasteful first."""
+    """Hours and efficiency by "user", "account", "queue", "array", "job" or "gpu_model", the worst first."""
     return first_by_waste(source, by, None)[0]
 
 
@@ -48,9 +49,13 @@ def first_by_waste(source: Source, by: str, most: int | None) -> tuple[pl.DataFr
     reader.warn_of_ratings(found.waste.totals.rules)
     if not found.count:
         reader.warn_of_no_match()
-    keys = [] if by in ("job", "array") else totals.GROUPINGS[by]
+    keys = [] if by in ("job", "array", "gpu_model") else totals.GROUPINGS[by]
     if gap := describe_gap(found.waste.known, [*keys, "run_seconds", "cpus", "cpu_seconds", "memory_used_bytes"]):
         log.warning("%s", gap)
+    if gap := describe_unknown_sizes(models := found.grouped("gpu_model")):
+        log.warning("%s", gap)
+    if by == "gpu_model" and found.count and models.is_empty():
+        log.warning("%s", NO_GPUS)
     if by != "job":
         return (rows := found.grouped(by)), rows.height
     rows = found.worst_jobs() if most and most <= WORST_JOBS_KEPT else worst_first(found.jobs()).collect()
@@ -91,6 +96,8 @@ class WasteOf:
         return Waste(whole, known, site.settings.findings, site.rule, reader.zone, in_words(reader.source))
 
     def grouped(self, by: str) -> pl.DataFrame:
+        if by == "gpu_model":
+            return totals.grouped(self._totals.drop_nulls(by), totals.GROUPINGS[by])
         if by != "array":
             return totals.grouped(self._totals, totals.GROUPINGS[by])
         (rows,) = self._reader.where(col("array_id").is_not_null()).summaries(totals.ARRAY_TOTALS)
@@ -119,6 +126,7 @@ class WasteOf:
             **vars(self.waste),
             users=self.grouped("user"),
             gpu_users=totals.grouped(self._totals.filter("holds_gpus"), ["username"]),
+            gpu_models=self.grouped("gpu_model"),
             timeline=timeline.timeline(
                 self._rows_of(timeline.MINUTES).collect() if timeline.needs_minutes(days) else days
             ),

@@ -76,7 +76,7 @@ def gather_facts(
         rankings={
             by: waste.ranking(by, MOST_LISTED, _MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL) for by in ("user", "account")
         },
-        usage=usage_by(reader, ["all", "month", "account"]),
+        usage=usage_by(reader, ["all", "month", "account", "gpu_model"]),
         replays=replays.run(),
         trial=trial_for_report(reader),
         behavior=behavior_for_report(reader),
