@@ -10,12 +10,13 @@ from queuewise.jobs import trust
 from queuewise.jobs.gpus import GPU_SHARE
 from queuewise.jobs.measures import BUSY_CPUS, GPU_UTILIZATION, MEMORY_EFFICIENCY, RUN_HOURS
 from queuewise.jobs.units import GIB
+from queuewise.series.idleness import IDLE_SECONDS
 
 COLUMNS = (
     *trust.COLUMNS,
     *("scheduler", "name", "interactive", "cpus_requested", "memory_bytes", "memory_is_lower_bound"),
     *("gpus", "gpu_shared", "gpu_utilization", "gpu_utilization_is_peak", "scheduler_version"),
-    *("gpu_model", "gpus_never_busy", "measured_nodes", "idle_nodes", "idle_end_seconds"),
+    *("gpu_model", "gpus_never_busy", "idle_nodes", "idle_end_seconds"),
 )
 PARTS = ("used", "unused", "failed", "unknown")
 # No program keeps every core busy, so only a job that leaves half of them idle is said to waste any.
@@ -44,19 +45,21 @@ UNUSED_GIB = pl.when(MEMORY_EFFICIENCY.is_not_null(), ~trust.MEMORY_IS_LOWER_BOU
 
 # A job that never worked did not go idle, and one that lost its node or ran out of memory has another cause.
 WENT_IDLE = (
-    col("idle_end_seconds").is_between(1, col("run_seconds") - _LEAST_WORK_SECONDS)
+    col("idle_end_seconds").is_between(IDLE_SECONDS, col("run_seconds") - _LEAST_WORK_SECONDS)
     & trust.USAGE_IS_TRUSTED
     & ~col("state").is_in(["node_failure", "out_of_memory"])
 ).fill_null(False)
-SEES_ALL_CPUS = (col("measured_nodes") >= col("nodes").fill_null(1)).fill_null(False)
+SEES_ALL_CPUS = col("idle_nodes").is_not_null()
+"""Otherwise only the GPUs are known to have gone idle."""
 GPU_ACTIVE_SHARE = pl.when(WENT_IDLE).then(1 - col("idle_end_seconds") / col("run_seconds")).otherwise(1.0)
 """The share of the run before the job went idle. The rest has its own cost, so use is judged on this part alone."""
 CPU_ACTIVE_SHARE = pl.when(SEES_ALL_CPUS).then(GPU_ACTIVE_SHARE).otherwise(1.0)
 ACTIVE_GPU_USE = (GPU_UTILIZATION / GPU_ACTIVE_SHARE).clip(upper_bound=1)
 SERVED_GPUS = HAS_GPUS & (ACTIVE_GPU_USE >= MOSTLY_IDLE)
 """Like SERVES_GPUS, for the time before the job went idle."""
-IDLE_NODE_SHARE = pl.when(col("idle_nodes").is_between(1, col("measured_nodes") - 1), trust.USAGE_IS_TRUSTED).then(
-    col("idle_nodes") / pl.max_horizontal("nodes", "measured_nodes")
+_NODES = pl.coalesce("nodes", "measured_nodes")
+IDLE_NODE_SHARE = pl.when(col("idle_nodes").is_between(1, _NODES - 1), trust.USAGE_IS_TRUSTED).then(
+    col("idle_nodes") / _NODES
 )
 """It is null unless some of the job's nodes did nothing while others worked."""
 UNUSED_GPUS = pl.when(col("gpus_never_busy").is_between(1, col("gpus")), GPU_UTILIZATION.is_not_null()).then(

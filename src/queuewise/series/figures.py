@@ -5,8 +5,11 @@ from __future__ import annotations
 import polars as pl
 from polars import col
 
+from queuewise.jobs.gpus import SATURATED, STARVED_BELOW
 from queuewise.jobs.schema import SCHEMA
+from queuewise.jobs.trust import IS_MIG_SLICE
 from queuewise.jobs.units import GIB
+from queuewise.series.idleness import IDLE_LEVEL
 from queuewise.series.use import ATTEMPT, CPU, ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE, GPU, GPU_MEMORY, MEMORY
 
 # The driver reserves some hundred MiB of a GPU that nothing uses.
@@ -20,7 +23,7 @@ _IS_COVERED, _IS_WHOLE = (col("coverage") >= least for least in (ENOUGH_FOR_A_ME
 def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     """Return these rows of the job table with the figures of their USE rows."""
     rows = jobs.with_columns(start=col("start_time").dt.epoch("s"))
-    for figures in (_of_gpus(use), _of_nodes(use), _of_idleness(use), _sources(use)):
+    for figures in (_of_gpus(use), _of_nodes(use), _of_idleness(use), _of_starving(use, rows), _sources(use)):
         rows = rows.join(figures, on=ATTEMPT, how="left", maintain_order="left")
     # A suspended job's series go on, and show nothing.
     ran_throughout = (col("length") <= 1.05 * col("run_seconds") + 60).fill_null(True)
@@ -31,6 +34,7 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     has_cpus = ran_throughout & (col("cpu_nodes") == nodes)
     has_gpu_memory = has_gpus & (col("gpus_with_memory") == col("seen_gpus"))
     is_whole = (has_gpus & col("gpus_are_whole")) | (col("gpus").eq_missing(0) & col("seen_gpus").is_null())
+    sees_all = has_cpus & col("cpus_are_whole") & is_whole
     cpu = pl.min_horizontal("busy_cores", "cpus") * col("run_seconds")
     takes_cpu = has_cpus & (cpu > _MISSED_WORK * col("cpu_seconds")).fill_null(True)
     takes_memory = (col("memory_nodes") == nodes) & (
@@ -59,7 +63,9 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
             memory_is_lower_bound=False,
         ),
         *where(ran_throughout & (col("memory_nodes") == col("cpu_nodes")), measured_nodes="cpu_nodes"),
-        *where(has_cpus & col("cpus_are_whole") & is_whole, idle_nodes="quiet_nodes", idle_end_seconds="quiet_seconds"),
+        *where(sees_all, idle_nodes="quiet_nodes"),
+        *where(sees_all | (has_gpus & col("gpus_are_whole")), idle_end_seconds="quiet_seconds"),
+        *where(has_gpus & has_cpus, gpu_starved_seconds="starved_seconds"),
         gpu_model=pl.coalesce("gpu_model", "models"),
         series_source=pl.coalesce("sources", "series_source"),
     ).select(col(name).cast(dtype) for name, dtype in SCHEMA.items())
@@ -69,6 +75,13 @@ def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
     device = (*ATTEMPT, "node", "gpu")
     memory = use.filter(_IS_COVERED, metric=GPU_MEMORY).select(*device, memory="peak", size="capacity")
     gpus = use.filter(metric=GPU).join(memory, on=device, how="left", nulls_equal=True)
+    # Jobstats' exporter gives a slice the name of its card, by which it would count as the whole of that.
+    lacks_profile = col("gpu").str.contains(".", literal=True) & ~IS_MIG_SLICE
+    gpus = gpus.rename({"model": "gpu_model"}).with_columns(
+        model=pl.when(lacks_profile)
+        .then(pl.concat_str("gpu_model", pl.lit("MIG"), separator=" ", ignore_nulls=True))
+        .otherwise("gpu_model")
+    )
     return gpus.group_by(ATTEMPT).agg(
         seen_gpus=pl.len(),
         covered_gpus=_IS_COVERED.sum(),
@@ -76,8 +89,8 @@ def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
         gpus_with_memory=col("memory").count(),
         gpu_mean=col("mean").mean().clip(0, 1),
         busiest=col("mean").max().clip(0, 1),
-        never_busy=(col("peak") == 0).sum(),
-        in_use=((col("peak") > 0) | (col("memory") > _DRIVER_BYTES)).sum(),
+        never_busy=(col("peak") <= IDLE_LEVEL).sum(),
+        in_use=((col("peak") > IDLE_LEVEL) | (col("memory") > _DRIVER_BYTES)).sum(),
         gpu_memory_sum=col("memory").sum().round(),
         gpu_memory_peak=col("memory").max().round(),
         gpu_memory_size=col("size").min().round(),
@@ -100,20 +113,36 @@ def _of_nodes(use: pl.DataFrame) -> pl.DataFrame:
 
 def _of_idleness(use: pl.DataFrame) -> pl.DataFrame:
     def steps_until_idle(level: float) -> pl.Expr:
-        is_busy = (pl.element() > level).fill_null(True)
-        return col("curve").list.eval((is_busy * (pl.int_range(pl.len()) + 1)).max()).list.first()
+        step = pl.int_range(pl.len()) + 1
+        # A gap may hide work, but the last step may just be too short for a sample.
+        is_busy = (pl.element() > level).fill_null(step < pl.len())
+        return col("curve").list.eval((is_busy * step).max()).list.first()
 
     is_cpu = col("metric") == CPU
     work = use.filter(col("metric").is_in([CPU, GPU])).with_columns(
-        is_quiet=pl.when(is_cpu).then(col("curve").list.max() <= _IDLE_CORES).otherwise(col("peak") == 0),
-        busy_seconds=pl.when(is_cpu).then(steps_until_idle(_IDLE_CORES)).otherwise(steps_until_idle(0))
+        is_quiet=pl.when(is_cpu).then(col("curve").list.max() <= _IDLE_CORES).otherwise(col("peak") <= IDLE_LEVEL),
+        busy_seconds=pl.when(is_cpu).then(steps_until_idle(_IDLE_CORES)).otherwise(steps_until_idle(IDLE_LEVEL))
         * col("step_seconds"),
     )
-    nodes = work.group_by(*ATTEMPT, "node").agg(col("is_quiet").all(), col("busy_seconds", "end").max())
+    nodes = work.group_by(*ATTEMPT, "node").agg(col("is_quiet").all() & is_cpu.any(), col("busy_seconds", "end").max())
     return nodes.group_by(ATTEMPT).agg(
         quiet_nodes=col("is_quiet").sum(),
         quiet_seconds=(col("end").max() - col("start").first() - col("busy_seconds").max()).clip(0),
     )
+
+
+def _of_starving(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Measure how long a GPU waited beside full cores, on average over the job's GPUs."""
+    node = (*ATTEMPT, "node")
+    even_shares = jobs.select(*ATTEMPT, even=col("cpus") / col("nodes").fill_null(1)).unique(ATTEMPT)
+    cores = use.filter(metric=CPU).join(even_shares, on=ATTEMPT)
+    cores = cores.select(*node, load=col("curve") / pl.coalesce("capacity", "even")).drop_nulls("load")
+    gpus = use.filter(metric=GPU).select(*node, "curve", "step_seconds", length=col("end") - col("start"))
+    is_full = col("load").list.eval((pl.element() >= SATURATED).cast(pl.UInt8))
+    waits = col("curve").list.eval((pl.element() < STARVED_BELOW).cast(pl.UInt8))
+    seconds = ((is_full * waits).list.sum() * col("step_seconds")).clip(upper_bound="length")
+    pairs = gpus.join(cores, on=node, nulls_equal=True)
+    return pairs.with_columns(seconds=seconds).group_by(ATTEMPT).agg(starved_seconds=col("seconds").mean().round())
 
 
 def _sources(use: pl.DataFrame) -> pl.DataFrame:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 import polars as pl
@@ -18,6 +18,8 @@ from queuewise.efficiency.findings.gpu_size import GPU_TYPES
 from queuewise.efficiency.findings.requests import MAXIMA, Caution
 from queuewise.errors import QueuewiseError, StoreError
 from queuewise.jobs.measures import ENDED
+from queuewise.query.filters import is_one_of
+from queuewise.query.origin import Origin
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import paths_in
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 
 # On a large cluster the backtest takes seconds, and is repeated only once this share of its jobs is new.
 _LARGE_JOBS, _NEW_SHARE = 100_000, 0.05
+# One answer asks several times, and its parts must agree.
+_known_nodes = WeakKeyDictionary[Origin, dict[str | None, pl.DataFrame]]()
 
 
 class _Kept(msgspec.Struct):
@@ -76,13 +80,14 @@ def checked_caution(history: Reader, cluster: str | None) -> Caution:
 
 def nodes_of(reader: Reader, cluster: str | None) -> pl.DataFrame:
     """Return the cluster's GPU_NODES, from `machine` in the settings or else from the last look at Slurm."""
-    there = reader.origin.contents.filter(col("cluster").eq_missing(pl.lit(cluster, pl.String)))
-    return _nodes(reader.site, cluster) if there["measured_gpu_jobs"].sum() else GPU_NODES.to_frame()
+    known = _known_nodes.setdefault(reader.origin, {})
+    if cluster not in known:
+        there = reader.origin.contents.filter(is_one_of("cluster", [cluster]))
+        known[cluster] = _read_nodes(reader.site, cluster) if there["measured_gpu_jobs"].sum() else GPU_NODES.to_frame()
+    return known[cluster]
 
 
-# A site stands for one command, which asks several times.
-@lru_cache(maxsize=1)
-def _nodes(site: Site, cluster: str | None) -> pl.DataFrame:
+def _read_nodes(site: Site, cluster: str | None) -> pl.DataFrame:
     from queuewise.jobs.hardware import Hardware
     from queuewise.query.machines import load_machine
     from queuewise.readers.slurm.survey import Survey, as_live_queue
