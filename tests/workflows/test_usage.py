@@ -62,3 +62,26 @@ def test_a_period_is_in_the_zone_that_the_log_states_and_an_idle_month_shows(wri
         assert picked(run_json("efficiency", *where, "--since=2025-02-01T00:30"), "jobs") == [(2,)]
         run("report", *where, "-o", "report.html")
         assert "Month (Europe/Oslo)" in (log.parent / "report.html").read_text().replace("\\u002f", "/")
+
+
+MODELS = {
+    "gres/gpu=2,gres/gpu:a100=2": ("a100", 14),
+    "gres/gpu=1,gres/gpu:nvidia_h100_3g.40gb=1": ("h100", 3),
+    "gres/gpu=2,gres/gpu:a30_1g.6gb=2": ("a30", 3.5),
+    "gres/gpu=1,gres/gpu:2g.20gb=1": ("MIG slices", 2),
+    "gres/gpu=1": ("unknown model", 7),
+    "gres/gpu=1,gres/gpu:h200_mig=1": ("h200 (size unknown)", None),
+    "gres/shard=3": ("shared GPUs (size unknown)", None),
+}
+
+
+@pytest.mark.parametrize("command", ["usage", "efficiency"])
+def test_hours_come_by_gpu_model_with_a_slice_as_its_share_of_the_card(command, write):
+    times = "2025-01-01T00:00:00|2025-01-01T00:00:00|2025-01-01T07:00:00"
+    rows = (f"{number}|a|COMPLETED|{times}|cpu=1,{gpus}\n" for number, gpus in enumerate([*MODELS, "mem=1G"], 1))
+    log = write("JobID|User|State|Submit|Start|End|AllocTRES\n" + "".join(rows))
+    by_model = dict(picked(run_json(command, log, "--by=gpu_model"), "gpu_model", "gpu_hours"))
+    assert by_model == pytest.approx(dict(MODELS.values()))
+    assert picked(run_json(command, log, "--by=user"), "gpu_hours") == [(pytest.approx(29.5),)]
+    done = run(command, log, "--by=gpu_model")
+    assert "GPU-hours leave out 2 jobs" in done.stderr and "MIG slices" in done.stdout

@@ -16,7 +16,7 @@ COLUMNS = (
     *trust.COLUMNS,
     *("scheduler", "name", "interactive", "cpus_requested", "memory_bytes", "memory_is_lower_bound"),
     *("gpus", "gpu_shared", "gpu_utilization", "gpu_utilization_is_peak", "scheduler_version"),
-    *("gpu_model", "gpus_never_busy", "idle_nodes", "idle_end_seconds"),
+    *("gpu_model", "busiest_gpu_utilization", "gpus_never_busy", "idle_nodes", "idle_end_seconds"),
 )
 PARTS = ("used", "unused", "failed", "unknown")
 # No program keeps every core busy, so only a job that leaves half of them idle is said to waste any.
@@ -43,23 +43,23 @@ UNUSED_GIB = pl.when(MEMORY_EFFICIENCY.is_not_null(), ~trust.MEMORY_IS_LOWER_BOU
     (col("memory_bytes") - col("memory_used_bytes")) / GIB
 )
 
+SEES_ALL_CPUS = col("idle_nodes").is_not_null()
+"""Otherwise only the GPUs can be known to have gone idle."""
 # A job that never worked did not go idle, and one that lost its node or ran out of memory has another cause.
 WENT_IDLE = (
     col("idle_end_seconds").is_between(IDLE_SECONDS, col("run_seconds") - _LEAST_WORK_SECONDS)
-    & trust.USAGE_IS_TRUSTED
+    & trust.SERIES_ARE_TRUSTED
+    & (SEES_ALL_CPUS | GPU_UTILIZATION.is_not_null())
     & ~col("state").is_in(["node_failure", "out_of_memory"])
 ).fill_null(False)
-SEES_ALL_CPUS = col("idle_nodes").is_not_null()
-"""Otherwise only the GPUs are known to have gone idle."""
 GPU_ACTIVE_SHARE = pl.when(WENT_IDLE).then(1 - col("idle_end_seconds") / col("run_seconds")).otherwise(1.0)
 """The share of the run before the job went idle. The rest has its own cost, so use is judged on this part alone."""
 CPU_ACTIVE_SHARE = pl.when(SEES_ALL_CPUS).then(GPU_ACTIVE_SHARE).otherwise(1.0)
 ACTIVE_GPU_USE = (GPU_UTILIZATION / GPU_ACTIVE_SHARE).clip(upper_bound=1)
 SERVED_GPUS = HAS_GPUS & (ACTIVE_GPU_USE >= MOSTLY_IDLE)
 """Like SERVES_GPUS, for the time before the job went idle."""
-_NODES = pl.coalesce("nodes", "measured_nodes")
-IDLE_NODE_SHARE = pl.when(col("idle_nodes").is_between(1, _NODES - 1), trust.USAGE_IS_TRUSTED).then(
-    col("idle_nodes") / _NODES
+IDLE_NODE_SHARE = pl.when(col("idle_nodes").is_between(1, col("nodes") - 1), trust.SERIES_ARE_TRUSTED).then(
+    col("idle_nodes") / col("nodes")
 )
 """It is null unless some of the job's nodes did nothing while others worked."""
 UNUSED_GPUS = pl.when(col("gpus_never_busy").is_between(1, col("gpus")), GPU_UTILIZATION.is_not_null()).then(
@@ -94,7 +94,7 @@ def with_costs(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame:
     idle_cpus = pl.max_horizontal(
         pl.when(is_serial | (busy < MOSTLY_IDLE * OWN_CPUS), ~SERVED_GPUS).then(OWN_CPUS - busy),
         # Nodes may differ in size.
-        (IDLE_NODE_SHARE * cpus).clip(upper_bound=cpus - busy),
+        (IDLE_NODE_SHARE * cpus).clip(upper_bound=cpus - busy.fill_null(0)),
         0,
     )
     idle_gpus = pl.when(ACTIVE_GPU_USE < MOSTLY_IDLE).then(1 - ACTIVE_GPU_USE).otherwise(UNUSED_GPUS / col("gpus"))

@@ -6,7 +6,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs.gpus import WHOLE_GPUS
-from queuewise.jobs.trust import SHOWS_ONE_GPU, USAGE_IS_TRUSTED
+from queuewise.jobs.trust import GPU_USE_IS_TRUSTED, SHOWS_ONE_GPU, USAGE_IS_TRUSTED
 
 
 def ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
@@ -38,7 +38,7 @@ GPU_HOURS = RUN_HOURS * WHOLE_GPUS
 BUSY_CPUS = pl.when(USAGE_IS_TRUSTED).then(ratio(col("cpu_seconds"), col("run_seconds")))
 CPU_EFFICIENCY = ratio(BUSY_CPUS, col("cpus"))
 MEMORY_EFFICIENCY = pl.when(USAGE_IS_TRUSTED).then(ratio(col("memory_used_bytes"), col("memory_bytes")))
-GPU_UTILIZATION = pl.when(USAGE_IS_TRUSTED & ~SHOWS_ONE_GPU & (col("gpus").fill_null(1) > 0)).then(
+GPU_UTILIZATION = pl.when(GPU_USE_IS_TRUSTED & ~SHOWS_ONE_GPU & (col("gpus").fill_null(1) > 0)).then(
     col("gpu_utilization")
 )
 TIME_EFFICIENCY = pl.when(col("state") != "running").then(ratio(col("run_seconds"), col("limit_seconds")))

@@ -35,9 +35,12 @@ class Doubt(NamedTuple):
     """It completes the sentence "Its use is unknown, because ..."."""
 
 
-DOUBTS = (
+_DOUBTS_OF_THE_RUN = (
     Doubt(col("state") == "running", "it is still running"),
     Doubt(col("resized"), "it changed its size while it ran"),
+)
+DOUBTS = (
+    *_DOUBTS_OF_THE_RUN,
     Doubt(col("steps_missing") & _NOT_MONITORED, "the log lacks some of its steps or tasks"),
     Doubt(
         _IS_LONG & ((col("cpu_seconds") == 0) | (col("memory_used_bytes") == 0)),
@@ -53,6 +56,11 @@ DOUBTS = (
 )
 USAGE_IS_TRUSTED = ~pl.any_horizontal(doubt.holds for doubt in DOUBTS).fill_null(False)
 DOUBT = pl.coalesce(pl.when(doubt.holds).then(pl.lit(doubt.reason)) for doubt in DOUBTS)
+
+SERIES_ARE_TRUSTED = ~pl.any_horizontal(doubt.holds for doubt in _DOUBTS_OF_THE_RUN).fill_null(False)
+"""The other doubts are about the scheduler's own accounting, on which a job's series do not depend."""
+HAS_GPU_SERIES = col("busiest_gpu_utilization").is_not_null()
+GPU_USE_IS_TRUSTED = USAGE_IS_TRUSTED | (HAS_GPU_SERIES & SERIES_ARE_TRUSTED)
 
 # Slurm's changelog for 24.05.1: "Fix gpuutil/gpumem only tracking last GPU in step".
 SHOWS_ONE_GPU = (
@@ -81,6 +89,6 @@ def without_unmeasured_gpus(jobs: pl.LazyFrame, peaks: pl.DataFrame) -> pl.LazyF
     unmeasured = peaks.filter(col("gpu_utilization") == 0).select(_GPU_KIND).to_series()
     if unmeasured.is_empty():
         return jobs
-    # Jobstats and HTCondor leave out a figure that they lack, so their zeros are real.
-    is_real = col("gpu_utilization_is_peak").eq_missing(False) & col("scheduler").is_not_null()
+    # Jobstats and HTCondor leave out a figure that they lack, so their zeros are real. An exporter's need not be.
+    is_real = col("gpu_utilization_is_peak").eq_missing(False) & col("scheduler").is_not_null() & ~HAS_GPU_SERIES
     return jobs.with_columns(pl.when(is_real | ~_GPU_KIND.is_in(unmeasured.implode())).then("gpu_utilization"))

@@ -28,13 +28,18 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     # A suspended job's series go on, and show nothing.
     ran_throughout = (col("length") <= 1.05 * col("run_seconds") + 60).fill_null(True)
     nodes = pl.coalesce("nodes", "cpu_nodes", "memory_nodes")
-    has_gpus = (
+    sees_gpus = (
         ran_throughout & (col("covered_gpus") == col("seen_gpus")) & (col("gpus") == col("seen_gpus")).fill_null(True)
     )
+    # A shared GPU's figures are those of all its jobs. They may stand only in a row that says that it is shared.
+    is_said_to_share = col("gpu_shared").fill_null(False)
+    has_gpus = sees_gpus & (is_said_to_share | ~col("shares_gpus"))
+    has_own_gpus = has_gpus & ~is_said_to_share
+    has_whole_gpus = has_own_gpus & col("gpus_are_whole")
     has_cpus = ran_throughout & (col("cpu_nodes") == nodes)
     has_gpu_memory = has_gpus & (col("gpus_with_memory") == col("seen_gpus"))
-    is_whole = (has_gpus & col("gpus_are_whole")) | (col("gpus").eq_missing(0) & col("seen_gpus").is_null())
-    sees_all = has_cpus & col("cpus_are_whole") & is_whole
+    has_no_gpus = col("gpus").eq_missing(0) & col("seen_gpus").is_null()
+    sees_all = has_cpus & col("cpus_are_whole") & (has_whole_gpus | has_no_gpus)
     cpu = pl.min_horizontal("busy_cores", "cpus") * col("run_seconds")
     takes_cpu = has_cpus & (cpu > _MISSED_WORK * col("cpu_seconds")).fill_null(True)
     takes_memory = (col("memory_nodes") == nodes) & (
@@ -46,8 +51,8 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
 
     return rows.with_columns(
         *where(has_gpus, gpu_utilization="gpu_mean", gpu_utilization_is_peak=False, busiest_gpu_utilization="busiest"),
-        *where(has_gpus & col("gpus_are_whole"), gpus_never_busy="never_busy"),
-        *where(has_gpu_memory & col("gpus_are_whole"), gpus_in_use=pl.max_horizontal("in_use", "gpus_in_use")),
+        *where(has_whole_gpus, gpus_never_busy="never_busy"),
+        *where(has_gpu_memory & has_whole_gpus, gpus_in_use=pl.max_horizontal("in_use", "gpus_in_use")),
         *where(
             has_gpu_memory,
             gpu_memory_used_bytes=pl.max_horizontal("gpu_memory_sum", "gpu_memory_used_bytes"),
@@ -64,8 +69,8 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
         ),
         *where(ran_throughout & (col("memory_nodes") == col("cpu_nodes")), measured_nodes="cpu_nodes"),
         *where(sees_all, idle_nodes="quiet_nodes"),
-        *where(sees_all | (has_gpus & col("gpus_are_whole")), idle_end_seconds="quiet_seconds"),
-        *where(has_gpus & has_cpus, gpu_starved_seconds="starved_seconds"),
+        *where(sees_all | has_whole_gpus, idle_end_seconds="quiet_seconds"),
+        *where(has_own_gpus & has_cpus, gpu_starved_seconds="starved_seconds"),
         gpu_model=pl.coalesce("gpu_model", "models"),
         series_source=pl.coalesce("sources", "series_source"),
     ).select(col(name).cast(dtype) for name, dtype in SCHEMA.items())
@@ -86,6 +91,7 @@ def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
         seen_gpus=pl.len(),
         covered_gpus=_IS_COVERED.sum(),
         gpus_are_whole=_IS_WHOLE.all(),
+        shares_gpus=col("shared").any(),
         gpus_with_memory=col("memory").count(),
         gpu_mean=col("mean").mean().clip(0, 1),
         busiest=col("mean").max().clip(0, 1),
@@ -112,17 +118,19 @@ def _of_nodes(use: pl.DataFrame) -> pl.DataFrame:
 
 
 def _of_idleness(use: pl.DataFrame) -> pl.DataFrame:
-    def steps_until_idle(level: float) -> pl.Expr:
+    def steps_until_idle(curve: pl.Expr, level: float) -> pl.Expr:
         step = pl.int_range(pl.len()) + 1
         # A gap may hide work, but the last step may just be too short for a sample.
         is_busy = (pl.element() > level).fill_null(step < pl.len())
-        return col("curve").list.eval((is_busy * step).max()).list.first()
+        return curve.list.eval((is_busy * step).max()).list.first()
 
     is_cpu = col("metric") == CPU
+    # A long step's mean would hide one busy sample, which the sum of its samples shows.
+    sums = col("curve") * (col("samples") / col("curve").list.len()).clip(lower_bound=1)
+    cpu_steps, gpu_steps = steps_until_idle(col("curve"), _IDLE_CORES), steps_until_idle(sums, IDLE_LEVEL)
     work = use.filter(col("metric").is_in([CPU, GPU])).with_columns(
         is_quiet=pl.when(is_cpu).then(col("curve").list.max() <= _IDLE_CORES).otherwise(col("peak") <= IDLE_LEVEL),
-        busy_seconds=pl.when(is_cpu).then(steps_until_idle(_IDLE_CORES)).otherwise(steps_until_idle(IDLE_LEVEL))
-        * col("step_seconds"),
+        busy_seconds=pl.when(is_cpu).then(cpu_steps).otherwise(gpu_steps) * col("step_seconds"),
     )
     nodes = work.group_by(*ATTEMPT, "node").agg(col("is_quiet").all() & is_cpu.any(), col("busy_seconds", "end").max())
     return nodes.group_by(ATTEMPT).agg(
@@ -133,11 +141,12 @@ def _of_idleness(use: pl.DataFrame) -> pl.DataFrame:
 
 def _of_starving(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     """Measure how long a GPU waited beside full cores, on average over the job's GPUs."""
-    node = (*ATTEMPT, "node")
+    # Only the curves of one period can be compared point by point.
+    node = (*ATTEMPT, "end", "step_seconds", "node")
     even_shares = jobs.select(*ATTEMPT, even=col("cpus") / col("nodes").fill_null(1)).unique(ATTEMPT)
     cores = use.filter(metric=CPU).join(even_shares, on=ATTEMPT)
     cores = cores.select(*node, load=col("curve") / pl.coalesce("capacity", "even")).drop_nulls("load")
-    gpus = use.filter(metric=GPU).select(*node, "curve", "step_seconds", length=col("end") - col("start"))
+    gpus = use.filter(metric=GPU).select(*node, "curve", length=col("end") - col("start"))
     is_full = col("load").list.eval((pl.element() >= SATURATED).cast(pl.UInt8))
     waits = col("curve").list.eval((pl.element() < STARVED_BELOW).cast(pl.UInt8))
     seconds = ((is_full * waits).list.sum() * col("step_seconds")).clip(upper_bound="length")

@@ -105,7 +105,8 @@ def find_waste(
 
     table = pl.DataFrame(rows(), schema={**STEM_FINDINGS, "group": pl.UInt64})
     # Idle cores and the unused memory beside them block the same part of a node.
-    of_cores = (col("cost_core_hours") * col("finding").is_in(["serial", "idle_cpu", "idle_nodes"])).sum().over("group")
+    is_of_cores = col("finding").is_in(["serial", "idle_cpu", "idle_nodes", "blocked_gpus"])
+    of_cores = (col("cost_core_hours") * is_of_cores).sum().over("group")
     cost = (col("cost_core_hours") - of_cores * (col("resource") == "memory")).clip(lower_bound=0)
     return table.with_columns(cost).drop("group")
 

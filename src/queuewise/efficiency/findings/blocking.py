@@ -9,6 +9,7 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import cpu, memory
+from queuewise.efficiency.findings.directives import option_for
 from queuewise.efficiency.findings.groups import Finding, Group, Kind, subject
 from queuewise.jobs import units
 from queuewise.jobs.schema import NUMBER, TEXT
@@ -97,16 +98,18 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     if not history["blocked_gpus"]:
         return None
     nodes = group["nodes"] or 1
-    held, used, shares, replaces = [], [], [], []
+    held, used, shares, steps, replaces = [], [], [], [], []
     if history["blocks_by_cores"]:
         held.append(f"{group['cpus']} of {nodes * history['node_cpus']:.0f} cores")
-        used.append(f"kept up to {units.number(history['peak_busy'])} cores busy")
+        used.append(f"kept up to {units.number(history['peak_busy'])} cores busy on average")
         shares.append(units.counted(history["cpus_for_its_gpus"], "core"))
+        steps.append(f"Check how many cores the program can use, and lower {option_for('cpu', group)}.")
         replaces.append(cpu.SERIAL.name)
     if history["blocks_by_memory"]:
         held.append(f"{units.size(group['memory_bytes'])} of {units.size(nodes * history['node_bytes'])}")
         used.append(f"used up to {units.size(history['peak_memory'])}")
         shares.append(units.size(history["memory_for_its_gpus"]))
+        steps.append(f"Lower {option_for('memory', group)} to about twice what your largest case needs.")
         replaces.append(memory.EXCESS_MEMORY.name)
     blocked, gpus = nodes * history["blocked_gpus"], f"{group['gpus']} of {nodes * history['node_gpus']:.0f} GPUs"
     evidence = (
@@ -115,15 +118,17 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
         f"{units.counted(blocked, 'other GPU')}."
     )
     advice = f"Leave room for other jobs: the share of {units.counted(group['gpus'], 'GPU')} is {units.listed(shares)}."
+    if not (history["lowers_cpu"] or history["lowers_memory"]):
+        advice = " ".join([advice, *steps])
     if group["asked_cpus"] and group["asked_cpus"] < group["cpus"] / 2:
         advice = "Do not ask for nodes exclusively (--exclusive), since no other job can then use their GPUs."
     wasted = blocked * group["holding_hours"]
     # The findings that this one replaces have costs of their own, for the same part of the node.
-    costs = (
-        wasted * settings.cores_per_gpu,
-        group["cpu_cost"] if history["blocks_by_cores"] else 0,
-        group["memory_cost"] - group["cpu_cost"] if history["blocks_by_memory"] else 0,
-    )
+    costs = [wasted * settings.cores_per_gpu]
+    if history["blocks_by_cores"]:
+        costs.append(group["cpu_cost"])
+    if history["blocks_by_memory"]:
+        costs.append(group["memory_cost"] - (0 if history["blocks_by_cores"] else group["cpu_cost"]))
     return Finding(group["holding_jobs"], wasted, max(costs), evidence, advice, replaces=tuple(replaces))
 
 

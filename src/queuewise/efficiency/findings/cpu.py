@@ -12,6 +12,8 @@ from queuewise.jobs import units
 # One busy run clears a small group. In a large one, the rest have still left the cores idle.
 _MANY_JOBS = 30
 _CAN_TELL = col("is_trusted") & (col("cpu_jobs") > 0) & (col("own_cpus") > 1) & ~col("serves_gpus")
+# A job whose GPU waits for its cores at times must not be told to give some up.
+_CAN_TELL &= col("starved_jobs") == 0
 
 
 def _is_serial(settings: FindingSettings) -> pl.Expr:

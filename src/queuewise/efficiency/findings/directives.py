@@ -15,6 +15,14 @@ from queuewise.jobs.units import GIB, MIB
 _SHORT_OPTIONS = {"--nodes": "-N", "--ntasks": "-n", "--cpus-per-task": "-c", "--time": "-t", "--gpus": "-G"}
 _GPU_OPTIONS = ("--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket", "--ntasks-per-gpu")
 _GRID_ENGINE_MEMORY = ("h_vmem", "s_vmem", "h_data", "h_rss", "m_mem_free")
+_OPTIONS = {
+    "slurm": {"cpu": "--cpus-per-task", "memory": "--mem", "gpu": "--gres", "nodes": "--nodes"},
+    "pbs": {"cpu": "ncpus", "memory": "mem", "gpu": "ngpus", "nodes": "select"},
+    "torque": {"cpu": "ppn", "memory": "mem", "gpu": "gpus", "nodes": "nodes"},
+    "lsf": {"cpu": "-n", "memory": "rusage", "gpu": "-gpu", "nodes": "-n"},
+    "gridengine": {"cpu": "-pe", "memory": "-l", "gpu": "-l gpu", "nodes": "-pe"},
+    "htcondor": {"cpu": "request_cpus", "memory": "request_memory", "gpu": "request_gpus", "nodes": "machine_count"},
+}
 
 
 class Directive(NamedTuple):
@@ -187,6 +195,11 @@ _DIRECTIVES: dict[str | None, Callable[[Group], Directive]] = {
     "gridengine": _grid_engine,
     "htcondor": _htcondor,
 }
+
+
+def option_for(part: str, group: Group) -> str:
+    """Name the scheduler's option for "cpu", "memory", "gpu" or "nodes", for advice that has no line."""
+    return _OPTIONS.get(group["scheduler"], _OPTIONS["slurm"])[part]
 
 
 def directive_for(group: Group) -> Directive:

@@ -10,9 +10,9 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency import hours
-from queuewise.efficiency.findings.groups import HAS_GPU_SERIES, RECENCY, REQUEST, STARVED_SECONDS
+from queuewise.efficiency.findings.groups import RECENCY, REQUEST, STARVED_SECONDS
 from queuewise.jobs.measures import GPU_USE_IS_PEAK, GPU_UTILIZATION, RUN_HOURS
-from queuewise.jobs.trust import MEMORY_IS_LOWER_BOUND
+from queuewise.jobs.trust import HAS_GPU_SERIES, MEMORY_IS_LOWER_BOUND
 
 # Usage is sampled, and CPU time is coarse, so a run of seconds does not show what a job needs.
 _MEASURABLE_SECONDS = 60
@@ -37,6 +37,8 @@ def _figures(settings: FindingSettings) -> _Figures:
     """
     is_measurable = col("run_seconds") >= min(_MEASURABLE_SECONDS, settings.min_run_seconds)
     is_evidence = col("completed") & col("trusted") & is_measurable
+    is_gpu_evidence = col("completed") & is_measurable & GPU_UTILIZATION.is_not_null()
+    is_gpu_evidence &= col("gpu_memory_used_bytes").is_not_null()
     spare_seconds = col("limit_seconds") - col("run_seconds")
     day = pl.when("completed").then("day")
     cpu_active_hours, gpu_active_hours = RUN_HOURS * col("cpu_active_share"), RUN_HOURS * col("gpu_active_share")
@@ -54,6 +56,7 @@ def _figures(settings: FindingSettings) -> _Figures:
         "long_runs": col("is_long"),
         "past_half_runs": col("run_seconds") > col("limit_seconds") / 2,
         "doubtful_runs": col("is_long") & ~col("trusted"),
+        "gpu_series_long_runs": col("is_long") & HAS_GPU_SERIES & GPU_UTILIZATION.is_not_null(),
         "unmeasured_runs": col("is_long") & col("trusted") & col("cpu_seconds").is_null(),
         "cpu_runs": is_evidence & col("cpu_seconds").is_not_null(),
         "cpu_jobs": col("shows_cpu"),
@@ -64,19 +67,20 @@ def _figures(settings: FindingSettings) -> _Figures:
         "memory_jobs": col("shows_memory"),
         "unused_gib_hours": unused_gib_hours,
         "memory_cost": unused_gib_hours * ~col("killed") / settings.gib_per_core,
-        "gpu_runs": is_evidence & GPU_UTILIZATION.is_not_null() & col("gpu_memory_used_bytes").is_not_null(),
+        "gpu_runs": is_gpu_evidence,
         "gpu_jobs": col("shows_gpu"),
         "gpu_run_hours": gpu_active_hours * col("shows_gpu"),
         "gpu_busy_hours": col("gpu_utilization") * RUN_HOURS * col("shows_gpu"),
+        "busiest_gpu_hours": col("busiest_gpu_utilization") * RUN_HOURS * col("shows_gpu"),
         "gpu_idle_hours": idle_gpu_hours * col("shows_gpu"),
-        "gpu_cpu_hours": col("cpu_seconds") * col("shows_gpu") / 3600,
+        "gpu_cpu_hours": col("cpu_seconds") * (col("shows_gpu") & col("trusted")) / 3600,
         "gpu_cost": col("gpu_cost") * col("shows_gpu"),
         **{f"{kill}_jobs": col(kill) for kill in ("timed_out", "ran_out", "hung")},
         **{f"{kill}_hours": RUN_HOURS * col(kill) for kill in ("timed_out", "ran_out", "hung")},
         **{f"{kill}_cost": col("kill_cost") * col(kill) for kill in ("timed_out", "ran_out", "hung")},
         "hung_cpu_hours": col("cpu_seconds") * col("hung") / 3600,
-        "gpu_series_runs": is_evidence & HAS_GPU_SERIES,
-        "holding_jobs": col("holds_gpus"),
+        "gpu_series_runs": is_gpu_evidence & HAS_GPU_SERIES,
+        "holding_jobs": col("holds_gpus") & ~col("killed"),
         "holding_hours": card_hours * (col("holds_gpus") & ~col("killed")),
         "unused_gpu_jobs": col("left_gpus"),
         "unused_gpu_hours": unused_gpu_hours,
@@ -87,10 +91,12 @@ def _figures(settings: FindingSettings) -> _Figures:
         "starved_cost": col("gpu_cost") * col("starved"),
         "idle_node_jobs": col("has_idle_nodes"),
         "idle_node_hours": cpu_active_hours * hours.IDLE_NODE_SHARE * col("has_idle_nodes"),
+        "idle_node_card_hours": card_hours * hours.IDLE_NODE_SHARE * col("has_idle_nodes"),
         "idle_node_cost": (col("cpu_cost") + col("gpu_cost")) * col("has_idle_nodes"),
         "went_idle_jobs": col("went_idle"),
         "stalled_jobs": col("stalled"),
         "idle_end_hours": col("idle_end_seconds") * col("went_idle") / 3600,
+        "idle_end_card_hours": col("idle_end_seconds") * col("gpu_share") * col("went_idle") / 3600,
         "idle_end_cost": (col("idle_end_cost") + col("kill_cost") * col("stalled")) * col("went_idle"),
     }
     peaks = {
@@ -118,10 +124,12 @@ def _figures(settings: FindingSettings) -> _Figures:
         "peak_gpu_with_series": pl.when(HAS_GPU_SERIES).then(gpu_use),
         "busy_gpus": col("gpus") - col("gpus_never_busy"),
         "most_unused_gpus": pl.when("left_gpus").then("gpus_never_busy"),
+        "busy_nodes": col("nodes") - col("idle_nodes"),
         "most_idle_nodes": pl.when("has_idle_nodes").then("idle_nodes"),
         "last_model": measured_model,
         "peak_gpu_memory": col("gpu_memory_used_bytes"),
         "gpus_in_use": col("gpus_in_use"),
+        "peak_gpu_memory_in_all": pl.when(col("gpus_in_use").is_null()).then("gpu_memory_used_bytes"),
     }
     firsts = {
         "first_day": day,
@@ -182,6 +190,8 @@ def finished(rows: pl.LazyFrame) -> pl.DataFrame:
             stuck_jobs=col("hung_jobs") + col("stalled_jobs"),
             is_trusted=doubtful <= _MOST_DOUBTFUL_SHARE * col("long_runs"),
         )
+        # Series show what their own runs did, whatever is in doubt about the log.
+        .with_columns(gpus_are_trusted=col("is_trusted") | (col("gpu_series_long_runs") > 0))
         .collect()
     )
 

@@ -12,7 +12,8 @@ from polars import col
 
 from queuewise.config import FindingSettings
 from queuewise.efficiency.findings import memory
-from queuewise.efficiency.findings.gpu import CAN_CHANGE_GPUS, IDLE_GPU
+from queuewise.efficiency.findings.directives import option_for
+from queuewise.efficiency.findings.gpu import CAN_CHANGE_GPUS, IDLE_GPU, RUNS_ARE_KNOWN
 from queuewise.efficiency.findings.groups import Finding, Group, Kind, is_enough, subject
 from queuewise.efficiency.hours import MOSTLY_IDLE
 from queuewise.jobs import units
@@ -101,11 +102,12 @@ def _pairs(types: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
 def _may_be_oversized(_: FindingSettings) -> pl.Expr:
     # A process can use only one slice, so a job with several GPUs cannot move to slices as it is.
     return (
-        col("is_trusted")
+        col("gpus_are_trusted")
         & (col("gpus") == 1)
         & (col("gpu_jobs") > 0)
         & (col("first_model") == col("last_model"))
         & (col("peak_gpu_with_series") < MOSTLY_IDLE)
+        & (col("gpu_busy_hours") < MOSTLY_IDLE * col("gpu_run_hours"))
         # With more cores, a starved job would use more of its GPU.
         & (col("starved_jobs") == 0)
     )
@@ -142,6 +144,7 @@ def can_move(settings: FindingSettings) -> pl.Expr:
         col("smaller_is_as_quick", "smaller_is_near", "smaller_has_type"),
         is_enough("gpu_series_runs", settings),
         CAN_CHANGE_GPUS,
+        RUNS_ARE_KNOWN,
         col("scheduler").fill_null("slurm") == "slurm",
         (longest <= col("limit_seconds")).fill_null(True),
         # Nodes with slices may be smaller, or allow less beside each.
@@ -167,12 +170,12 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     else:
         advice += " We cannot tell how fast the job would be there."
     if not history["new_gpu_model"]:
-        advice += " Try it with one run."
+        advice += f" Try it with one run, and name the type in {option_for('gpu', group)}."
     # Only so much of the GPU would be saved. That is less than was idle, since the work fits.
     saved = min(1, (1 - history["smaller_ratio"]) / (1 - use))
     certain = history["smaller_is_slice"] or use < settings.idle_gpu_below
     wasted, cost = saved * group["gpu_idle_hours"], saved * group["gpu_cost"]
-    return Finding(group["gpu_jobs"], wasted, cost, evidence, advice, certain, (IDLE_GPU.name,) if certain else ())
+    return Finding(group["gpu_jobs"], wasted, cost, evidence, advice, certain, replaces=(IDLE_GPU.name,))
 
 
 OVERSIZED_GPU = Kind(

@@ -14,13 +14,13 @@ from queuewise.efficiency import hours
 from queuewise.jobs import units
 from queuewise.jobs.gpus import SATURATED, STARVED_BELOW
 from queuewise.jobs.measures import ENDED, GPU_UTILIZATION
-from queuewise.jobs.trust import USAGE_IS_TRUSTED
+from queuewise.jobs.trust import HAS_GPU_SERIES, USAGE_IS_TRUSTED
 
 COLUMNS = (
     *hours.COLUMNS,
     *("cluster", "username", "queue", "submit_time", "start_time", "end_time", "limit_seconds", "hit_cpu_limit"),
     *("node_memory_used_bytes", "step_memory_per_cpu_bytes", "gpu_memory_used_bytes", "gpus_in_use"),
-    *("busiest_gpu_utilization", "one_gpu_memory_bytes", "gpu_starved_seconds"),
+    *("one_gpu_memory_bytes", "gpu_starved_seconds"),
     *("implausible", "job_id", "memory_resource"),
 )
 REQUEST = (
@@ -41,18 +41,20 @@ _CRASH_SECONDS = 3600
 _ASLEEP_BELOW_CPUS = 0.05
 _HUNG_BELOW_CPUS = (0.01 * col("cpus")).clip(_ASLEEP_BELOW_CPUS, 0.5).fill_null(_ASLEEP_BELOW_CPUS)
 _HUNG_BELOW_GPU_USE = 0.01
-HAS_GPU_SERIES = col("busiest_gpu_utilization").is_not_null()
 _ACTIVE_SECONDS = col("run_seconds") * col("gpu_active_share")
 # Without curves of both, the means tell it only of a job that was starved all along.
 STARVED_SECONDS = pl.coalesce(
     "gpu_starved_seconds",
     pl.when(
         HAS_GPU_SERIES,
+        "trusted",
         col("active_gpu_use") < STARVED_BELOW,
         col("cpu_seconds") >= SATURATED * col("cpus") * _ACTIVE_SECONDS,
     ).then(_ACTIVE_SECONDS),
 )
-_IS_STARVED = (STARVED_SECONDS >= _ACTIVE_SECONDS / 2) & (col("active_gpu_use") < hours.MOSTLY_IDLE)
+# Where one GPU is kept busy, the others lack work and not cores.
+_NONE_IS_BUSY = col("busiest_gpu_utilization") < hours.MOSTLY_IDLE * col("gpu_active_share")
+_IS_STARVED = (STARVED_SECONDS >= _ACTIVE_SECONDS / 2) & _NONE_IS_BUSY
 # A line is written for the group's latest job, or for the latest that was killed.
 RECENCY = pl.coalesce("ended", "start_time").dt.epoch("s").fill_null(0) + 2**40 * col("killed").fill_null(False)
 
@@ -69,6 +71,9 @@ class Finding(NamedTuple):
     """The names of the group's other findings that would only repeat this one."""
 
 
+Tell = Callable[["Group", "Group", FindingSettings], Finding | None]
+
+
 class Kind(NamedTuple):
     name: str
     title: str
@@ -80,7 +85,7 @@ class Kind(NamedTuple):
     """The parts of the request that its line would lower."""
     holds: Callable[[FindingSettings], pl.Expr]
     """Over `figures`."""
-    tell: Callable[[Group, Group, FindingSettings], Finding | None]
+    tell: Tell
     """From the group's figures in the period, and those of its whole history with the request that they give."""
     refines: Kind | None = None
     """The kind that these jobs would be found to be without series. Its dismissal holds for this one too."""
@@ -144,26 +149,26 @@ def has_hung(least_busy: pl.Expr) -> pl.Expr:
 def with_evidence(flagged: pl.LazyFrame, hung: pl.Expr) -> pl.LazyFrame:
     """Add the flags for what each job can show, which depend on whether it hung."""
     state = col("state")
-    shows_use = col("is_long") & col("trusted") & ~col("hung") & ~col("ran_out")
-    shows_use &= ~(state.is_in(["failed", "node_failure"]) & (col("run_seconds") < _CRASH_SECONDS))
+    is_judged = col("is_long") & col("worked_long") & ~col("hung") & ~col("ran_out")
+    is_judged &= ~(state.is_in(["failed", "node_failure"]) & (col("run_seconds") < _CRASH_SECONDS))
     went_idle = col("is_long") & (col("gpu_active_share") < 1) & ~col("hung")
-    # More time would not have helped a job that was idle when it timed out.
-    stalled = went_idle & col("killed") & hours.SEES_ALL_CPUS
-    shows_work = col("shows_use") & col("worked_long")
-    has_idle_nodes = shows_work & hours.IDLE_NODE_SHARE.is_not_null()
+    # More time is no cure for a job that was idle when it timed out.
+    stalled = went_idle & col("killed")
+    shows_use = is_judged & col("trusted")
+    has_idle_nodes = is_judged & hours.IDLE_NODE_SHARE.is_not_null()
     # A job's idle cores and GPUs are told once, by the most exact finding that fits.
-    is_open = shows_work & ~has_idle_nodes
-    holds_gpus = (is_open & (col("gpus") > 0) & col("active_gpu_use").is_not_null()).fill_null(False)
+    holds_gpus = is_judged & ~has_idle_nodes & (col("gpus") > 0) & col("active_gpu_use").is_not_null()
+    shows_cpu = col("shows_use") & ~col("has_idle_nodes") & col("cpu_seconds").is_not_null() & ~col("served_gpus")
     left_gpus = col("holds_gpus") & hours.UNUSED_GPUS.is_not_null()
     starved = col("holds_gpus") & ~left_gpus & _IS_STARVED.fill_null(False)
     return (
         flagged.with_columns(hung=hung)
         .with_columns(shows_use=shows_use, went_idle=went_idle, stalled=stalled)
-        .with_columns(has_idle_nodes=has_idle_nodes, holds_gpus=holds_gpus)
+        .with_columns(has_idle_nodes=has_idle_nodes, holds_gpus=holds_gpus.fill_null(False))
         .with_columns(
             timed_out=col("killed") & (state == "timeout") & ~col("hung") & ~col("stalled"),
-            shows_cpu=(is_open & col("cpu_seconds").is_not_null() & ~col("served_gpus")).fill_null(False),
-            shows_memory=shows_work & hours.UNUSED_GIB.is_not_null(),
+            shows_cpu=shows_cpu.fill_null(False),
+            shows_memory=col("shows_use") & hours.UNUSED_GIB.is_not_null(),
             left_gpus=left_gpus,
             starved=starved,
             shows_gpu=col("holds_gpus") & ~left_gpus & ~starved,

@@ -111,7 +111,9 @@ def with_requests(groups: pl.DataFrame, settings: FindingSettings, caution: Caut
     )
     # The nodes of such a request may differ in size, and the job table does not keep their sizes.
     has_chunks = (col("scheduler").is_in(["pbs", "torque"]) & (col("nodes") > 1)).fill_null(False)
-    groups = groups.with_columns(col("keeps_cpu", "keeps_memory") | has_chunks, has_chunks=has_chunks)
+    # A line for cores or memory would also fix the number of nodes, which a job with idle ones should change.
+    keeps_layout = has_chunks | (col("idle_node_jobs") > 0)
+    groups = groups.with_columns(col("keeps_cpu", "keeps_memory") | keeps_layout, has_chunks=has_chunks)
     known = _with_raises(_with_families(_with_siblings(groups.lazy())), caution.maxima).with_columns(
         new_cpus=allowed("cpu", cpu.fewer_cpus(settings, widening["cpu"])),
         new_gpus=allowed("gpu", gpu.fewer_gpus(settings, widening["gpu"])),
@@ -166,7 +168,7 @@ def _with_siblings(groups: pl.LazyFrame) -> pl.LazyFrame:
         ("cpus", "limit_seconds"): ("peak_cpu_seconds", "cpus_for_bursts"),
         ("gpus",): (
             *("peak_gpu", "peak_gpu_with_series", "peak_gpu_without_series"),
-            *("peak_gpu_memory", "gpus_in_use", "busy_gpus"),
+            *("peak_gpu_memory", "peak_gpu_memory_in_all", "gpus_in_use", "busy_gpus"),
         ),
     }
     # The script may ask for memory for the job, for each node or for each CPU.
