@@ -205,6 +205,8 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         ("efficiency?since=2025-01-09", "efficiency --since=2025-01-09"),
         ("efficiency?by=job&user=user08&user=user19", "efficiency --by=job --user=user08,user19"),
         ("findings?", "findings"),
+        ("usage?by=gpu_model", "usage --by=gpu_model"),
+        ("efficiency?by=gpu_model", "efficiency --by=gpu_model"),
         ("usage?by=queue&until=2025-01-09&account=", "usage --by=queue --until=2025-01-09"),
         ("io?by=user", "io assess --by=user"),
         ("jobs/7", "job 7"),

@@ -140,9 +140,7 @@ COLUMNS = {
     "gpu_starved_seconds": Column(INTEGER, "How long its GPUs were mostly idle while the cores beside them were full"),
     "measured_nodes": Column(INTEGER, "The nodes whose CPU use monitoring saw for nearly the whole run"),
     "idle_nodes": Column(INTEGER, "The nodes whose series, without a gap, show next to no work on CPUs or GPUs"),
-    "idle_end_seconds": Column(
-        INTEGER, "How long before its end it went idle for good; its GPUs alone if idle_nodes is null"
-    ),
+    "idle_end_seconds": Column(INTEGER, "The idle time at its end; only the GPUs are known if idle_nodes is null"),
     "series_source": Column(TEXT, "Where `measure` found its series: jobstats, dcgm, ceems, file or a site's own name"),
     "read_bytes": Column(INTEGER, "Bytes read from file systems"),
     "write_bytes": Column(INTEGER, "Bytes written to file systems"),

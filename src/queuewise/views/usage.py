@@ -34,6 +34,9 @@ def describe_unknown_sizes(models: pl.DataFrame) -> str | None:
 def usage_columns(rows: pl.DataFrame) -> dict[str, Display]:
     """Without those that say nothing."""
     key, *figures = rows.columns
+    if key == "gpu_model":
+        # That of all the cluster's cores would be read as the model's own.
+        figures.remove("utilization")
     order = sorted(figures, key=lambda name: name.endswith("wait_seconds"))
     return {
         name: DISPLAYS[name]

@@ -120,6 +120,8 @@ def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | 
     advice = f"Leave room for other jobs: the share of {units.counted(group['gpus'], 'GPU')} is {units.listed(shares)}."
     if not (history["lowers_cpu"] or history["lowers_memory"]):
         advice = " ".join([advice, *steps])
+    elif (history["new_cpus"] or 0) > history["cpus_for_its_gpus"]:
+        advice += " The line leaves the job more, in case its work comes in bursts."
     if group["asked_cpus"] and group["asked_cpus"] < group["cpus"] / 2:
         advice = "Do not ask for nodes exclusively (--exclusive), since no other job can then use their GPUs."
     wasted = blocked * group["holding_hours"]

@@ -58,12 +58,13 @@ def gpu_types(finished: pl.DataFrame) -> pl.DataFrame:
     return (
         finished.filter(has_one_type, col("run_seconds") > 0)
         .filter(col("ended") >= col("ended").max() - _OF_LATE)
+        .with_columns(is_open=col("username").n_unique().over("queue") >= _USERS_OF_AN_OPEN_QUEUE)
         .group_by("queue", model="gpu_model")
         .agg(
             gpu_bytes=col("one_gpu_memory_bytes").min(),
             most_cpus=(col("cpus") // col("nodes").fill_null(1)).max(),
             most_memory_bytes=(col("memory_bytes") // col("nodes").fill_null(1)).max(),
-            is_open=col("username").n_unique() >= _USERS_OF_AN_OPEN_QUEUE,
+            is_open=col("is_open").first(),
         )
         .select(GPU_TYPES.names())
         .sort("model", "queue")
