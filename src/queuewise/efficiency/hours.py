@@ -52,19 +52,14 @@ WENT_IDLE = (
     & (SEES_ALL_CPUS | GPU_UTILIZATION.is_not_null())
     & ~col("state").is_in(["node_failure", "out_of_memory"])
 ).fill_null(False)
-GPU_ACTIVE_SHARE = pl.when(WENT_IDLE).then(1 - col("idle_end_seconds") / col("run_seconds")).otherwise(1.0)
-"""The share of the run before the job went idle. The rest has its own cost, so use is judged on this part alone."""
-CPU_ACTIVE_SHARE = pl.when(SEES_ALL_CPUS).then(GPU_ACTIVE_SHARE).otherwise(1.0)
-ACTIVE_GPU_USE = (GPU_UTILIZATION / GPU_ACTIVE_SHARE).clip(upper_bound=1)
-SERVED_GPUS = HAS_GPUS & (ACTIVE_GPU_USE >= MOSTLY_IDLE)
-"""Like SERVES_GPUS, for the time before the job went idle."""
 IDLE_NODE_SHARE = pl.when(col("idle_nodes").is_between(1, col("nodes") - 1), trust.SERIES_ARE_TRUSTED).then(
     col("idle_nodes") / col("nodes")
 )
 """It is null unless some of the job's nodes did nothing while others worked."""
-UNUSED_GPUS = pl.when(col("gpus_never_busy").is_between(1, col("gpus")), GPU_UTILIZATION.is_not_null()).then(
+UNUSED_GPUS = pl.when(col("gpus_never_busy").is_between(1, col("gpus")), col("active_gpu_use").is_not_null()).then(
     "gpus_never_busy"
 )
+"""It reads a column of ACTIVITY."""
 
 
 def parts_of(hours: str, use: pl.Expr) -> dict[str, pl.Expr]:
@@ -80,36 +75,51 @@ def parts_of(hours: str, use: pl.Expr) -> dict[str, pl.Expr]:
 
 
 COSTS = ("kill_cost", "cpu_cost", "gpu_cost", "memory_cost", "idle_end_cost")
+ACTIVITY = ("gpu_share", "gpu_weight", "gpu_active_share", "cpu_active_share", "active_gpu_use", "served_gpus")
+
+
+def _with_activity(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame:
+    """Add ACTIVITY. `gpu_weight` is all of a job's GPUs in cores.
+
+    An active share is that of the run before the job went idle. The rest has its own cost, so use is judged on this.
+    """
+    active_share = pl.when(WENT_IDLE).then(1 - col("idle_end_seconds") / col("run_seconds")).otherwise(1.0)
+    return (
+        jobs.with_columns(gpu_share=GPU_SHARE, gpu_active_share=active_share, active_gpu_use=GPU_UTILIZATION)
+        .with_columns(
+            gpu_weight=(col("gpus") * col("gpu_share")).fill_null(0) * settings.cores_per_gpu,
+            cpu_active_share=pl.when(SEES_ALL_CPUS).then("gpu_active_share").otherwise(1.0),
+            active_gpu_use=(col("active_gpu_use") / col("gpu_active_share")).clip(upper_bound=1),
+        )
+        .with_columns(served_gpus=HAS_GPUS & (col("active_gpu_use") >= MOSTLY_IDLE))
+    )
 
 
 def with_costs(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame:
     """Add COSTS: what a better request could have saved, in core-hours, by cause. They add up to the job's cost.
 
-    It also adds `gpu_share`, `gpu_weight` (all its GPUs in cores), and the two active shares.
+    It also adds ACTIVITY.
     """
     cpus, gpu_weight = col("cpus").fill_null(0), col("gpu_weight")
     cpu_active, gpu_active = col("cpu_active_share"), col("gpu_active_share")
     busy = BUSY_CPUS / cpu_active
     is_serial = (OWN_CPUS > 1) & (busy <= 1 + settings.serial_tolerance)
     idle_cpus = pl.max_horizontal(
-        pl.when(is_serial | (busy < MOSTLY_IDLE * OWN_CPUS), ~SERVED_GPUS).then(OWN_CPUS - busy),
+        pl.when(is_serial | (busy < MOSTLY_IDLE * OWN_CPUS), ~col("served_gpus")).then(OWN_CPUS - busy),
         # Nodes may differ in size.
         (IDLE_NODE_SHARE * cpus).clip(upper_bound=cpus - busy.fill_null(0)),
         0,
     )
-    idle_gpus = pl.when(ACTIVE_GPU_USE < MOSTLY_IDLE).then(1 - ACTIVE_GPU_USE).otherwise(UNUSED_GPUS / col("gpus"))
+    gpu_use = col("active_gpu_use")
+    idle_gpus = pl.when(gpu_use < MOSTLY_IDLE).then(1 - gpu_use).otherwise(UNUSED_GPUS / col("gpus"))
     is_excess = (settings.excess_memory_below > MEMORY_EFFICIENCY) & (settings.excess_memory_unused_gib < UNUSED_GIB)
     # Idle cores and the unused memory beside them block the same part of a node, so only the larger counts.
     beyond_cores = pl.when(is_excess).then(UNUSED_GIB / settings.gib_per_core - idle_cpus).clip(lower_bound=0)
     spared_hours = RUN_HOURS * ~WAS_KILLED
-    return (
-        jobs.with_columns(gpu_share=GPU_SHARE, cpu_active_share=CPU_ACTIVE_SHARE, gpu_active_share=GPU_ACTIVE_SHARE)
-        .with_columns(gpu_weight=(col("gpus") * col("gpu_share")).fill_null(0) * settings.cores_per_gpu)
-        .with_columns(
-            kill_cost=RUN_HOURS * WAS_KILLED * (cpus + gpu_weight),
-            cpu_cost=spared_hours * cpu_active * idle_cpus,
-            gpu_cost=spared_hours * gpu_active * gpu_weight * idle_gpus.fill_null(0),
-            memory_cost=spared_hours * cpu_active * beyond_cores.fill_null(0),
-            idle_end_cost=spared_hours * (cpus * (1 - cpu_active) + gpu_weight * (1 - gpu_active)),
-        )
+    return _with_activity(jobs, settings).with_columns(
+        kill_cost=RUN_HOURS * WAS_KILLED * (cpus + gpu_weight),
+        cpu_cost=spared_hours * cpu_active * idle_cpus,
+        gpu_cost=spared_hours * gpu_active * gpu_weight * idle_gpus.fill_null(0),
+        memory_cost=spared_hours * cpu_active * beyond_cores.fill_null(0),
+        idle_end_cost=spared_hours * (cpus * (1 - cpu_active) + gpu_weight * (1 - gpu_active)),
     )

@@ -60,7 +60,7 @@ def with_measures(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFrame
             **hours.parts_of("core_hours", cores_in_use.then("cpu_efficiency")),
             **hours.parts_of("gpu_hours", 1 - ratio(col("idle_gpu_hours"), col("gpu_hours"))),
         )
-        .drop("serves_gpus", *hours.COSTS, "gpu_share", "gpu_weight", "cpu_active_share", "gpu_active_share")
+        .drop("serves_gpus", *hours.COSTS, *hours.ACTIVITY)
     )
 
 

@@ -161,6 +161,11 @@ def _figures(settings: FindingSettings) -> _Figures:
 
 
 _NAMES = _figures(FindingSettings())
+_JUDGED_HOURS = ("cpu_run_hours", "cpu_hours", "gpu_run_hours", "gpu_busy_hours", "gpu_cpu_hours")
+_ONLY_TOLD = (
+    *(name for name in _NAMES.sums if name.endswith(("_cost", "_hours", "_shares")) and name not in _JUDGED_HOURS),
+    *("most_unused_gpus", "fewest_unused_gpus", "most_idle_nodes", "fewest_idle_nodes", "busy_nodes"),
+)
 
 
 def rows_of(similar: pl.LazyFrame, settings: FindingSettings, *also: str) -> pl.LazyFrame:
@@ -178,7 +183,7 @@ def merging(keys: Sequence[str]) -> Iterator[pl.Expr]:
     yield from (col(*_NAMES.firsts).min(), col(*_NAMES.sums).sum(), col(*_NAMES.peaks).max(), col(*_NAMES.flags).any())
 
 
-def finished(rows: pl.LazyFrame) -> pl.DataFrame:
+def finished(rows: pl.LazyFrame, *left_out: str) -> pl.DataFrame:
     """Return a row for each group, with its request and what its jobs used."""
     # CPU time that some runs lack, and others have, is as doubtful as CPU time that is wrong.
     doubtful = col("doubtful_runs") + col("unmeasured_runs") * col("peak_cpu_seconds").is_not_null()
@@ -192,10 +197,11 @@ def finished(rows: pl.LazyFrame) -> pl.DataFrame:
         )
         # Series show what their own runs did, whatever is in doubt about the log.
         .with_columns(gpus_are_trusted=col("is_trusted") | (col("gpu_series_long_runs") > 0))
+        .drop(*left_out)
         .collect()
     )
 
 
 def figures(similar: pl.DataFrame, settings: FindingSettings) -> pl.DataFrame:
-    """Return the finished figures of the jobs of `with_groups`."""
-    return finished(rows_of(similar.lazy(), settings))
+    """Return the figures that size the requests of the jobs of `with_groups`. Those that are only told are left out."""
+    return finished(rows_of(similar.lazy(), settings), *_ONLY_TOLD)

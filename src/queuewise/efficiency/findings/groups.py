@@ -124,8 +124,6 @@ def with_flags(jobs: pl.LazyFrame, settings: FindingSettings, day_of: Callable[[
             completed=state == "completed",
             ran_out=state == "out_of_memory",
             seems_asleep=(is_long & (col("cpu_seconds") < _HUNG_BELOW_CPUS * run)).fill_null(False),
-            served_gpus=hours.SERVED_GPUS,
-            active_gpu_use=hours.ACTIVE_GPU_USE,
             worked_long=run * col("gpu_active_share") >= settings.min_run_seconds,
         )
         .with_columns(
