@@ -264,7 +264,7 @@ def test_an_anonymized_export_keeps_the_figures_and_not_the_exporters_name(site)
     run("export", "--store", site, "--anonymize", "-o", "anonymous.parquet")
     plain, anonymous = pl.read_parquet("plain.parquet"), pl.read_parquet("anonymous.parquet")
     figures = ["gpus_never_busy", "busiest_gpu_utilization", "one_gpu_memory_used_bytes", "one_gpu_memory_bytes"]
-    figures += ["gpu_starved_seconds", "idle_nodes", "idle_end_seconds"]
+    figures += ["gpu_series_shared", "gpu_starved_seconds", "idle_nodes", "idle_end_seconds"]
     assert all(plain[name].count() for name in (*figures, "series_source"))
     assert anonymous.select(figures).sort(figures).equals(plain.select(figures).sort(figures))
     assert "series_source" not in anonymous.columns or not anonymous["series_source"].count()

@@ -16,7 +16,7 @@ COLUMNS = (
     *trust.COLUMNS,
     *("scheduler", "name", "interactive", "cpus_requested", "memory_bytes", "memory_is_lower_bound"),
     *("gpus", "gpu_shared", "gpu_utilization", "gpu_utilization_is_peak", "scheduler_version"),
-    *("gpu_model", "busiest_gpu_utilization", "gpus_never_busy", "idle_nodes", "idle_end_seconds"),
+    *("gpu_model", "busiest_gpu_utilization", "gpu_series_shared", "gpus_never_busy", "idle_nodes", "idle_end_seconds"),
 )
 PARTS = ("used", "unused", "failed", "unknown")
 # No program keeps every core busy, so only a job that leaves half of them idle is said to waste any.
@@ -84,8 +84,10 @@ def _with_activity(jobs: pl.LazyFrame, settings: FindingSettings) -> pl.LazyFram
     An active share is that of the run before the job went idle. The rest has its own cost, so use is judged on this.
     """
     active_share = pl.when(WENT_IDLE).then(1 - col("idle_end_seconds") / col("run_seconds")).otherwise(1.0)
+    # Jobs that were each given the same whole GPU would each be charged with all of its idle time.
+    own_use = pl.when(col("gpu_series_shared").ne_missing(True) | col("gpu_shared")).then(GPU_UTILIZATION)
     return (
-        jobs.with_columns(gpu_share=GPU_SHARE, gpu_active_share=active_share, active_gpu_use=GPU_UTILIZATION)
+        jobs.with_columns(gpu_share=GPU_SHARE, gpu_active_share=active_share, active_gpu_use=own_use)
         .with_columns(
             gpu_weight=(col("gpus") * col("gpu_share")).fill_null(0) * settings.cores_per_gpu,
             cpu_active_share=pl.when(SEES_ALL_CPUS).then("gpu_active_share").otherwise(1.0),

@@ -25,7 +25,7 @@ _SAFE = (
     *("cluster_nodes", "step_memory_per_cpu_bytes", "gpus_in_use", "lowered_limit_seconds", "limit_restored"),
     *("end_reason", "cancelled_by", "failed_steps", "step_exit_code", "step_exit_signal"),
     *("gpus_never_busy", "busiest_gpu_utilization", "one_gpu_memory_used_bytes", "one_gpu_memory_bytes"),
-    *("gpu_starved_seconds", "measured_nodes", "idle_nodes", "idle_end_seconds"),
+    *("gpu_series_shared", "gpu_starved_seconds", "measured_nodes", "idle_nodes", "idle_end_seconds"),
 )
 _PSEUDONYMS = {
     "username": "user",

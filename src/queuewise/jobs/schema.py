@@ -137,6 +137,9 @@ COLUMNS = {
     "busiest_gpu_utilization": Column(NUMBER, "The mean utilization of the job's busiest GPU, from 0 to 1"),
     "one_gpu_memory_used_bytes": Column(INTEGER, "The most memory that was used on any one GPU or slice"),
     "one_gpu_memory_bytes": Column(INTEGER, "The memory of one of the job's GPUs or slices: the smallest"),
+    "gpu_series_shared": Column(
+        FLAG, "True if series show another job on one of its GPUs, whose figures are then of both"
+    ),
     "gpu_starved_seconds": Column(INTEGER, "How long its GPUs were mostly idle while the cores beside them were full"),
     "measured_nodes": Column(INTEGER, "The nodes whose CPU use monitoring saw for nearly the whole run"),
     "idle_nodes": Column(INTEGER, "The nodes whose series, without a gap, show next to no work on CPUs or GPUs"),

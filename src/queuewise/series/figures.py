@@ -28,13 +28,11 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     # A suspended job's series go on, and show nothing.
     ran_throughout = (col("length") <= 1.05 * col("run_seconds") + 60).fill_null(True)
     nodes = pl.coalesce("nodes", "cpu_nodes", "memory_nodes")
-    sees_gpus = (
+    has_gpus = (
         ran_throughout & (col("covered_gpus") == col("seen_gpus")) & (col("gpus") == col("seen_gpus")).fill_null(True)
     )
-    # A shared GPU's figures are those of all its jobs. They may stand only in a row that says that it is shared.
-    is_said_to_share = col("gpu_shared").fill_null(False)
-    has_gpus = sees_gpus & (is_said_to_share | ~col("shares_gpus"))
-    has_own_gpus = has_gpus & ~is_said_to_share
+    # A shared GPU's series do not tell when this job worked.
+    has_own_gpus = has_gpus & ~col("shares_gpus") & ~col("gpu_shared").fill_null(False)
     has_whole_gpus = has_own_gpus & col("gpus_are_whole")
     has_cpus = ran_throughout & (col("cpu_nodes") == nodes)
     has_gpu_memory = has_gpus & (col("gpus_with_memory") == col("seen_gpus"))
@@ -52,7 +50,7 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
         *where(has_gpus, gpu_utilization="gpu_mean", gpu_utilization_is_peak=False, busiest_gpu_utilization="busiest"),
         *where(has_whole_gpus, gpus_never_busy="never_busy"),
-        *where(has_gpu_memory & has_whole_gpus, gpus_in_use=pl.max_horizontal("in_use", "gpus_in_use")),
+        *where(has_gpu_memory & col("gpus_are_whole"), gpus_in_use=pl.max_horizontal("in_use", "gpus_in_use")),
         *where(
             has_gpu_memory,
             gpu_memory_used_bytes=pl.max_horizontal("gpu_memory_sum", "gpu_memory_used_bytes"),
@@ -71,6 +69,7 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
         *where(sees_all, idle_nodes="quiet_nodes"),
         *where(sees_all | has_whole_gpus, idle_end_seconds="quiet_seconds"),
         *where(has_own_gpus & has_cpus, gpu_starved_seconds="starved_seconds"),
+        gpu_series_shared=pl.coalesce("shares_gpus", "gpu_series_shared"),
         gpu_model=pl.coalesce("gpu_model", "models"),
         series_source=pl.coalesce("sources", "series_source"),
     ).select(col(name).cast(dtype) for name, dtype in SCHEMA.items())

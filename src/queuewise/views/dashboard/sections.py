@@ -71,7 +71,7 @@ def usage(
     page: PageOfRows, by: str, whole: pl.DataFrame, months: pl.DataFrame, zone: str, parameters: Parameters
 ) -> Section:
     displays = usage_columns(whole.rename({"all": page.rows.columns[0]}))
-    groupings = _groupings(("month", "account", "user", "queue"), by, whole["gpu_hours"].sum(), parameters)
+    groupings = _groupings(("month", "account", "user", "queue"), by, float(whole["gpu_hours"].sum()), parameters)
     table = Prose([NO_GPUS], "gap") if by == "gpu_model" and not page.total else listing(page, displays, parameters)
     lead = f"{METHOD} {SLICES}" if by == "gpu_model" else METHOD
     return Section("", lead, [*usage_view.overview(whole, months, zone), groupings, table])
