@@ -9,7 +9,7 @@ from polars import col
 
 from queuewise.explaining.words import Clock, Job, for_distinct, seconds
 from queuewise.jobs import units
-from queuewise.jobs.measures import CPU_EFFICIENCY, GPU_UTILIZATION, MEMORY_EFFICIENCY
+from queuewise.jobs.measures import CPU_EFFICIENCY, GPU_UTILIZATION, MEMORY_EFFICIENCY, ratio
 from queuewise.jobs.schema import TEXT
 from queuewise.jobs.trust import DOUBT
 
@@ -62,6 +62,10 @@ def with_use_so_far(jobs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     def if_seen(**values: pl.Expr) -> dict[str, pl.Expr]:
         return {name: pl.when(is_seen).then(value).otherwise(name) for name, value in values.items()}
 
+    # A mean from the GPUs' series is better than Slurm's latest sample.
+    has_mean = col("series_source").is_not_null() & col("gpu_utilization").is_not_null()
+    sampled = pl.when(col("gpus") > 0, col("gpu_percent") > 0).then(col("gpu_percent") / 100 / col("gpus"))
+
     def larger(name: str) -> pl.Expr:
         return pl.max_horizontal(name, f"{name}_now")
 
@@ -71,9 +75,7 @@ def with_use_so_far(jobs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
             memory_used_bytes=larger("memory_used_bytes"),
             tasks=larger("tasks"),
             parallel_steps=larger("parallel_steps"),
-            gpu_utilization=pl.when(col("gpus") > 0, col("gpu_percent") > 0).then(
-                (col("gpu_percent") / 100 / col("gpus")).clip(upper_bound=1)
-            ),
+            gpu_utilization=pl.when(has_mean).then("gpu_utilization").otherwise(sampled.clip(upper_bound=1)),
             steps_missing=pl.lit(False),
         )
     )
@@ -83,13 +85,30 @@ def with_use_so_far(jobs: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
     measures = as_if_ended.select(
         cpu_efficiency=CPU_EFFICIENCY.round(6),
         memory_efficiency=MEMORY_EFFICIENCY,
-        gpu_utilization=GPU_UTILIZATION,
+        gpu_utilization=pl.when(has_mean).then("gpu_utilization").otherwise(GPU_UTILIZATION),
         usage_doubt=DOUBT,
     )
     measured = used.with_columns(**if_seen(**{name: pl.lit(measures[name]) for name in measures.columns}))
     told = [" ".join(_use(job)) if job["is_seen"] else None for job in measured.iter_rows(named=True)]
     explanation = pl.concat_str("explanation", pl.Series(told, dtype=TEXT), separator="\n", ignore_nulls=True)
     return measured.with_columns(**if_seen(explanation=explanation)).select(jobs.columns)
+
+
+def with_series_so_far(jobs: pl.DataFrame, figures: pl.DataFrame) -> pl.DataFrame:
+    """Give running jobs the measures of their series. `figures` has the same rows, with only what those show."""
+    shown = figures.select(
+        *("series_source", "cpu_seconds", "memory_used_bytes", "gpu_utilization", "gpu_model"),
+        cpu_efficiency=ratio(ratio(col("cpu_seconds"), col("run_seconds")), col("cpus")),
+        memory_efficiency=ratio(col("memory_used_bytes"), col("memory_bytes")),
+        gpu_utilization_is_peak=pl.when(col("gpu_utilization").is_not_null()).then(False),
+    )
+    is_running = col("state") == "running"
+    measured = jobs.with_columns(pl.coalesce(pl.when(is_running).then(one), one.name).alias(one.name) for one in shown)
+    is_known = is_running & col("cpu_efficiency").is_not_null()
+    measured = measured.with_columns(usage_doubt=pl.when(~is_known).then("usage_doubt"))
+    told = pl.Series([" ".join(_use(job)) for job in measured.iter_rows(named=True)], dtype=TEXT)
+    explanation = pl.concat_str("explanation", told, separator="\n", ignore_nulls=True)
+    return measured.with_columns(explanation=pl.when(is_known).then(explanation).otherwise("explanation"))
 
 
 def _use(job: Job) -> Iterator[str]:
@@ -103,5 +122,5 @@ def _use(job: Job) -> Iterator[str]:
         yield f"It has used {units.size(job['memory_used_bytes'])} of its {units.size(job['memory_bytes'])} of memory."
         if job["memory_efficiency"] >= _NEARLY_FULL:
             yield "It may be killed if it needs more."
-    if job["gpu_utilization"] is not None:
+    if job["gpu_utilization"] is not None and job["gpu_utilization_is_peak"] is not False:
         yield "The figure for its GPUs is Slurm's latest sample."

@@ -10,7 +10,8 @@ from importlib import resources
 from queuewise.synthetic.io import series_lines
 from queuewise.synthetic.queueing import schedule
 from queuewise.synthetic.sacct import sacct_lines
-from queuewise.synthetic.workload import submissions
+from queuewise.synthetic.use import gpu_jobs, use_lines
+from queuewise.synthetic.workload import SyntheticJob, submissions
 
 
 def synthetic_log(days: int = 90, seed: int = 1) -> Iterator[str]:
@@ -34,7 +35,25 @@ def _text_of(name: str) -> str:
 
 def synthetic_files(days: int, seed: int) -> tuple[Iterator[str], Iterator[str]]:
     """Those lines, and then those of its I/O series."""
-    chance = random.Random(seed)
+    jobs = _scheduled(days, chance := random.Random(seed))
+    return sacct_lines(jobs, chance), series_lines(jobs, random.Random(seed))
+
+
+def monitored_files(days: int, seed: int) -> tuple[Iterator[str], Iterator[str], Iterator[str]]:
+    """Give those two with the newer GPU nodes' jobs in the log, and then the series of CPUs, memory and GPUs.
+
+    The log must be read first, since writing it gives the jobs their ids and nodes.
+    """
+    older = _scheduled(days, chance := random.Random(seed))
+    jobs = older + gpu_jobs(days, random.Random(seed))
+    return (
+        sacct_lines(jobs, chance),
+        series_lines(older, random.Random(seed)),
+        use_lines(jobs, days, random.Random(seed)),
+    )
+
+
+def _scheduled(days: int, chance: random.Random) -> list[SyntheticJob]:
     jobs = submissions(days, chance)
     schedule(jobs)
-    return sacct_lines(jobs, chance), series_lines(jobs, random.Random(seed))
+    return jobs

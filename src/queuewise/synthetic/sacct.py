@@ -28,16 +28,16 @@ _Row = dict[str, object]
 def sacct_lines(jobs: list[SyntheticJob], chance: random.Random) -> Iterator[str]:
     yield "|".join(FIELDS) + "\n"
     for raw_id, job in enumerate(jobs, _FIRST_ID):
-        for row in _rows(job, raw_id, chance):
+        for row in _rows(job, job.number or raw_id, chance):
             yield "|".join([str(row.get(field, "")) for field in FIELDS]) + "\n"
 
 
 def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
     habit, partition, start = job.habit, PARTITIONS[job.habit.queue], job.start or job.submit
     nodes = len(nodes_of(job))
-    first = chance.randint(1, partition.nodes - nodes + 1)
+    first = habit.node or chance.randint(1, partition.nodes - nodes + 1)
     job.number, job.first_node = raw_id, first
-    gpus = f"gres/gpu:a100={habit.gpus},gres/gpu={habit.gpus}," if habit.gpus else ""
+    gpus = f"gres/gpu:{habit.gpu_model}={habit.gpus},gres/gpu={habit.gpus}," if habit.gpus else ""
     resources = f"cpu={job.cpus},{gpus}mem={job.cpus * habit.gib_per_cpu}G,node={nodes}"
     job_id = str(raw_id) if job.task is None else f"{raw_id - job.task}_{job.task}"
     shared: _Row = {
@@ -75,7 +75,8 @@ def _rows(job: SyntheticJob, raw_id: int, chance: random.Random) -> list[_Row]:
     def step(suffix: str, name: str, tasks: int, works: bool) -> _Row:
         kib = int(job.memory_use * job.cpus * habit.gib_per_cpu * 2**20) if works else chance.randrange(900, 9000)
         cpu, moved = (cpu_seconds, int(cpu_seconds * chance.uniform(1e3, 1e5))) if works else (0, 0)
-        gpu = f",gres/gpumem={works * 9000}M,gres/gpuutil={works * round(job.gpu_use * 100 * habit.gpus)}" * bool(gpus)
+        gpu_mib, gpu_percent = (habit.gpu_mib, round(job.gpu_use * 100 * habit.gpus)) if works else (0, 0)
+        gpu = f",gres/gpumem={gpu_mib}M,gres/gpuutil={gpu_percent}" if gpus else ""
         return shared | _cpu_times(cpu) | {
             "JobID": f"{job_id}.{suffix}",
             "JobIDRaw": f"{raw_id}.{suffix}",

@@ -30,6 +30,11 @@ class Habit(NamedTuple):
     memory_use: float
     gpus: int = 0
     gpu_use: float = 0
+    gpu_mib: int = 9000
+    """The memory that it uses on all of its GPUs."""
+    gpu_model: str = "a100"
+    node: int | None = None
+    """The one that it always runs on."""
     mpi: bool = False
     array_tasks: int = 1
     spread: float = 0.35
@@ -75,7 +80,7 @@ class SyntheticJob:
     start: int | None = None
     number: int = 0
     first_node: int = 1
-    """These two are given when the log is written."""
+    """These two are given when the log is written, unless the job has them already."""
 
     @property
     def limit_seconds(self) -> int:

@@ -7,6 +7,7 @@ from . import queue as queue
 from . import terminal as terminal
 from . import usage as usage
 from . import watched as watched
+from .curves import with_use as with_use
 from .html.highlights import highlights as highlights
 from .terminal.advice_trial import advice_trial as advice_trial
 from .terminal.behavior import overview as overview

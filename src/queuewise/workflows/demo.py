@@ -13,9 +13,10 @@ from queuewise.query.reader import Reader
 from queuewise.query.site import Site, store_path
 from queuewise.query.source import Source
 from queuewise.store.durable import replace_file
-from queuewise.synthetic import example_files, example_settings, synthetic_files
+from queuewise.synthetic import example_files, example_settings, monitored_files
 from queuewise.views.html.facts import Facts
 from queuewise.workflows.io.ingesting import ingest_io
+from queuewise.workflows.monitoring.measuring import measure
 from queuewise.workflows.outputs import write_text
 from queuewise.workflows.prediction.training import train
 from queuewise.workflows.report.writing import gather_facts, write_facts
@@ -26,6 +27,7 @@ from queuewise.workflows.storing.ingesting import ingest
 class DemoFiles(NamedTuple):
     log: Path
     series: Path
+    use: Path
     configuration: Path
     scenarios: Path
 
@@ -35,27 +37,27 @@ def write_demo(source: Source, output: Path, *, days: int, seed: int) -> tuple[D
     store = store_path(source) if source.store else None
     if store and store.exists() and any(store.iterdir()):
         raise StoreError(f"{store} is not empty, and made-up jobs must not mix with others. Name a new folder.")
-    files = DemoFiles(
-        *(output.parent / f"{output.stem}{end}" for end in (".sacct", "-io.csv", "-slurm.conf", "-whatif.toml"))
-    )
+    endings = (".sacct", "-io.csv", "-use.csv", "-slurm.conf", "-whatif.toml")
+    files = DemoFiles(*(output.parent / f"{output.stem}{ending}" for ending in endings))
     source.progress("Making up jobs", 0, None)
     examples = ([text] for text in example_files(files.configuration.name))
-    for path, lines in zip(files, (*synthetic_files(days, seed), *examples), strict=True):
+    for path, lines in zip(files, (*monitored_files(days, seed), *examples), strict=True):
         write_text(path, lines)
     # The site's own store and settings are about another cluster.
-    with tempfile.TemporaryDirectory() as empty:
-        Path(empty, SETTINGS_FILE).touch()
-        apart = replace(source, logs=files.log, timezone="UTC", store=empty, config=Path(empty, SETTINGS_FILE))
+    with tempfile.TemporaryDirectory() as folder:
+        (settings := Path(folder, SETTINGS_FILE)).touch()
+        apart = replace(source, timezone="UTC", store=store or Path(folder, "store"), config=settings)
+        # Only stored jobs can be measured, so the report comes from a store even if none is to be kept.
+        ingest(replace(apart, logs=files.log))
+        measure(apart, [files.use])
         facts = gather_facts(Reader.of(apart), output, (), None, files.series, files.scenarios, {})
         write_facts(apart, facts, output, "Efficiency of a synthetic cluster")
         if store:
-            _fill(replace(apart, store=store), files, facts)
+            _complete(Site(apart), files, facts)
     return files, facts
 
 
-def _fill(with_log: Source, files: DemoFiles, facts: Facts) -> None:
-    ingest(with_log)
-    site = Site(replace(with_log, logs=()))
+def _complete(site: Site, files: DemoFiles, facts: Facts) -> None:
     ingest_io(site.source, files.series)
     train(site.source)
     if facts.scenarios:

@@ -36,13 +36,20 @@ from queuewise.query.source import Source
 )
 def demo(source: Source, output: str, days: int, seed: int) -> Output:
     """Make up a cluster, and show all five analyses on it."""
+    from queuewise.synthetic.use import FIRST_GPU_JOB
     from queuewise.workflows.demo import write_demo
 
     files, facts = write_demo(source, Path(output), days=days, seed=seed)
-    log, series, _, scenarios = (shlex.quote(str(path)) for path in files)
+    log, series, _, _, scenarios = (shlex.quote(str(path)) for path in files)
     if source.store:
         where = f"--store {shlex.quote(str(source.store))}"
-        more = ["io assess --limit 5", "predict --user user08 --job-name bootstrap --ntasks 16", "digest", "serve"]
+        more = [
+            f"job {FIRST_GPU_JOB}",
+            "io assess --limit 5",
+            "predict --user user08 --job-name bootstrap --ntasks 16",
+            "digest",
+            "serve",
+        ]
     else:
         where, more = log, [f"io assess {series} --limit 5 --jobs"]
     tasks = ("findings --limit 5", f"whatif --scenario {scenarios}", *more)

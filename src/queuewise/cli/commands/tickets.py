@@ -27,9 +27,12 @@ def job(source: Source, job_id: str, chosen: str) -> Output:
     if chosen == "table":
         from queuewise.workflows.tickets.output_tails import output_tails
 
-        card = views.job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, width())
+        card = views.job_card(
+            found.jobs, found.findings, found.use, found.too_short, found.has_io, found.timezone, width()
+        )
         return drawn([*card, *views.last_lines(output_tails(found.jobs))])
-    return rows_as(chosen, views.with_advice(found.jobs, found.findings), lambda _: ())
+    rows = views.with_advice(found.jobs, found.findings)
+    return rows_as(chosen, views.with_use(rows, found.use) if chosen == "json" else rows, lambda _: ())
 
 
 @command(

@@ -17,6 +17,7 @@ from queuewise.dashboard.scope import timeframe_of
 from queuewise.errors import NotFoundError
 from queuewise.query.filters import is_one_of
 from queuewise.views.arrays import is_array
+from queuewise.views.curves import with_use
 from queuewise.views.dashboard import Content, empty
 from queuewise.views.dashboard.job import job_sections, of_several_clusters
 from queuewise.views.dashboard.periods import Timeframe
@@ -32,7 +33,11 @@ class JobQuery(Listed, frozen=True, kw_only=True):
 
 def rows(visit: Visit[JobQuery]) -> Rows:
     found = _details(visit)
-    return Rows(with_advice(found.jobs, found.findings).lazy().filter(True, *in_states(visit.query.state)))
+    jobs = with_advice(found.jobs, found.findings)
+    # Curves are too long for a spreadsheet's cell.
+    if not visit.is_page and visit.query.format != "csv":
+        jobs = with_use(jobs, found.use)
+    return Rows(jobs.lazy().filter(True, *in_states(visit.query.state)))
 
 
 def view(visit: Visit[JobQuery]) -> Content:
@@ -45,7 +50,9 @@ def view(visit: Visit[JobQuery]) -> Content:
     if one.jobs["cluster"].n_unique() > 1:
         shown = of_several_clusters(page, one.jobs, one.timezone, visit.parameters)
     else:
-        shown = job_sections(page, one.jobs, one.findings, one.too_short, one.has_io, one.timezone, visit.parameters)
+        shown = job_sections(
+            page, one.jobs, one.findings, one.use, one.too_short, one.has_io, one.timezone, visit.parameters
+        )
         title = f"Array {one.jobs['array_id'][0]}" if is_array(one.jobs) else title
     days = timeframe(visit)
     return Content(title, "", shown, leads_to="jobs", timeframe=days if days.since else None)

@@ -11,10 +11,12 @@ from queuewise.efficiency import totals
 from queuewise.jobs import units
 from queuewise.views import arrays
 from queuewise.views.columns import DISPLAYS, Display, displays_of
+from queuewise.views.curves import use_over_time
 from queuewise.views.dashboard.addresses import Parameters, link
+from queuewise.views.dashboard.job_curves import use_section
 from queuewise.views.dashboard.job_tables import exit_in_words, job_cells
 from queuewise.views.dashboard.listing import Links, PageOfRows, listing
-from queuewise.views.html.blocks import Block, Cell, Figure, Figures, HtmlTable, Prose, Row, Section, cells
+from queuewise.views.html.blocks import Block, Cell, Figure, Figures, HtmlTable, Prose, Row, Section, cells, lacking
 from queuewise.views.html.findings import advice_table
 from queuewise.views.html.mentions import OWNERS, Phrase, joined, mention, with_jobs_mentioned
 from queuewise.views.terminal.job_card import (
@@ -25,6 +27,7 @@ from queuewise.views.terminal.job_card import (
     rating_in_words,
     request_in_words,
     start_in_words,
+    which_run,
     why_no_advice,
 )
 
@@ -33,7 +36,7 @@ _COLUMNS = (
     *("cost_core_hours", "cpu_efficiency", "memory_efficiency", "gpu_utilization", "time_efficiency"),
 )
 _OF_EACH_CLUSTER = ("job_id", "cluster", "name", "username", "account", "state", "explanation", "submit_time")
-_MOST_TASKS_NAMED = 3
+_MOST_TASKS_NAMED, _MOST_CHARTED = 3, 4
 
 
 def of_several_clusters(page: PageOfRows, jobs: pl.DataFrame, zone: str, parameters: Parameters) -> dict[str, Section]:
@@ -53,6 +56,7 @@ def job_sections(
     page: PageOfRows,
     jobs: pl.DataFrame,
     findings: pl.DataFrame,
+    use: pl.DataFrame,
     too_short: bool,
     has_io: bool,
     zone: str,
@@ -82,7 +86,19 @@ def job_sections(
     return {
         "job": Section("", lead, blocks),
         "findings": Section("Advice", blocks=told or [Prose([why_no_advice(jobs, too_short)])]),
+        **({} if is_array else dict(_curves(jobs, use))),
     }
+
+
+def _curves(jobs: pl.DataFrame, use: pl.DataFrame) -> Iterator[tuple[str, Section]]:
+    """Yield a section for each of the latest attempts, the newest first."""
+    for place, job in enumerate(jobs.drop_nulls("start_time").tail(_MOST_CHARTED).reverse().iter_rows(named=True)):
+        anchor = f"use-{place + 1}" if place else "use"
+        title = "Use over time" + (f" of {which_run(job, jobs)}" if jobs.height > 1 else "")
+        if found := use_over_time(job, use):
+            yield anchor, use_section(title, found)
+        elif job["use_note"]:
+            yield anchor, lacking(title, job["use_note"])
 
 
 def _in_words(job: dict[str, Any], zone: str) -> str:
@@ -117,7 +133,7 @@ def _use(job: dict[str, Any], zone: str) -> Iterator[Block]:
             for label, share, words in bars_of(job)
         )
         yield Figures(list(used))
-    if job["state"] == "running" and job["scheduler"] == "slurm":
+    if job["state"] == "running" and job["scheduler"] == "slurm" and job["cpu_efficiency"] is None:
         yield Prose([f"On the cluster, `queuewise job {job['job_id']}` shows its owner what it has used so far."])
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import polars as pl
 from polars import col
-from rich.console import RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.measure import Measurement
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -19,7 +21,9 @@ from queuewise.jobs import plausibility, units
 from queuewise.jobs.schema import UNRATED
 from queuewise.views import arrays
 from queuewise.views.columns import CATEGORIES
+from queuewise.views.curves import use_over_time
 from queuewise.views.terminal import findings_list, fitted_table, plain
+from queuewise.views.terminal.sparklines import Sparklines
 
 _BAR_CELLS = 20
 _LOW_SHARE = 0.25
@@ -32,15 +36,19 @@ _Bar = tuple[str, float | None, str]
 
 
 def job_card(
-    jobs: pl.DataFrame, findings: pl.DataFrame, too_short: bool, has_io: bool, zone: str, width: int
+    jobs: pl.DataFrame, findings: pl.DataFrame, use: pl.DataFrame, too_short: bool, has_io: bool, zone: str, width: int
 ) -> Iterator[RenderableType]:
     if arrays.is_array(jobs) or jobs.height > _MOST_CARDS:
         yield from _many(jobs, width)
+        if not arrays.is_array(jobs):
+            for job in jobs.drop_nulls("start_time").tail(1).iter_rows(named=True):
+                yield from _curves(job, use, f"Use over time of {which_run(job, jobs)}")
     else:
         for job in jobs.iter_rows(named=True):
             yield from _one(job, zone)
             if job["explanation"]:
                 yield from map(plain, [*job["explanation"].splitlines(), ""])
+            yield from _curves(job, use, "Use over time")
     if notes := [*lowering_in_words(jobs), *caveats(jobs)]:
         yield from map(plain, [*notes, ""])
     if has_io:
@@ -48,6 +56,18 @@ def job_card(
     yield from findings_list(findings, with_owner=False)
     if findings.is_empty():
         yield Text(why_no_advice(jobs, too_short))
+
+
+def _curves(job: dict[str, Any], use: pl.DataFrame, title: str) -> Iterator[RenderableType]:
+    if found := use_over_time(job, use):
+        yield Sparklines(title, found)
+    elif job["use_note"]:
+        yield from map(plain, [job["use_note"], ""])
+
+
+def which_run(job: dict[str, Any], jobs: pl.DataFrame) -> str:
+    """Tell one attempt or part of a job from its others."""
+    return f"attempt {job['attempt']}" if jobs["job_id"].n_unique() == 1 else f"job {job['job_id']}"
 
 
 def with_advice(jobs: pl.DataFrame, findings: pl.DataFrame) -> pl.DataFrame:
@@ -242,17 +262,26 @@ def _owner(job: dict[str, Any]) -> Text:
     return plain("  ".join(f"{label}: {job[name]}" for name, label in labels.items() if job[name]), "dim")
 
 
+@dataclass(frozen=True)
+class _Filled:
+    share: float
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        full, empty = ("#", ".") if options.ascii_only else ("█", "░")
+        filled, colour = round(min(self.share, 1) * _BAR_CELLS), "blue" if self.share >= _LOW_SHARE else "yellow"
+        yield Text.assemble((full * filled, colour), (empty * (_BAR_CELLS - filled), "dim"))
+
+    def __rich_measure__(self, console: Console, options: ConsoleOptions) -> Measurement:
+        return Measurement(_BAR_CELLS, _BAR_CELLS)
+
+
 def _bars(bars: list[_Bar]) -> Iterator[RenderableType]:
     grid = Table.grid(Column(), Column(), Column(justify="right"), Column(), padding=(0, 2))
     for label, share, detail in bars:
-        filled = round(min(share or 0, 1) * _BAR_CELLS)
-        bar = Text.assemble(
-            ("█" * filled, "blue" if (share or 0) >= _LOW_SHARE else "yellow"), ("░" * (_BAR_CELLS - filled), "dim")
-        )
         known = share is not None
         grid.add_row(
             label,
-            bar if known else Text("unknown", "dim"),
+            Text("unknown", "dim") if share is None else _Filled(share),
             units.percent(share) * known,
             plain(detail if known or label == "Time" else ""),
         )

@@ -168,7 +168,7 @@ class _Cards:
         owner = Caller(rows["username"][0])
         source = ForMail(store=self._source.store, config=self._source.config, caller=owner, statuses=statuses)
         found = details_of(Reader(self._origin, source, owner), rows, False)
-        card = job_card(found.jobs, found.findings, found.too_short, found.has_io, found.timezone, WIDTH)
+        card = job_card(found.jobs, found.findings, found.use, found.too_short, found.has_io, found.timezone, WIDTH)
         dashboard = self._origin.site.settings.digest.dashboard_url.rstrip("/")
         query = urlencode({"job_id": job_id, "cluster": rows["cluster"][0]})
         return job_body(card, f"{dashboard}/job?{query}" if dashboard else "")

@@ -32,6 +32,7 @@ from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
 from queuewise.workflows.findings import findings_on
 from queuewise.workflows.tickets.endings import with_endings_explained
+from queuewise.workflows.tickets.job_use import find_use
 from queuewise.workflows.tickets.unusable_store import despite_the_store
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ class JobDetails:
     """The store has I/O data of its cluster."""
     timezone: str
     """Its cluster's."""
+    use: pl.DataFrame
+    """The use over time: a row for each attempt, node, GPU and metric. It is empty for a whole array."""
 
 
 def look_up_job(source: Source, job_id: int | AnyPath) -> JobDetails:
@@ -177,6 +180,8 @@ def details_of(reader: Reader, jobs: pl.DataFrame, are_known: bool, unended: Ope
     site = reader.site
     task = col("job_id").str.extract(r"[_+.\[-](\d+)\]?$").cast(pl.Int64, strict=False)
     jobs = jobs.sort("cluster", task, "submit_time", "attempt")
+    use = find_use(reader, jobs, are_known)
+    jobs = use.with_figures(site, jobs)
     settings = site.settings.findings
     longest = jobs.select(col("run_seconds").max()).item()
     too_short = longest is not None and longest < settings.min_run_seconds
@@ -189,8 +194,9 @@ def details_of(reader: Reader, jobs: pl.DataFrame, are_known: bool, unended: Ope
         *(pl.lit(None, dtype).alias(name) for name, dtype in TOLD.items() if name != "explanation"),
         explanation=pl.coalesce("explanation", col("state").replace_strict(_AS_LOGGED, default=None)),
     )
-    explained = unended.explain(explained) if unended else explained
-    return JobDetails(explained.drop(BOOKKEEPING), found, too_short and found.is_empty(), any(have_io), zone)
+    explained = use.so_far(unended.explain(explained) if unended else explained)
+    explained = (unended.with_use(explained) if unended else explained).drop(BOOKKEEPING).with_columns(use.notes)
+    return JobDetails(explained, found, too_short and found.is_empty(), any(have_io), zone, use.rows)
 
 
 def _findings(reader: Reader, jobs: pl.DataFrame, zone: str, are_known: bool) -> pl.DataFrame:

@@ -64,8 +64,11 @@ class OpenJobs:
         known = pl.when(state="cancelled").then(cause).otherwise("explanation")
         is_uncollected = ~IS_OPEN & _is_among(self.just_ended)
         so_far = pl.when(is_uncollected).then(as_lines(known, pl.lit(_UNCOLLECTED))).otherwise("explanation")
-        explained = explained.with_columns(explanation=so_far)
-        return _with_use(self.slurm, explained) if self.slurm else explained
+        return explained.with_columns(explanation=so_far)
+
+    def with_use(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Add what sstat tells of the running jobs whose CPU use is not known from their series."""
+        return _with_use(self.slurm, jobs) if self.slurm else jobs
 
 
 def open_jobs(reader: Reader, known: pl.DataFrame, number: int, is_it: pl.Expr, sacct_has_answered: bool) -> OpenJobs:
@@ -139,7 +142,9 @@ def _is_among(jobs: pl.DataFrame) -> pl.Expr:
 
 
 def _with_use(slurm: Slurm, jobs: pl.DataFrame) -> pl.DataFrame:
-    running = jobs.filter(col("state") == "running", col("queue_source") == "slurm")
+    running = jobs.filter(col("state") == "running", col("queue_source") == "slurm", col("cpu_efficiency").is_null())
+    if running.is_empty():
+        return jobs
     may_ask_all = Allowances(slurm).is_slurms_own_user()
     # sstat cannot ask another cluster.
     is_local = slurm.cluster is None or slurm.cluster == Slurm(None, slurm.timeout_seconds).cluster_name()
@@ -151,5 +156,6 @@ def _with_use(slurm: Slurm, jobs: pl.DataFrame) -> pl.DataFrame:
     is_unmeasured = (
         (col("state") == "running") & (col("queue_source") == "slurm") & (col("usage_doubt") == "it is still running")
     )
-    unknown = col("explanation") + f"\nWe cannot tell what it has used so far: {why}."
+    what = pl.when(col("series_source").is_null()).then(pl.lit("what")).otherwise(pl.lit("what CPU time"))
+    unknown = col("explanation") + "\nWe cannot tell " + what + f" it has used so far: {why}."
     return jobs.with_columns(explanation=pl.when(is_unmeasured).then(unknown).otherwise("explanation"))

@@ -1,0 +1,90 @@
+"""Find a job's use over time: in the store, or else in Prometheus."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from polars import col
+
+from queuewise.errors import MonitoringError, QueuewiseError
+from queuewise.explaining.running import with_series_so_far
+from queuewise.jobs.schema import SCHEMA, TEXT
+from queuewise.query.access import restricted_to
+from queuewise.query.reader import Reader
+from queuewise.query.site import Site
+from queuewise.series.figures import job_figures
+from queuewise.series.use import USE
+from queuewise.views.arrays import is_array
+from queuewise.workflows.monitoring.stored import stored_use
+
+log = logging.getLogger(__name__)
+
+_MOST_ATTEMPTS = 20
+_KEY = pl.Schema({name: SCHEMA[name] for name in ("cluster", "start_time")})
+_IS_RUNNING = col("state") == "running"
+_NONE = "Prometheus has no series of its use over time."
+_NONE_YET = "Prometheus has no series of its use over time yet."
+_LEFT_OUT = "Its use over time is left out."
+
+
+@dataclass(frozen=True)
+class JobUse:
+    rows: pl.DataFrame
+    """USE rows, with the `cluster` and the `start_time` of their attempt."""
+    notes: pl.Series
+    """For each attempt, why it has no rows although the site has monitoring."""
+
+    def with_figures(self, site: Site, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Give the attempts that have ended the figures and the rating that `measure` will give them."""
+        lacks_them = ~_IS_RUNNING & col("series_source").is_null()
+        if self.rows.is_empty() or not jobs.select(lacks_them.any()).item():
+            return jobs
+        measured = site.rate(job_figures(self.rows.select(USE.names()), jobs))
+        gains_them = lacks_them & pl.lit(measured["series_source"]).is_not_null()
+        return jobs.with_columns(
+            pl.when(gains_them).then(measured[name]).otherwise(name).alias(name) for name in SCHEMA
+        )
+
+    def so_far(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Give the attempts that run, which have their measures already, those of their series."""
+        if self.rows.is_empty() or not jobs.select(_IS_RUNNING.any()).item():
+            return jobs
+        # The accounting has only the steps that have ended.
+        unknown = ("cpu_seconds", "memory_used_bytes", "gpu_utilization", "series_source")
+        blank = jobs.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in unknown)
+        return with_series_so_far(jobs, job_figures(self.rows.select(USE.names()), blank.select(SCHEMA.names())))
+
+
+def find_use(reader: Reader, jobs: pl.DataFrame, are_known: bool) -> JobUse:
+    """Only the reader may have given these `jobs`. An array has too many, so each task must be asked for by itself."""
+    parts, notes = [pl.Schema(_KEY | USE).to_frame()], pl.Series("use_note", [None] * jobs.height, TEXT)
+    is_wanted = col("start_time").is_not_null() & col("job_id").is_not_null() & (not is_array(jobs))
+    failure = None
+    for job in jobs.with_row_index("row").filter(is_wanted).tail(_MOST_ATTEMPTS).iter_rows(named=True):
+        rows, note = _stored(reader.site, job, are_known), None
+        if rows.is_empty() and reader.site.settings.monitoring.prometheus_url:
+            if not job["measured_at"] and not failure:
+                try:
+                    from queuewise.workflows.tickets.live_use import use_now
+
+                    rows = use_now(reader, jobs.slice(job["row"], 1))
+                except MonitoringError as error:
+                    # The cause names the site's servers, and is for whoever can mend it.
+                    failure = f"{_LEFT_OUT} {'Prometheus did not give it.' if restricted_to(reader.source) else error}"
+            note = failure or (_NONE_YET if job["state"] == "running" else _NONE)
+        notes[job["row"]] = None if rows.height else note
+        parts.append(rows.select(*(pl.lit(job[name], dtype).alias(name) for name, dtype in _KEY.items()), *USE))
+    return JobUse(pl.concat(parts), notes)
+
+
+def _stored(site: Site, job: dict[str, Any], are_known: bool) -> pl.DataFrame:
+    # A row from sacct or a log does not tell whether the store has series of it.
+    job = job if are_known else job | {"series_source": "unknown"}
+    try:
+        return stored_use(site, job)
+    except (QueuewiseError, OSError) as error:
+        log.warning("The stored series are left out. %s", error)
+        return USE.to_frame()
