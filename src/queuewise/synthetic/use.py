@@ -13,6 +13,7 @@ from queuewise.synthetic.queueing import nodes_of
 from queuewise.synthetic.workload import DAY, FIRST_DAY, HABITS, HOUR, Habit, SyntheticJob
 
 FIRST_GPU_JOB = 900_000
+"""With any seed, this is a run of the first script below, which uses one GPU of four."""
 _DAYS, _STEP_SECONDS = 16, 300
 # The runs that meet an outage of the exporters, and which part of them it takes.
 _GAP_IN_EVERY, _GAP = 8, (0.4, 0.6)
@@ -42,19 +43,20 @@ _CARDS = {
     "h100": _Card("NVIDIA H100 80GB HBM3", 80, 700),
     "l40s": _Card("NVIDIA L40S", 48, 350),
     # A slice has no power of its own.
-    "1g.10gb": _Card("NVIDIA A100-SXM4-80GB 1g.10gb", 10, 0),
+    "h100_1g.10gb": _Card("NVIDIA H100 80GB HBM3 1g.10gb", 10, 0),
+    "h100_3g.40gb": _Card("NVIDIA H100 80GB HBM3 3g.40gb", 40, 0),
 }
 _FOUR = ("0", "1", "2", "3")
 # Each script runs once a day on GPUs of its own, so that these jobs never wait, and no two meet on a GPU.
 _GPU_COURSES = {
-    Habit("vision", "pretrain", 1, "h100", (32,), 8, 5, 8, 1, 0.6, 0.6, 4, 0.98, 61_000, "h100", 1):
-        _Course(_FOUR, has_gaps=True),
     # It uses one GPU of four.
     Habit("vision", "segment", 1, "h100", (16,), 4, 4, 8, 1, 0.4, 0.5, 4, 0.94 / 4, 52_000, "h100", 2):
         _Course(_FOUR, busy_gpus=1),
+    Habit("vision", "pretrain", 1, "h100", (32,), 8, 5, 8, 1, 0.6, 0.6, 4, 0.98, 250_000, "h100", 1):
+        _Course(_FOUR, has_gaps=True),
     # Its two cores cannot feed the GPU.
-    Habit("vision", "classify", 1, "h100", (2,), 16, 5, 8, 1, 0.98, 0.6, 1, 0.4, 46_000, "h100", 3):
-        _Course(("0",), swing=0.9),
+    Habit("vision", "classify", 1, "h100", (2,), 16, 5, 8, 1, 0.98, 0.6, 1, 0.28, 46_000, "h100", 3):
+        _Course(("0",), swing=0.8),
     # A slice would do.
     Habit("genomics", "embed", 1, "h100", (4,), 4, 4, 8, 1, 0.4, 0.5, 1, 0.14, 4_200, "h100", 3):
         _Course(("1",), swing=0.3),
@@ -62,10 +64,14 @@ _GPU_COURSES = {
     Habit("chemistry", "docking", 1, "l40s", (64,), 2, 5, 8, 1, 0.08, 0.4, 1, 0.92, 30_000, "l40s", 1):
         _Course(("0",)),
     # It stops working, and does not end.
-    Habit("engineering", "surrogate", 1, "l40s", (16,), 4, 6, 8, 1, 0.25, 0.5, 2, 0.9, 64_000, "l40s", 2):
-        _Course(("0", "1"), works_for=0.35),
-    Habit("economics", "sentiment", 1, "mig", (4,), 4, 3, 6, 1, 0.6, 0.5, 1, 0.85, 7_400, "1g.10gb", 1):
+    Habit("engineering", "surrogate", 1, "l40s", (16,), 4, 6, 8, 1, 0.2, 0.5, 2, 0.9, 64_000, "l40s", 2):
+        _Course(("0", "1"), works_for=0.25),
+    Habit("economics", "sentiment", 1, "mig", (4,), 4, 3, 6, 1, 0.6, 0.5, 1, 0.85, 7_400, "h100_1g.10gb", 1):
         _Course(("0.7",)),
+    Habit("genomics", "basecall", 1, "mig", (4,), 4, 2, 4, 1, 0.7, 0.6, 1, 0.9, 6_100, "h100_1g.10gb", 1):
+        _Course(("0.8",)),
+    Habit("climate", "downscale", 1, "mig", (8,), 4, 3, 6, 1, 0.7, 0.6, 1, 0.9, 31_000, "h100_3g.40gb", 1):
+        _Course(("0.2",)),
 }  # fmt: skip
 _COURSES = {habit.name: course for habit, course in _GPU_COURSES.items()} | {
     "lattice": _Course(),
@@ -76,12 +82,13 @@ _COURSES = {habit.name: course for habit, course in _GPU_COURSES.items()} | {
 def gpu_jobs(days: int, chance: random.Random) -> list[SyntheticJob]:
     """Return the jobs of the newer GPU nodes, in order of submission."""
     jobs = []
-    for user, habit in enumerate(_GPU_COURSES, sum(habit.users for habit in HABITS) + 1):
+    first_user = sum(habit.users for habit in HABITS) + 1
+    for place, habit in enumerate(_GPU_COURSES):
         for run, day in enumerate(range(max(days - _DAYS, 0), days), 1):
-            submit = FIRST_DAY + day * DAY + chance.randrange(7 * HOUR, 17 * HOUR)
+            submit = FIRST_DAY + day * DAY + (8 + place) * HOUR + chance.randrange(HOUR)
             run_seconds = int(habit.run_hours * HOUR * chance.uniform(0.8, 1.2))
             uses = (use * chance.uniform(0.94, 1) for use in (habit.cpu_use, habit.memory_use, habit.gpu_use))
-            request = (habit, f"user{user:02}", f"{habit.name}_{run}", None, habit.cpus[0])
+            request = (habit, f"user{first_user + place:02}", f"{habit.name}_{run}", None, habit.cpus[0])
             jobs.append(SyntheticJob(*request, submit, run_seconds, "COMPLETED", *uses, start=submit + 1))
     jobs.sort(key=lambda job: job.submit)
     for number, job in enumerate(jobs, FIRST_GPU_JOB):
@@ -90,6 +97,7 @@ def gpu_jobs(days: int, chance: random.Random) -> list[SyntheticJob]:
 
 
 def use_lines(jobs: list[SyntheticJob], days: int, chance: random.Random) -> Iterator[str]:
+    """Yield the samples of the last days' jobs that have a course. A Prometheus keeps about so many days."""
     yield "time,job_id,node,gpu,metric,value,model\n"
     since = FIRST_DAY + (days - _DAYS) * DAY
     for job in jobs:

@@ -86,12 +86,18 @@ def use_over_time(job: dict[str, Any], use: pl.DataFrame) -> UseOverTime | None:
     notes = [*filter(None, odd), *_models(rows), *_caveats(rows)]
     sources = units.listed([_SOURCES.get(name) or f"the exporter {name}" for name in rows["source"].unique().sort()])
     start, end = rows.select("start", "end").row(0)
-    last, so_far = (
-        "last " if start > job["start_time"].timestamp() else "",
-        " so far" if job["state"] == "running" else "",
-    )
-    lead = f"This is the {last}{units.span(end - start)} of its run{so_far}, from {sources}."
-    return UseOverTime(rows, lead, panels, notes)
+    span = units.span(end - start)
+    if start > job["start_time"].timestamp():
+        period = f"only the last {span} of the run, since more would take too long to fetch"
+    else:
+        period = f"the {span} that it has run so far" if job["state"] == "running" else f"the whole run of {span}"
+    return UseOverTime(rows, f"The curves span {period}. They come from {sources}.", panels, notes)
+
+
+def hint_at_tasks(jobs: pl.DataFrame) -> str | None:
+    """An array shows no curves, so name one of its tasks that has some."""
+    measured = jobs.drop_nulls("series_source")["job_id"]
+    return f"For its use over time, look at a single task, such as job {measured[0]}." if measured.len() else None
 
 
 def with_use(jobs: pl.DataFrame, use: pl.DataFrame) -> pl.DataFrame:
@@ -105,7 +111,7 @@ def _labelled(rows: pl.DataFrame) -> pl.DataFrame:
         """Put c9 before c10."""
         return col(name).str.replace_all(r"([0-9]+)", "000000${1}").str.replace_all(r"0*([0-9]{6,})", "${1}")
 
-    gpu = "GPU " + col("gpu")
+    gpu = "GPU " + col("gpu").str.replace(r"^([0-9]+)\.([0-9]+)$", "${1} slice ${2}")
     label = pl.concat_str("node", gpu, separator=" ", ignore_nulls=True).replace("", "whole job")
     return rows.sort(in_order("node"), in_order("gpu")).with_columns(label=label)
 

@@ -11,7 +11,7 @@ from queuewise.efficiency import totals
 from queuewise.jobs import units
 from queuewise.views import arrays
 from queuewise.views.columns import DISPLAYS, Display, displays_of
-from queuewise.views.curves import use_over_time
+from queuewise.views.curves import hint_at_tasks, use_over_time
 from queuewise.views.dashboard.addresses import Parameters, link
 from queuewise.views.dashboard.job_curves import use_section
 from queuewise.views.dashboard.job_tables import exit_in_words, job_cells
@@ -66,7 +66,10 @@ def job_sections(
     blocks: list[Block] = [Prose([_owners(job, is_array)])]
     if is_array:
         lead = joined(" · ", [job["name"], arrays.outcomes_in_words(jobs)])
-        blocks += [*_outcomes(jobs), Prose(["Tasks"], "part"), _state_choices(jobs, parameters)]
+        blocks += _outcomes(jobs)
+        if hint := hint_at_tasks(jobs):
+            blocks.append(Prose([with_jobs_mentioned(hint, job["cluster"])]))
+        blocks += [Prose(["Tasks"], "part"), _state_choices(jobs, parameters)]
     else:
         lead = _in_words(job, zone)
         blocks += [_explanation(job), *_use(job, zone)]

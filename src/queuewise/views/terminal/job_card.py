@@ -21,7 +21,7 @@ from queuewise.jobs import plausibility, units
 from queuewise.jobs.schema import UNRATED
 from queuewise.views import arrays
 from queuewise.views.columns import CATEGORIES
-from queuewise.views.curves import use_over_time
+from queuewise.views.curves import hint_at_tasks, use_over_time
 from queuewise.views.terminal import findings_list, fitted_table, plain
 from queuewise.views.terminal.sparklines import Sparklines
 
@@ -43,6 +43,8 @@ def job_card(
         if not arrays.is_array(jobs):
             for job in jobs.drop_nulls("start_time").tail(1).iter_rows(named=True):
                 yield from _curves(job, use, f"Use over time of {which_run(job, jobs)}")
+        elif hint := hint_at_tasks(jobs):
+            yield from map(plain, [hint, ""])
     else:
         for job in jobs.iter_rows(named=True):
             yield from _one(job, zone)

@@ -9,13 +9,16 @@ from statistics import fmean
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
-from queuewise.series.use import GPU_MEMORY, MEMORY
-from queuewise.views.curves import METRICS, Curve, Panel, UseOverTime
+from queuewise.series.use import GPU_MEMORY, GPU_POWER, MEMORY
+from queuewise.views.curves import METRICS, Curve, Line, Panel, UseOverTime
 from queuewise.views.escapes import printable
 from queuewise.views.terminal import plain
 
 _BLOCKS, _ASCII_BLOCKS = "▁▂▃▄▅▆▇█", "_.:-=+*#"
-_WIDTH, _FIGURE_WIDTH, _MOST_LABEL_WIDTH, _FEWEST_CELLS = 80, 10, 26, 8
+_WIDTH, _MOST_LABEL_WIDTH, _FEWEST_CELLS = 80, 26, 16
+_HEADINGS, _FIGURE_WIDTH = ("Mean", "Peak", "Of"), 10
+# The lowest block is kept for less than this share of the scale, so that idle differs from slow.
+_NOTHING = 0.005
 
 
 @dataclass(frozen=True)
@@ -26,39 +29,61 @@ class Sparklines:
     use: UseOverTime
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
-        panels, blocks = self.use.panels, _ASCII_BLOCKS if options.ascii_only else _BLOCKS
+        # Power mostly repeats the utilization, and would make the card half as long again.
+        panels = [panel for panel in self.use.panels if panel.metric != GPU_POWER] or self.use.panels
+        blocks, width = _ASCII_BLOCKS if options.ascii_only else _BLOCKS, min(options.max_width, _WIDTH)
         labels = [label for panel in panels for label in (panel.lacking, *(line.label for line in panel.lines))]
         indent = min(max(plain(label).cell_len for label in labels), _MOST_LABEL_WIDTH) + 4
-        cells = max(min(options.max_width, _WIDTH) - indent - 3 * _FIGURE_WIDTH, _FEWEST_CELLS)
+        cells = width - indent - len(_HEADINGS) * _FIGURE_WIDTH
         yield plain(self.title, "bold")
         yield plain(self.use.lead, "dim")
         for panel in panels:
-            headings = _figures("Mean", "Peak", "Of") if panel is panels[0] else ""
-            yield Text.assemble(METRICS[panel.metric].title.ljust(indent + cells if headings else 0), (headings, "dim"))
-            yield from _lines(panel, indent, cells, blocks)
+            title = METRICS[panel.metric].title
+            if cells < _FEWEST_CELLS:
+                yield from _stacked(panel, width, blocks)
+                continue
+            headings = _in_columns(*_HEADINGS) if panel is panels[0] else ""
+            yield Text.assemble(title.ljust(indent + cells) if headings else title, (headings, "dim"))
+            for line in panel.lines:
+                figures = _in_columns(*_figures(panel, line))
+                yield Text.assemble(_label(line.label, indent), _spark(panel, line, cells, blocks), figures)
+            if panel.lacking:
+                yield Text.assemble(_label(panel.lacking, indent), ("no data", "yellow"))
         yield from map(plain, [*self.use.notes, ""])
 
 
-def _lines(panel: Panel, indent: int, cells: int, blocks: str) -> Iterator[Text]:
-    write = METRICS[panel.metric].write
+def _stacked(panel: Panel, width: int, blocks: str) -> Iterator[Text]:
+    """In a narrow terminal, each sparkline has a line to itself, below its figures."""
+    yield Text(METRICS[panel.metric].title)
     for line in panel.lines:
-        points = _resampled(line.curve, cells, keep_peaks=panel.metric in (MEMORY, GPU_MEMORY))
-        levels = (None if point is None else int(max(point, 0) / panel.top * len(blocks)) for point in points)
-        spark = "".join(" " if level is None else blocks[min(level, len(blocks) - 1)] for level in levels)
-        capacity = write(int(line.capacity) if line.capacity % 1 == 0 else line.capacity) if line.capacity else ""
-        figures = _figures(write(line.mean), write(line.peak), capacity)
-        yield Text.assemble(_label(line.label, indent), (spark, "blue"), figures)
+        mean, peak, capacity = _figures(panel, line)
+        yield plain(f"  {line.label}: mean {mean}, peak {peak}" + (f" of {capacity}" if capacity else ""))
+        yield Text.assemble("  ", _spark(panel, line, max(width - 2, 1), blocks))
     if panel.lacking:
-        yield Text.assemble(_label(panel.lacking, indent), ("no data", "yellow"))
+        yield Text.assemble(f"  {panel.lacking}: ", ("no data", "yellow"))
+
+
+def _spark(panel: Panel, line: Line, cells: int, blocks: str) -> Text:
+    def block(point: float | None) -> str:
+        if point is None:
+            return " "
+        share, highest = point / panel.top, len(blocks) - 1
+        return blocks[0 if share < _NOTHING else min(1 + int(share * highest), highest)]
+
+    points = _resampled(line.curve, cells, keep_peaks=panel.metric in (MEMORY, GPU_MEMORY))
+    return Text("".join(map(block, points)), "blue")
 
 
 def _resampled(curve: Curve, cells: int, keep_peaks: bool) -> Iterator[float | None]:
-    """A cell is a gap if at least half of its points are."""
+    """A cell is a gap if more than half of its points are."""
     for cell in range(cells):
         first = cell * len(curve) // cells
         points = curve[first : max(first + 1, (cell + 1) * len(curve) // cells)]
         known = [point for point in points if point is not None]
-        yield None if 2 * len(known) <= len(points) else max(known) if keep_peaks else fmean(known)
+        if not known or 2 * len(known) < len(points):
+            yield None
+        else:
+            yield max(known) if keep_peaks else fmean(known)
 
 
 def _label(label: str, width: int) -> Text:
@@ -69,5 +94,11 @@ def _label(label: str, width: int) -> Text:
     return text.append("  ")
 
 
-def _figures(*texts: str) -> str:
+def _figures(panel: Panel, line: Line) -> tuple[str, str, str]:
+    write = METRICS[panel.metric].write
+    capacity = write(int(line.capacity) if line.capacity % 1 == 0 else line.capacity) if line.capacity else ""
+    return write(line.mean), write(line.peak), capacity
+
+
+def _in_columns(*texts: str) -> str:
     return "".join(text.rjust(_FIGURE_WIDTH) for text in texts)

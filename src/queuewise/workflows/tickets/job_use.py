@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import time
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import polars as pl
@@ -23,11 +25,14 @@ from queuewise.workflows.monitoring.stored import stored_use
 log = logging.getLogger(__name__)
 
 _MOST_ATTEMPTS = 20
+# Most of a store's jobs are older than its monitoring, and must not wait for Prometheus each time.
+_USUAL_RETENTION = timedelta(days=15)
 _KEY = pl.Schema({name: SCHEMA[name] for name in ("cluster", "start_time")})
 _IS_RUNNING = col("state") == "running"
 _NONE = "Prometheus has no series of its use over time."
 _NONE_YET = "Prometheus has no series of its use over time yet."
-_LEFT_OUT = "Its use over time is left out."
+_NOT_MEASURED = "Its use over time has not been measured."
+_LEFT_OUT, _NO_ANSWER = "Its use over time is left out.", "Prometheus is down or slow, or refused to answer."
 
 
 @dataclass(frozen=True)
@@ -61,23 +66,46 @@ class JobUse:
 def find_use(reader: Reader, jobs: pl.DataFrame, are_known: bool) -> JobUse:
     """Only the reader may have given these `jobs`. An array has too many, so each task must be asked for by itself."""
     parts, notes = [pl.Schema(_KEY | USE).to_frame()], pl.Series("use_note", [None] * jobs.height, TEXT)
-    is_wanted = col("start_time").is_not_null() & col("job_id").is_not_null() & (not is_array(jobs))
-    failure = None
-    for job in jobs.with_row_index("row").filter(is_wanted).tail(_MOST_ATTEMPTS).iter_rows(named=True):
-        rows, note = _stored(reader.site, job, are_known), None
+    has_run = col("start_time").is_not_null() & (_IS_RUNNING | col("run_seconds").ne_missing(0))
+    wanted = jobs.with_row_index("row").filter(has_run, col("job_id").is_not_null(), not is_array(jobs))
+    asking = _Asking(reader, are_stored=are_known and not reader.source.paths)
+    # The latest attempt matters most, and the time may not be enough for all.
+    for job in wanted.tail(_MOST_ATTEMPTS).reverse().iter_rows(named=True):
+        rows = _stored(reader.site, job, are_known)
         if rows.is_empty() and reader.site.settings.monitoring.prometheus_url:
-            if not job["measured_at"] and not failure:
-                try:
-                    from queuewise.workflows.tickets.live_use import use_now
-
-                    rows = use_now(reader, jobs.slice(job["row"], 1))
-                except MonitoringError as error:
-                    # The cause names the site's servers, and is for whoever can mend it.
-                    failure = f"{_LEFT_OUT} {'Prometheus did not give it.' if restricted_to(reader.source) else error}"
-            note = failure or (_NONE_YET if job["state"] == "running" else _NONE)
-        notes[job["row"]] = None if rows.height else note
+            rows, notes[job["row"]] = asking.use_of(jobs.slice(job["row"], 1))
         parts.append(rows.select(*(pl.lit(job[name], dtype).alias(name) for name, dtype in _KEY.items()), *USE))
     return JobUse(pl.concat(parts), notes)
+
+
+@dataclass
+class _Asking:
+    """One job's attempts share the time that Prometheus gets, and its first failure."""
+
+    reader: Reader
+    are_stored: bool
+    began: float | None = None
+    failure: str | None = None
+
+    def use_of(self, attempt: pl.DataFrame) -> tuple[pl.DataFrame, str | None]:
+        """Return the attempt's USE rows, or none with a sentence that says why."""
+        rows, job = USE.to_frame(), attempt.row(0, named=True)
+        if job["measured_at"]:
+            return rows, _NONE
+        if self.are_stored and job["end_time"] and datetime.now(UTC) - job["end_time"] > _USUAL_RETENTION:
+            return rows, _NOT_MEASURED
+        if not self.failure:
+            from queuewise.workflows.tickets.live_use import use_now
+
+            self.began = self.began or time.monotonic()
+            try:
+                rows = use_now(self.reader, attempt, self.began)
+            except MonitoringError as error:
+                # The cause names the site's servers, and is for whoever can mend it.
+                self.failure = f"{_LEFT_OUT} {_NO_ANSWER if restricted_to(self.reader.source) else error}"
+        if rows.height:
+            return rows, None
+        return rows, self.failure or (_NONE_YET if job["state"] == "running" else _NONE)
 
 
 def _stored(site: Site, job: dict[str, Any], are_known: bool) -> pl.DataFrame:

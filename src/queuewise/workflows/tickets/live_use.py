@@ -6,11 +6,15 @@ import time
 
 import polars as pl
 from cachetools import TLRUCache
+from msgspec.structs import replace
 from polars import col
 
+from queuewise.config import MonitoringSettings
 from queuewise.errors import MonitoringError
 from queuewise.query.access import Restricted
 from queuewise.query.reader import Reader
+from queuewise.readers.monitoring.client import Answer, Prometheus
+from queuewise.readers.monitoring.queries import Queries
 from queuewise.series.use import USE
 from queuewise.workflows.monitoring.fetching import SAMPLES_OF_A_JOB, Monitor, timed
 
@@ -27,14 +31,34 @@ _answers = TLRUCache[object, pl.DataFrame](32, _end_of_period, time.time)
 _failures = TLRUCache[object, str](8, lambda _key, _value, now: now + _FRESH_SECONDS, time.time)
 
 
-def use_now(reader: Reader, job: pl.DataFrame) -> pl.DataFrame:
-    """Return the USE rows of this one row of the job table.
+class _Hurried(Prometheus):
+    """A job takes a dozen queries, so a limit on each is not enough. None begins once the time is up."""
+
+    def __init__(self, settings: MonitoringSettings, began: float) -> None:
+        super().__init__(replace(settings, timeout_seconds=min(settings.timeout_seconds, _TIMEOUT_SECONDS)))
+        self._deadline = began + _TIMEOUT_SECONDS
+
+    def query(self, query: str, at: int) -> Answer:
+        self._check_the_time()
+        return super().query(query, at)
+
+    def label_values(self, label: str, since: int, until: int, selector: str | None = None) -> list[str]:
+        self._check_the_time()
+        return super().label_values(label, since, until, selector)
+
+    def _check_the_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise MonitoringError(f"{self.name} did not give all the series within {_TIMEOUT_SECONDS} s.")
+
+
+def use_now(reader: Reader, job: pl.DataFrame, began: float) -> pl.DataFrame:
+    """Return the USE rows of this one row of the job table. The wait `began` at that time of the monotonic clock.
 
     Pages and mails come in crowds. They share each answer for a while, and after a failure they all leave Prometheus
     alone, so that only one of them waits for it in vain.
     """
     if not isinstance(reader.source, Restricted):
-        return _ask(reader, job)
+        return _ask(reader, job, began)
     server = repr(reader.site.settings.monitoring), job["cluster"][0]
     attempt = server, job.select("job_id", "start_time", "end_time").row(0)
     if (rows := _answers.get(attempt)) is not None:
@@ -42,21 +66,24 @@ def use_now(reader: Reader, job: pl.DataFrame) -> pl.DataFrame:
     if cause := _failures.get(server):
         raise MonitoringError(cause)
     try:
-        rows = _answers[attempt] = _ask(reader, job)
+        rows = _answers[attempt] = _ask(reader, job, began)
     except MonitoringError as error:
         _failures[server] = str(error)
         raise
     return rows
 
 
-def _ask(reader: Reader, job: pl.DataFrame) -> pl.DataFrame:
+def _ask(reader: Reader, job: pl.DataFrame, began: float) -> pl.DataFrame:
     """Of a run that has too many samples to wait for, only the last part is fetched."""
     cluster, now = job["cluster"][0], int(time.time())
     if (run := timed(job, now).filter(col("start") < col("end"))).is_empty():
         return USE.to_frame()
     start, end, samples = run.select("start", "end", SAMPLES_OF_A_JOB.alias("samples")).row(0)
     since = max(start, end - int((end - start) * _MOST_SAMPLES / samples))
-    return Monitor(reader.site, cluster, _TIMEOUT_SECONDS).use_of(job, since, now, _others(reader, job, since, end))
+    monitor = Monitor(reader.site, cluster)
+    monitor.prometheus = _Hurried(reader.site.settings.monitoring, began)
+    monitor.queries = Queries(monitor.prometheus)
+    return monitor.use_of(job, since, now, _others(reader, job, since, end))
 
 
 def _others(reader: Reader, job: pl.DataFrame, since: int, until: int) -> pl.DataFrame | None:
