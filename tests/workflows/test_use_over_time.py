@@ -149,7 +149,7 @@ def test_hundreds_of_nodes_are_summed_up_and_the_odd_and_the_missing_are_named(s
 
 def test_each_attempt_and_each_task_has_its_own_curves(site):
     text = card(4, site.off)
-    assert [line_of(text, "Busy cores", node)[1][0] for node in ("n4", "n5")] == ["1", "3"]
+    assert [line_of(text, "Busy cores", node)[1][0] for node in ("n4", "n5")] == ["1.0", "3.0"]
     assert line_of(card("5_1", site.off), "Busy cores", "n6")[1][0] == "0.5"
     assert line_of(card("5_2", site.off), "Busy cores", "n7")[1][0] == "2.5"
     whole = card(5, site.off)
@@ -186,7 +186,7 @@ def test_json_has_the_curves_and_csv_stays_flat(site):
 
 def test_a_running_job_and_one_not_yet_measured_come_from_prometheus(site):
     text = card(20, site.up)
-    assert "that it has run so far" in text and "So far it has kept 2 of 4 cores busy." in text
+    assert "that it has run so far" in text and "So far it has kept 2.0 of 4 cores busy." in text
     assert [line_of(text, "GPU utilization", f"n20 GPU {index}")[1][0] for index in (0, 1)] == ["60%", "0%"]
     (job,) = run_json("job", 21, *site.up)
     assert (job["gpu_utilization"], job["cpu_efficiency"]) == (pytest.approx(0.7), pytest.approx(3.5 / 4))
