@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from daemons import STAFF, Daemon, as_user
+from monitoring import Use, jobstats, prometheus
 from proxies import as_user as signed_in
 from support import COMMAND, open_folder, private_slurm, run, run_json, until
 
@@ -201,6 +202,17 @@ def test_a_running_job_shows_its_use_with_that_of_its_ended_steps(jobs, daemon, 
     page = browser.new_page(extra_http_headers=signed_in("games"))
     page.goto(f"http://127.0.0.1:{daemon.port}/job?job_id={jobs.busy}")
     assert re.search(r"It has run for .* of its 2 h\.\s+.*expect it to", page.inner_text("main"))
+
+
+def test_a_running_job_takes_its_use_from_prometheus_without_a_store(jobs, write):
+    start = datetime.fromisoformat(shown(jobs.secret, "%S")).replace(tzinfo=UTC).timestamp()
+    use = Use(jobs.secret, shown(jobs.secret, "%N"), start, time.time() + 200, cores=9, cpus=12, step_seconds=1)
+    with prometheus(jobstats(use)) as url:
+        settings = write(f'[monitoring]\nprometheus_url = "{url}"', "settings.toml")
+        card = run("job", jobs.secret, "--config", settings).stdout
+    # The job only sleeps, so these figures are not sstat's.
+    assert card.count("So far it has kept") == 1 and "So far it has kept 9.0 of 12 cores busy." in card
+    assert re.search(r"Busy cores.*\n  node01 +▇+ +9.0 +9.0 +12", card)
 
 
 def test_the_queue_is_listed_from_slurm_alone(jobs, store):

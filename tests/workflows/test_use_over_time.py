@@ -150,7 +150,7 @@ def test_hundreds_of_nodes_are_summed_up_and_the_odd_and_the_missing_are_named(s
 def test_each_attempt_and_each_task_has_its_own_curves(site):
     text = card(4, site.off)
     assert [line_of(text, "Busy cores", node)[1][0] for node in ("n4", "n5")] == ["1.0", "3.0"]
-    assert line_of(card("5_1", site.off), "Busy cores", "n6")[1][0] == "0.5"
+    assert line_of(card("5_1", site.off), "Busy cores", "n6")[1][0] == "0.50"
     assert line_of(card("5_2", site.off), "Busy cores", "n7")[1][0] == "2.5"
     whole = card(5, site.off)
     assert "Busy cores" not in whole and "look at a single task, such as job 5_1." in whole

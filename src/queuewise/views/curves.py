@@ -9,7 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs import units
-from queuewise.series.use import CPU, ENOUGH_FOR_IDLE, GPU, GPU_MEMORY, GPU_POWER, MEMORY
+from queuewise.series.use import CPU, ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE, GPU, GPU_MEMORY, GPU_POWER, MEMORY
 from queuewise.views.escapes import shortened
 
 Curve = Sequence[float | None]
@@ -179,6 +179,8 @@ def _caveats(rows: pl.DataFrame) -> Iterator[str]:
         whose = "" if partial.height == each.height else f" of {_named(partial['label'])}"
         share = least if least == most else f"{least} to {most}"
         yield f"The series{whose} cover only {share} of the run. Gaps are left blank, and do not count in the means."
+        if partial["coverage"][0] < ENOUGH_FOR_A_MEAN:
+            yield f"A series that covers under {units.percent(ENOUGH_FOR_A_MEAN)} gives no figure for the whole job."
 
 
 def _named(labels: pl.Series) -> str:

@@ -29,10 +29,10 @@ _NODE_COLUMNS = {
     "label": Display("Node"),
     f"mean_{CPU}": Display("Mean busy cores", units.number, True),
     f"peak_{CPU}": Display("Peak busy cores", units.number, True),
-    f"capacity_{CPU}": Display("Cores", lambda cores: units.UNKNOWN if cores is None else f"{cores:g}", True),
+    f"capacity_{CPU}": Display("Cores held", lambda cores: units.UNKNOWN if cores is None else f"{cores:g}", True),
     f"mean_{MEMORY}": Display("Mean memory", units.size, True),
     f"peak_{MEMORY}": Display("Peak memory", units.size, True),
-    f"capacity_{MEMORY}": Display("Memory", units.size, True),
+    f"capacity_{MEMORY}": Display("Memory held", units.size, True),
 } | _COVERAGE
 _GPU_COLUMNS = {
     "label": Display("GPU"),
@@ -41,7 +41,7 @@ _GPU_COLUMNS = {
     f"peak_{GPU}": Display("Peak utilization", units.percent, True),
     f"mean_{GPU_MEMORY}": Display("Mean memory", units.size, True),
     f"peak_{GPU_MEMORY}": Display("Peak memory", units.size, True),
-    f"capacity_{GPU_MEMORY}": Display("Memory", units.size, True),
+    f"capacity_{GPU_MEMORY}": Display("Memory held", units.size, True),
     f"mean_{GPU_POWER}": Display("Mean power", watts, True),
     f"peak_{GPU_POWER}": Display("Peak power", watts, True),
 } | _COVERAGE
@@ -130,6 +130,8 @@ def _summary(use: UseOverTime, holder: str, displays: dict[str, Display]) -> Ite
         caption += ", the least busy first"
         caption += f": {MOST_LISTED} of {each.height:,}" if each.height > MOST_LISTED else ""
         each = each.sort(f"mean_{metrics[0]}", maintain_order=True).head(MOST_LISTED)
+    # The notes name a model that all share.
+    each = each.with_columns(pl.when(col("model").n_unique() > 1).then("model"))
     shown = {name: display for name, display in displays.items() if each[name].count()}
     yield HtmlTable(list(shown.values()), [_row(one, shown) for one in each.to_dicts()], caption)
 

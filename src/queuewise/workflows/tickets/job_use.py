@@ -60,6 +60,10 @@ class JobUse:
         # The accounting has only the steps that have ended.
         unknown = ("cpu_seconds", "memory_used_bytes", "gpu_utilization", "series_source")
         blank = jobs.with_columns(pl.lit(None, SCHEMA[name]).alias(name) for name in unknown)
+        # The series reach to this moment, and a saved look at the queue does not.
+        since_start = int(time.time()) - col("start_time").dt.epoch("s")
+        by_now = pl.min_horizontal(col("run_seconds") + col("queue_age_seconds").fill_null(0), since_start)
+        blank = blank.with_columns(run_seconds=by_now.cast(SCHEMA["run_seconds"]))
         return with_series_so_far(jobs, job_figures(self.rows.select(USE.names()), blank.select(SCHEMA.names())))
 
 
