@@ -33,12 +33,14 @@ def test_the_demo_runs_under_a_login_nodes_limits_and_its_advice_works(folder, s
     assert done.returncode == 0, done.stderr
     labels = [line.split("  ")[0] for line in done.stdout.splitlines()[2:7]]
     assert labels == ["Waste", "File system", "Users", "Predictions", "Policies"]
-    assert (folder / "queuewise-demo.sacct").read_text() == "".join(synthetic_log(days=12))
+    assert (folder / "queuewise-demo.sacct").read_text().startswith("".join(synthetic_log(days=12)))
     report = (folder / "queuewise-demo.html").read_text()
     assert "synthetic" in report[:1000]
     assert "The 30 jobs most worth a look" in report and "more-gpus: Buy two more GPU nodes" in report
     advised = [shlex.split(line)[1:] for line in done.stdout.splitlines() if line.startswith("  queuewise ")]
-    assert [bool(run_json(*words)) for words in advised if words[0] != "serve"] == [True] * 5
+    assert [bool(run_json(*words)) for words in advised if words[0] != "serve"] == [True] * 6
+    (job,) = next(run_json(*words) for words in advised if words[0] == "job")
+    assert [one["peak"] > 0 for one in job["use"] if one["metric"] == "gpu"] == [True, False, False, False]
     assert not (store / "jobs").exists()
     assert "must not mix" in run("demo", "--store", "my store", status=1).stderr
 

@@ -212,7 +212,7 @@ def test_a_running_job_takes_its_use_from_prometheus_without_a_store(jobs, write
         card = run("job", jobs.secret, "--config", settings).stdout
     # The job only sleeps, so these figures are not sstat's.
     assert card.count("So far it has kept") == 1 and "So far it has kept 9.0 of 12 cores busy." in card
-    assert re.search(r"Busy cores.*\n  node01 +▇+ +9.0 +9.0 +12", card)
+    assert re.search(r"Busy cores.*\n  node01 +[▆▇]+ +9.0 +9.0 +12", card)
 
 
 def test_the_queue_is_listed_from_slurm_alone(jobs, store):

@@ -21,9 +21,8 @@ PARTITIONS = {
     "compute": SyntheticPartition("c", 14, 64),
     "bigmem": SyntheticPartition("m", 2, 64),
     "gpu": SyntheticPartition("g", 2, 64, gpus=8),
-    "h100": SyntheticPartition("h", 3, 64, gpus=12),
+    "h100": SyntheticPartition("h", 5, 64, gpus=21),
     "l40s": SyntheticPartition("l", 2, 64, gpus=8),
-    "mig": SyntheticPartition("s", 1, 64, gpus=5),
 }
 # Smaller jobs may overtake the head of the queue until it has waited this long.
 _PATIENCE_SECONDS = 3 * HOUR

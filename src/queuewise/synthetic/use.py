@@ -66,11 +66,11 @@ _GPU_COURSES = {
     # It stops working, and does not end.
     Habit("engineering", "surrogate", 1, "l40s", (16,), 4, 6, 8, 1, 0.2, 0.5, 2, 0.9, 64_000, "l40s", 2):
         _Course(("0", "1"), works_for=0.25),
-    Habit("economics", "sentiment", 1, "mig", (4,), 4, 3, 6, 1, 0.6, 0.5, 1, 0.85, 7_400, "h100_1g.10gb", 1):
+    Habit("economics", "sentiment", 1, "h100", (4,), 4, 3, 6, 1, 0.6, 0.5, 1, 0.85, 7_400, "h100_1g.10gb", 4):
         _Course(("0.7",)),
-    Habit("genomics", "basecall", 1, "mig", (4,), 4, 2, 4, 1, 0.7, 0.6, 1, 0.9, 6_100, "h100_1g.10gb", 1):
+    Habit("genomics", "basecall", 1, "h100", (4,), 4, 2, 4, 1, 0.7, 0.6, 1, 0.9, 6_100, "h100_1g.10gb", 4):
         _Course(("0.8",)),
-    Habit("climate", "downscale", 1, "mig", (8,), 4, 3, 6, 1, 0.7, 0.6, 1, 0.9, 31_000, "h100_3g.40gb", 1):
+    Habit("climate", "downscale", 1, "h100", (8,), 4, 3, 6, 1, 0.7, 0.6, 1, 0.9, 31_000, "h100_3g.40gb", 5):
         _Course(("0.2",)),
 }  # fmt: skip
 _COURSES = {habit.name: course for habit, course in _GPU_COURSES.items()} | {

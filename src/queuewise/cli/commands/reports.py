@@ -50,15 +50,17 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
             "digest",
             "serve",
         ]
+        last = f"Job {FIRST_GPU_JOB} shows its CPUs, memory and four GPUs over time, also in the dashboard.\n"
     else:
         where, more = log, [f"io assess {series} --limit 5 --jobs"]
+        last = "For a store to explore, with the dashboard and GPUs over time: queuewise demo --store demo-store\n"
     tasks = ("findings --limit 5", f"whatif --scenario {scenarios}", *more)
     return [
         f"A synthetic cluster, over {days} days:\n\n",
         *drawn([views.terminal.labelled(views.highlights(facts))]),
         f"\nOpen {output} in a browser. Then try:\n",
         *(f"  queuewise {task} {where}\n" for task in tasks),
-        *["For a store to explore, with the dashboard: queuewise demo --store demo-store\n"] * (not source.store),
+        last,
     ]
 
 

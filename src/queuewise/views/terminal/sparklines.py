@@ -67,8 +67,9 @@ def _spark(panel: Panel, line: Line, cells: int, blocks: str) -> Text:
     def block(point: float | None) -> str:
         if point is None:
             return " "
-        share, highest = point / panel.top, len(blocks) - 1
-        return blocks[0 if share < _NOTHING else min(1 + int(share * highest), highest)]
+        if (share := point / panel.top) < _NOTHING:
+            return blocks[0]
+        return blocks[min(max(int(share * len(blocks)), 1), len(blocks) - 1)]
 
     points = _resampled(line.curve, cells, keep_peaks=panel.metric in (MEMORY, GPU_MEMORY))
     return Text("".join(map(block, points)), "blue")
