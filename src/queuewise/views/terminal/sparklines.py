@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import fmean
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
@@ -84,7 +83,7 @@ def _resampled(curve: Curve, cells: int, keep_peaks: bool) -> Iterator[float | N
         if not known or 2 * len(known) < len(points):
             yield None
         else:
-            yield max(known) if keep_peaks else fmean(known)
+            yield max(known) if keep_peaks else sum(known) / len(known)
 
 
 def _label(label: str, width: int) -> Text:
