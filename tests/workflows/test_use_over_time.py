@@ -37,7 +37,9 @@ def row(job_id, start, end, nodes="n1", count=1, gpus=0, state="COMPLETED", raw_
 
 def history(now):
     """Return the log's rows and Prometheus' series. Only the jobs from 20 on are left unmeasured."""
-    start, end = now - 6 * HOUR, now - 5 * HOUR
+    # The finished jobs begin at a scrape, whatever the time is now.
+    start = now // HOUR * HOUR - 6 * HOUR
+    end = start + HOUR
     stops = Gpu(1, busy=lambda seconds: 0.9 if seconds < 1800 else 0)
     eight = [Gpu(index, busy=0 if index == 5 else 0.05 if index == 6 else 1) for index in range(8)]
     wide = [
