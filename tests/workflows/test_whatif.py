@@ -29,7 +29,8 @@ def examples(site):
 def test_the_examples_do_what_they_say(examples):
     rows = {row["scenario"]: row for row in examples.summary.to_dicts()}
     base = rows["baseline"]
-    assert rows["more-gpus"]["utilization_of_gpus"] == pytest.approx(base["utilization_of_gpus"] / 2, rel=0.05)
+    # The machine has 37 GPUs and slices, and gains 8.
+    assert rows["more-gpus"]["utilization_of_gpus"] == pytest.approx(base["utilization_of_gpus"] * 37 / 45, rel=0.05)
     gainers = examples.changes.filter("clear", pl.col("hours_gained") > 0, scenario="more-gpus", by="queue")
     assert gainers["name"].to_list() == ["gpu"]
     assert rows["advice"]["ranges"]["mean_wait_seconds"]["high"] < base["ranges"]["mean_wait_seconds"]["low"]

@@ -87,9 +87,10 @@ def gpu_jobs(days: int, chance: random.Random) -> list[SyntheticJob]:
         for run, day in enumerate(range(max(days - _DAYS, 0), days), 1):
             submit = FIRST_DAY + day * DAY + (8 + place) * HOUR + chance.randrange(HOUR)
             run_seconds = int(habit.run_hours * HOUR * chance.uniform(0.8, 1.2))
-            uses = (use * chance.uniform(0.94, 1) for use in (habit.cpu_use, habit.memory_use, habit.gpu_use))
+            usual = habit.cpu_use, habit.memory_use, habit.gpu_use
+            cpu, memory, gpu = (use * chance.uniform(0.94, 1) for use in usual)
             request = (habit, f"user{first_user + place:02}", f"{habit.name}_{run}", None, habit.cpus[0])
-            jobs.append(SyntheticJob(*request, submit, run_seconds, "COMPLETED", *uses, start=submit + 1))
+            jobs.append(SyntheticJob(*request, submit, run_seconds, "COMPLETED", cpu, memory, gpu, start=submit + 1))
     jobs.sort(key=lambda job: job.submit)
     for number, job in enumerate(jobs, FIRST_GPU_JOB):
         job.number = number

@@ -75,7 +75,10 @@ def _chart(panel: Panel, rows: pl.DataFrame) -> Chart:
         edges = [min(first + step * step_seconds, last) for step in range(count + 1)]
         return [round((edges[step] + edges[step + 1]) / 2 / seconds, 3) for step in range(count)]
 
-    traces = [_band(times(len(panel.band[0])), *map(scaled, panel.band), holder)] if panel.band else []
+    traces = []
+    if panel.band:
+        low, high = panel.band
+        traces.append(_band(times(len(low)), scaled(low), scaled(high), holder))
     traces += [
         {
             # A point between two gaps has no line, so each has a marker.
