@@ -41,6 +41,8 @@ def test_the_demo_runs_under_a_login_nodes_limits_and_its_advice_works(folder, s
     assert [bool(run_json(*words)) for words in advised if words[0] != "serve"] == [True] * 6
     (job,) = next(run_json(*words) for words in advised if words[0] == "job")
     assert [one["peak"] > 0 for one in job["use"] if one["metric"] == "gpu"] == [True, False, False, False]
+    found = {row["finding"] for row in run_json("findings", "--store", "my store")}
+    assert {"unused_gpus", "starved_gpu", "oversized_gpu", "blocked_gpus", "idle_nodes", "went_idle"} <= found
     assert not (store / "jobs").exists()
     assert "must not mix" in run("demo", "--store", "my store", status=1).stderr
 
