@@ -305,6 +305,7 @@ def test_a_gpu_is_also_shared_if_its_jobs_are_measured_one_after_the_other(url, 
     shared = [{key[1:] for key, row in store.use(one).items() if row["shared"]} for one in (first, second, bystander)]
     of_the_gpu = {("0", metric) for metric in ("gpu", "gpu_memory", "gpu_power")}
     assert shared == [of_the_gpu, of_the_gpu, set()]
+    assert [store.job(one)["gpu_series_shared"] for one in (first, second, bystander)] == [True, True, False]
 
 
 @pytest.mark.parametrize("stack", ["jobstats", "ceems"])

@@ -30,7 +30,8 @@ def partition_of(job_id: str) -> str:
 def add_use(table: Table, rows: pl.DataFrame, neighbours: Iterable[str] = ()) -> pl.DataFrame:
     """Store the rows in one commit, and return all that the table then has of their attempts.
 
-    `neighbours` are the ids of the jobs that ran meanwhile. A GPU that one of them had too becomes `shared` for both.
+    `neighbours` are the ids of the jobs that ran meanwhile. A GPU that one of them had too becomes `shared` for both,
+    and that attempt's rows are returned too.
     """
     if rows.is_empty():
         return STORED_USE.to_frame()
@@ -47,11 +48,12 @@ def add_use(table: Table, rows: pl.DataFrame, neighbours: Iterable[str] = ()) ->
         untouched = {name: snapshot.scan(name) for name in nearby & (snapshot.files.keys() - merged.keys())}
         with snapshot.reading():
             shared = _newly_shared(untouched | {name: kept.lazy() for name, kept in merged.items()})
+        changed = pl.concat([rows.select(_ATTEMPT), shared.select(_ATTEMPT)])
         for name in sorted({*merged, *shared["partition"]}):
             kept = merged[name] if name in merged else snapshot.read(name)
             marked = kept.join(shared, on=_DEVICE, how="left", nulls_equal=True, maintain_order="left")
             kept = marked.with_columns(shared=col("shared") | col("partition").is_not_null()).drop("partition")
-            result[name] = kept.join(rows.select(_ATTEMPT), on=_ATTEMPT, how="semi", nulls_equal=True)
+            result[name] = kept.join(changed, on=_ATTEMPT, how="semi", nulls_equal=True)
             if name not in stored or not kept.equals(stored[name]):
                 yield name, kept
 

@@ -197,8 +197,9 @@ def caveats(jobs: pl.DataFrame) -> Iterator[str]:
         return "it" if jobs.height == 1 else f"{count:,} of these"
 
     doubts = jobs.filter(col("started").fill_null(True), col("state") != "running")["usage_doubt"].drop_nulls()
+    what = "what CPU time and memory" if jobs["busiest_gpu_utilization"].count() else "what"
     for reason, count in sorted(doubts.value_counts().rows()):
-        yield f"We cannot tell what {subject(count)} used: {reason}."
+        yield f"We cannot tell {what} {subject(count)} used: {reason}."
     for kind, phrase in plausibility.KINDS.items():
         if count := jobs.select(plausibility.has(kind).sum()).item():
             yield f"In the log, {subject(count)} had {phrase}, which was corrected or left out."

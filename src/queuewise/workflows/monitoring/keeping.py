@@ -72,7 +72,11 @@ class Keeper:
         if use.height:
             with writing(store.path):
                 store.use.create()
-            use = add_use(store.use, use, self._neighbours(use))
+            neighbours = self._neighbours(use)
+            use = add_use(store.use, use, neighbours["job_id"])
+            # A job whose GPU now turns out to have been shared gets its figures anew.
+            sharers = neighbours.join(use, on=_KEYS, how="semi", nulls_equal=True)
+            jobs = pl.concat([jobs, sharers], how="diagonal").unique(_KEYS, keep="first")
         store.jobs.update(lambda snapshot: self._months(snapshot, jobs, use))
         store.tidy()
         if use.height:
@@ -87,15 +91,16 @@ class Keeper:
         shown = SCHEMA.to_frame() if jobs is None else jobs
         return Measured(self.with_series, self.without_series, not_stored, self._io_segments, shown)
 
-    def _neighbours(self, use: pl.DataFrame) -> pl.Series:
-        """List the ids of the jobs that may have had one of these GPUs at the same time."""
+    def _neighbours(self, use: pl.DataFrame) -> pl.DataFrame:
+        """List the attempts that may have had one of these GPUs at the same time, with their months."""
         since, until = use.drop_nulls("gpu").select(col("start").min(), col("end").max()).row(0)
         if since is None:
-            return use["job_id"].clear()
-        snapshot = self._site.store.jobs.snapshot()
-        during = snapshot.scan().filter(col("start_time").dt.epoch("s") < until, ENDED.dt.epoch("s") > since)
+            return use.select(_KEYS).clear()
+        snapshot, start = self._site.store.jobs.snapshot(), col("start_time").dt.epoch("s")
+        during = snapshot.scan().filter(start < until, ENDED.dt.epoch("s") > since, col("gpus").ne_missing(0))
         with snapshot.reading():
-            return during.filter(col("gpus").ne_missing(0)).select(col("job_id").drop_nulls()).collect().to_series()
+            jobs = during.drop_nulls("job_id").select("cluster", "job_id", "submit_time", start=start).collect()
+        return jobs.select(*_KEYS, month=month_of(jobs["submit_time"]))
 
     def _months(self, snapshot: Snapshot, jobs: pl.DataFrame, use: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
         for (month,), chosen in jobs.partition_by("month", as_dict=True).items():
