@@ -131,9 +131,9 @@ def test_nothing_is_cancelled_unless_a_waiting_job_gains(claims, why):
 @pytest.mark.parametrize(
     ("comment", "hours"),
     [
-        *(("", 3), ("no-keep-idle=9h", 3), ("keep-idle=1h", 3), ("a;Keep-Idle=4.5h,b", 4.5), ("keep-idle=99h", 12)),
+        *(("", 3), ("keep_idle=9h", 9), ("keep-idle=1h", 3), ("a;Keep-Idle=4.5h,b", 4.5), ("keep-idle=99h", 12)),
         *(("keep-idle=8", 8), ("keep-idle=8hours", 8), ("keep-idle=1d", 12), ("keep-idle=1-00:00", 12)),
-        *(("keep-idle", 12), ("keep-idle=nanh", 12)),
+        *(("keep-idle", 12), ("keep-idle=2 days", 12), ("--keepidle=8h", 8), ("keep-idle=nanh", 12)),
     ],
 )
 def test_a_comment_asks_for_more_time_up_to_the_limit(comment, hours):

@@ -1,6 +1,7 @@
 """For which waiting jobs `watch` would cancel which idle ones."""
 
 from collections import Counter
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
@@ -27,7 +28,7 @@ WAITING = {
     **{"job_id": "9", "username": "user9", "state": "pending", "reason": "Resources", "priority": 1, "queue": "gpu"},
     **{"gpus": 2, "gpu_types": [], "gpus_per_node": None, "nodes": 1, "cpus": 2, "memory_bytes": 10},
     **dict.fromkeys(("reservation", "required_nodes", "excluded_nodes", "constraints", "licenses")),
-    "is_exclusive": False,
+    **{"is_exclusive": False, "limit_seconds": 3600, "planned_nodes": None, "start_time_slurm": None},
 }
 IDLE = {
     "job_id": "1",
@@ -43,7 +44,7 @@ OTHER_REASONS = ("JobHeldUser", "Dependency", "QOSMaxGRESPerUser", "AssocGrpGRES
 
 def claims(waiting, idle, nodes=NODES, served=(), capped=()):
     jobs = pl.DataFrame([WAITING | one for one in waiting], schema_overrides={"gpus": pl.Int64})
-    demand = Demand(in_line(jobs), nodes, served, lambda job: job["job_id"] in capped)
+    demand = Demand(in_line(jobs), 0, nodes, served, lambda job: job["job_id"] in capped)
     return demand.claims([IDLE | one for one in idle])
 
 
@@ -77,6 +78,7 @@ def claims(waiting, idle, nodes=NODES, served=(), capped=()):
         ({"reservation": "course"}, {}, None),
         ({}, {"reservation": "course"}, None),
         ({"required_nodes": "v1"}, {}, None),
+        ({"required_nodes": "draining", "nodes": 2}, {}, False),
         ({"excluded_nodes": "a[1-2]"}, {}, None),
         ({"constraints": "ib&big"}, {}, True),
         ({"constraints": "ib|small"}, {}, True),
@@ -93,14 +95,25 @@ def test_only_those_make_way_that_together_let_the_job_start():
     assert claims([{}], idle) == dict.fromkeys(["1", "2"], Claim("9", True))
 
 
-def test_a_job_behind_one_that_cannot_be_helped_is_served_unless_a_quota_holds_it():
-    waiting = [{"gpus": 4}, {"job_id": "10", "reason": "Priority"}]
-    assert claims(waiting, [{}]) == {"1": Claim("10", True)}
-    assert claims(waiting, [{}], capped=["10"]) == {"1": Claim("9", False)}
+@pytest.mark.parametrize(
+    ("planned", "hours", "capped", "is_served"),
+    [
+        ("a1", 2, [], True),
+        ("a1", 0.5, [], False),
+        ("v1", 0.5, [], True),
+        (None, 2, [], False),
+        ("a1", 2, ["10"], False),
+    ],
+)
+def test_a_later_job_is_served_only_if_backfilling_and_its_quotas_let_it_start(planned, hours, capped, is_served):
+    first = {"gpus": 4, "planned_nodes": planned, "start_time_slurm": datetime.fromtimestamp(hours * 3600, UTC)}
+    found = claims([first, {"job_id": "10", "reason": "Priority"}], [{}], capped=capped)
+    assert found == {"1": Claim("10", True) if is_served else Claim("9", False)}
 
 
 def test_one_job_of_each_user_is_served_and_none_twice():
-    waiting = [{}, {"job_id": "10", "cpus": 4}, {"job_id": "11", "username": "user11"}]
+    later = {"reason": "Priority"}
+    waiting = [{}, later | {"job_id": "10", "cpus": 4}, later | {"job_id": "11", "username": "user11"}]
     idle = [{"job_id": "1"}, {"job_id": "2"}, {"job_id": "3", "node_list": "v1"}]
     assert claims(waiting, idle) == {"1": Claim("9", True), "2": Claim("11", True)}
     freed = NODES | {"a1": node({"a100": 4}, free={"a100": 2})}

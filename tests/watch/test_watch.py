@@ -177,7 +177,8 @@ def test_by_default_and_in_a_dry_run_it_only_prints(site, inbox, store):
 def test_a_refused_mail_stops_no_other_and_a_user_can_ask_for_more_time(site, inbox, waiting):
     site(CANCELS)
     # The one that is first in line could not start, as a busy job holds the fifth GPU.
-    first, second = waiting("--gpus=5"), waiting("--gpus=1", user="bin")
+    first, second = waiting("--gpus=5"), waiting("--gpus=1", "--time=1", user="bin")
+    until(lambda: shell("squeue", "-h", "-j", first, "-o", "%Y") == "node01")
     inbox.refuses = {"daemon@example.org"}
     assert done(watch(status=1)) == {"2": "warned", "3": "failed", "4_1": "warned", "4_2": "warned"}
     ((recipients, mail),) = inbox.mails
@@ -194,6 +195,12 @@ def test_a_refused_mail_stops_no_other_and_a_user_can_ask_for_more_time(site, in
     reasons = {row["reason"] for row in rows.values()}
     assert f"Job {first} waits for such a GPU, but could not start even then." in reasons
     assert f"Job {second} waits for such a GPU." in reasons
+    for futile in (["--time=2-0"], ["--time=1", "--cpus-per-gpu=64"], ["--time=1", "--exclusive=user"]):
+        shell("scancel", second)
+        second = waiting("--gres=gpu:1", *futile, user="bin")
+        assert "would_cancel" not in done(watch("--dry-run")).values(), futile
+    waiting("--gpus=1", "--time=1", user="bin")
+    assert "would_cancel" in done(watch("--dry-run")).values()
     quota = ("sacctmgr", "-i", "modify", "qos", "normal", "set")
     shell(*quota, "GrpJobs=5")
     try:

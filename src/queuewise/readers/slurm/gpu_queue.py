@@ -9,26 +9,24 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
+from polars import col
 
 from queuewise.errors import SchedulerError, SlowSchedulerError
 from queuewise.jobs.nodes import nodes_in
+from queuewise.jobs.schema import FLAG, INTEGER, TEXT
 from queuewise.jobs.units import MIB
 from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.survey import glance
 
-_REQUESTS = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
+_FIELDS = (
+    *("JobID", "Comment", "HetJobID", "NumNodes", "NumTasks", "OverSubscribe", "SchedNodes"),
+    *("cpus-per-tres", "mem-per-tres", "tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task"),
+)
 _DETAILS = pl.Schema(
-    {
-        "raw_id": pl.Int64(),
-        "comment": pl.String(),
-        "is_heterogeneous": pl.Boolean(),
-        "gpu_types": pl.List(pl.String),
-        "gpu_shared": pl.Boolean(),
-        "excluded_nodes": pl.String(),
-        "least_nodes": pl.Int64(),
-        "gpus_asked": pl.Int64(),
-        "gpus_per_node": pl.Int64(),
-    }
+    dict.fromkeys(("raw_id", "least_nodes", "gpus_asked", "gpus_per_node", "cpus_per_gpu", "mib_per_gpu"), INTEGER)
+    | dict.fromkeys(("comment", "excluded_nodes", "planned_nodes"), TEXT)
+    | dict.fromkeys(("is_heterogeneous", "gpu_shared", "shuns_others"), FLAG)
+    | {"gpu_types": pl.List(TEXT)}
 )
 # Any other state, and any mark after one, means that the node may not take the next job.
 _IN_SERVICE = re.compile(r"(?:allocated|mixed|idle|completing|planned)[+-]?")
@@ -52,19 +50,37 @@ def with_details(slurm: Slurm, jobs: pl.DataFrame) -> pl.DataFrame:
     # Only the older kind of format has this field.
     shunned = slurm.answer([*squeue, "--states=PENDING", "--format=%A %x"])
     excluded = dict(re.findall(r"^(\d+) (\S+)$", shunned, re.MULTILINE))
-    rows, fields = [], ("JobID", "Comment", "HetJobID", "NumNodes", "NumTasks", *_REQUESTS)
-    for raw_id, comment, leader, nodes, tasks, *requests in _rows(slurm, squeue, fields):
-        asked = per_job, per_node, _, per_task = [_by_type(request) for request in requests]
-        types = sorted({kind for counts in asked for kind in counts} - {""})
-        is_shared = bool(re.search(r"\b(?:shard|mps)\b", ",".join(requests)))
-        gpus = per_job.total() or per_node.total() * _number(nodes) or per_task.total() * _number(tasks)
-        known = (int(raw_id), comment, leader not in ("N/A", "0"), types, is_shared, excluded.get(raw_id))
-        rows.append((*known, _number(nodes), gpus or None, per_node.total() or None))
-    details = pl.DataFrame(rows, _DETAILS, orient="row").unique("raw_id")
+    rows = [_details(*cells, excluded=excluded.get(cells[0])) for cells in _rows(slurm, squeue, _FIELDS)]
+    details = pl.DataFrame(rows, _DETAILS).unique("raw_id")
     # The survey has GPUs only where AccountingStorageTRES lists them, and one node for a job that named no number.
+    gpus = pl.max_horizontal("gpus", "gpus_asked")
     return jobs.join(details, on="raw_id").with_columns(
-        gpus=pl.max_horizontal("gpus", "gpus_asked"), nodes=pl.max_horizontal("nodes", "least_nodes")
+        gpus=gpus,
+        nodes=pl.max_horizontal("nodes", "least_nodes"),
+        cpus=pl.max_horizontal("cpus", gpus * col("cpus_per_gpu")),
+        memory_bytes=pl.max_horizontal("memory_bytes", gpus * col("mib_per_gpu") * MIB),
+        is_exclusive=col("is_exclusive") | col("shuns_others"),
     )
+
+
+def _details(*cells: str, excluded: str | None) -> dict[str, object]:
+    raw_id, comment, leader, nodes, tasks, sharing, planned, cpus, memory, *requests = cells
+    asked = per_job, per_node, _, per_task = [_by_type(request) for request in requests]
+    return {
+        "raw_id": int(raw_id),
+        "comment": comment,
+        "is_heterogeneous": leader not in ("N/A", "0"),
+        "gpu_types": sorted({kind for counts in asked for kind in counts} - {""}),
+        "gpu_shared": bool(re.search(r"\b(?:shard|mps)\b", ",".join(requests))),
+        "excluded_nodes": excluded,
+        "planned_nodes": None if planned in ("", "(null)") else planned,
+        "least_nodes": _number(nodes),
+        "gpus_asked": per_job.total() or per_node.total() * _number(nodes) or per_task.total() * _number(tasks) or None,
+        "gpus_per_node": per_node.total() or None,
+        "cpus_per_gpu": _by_type(cpus).total() or None,
+        "mib_per_gpu": _by_type(memory).total() or None,
+        "shuns_others": sharing in ("USER", "MCS"),
+    }
 
 
 def gpu_nodes(slurm: Slurm) -> dict[str, GpuNode]:

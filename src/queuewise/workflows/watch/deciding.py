@@ -15,9 +15,8 @@ from queuewise.workflows.watch.demand import Claim
 
 NOTICE_SECONDS = 86_400
 """For so long after a cancellation we try to tell its user."""
-_ASKED = re.compile(
-    rf"(?<![\w-]){MORE_TIME_KEYWORD}(?:=([0-9]{{1,9}}(?:\.[0-9]{{1,9}})?)(?:h|hours?)?(?![\w:.-]))?", re.IGNORECASE
-)
+_HOURS = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(?: ?h(?:ours?)?\b|$|[;,|](?![0-9]))"
+_ASKED = re.compile(rf"{MORE_TIME_KEYWORD.replace('-', '[-_ ]?')}(?:={_HOURS})?", re.IGNORECASE)
 
 
 class Watched(NamedTuple):

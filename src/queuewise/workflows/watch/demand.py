@@ -22,8 +22,21 @@ Nodes = Mapping[str, GpuNode]
 _IS_IN_LINE = (col("reason") == "Resources") | (
     ((col("reason") == "Priority") | col("reason").str.starts_with(NODES_BUSY)) & col("licenses").is_null()
 )
+# By default, Slurm's backfilling looks no further either.
+_MOST_WAITING = 500
 _REQUEST = (
-    *("queue", "gpus", "gpu_types", "gpus_per_node", "nodes", "cpus", "memory_bytes", "is_exclusive"),
+    *(
+        "queue",
+        "limit_seconds",
+        "planned_nodes",
+        "gpus",
+        "gpu_types",
+        "gpus_per_node",
+        "nodes",
+        "cpus",
+        "memory_bytes",
+        "is_exclusive",
+    ),
     *("reservation", "required_nodes", "excluded_nodes", "constraints"),
 )
 
@@ -36,15 +49,16 @@ class Claim(NamedTuple):
 
 
 def in_line(jobs: pl.DataFrame) -> pl.DataFrame:
-    """Return the jobs that ask for GPUs and wait only for their turn, by priority, without a user's repeats."""
-    waiting = jobs.filter(_IS_IN_LINE, col("gpus") > 0, state="pending")
-    waiting = waiting.sort("priority", descending=True, maintain_order=True)
-    return waiting.unique(["username", *_REQUEST], keep="first", maintain_order=True)
+    """Return the first jobs that wait for their turn and may bear on GPUs, by priority, without a user's repeats."""
+    matters = (col("gpus") > 0) | (col("reason") == "Resources") | col("planned_nodes").is_not_null()
+    waiting = jobs.filter(_IS_IN_LINE, matters, state="pending").sort("priority", descending=True, maintain_order=True)
+    return waiting.unique(["username", *_REQUEST], keep="first", maintain_order=True).head(_MOST_WAITING)
 
 
 class Demand(NamedTuple):
     waiting: pl.DataFrame
     """As `in_line` gives them."""
+    now: int
     nodes: Nodes
     """What is free, or is just being freed."""
     served: Collection[str]
@@ -58,23 +72,31 @@ class Demand(NamedTuple):
         Only one job of a user is served, since that one may use up the user's quota.
         """
         nodes, left, claims, users = self.nodes, list(idle), dict[str, Claim](), set[str]()
+        reserved: dict[str, float] = {}
         for job in self.waiting.iter_rows(named=True):
-            if not left:
-                break
-            if job["username"] in users or not (rivals := _rivals(job, left, nodes)):
-                continue
-            in_the_way = _in_the_way(job, rivals, nodes)
-            # With room to start, it waits for something else, such as a larger job before it.
-            if (in_the_way == [] and job["job_id"] not in self.served) or self.is_capped(job):
+            end = self.now + (job["limit_seconds"] or math.inf)
+            usable = {name: node for name, node in _open_to(job, nodes).items() if end <= reserved.get(name, math.inf)}
+            rivals = _rivals(job, left, usable) if job["gpus"] and job["username"] not in users else []
+            in_the_way = _in_the_way(job, rivals, usable) if rivals and not self.is_capped(job) else []
+            # With room to start, it waits for something else, unless that room has only just been made for it.
+            if in_the_way or (in_the_way == [] and job["job_id"] in self.served):
+                claims |= {one["job_id"]: Claim(job["job_id"], True) for one in in_the_way}
+                left = [one for one in left if one not in in_the_way]
+                nodes = {**after_ending(in_the_way, nodes), **_after_starting(job, after_ending(in_the_way, usable))}
+                users.add(job["username"])
                 continue
             if in_the_way is None:
                 claims = {one["job_id"]: Claim(job["job_id"], False) for one in rivals} | claims
-                continue
-            claims |= {one["job_id"]: Claim(job["job_id"], True) for one in in_the_way}
-            left = [one for one in left if one not in in_the_way]
-            nodes = _after_starting(job, after_ending(in_the_way, nodes))
-            users.add(job["username"])
+            for name, start in _reserved_by(job, nodes).items():
+                reserved[name] = min(start, reserved.get(name, math.inf))
         return claims
+
+
+def _reserved_by(job: Job, nodes: Nodes) -> dict[str, float]:
+    """Tell from when Slurm keeps nodes for a job. Until it has planned the first in line, that may be any, at once."""
+    if job["planned_nodes"] and job["start_time_slurm"]:
+        return dict.fromkeys(nodes_in(job["planned_nodes"]), job["start_time_slurm"].timestamp())
+    return dict.fromkeys(_open_to(job, nodes), 0) if job["reason"] == "Resources" else {}
 
 
 def after_ending(jobs: Iterable[Job], nodes: Nodes) -> Nodes:
@@ -97,7 +119,7 @@ def after_ending(jobs: Iterable[Job], nodes: Nodes) -> Nodes:
 
 def _after_starting(job: Job, nodes: Nodes) -> Nodes:
     changed = dict(nodes)
-    for name, count in _placement(job, _open_to(job, nodes)).items():
+    for name, count in _placement(job, nodes).items():
         node, share = nodes[name], count / job["gpus"]
         taken = [kind for kind in node.free_gpus.elements() if _suits(kind, job)][:count]
         changed[name] = node._replace(
@@ -108,20 +130,18 @@ def _after_starting(job: Job, nodes: Nodes) -> Nodes:
     return changed
 
 
-def _rivals(job: Job, idle: Sequence[Job], nodes: Nodes) -> list[Job]:
+def _rivals(job: Job, idle: Sequence[Job], usable: Nodes) -> list[Job]:
     """List the idle jobs that hold GPUs which this job could have."""
 
     def holds_such(one: Job) -> bool:
-        own = {name: nodes[name] for name in nodes_in(one["node_list"]) if name in nodes}
-        usable = _open_to(job, own).values()
-        return any(all(_suits(kind, job) for kind in one["gpu_types"] or node.gpus) for node in usable)
+        own = (usable[name] for name in nodes_in(one["node_list"]) if name in usable)
+        return any(all(_suits(kind, job) for kind in one["gpu_types"] or node.gpus) for node in own)
 
     return [one for one in idle if one["reservation"] == job["reservation"] and holds_such(one)]
 
 
-def _in_the_way(job: Job, rivals: Sequence[Job], nodes: Nodes) -> list[Job] | None:
+def _in_the_way(job: Job, rivals: Sequence[Job], usable: Nodes) -> list[Job] | None:
     """Return rivals whose end would let the job start, and of which none can be spared. None if all are not enough."""
-    usable = _open_to(job, nodes)
     if _placement(job, usable):
         return []
     if not _placement(job, after_ending(rivals, usable)):
@@ -137,9 +157,11 @@ def _placement(job: Job, nodes: Nodes) -> dict[str, int]:
     """Tell how many GPUs the job would take on which nodes. It is empty if the job does not fit."""
     count, each = job["nodes"] or 1, job["gpus_per_node"]
     room = Counter({name: min(_room(job, node), each or job["gpus"]) for name, node in nodes.items()})
+    required = nodes_in(job["required_nodes"]) if job["required_nodes"] else []
+    names = list(dict.fromkeys([*required, *(name for name, _ in room.most_common(count))]))
     chosen, missing = {}, job["gpus"]
-    for place, (name, gpus) in enumerate(room.most_common(count), 1):
-        chosen[name] = min(gpus, max(missing - (count - place), 1))
+    for place, name in enumerate(names[:count], 1):
+        chosen[name] = min(room[name], max(missing - (count - place), 1))
         missing -= chosen[name]
     return chosen if missing <= 0 and len(chosen) == count and all(chosen.values()) else {}
 
