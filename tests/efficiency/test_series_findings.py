@@ -9,6 +9,8 @@ import pytest
 from sacct_rows import HEADER, id_of, job
 from support import picked, run, run_json
 
+from queuewise.jobs.gpus import gpu_type
+
 GIB, STEP = 2**30, 600
 FIRST_DAY = int(datetime(2025, 1, 1, tzinfo=UTC).timestamp())
 SLURM_CONF = """\
@@ -57,6 +59,11 @@ CASES = {
     "unused-with-memory": 12 * one(*ONE_OF_FOUR, idle_gpu_gib=20),
     "unused-with-tasks": 12 * one(*ONE_OF_FOUR, tasks=4),
     "unused-but-once": 12 * one(*ONE_OF_FOUR) + one(0.9, 0.9, 0.9, 0.9),
+    "unused-partly-seen": 12 * one(*ONE_OF_FOUR) + one(*4 * [until(8, 0.9, None)]),
+    "untouched-partly-seen": 12 * one(0) + one(until(8, 0.9, None)),
+    "larger-partly-seen": 12 * one(0.02, **SMALL) + one(until(8, 0.02, None), gpu_gib=60),
+    "busier-partly-seen": 12 * one(0.02, **SMALL) + one(until(8, 0.9, None), **SMALL),
+    "untouched-and-blocking": 12 * one(0, **ALL_CORES),
     "unused-without-cpu-time": 12 * one(*ONE_OF_FOUR, cores=(), busy=0),
     "untouched": 12 * one(0),
     "touched-once": one(0.9, *3 * [but(0, 0.1, 0, 0.02)]),
@@ -75,7 +82,8 @@ CASES = {
     "idle-nodes-but-once": one(cores=(7.5, 0, 0, 0), **FOUR_NODES) + one(cores=4 * (7.5,), busy=30, **FOUR_NODES),
     "went-idle": one(cores=(until(4, 7.5),), busy=3),
     "stalled": one(until(4, 0.9), cores=(until(4, 7.5),), busy=3, state="TIMEOUT", limit=10),
-    "stalled-gpus-only": one(until(4, 0.9), cores=(), state="TIMEOUT", limit=10),
+    "stalled-gpus-only": one(until(4, 0.9), cores=(), busy=3, state="TIMEOUT", limit=10),
+    "cores-worked-on": one(until(4, 0.9), cores=(), busy=7.5, state="TIMEOUT", limit=10),
 }
 QUIET = {
     "sound": one(0.9, 0.9),
@@ -222,6 +230,24 @@ def test_where_a_line_could_harm_there_are_only_words(user, advice, of):
     (found,) = of(user)
     assert found["directive"] is None and advice in found["advice"]
     assert found["certain"] == (advice != "We cannot tell")
+
+
+@pytest.mark.parametrize("user", [user for user in CASES if user.endswith("partly-seen")])
+def test_what_a_partial_series_shows_counts_against_a_line(user, of):
+    assert [one["directive"] for one in of(user)] == [None]
+
+
+def test_a_timeout_is_lost_work_if_the_cores_went_on_after_the_gpus(of):
+    assert sorted(one["finding"] for one in of("cores-worked-on")) == ["lost_work", "went_idle"]
+
+
+def test_a_job_that_needs_no_gpu_is_not_told_of_its_share_of_the_node(of):
+    assert {"unused_gpus", "blocked_gpus"} & {one["finding"] for one in of("untouched-and-blocking")} == {"unused_gpus"}
+
+
+@pytest.mark.parametrize(("name", "card", "share"), [("a100_3g", "a100", 3 / 7), ("gtx_4g", "gtx_4g", 1)])
+def test_a_slice_may_be_named_without_its_memory(name, card, share):
+    assert (gpu_type(name).card, gpu_type(name).share) == (card, share)
 
 
 def test_findings_cost_no_more_than_their_jobs_but_for_the_gpus_that_those_block(site, of):

@@ -26,6 +26,7 @@ _SAFE = (
     *("end_reason", "cancelled_by", "failed_steps", "step_exit_code", "step_exit_signal"),
     *("gpus_never_busy", "busiest_gpu_utilization", "one_gpu_memory_used_bytes", "one_gpu_memory_bytes"),
     *("gpu_series_shared", "gpu_starved_seconds", "measured_nodes", "idle_nodes", "idle_end_seconds"),
+    *("partly_seen_gpus", "partly_seen_gpu_utilization"),
 )
 _PSEUDONYMS = {
     "username": "user",

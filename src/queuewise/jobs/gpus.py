@@ -19,7 +19,10 @@ STARVED_BELOW, SATURATED = 0.25, 0.9
 
 # https://docs.nvidia.com/datacenter/tesla/mig-user-guide/supported-mig-profiles.html
 # A profile such as 3g.20gb has 3 of its card's parts for computing, and about 20 GB.
-_PROFILE = re.compile(r"(?:mig[_-]?)?(?P<parts>[0-9])g[._-]?(?P<gb>[0-9]{1,4})gb.*|(?<![a-z])mig(?![a-z])")
+# Some sites leave out the memory, as in a100_3g.
+_PROFILE = re.compile(
+    r"(?:mig[_-]?)?(?P<parts>[0-9])g[._-]?(?P<gb>[0-9]{1,4})gb.*|(?:mig)?[_-](?P<bare>[1-7])g$|(?<![a-z])mig(?![a-z])"
+)
 _PARTS_OF_FAMILY = {
     **dict.fromkeys(("a100", "h100", "h20", "h200", "gh200", "b200", "gb200", "b300"), 7),
     **{"a30": 4, "rtx_pro_6000": 4, "rtx_pro_5000": 2, "rtx_pro_4500": 2},
@@ -52,8 +55,10 @@ def gpu_type(name: str) -> GpuType:
     plain = re.sub(r"^(?:nvidia|tesla)_", "", "_".join(name.lower().split()))
     profile, card = _PROFILE.search(plain), _PROFILE.sub("", plain).strip("_-.")
     family = found[0] if (found := _FAMILY.search(card.replace("-", "_"))) else None
-    if not profile:
-        return GpuType(card, family)
+    if not profile or (profile["bare"] and not family):
+        return GpuType(plain if profile else card, family)
+    if profile["bare"] and family:
+        return GpuType(card, family, is_slice=True, share=min(int(profile["bare"]) / _PARTS_OF_FAMILY[family], 1))
     if not profile["parts"]:
         return GpuType(card, family, is_slice=True, share=None)
     parts, gb = int(profile["parts"]), int(profile["gb"])

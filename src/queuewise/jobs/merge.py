@@ -117,6 +117,7 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
     is_mean = col("gpu_utilization_is_peak").eq_missing(False) & col("gpu_utilization").is_not_null()
     # A mean from the job's own series beats one from the log, which beats a peak.
     gpu_rank = pl.when(current).then(is_mean.cast(pl.Int8) + col("busiest_gpu_utilization").is_not_null())
+    has_measured_gpus = col("series_source").is_not_null() & (col("gpus") > 0)
     staged = (
         rows.with_row_index("order")
         .with_columns(stage=_STAGE)
@@ -142,6 +143,8 @@ def _fold(rows: pl.DataFrame) -> pl.DataFrame:
             *_fullest_usage(current),
             *_fullest_failed_step(),
             *(pl.when(~col(name).str.ends_with("+")).then(name).alias(f"whole_{name}") for name in _CUTTABLE),
+            # Series may have shown the GPUs of a job whose log has none.
+            gpus=pl.when((col("gpus") > 0) | ~has_measured_gpus.any().over("job")).then("gpus"),
             # The release that was first recorded is the nearest to the job's run.
             scheduler_version=col("scheduler_version").first(ignore_nulls=True).over("job"),
             canceller_login=pl.when(current & ~col("canceller").str.starts_with(UID)).then("canceller"),

@@ -134,6 +134,8 @@ COLUMNS = {
     "gpu_memory_used_bytes": Column(INTEGER, "Peak GPU memory used, summed over the GPUs"),
     "gpus_in_use": Column(INTEGER, "The GPUs that did work or held memory, where the log tells them apart"),
     "gpus_never_busy": Column(INTEGER, "The GPUs whose series, without a gap, show no work at all"),
+    "partly_seen_gpus": Column(INTEGER, "The GPUs that did work or held memory, in series that miss a part of the run"),
+    "partly_seen_gpu_utilization": Column(NUMBER, "The mean utilization of the busiest GPU in those series"),
     "busiest_gpu_utilization": Column(NUMBER, "The mean utilization of the job's busiest GPU, from 0 to 1"),
     "one_gpu_memory_used_bytes": Column(INTEGER, "The most memory that was used on any one GPU or slice"),
     "one_gpu_memory_bytes": Column(INTEGER, "The memory of one of the job's GPUs or slices: the smallest"),
@@ -155,10 +157,11 @@ COLUMNS = {
     "detail": Column(INTEGER, "How much the richest log said about the job; a poorer log never overwrites it"),
     "last_seen": Column(TIME, "For a pending or running job, the day of the newest event in the last log that had it"),
     "measured_at": Column(TIME, "When Prometheus was last asked for the job's series"),
+    "overwritten": Column(TEXT, "The log's own figures, in JSON, where those of the job's series have replaced them"),
     "row_key": Column(TEXT, "Stands in for job_id in a plain table or a log without ids, so that it loads once"),
 }
 SCHEMA = pl.Schema({name: column.dtype for name, column in COLUMNS.items()})
-BOOKKEEPING = ("rule_id", "cluster_assumed", "detail", "last_seen", "measured_at", "row_key")
+BOOKKEEPING = ("rule_id", "cluster_assumed", "detail", "last_seen", "measured_at", "overwritten", "row_key")
 """The store's own columns, on which programs may not rely."""
 AMOUNTS = frozenset(
     name

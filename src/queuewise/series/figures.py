@@ -10,21 +10,30 @@ from queuewise.jobs.schema import SCHEMA
 from queuewise.jobs.trust import IS_MIG_SLICE
 from queuewise.jobs.units import GIB
 from queuewise.series.idleness import IDLE_LEVEL
+from queuewise.series.overwritten import as_logged, remembering
 from queuewise.series.use import ATTEMPT, CPU, ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE, GPU, GPU_MEMORY, MEMORY
 
 # The driver reserves some hundred MiB of a GPU that nothing uses.
 _DRIVER_BYTES = GIB
-_IDLE_CORES = 0.05
+_IDLE_CORES, _MOST_CORES_OF_A_NODE = 0.05, 4096
+# A counter tells nothing of the work before its first sample.
+_LEAST_SAMPLES_FOR_IDLE = 10
 # Samples miss a job's first and last seconds, so the log's CPU time stands unless it has plainly missed work.
 _MISSED_WORK = 1.1
 _IS_COVERED, _IS_WHOLE = (col("coverage") >= least for least in (ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE))
 
 
-def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
-    """Return these rows of the job table with the figures of their USE rows."""
+def job_figures(use: pl.DataFrame, jobs: pl.DataFrame, *, log_hides_gpus: bool = False) -> pl.DataFrame:
+    """Return these rows of the job table with the figures of their USE rows, in place of any from earlier ones.
+
+    If the `log_hides_gpus`, a job without series of GPUs may have had some.
+    """
+    jobs = as_logged(jobs)
     rows = jobs.with_columns(start=col("start_time").dt.epoch("s"))
     for figures in (_of_gpus(use), _of_nodes(use), _of_idleness(use), _of_starving(use, rows), _sources(use)):
         rows = rows.join(figures, on=ATTEMPT, how="left", maintain_order="left")
+    # By default, Slurm's log has no GPUs.
+    rows = rows.with_columns(gpus=pl.when(gpus=0).then(pl.coalesce("own_gpus", "gpus")).otherwise("gpus"))
     # A suspended job's series go on, and show nothing.
     ran_throughout = (col("length") <= 1.05 * col("run_seconds") + 60).fill_null(True)
     nodes = pl.coalesce("nodes", "cpu_nodes", "memory_nodes")
@@ -34,12 +43,15 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     # A shared GPU's series do not tell when this job worked.
     has_own_gpus = has_gpus & ~col("shares_gpus") & ~col("gpu_shared").fill_null(False)
     has_whole_gpus = has_own_gpus & col("gpus_are_whole")
-    has_cpus = ran_throughout & (col("cpu_nodes") == nodes)
+    has_cpus = ran_throughout & (col("cpu_nodes") == nodes) & (col("busy_cores") <= _MOST_CORES_OF_A_NODE * nodes)
     has_gpu_memory = has_gpus & (col("gpus_with_memory") == col("seen_gpus"))
-    has_no_gpus = col("gpus").eq_missing(0) & col("seen_gpus").is_null()
-    sees_all = has_cpus & col("cpus_are_whole") & (has_whole_gpus | has_no_gpus)
+    # A partial series cannot prove idleness, but it does prove work, which no advice may then overlook.
+    shows_some_use = ~(has_whole_gpus & has_gpu_memory) & (col("in_use") > 0) & ~col("shares_gpus")
+    has_no_gpus = col("gpus").eq_missing(0) & col("seen_gpus").is_null() & (not log_hides_gpus)
+    sees_all = has_cpus & col("cpus_are_whole") & ((has_whole_gpus & col("gpus_have_cpus")) | has_no_gpus)
     cpu = pl.min_horizontal("busy_cores", "cpus") * col("run_seconds")
-    takes_cpu = has_cpus & (cpu > _MISSED_WORK * col("cpu_seconds")).fill_null(True)
+    takes_cpu = has_cpus & (col("seen_cpu_seconds") > _MISSED_WORK * col("cpu_seconds")).fill_null(True)
+    takes_cpu &= (cpu > col("cpu_seconds")).fill_null(True)
     takes_memory = (col("memory_nodes") == nodes) & (
         (col("memory_peak") > col("memory_used_bytes")).fill_null(True) | col("memory_estimated")
     )
@@ -47,16 +59,16 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     def where(known: pl.Expr, **figures: pl.Expr | str | bool | None) -> list[pl.Expr]:
         return [pl.when(known).then(figure).otherwise(name).alias(name) for name, figure in figures.items()]
 
-    return rows.with_columns(
+    measured = rows.with_columns(
         *where(has_gpus, gpu_utilization="gpu_mean", gpu_utilization_is_peak=False, busiest_gpu_utilization="busiest"),
         *where(has_whole_gpus, gpus_never_busy="never_busy"),
         *where(has_gpu_memory & col("gpus_are_whole"), gpus_in_use=pl.max_horizontal("in_use", "gpus_in_use")),
+        *where(has_gpu_memory, one_gpu_memory_used_bytes="gpu_memory_peak", one_gpu_memory_bytes="gpu_memory_size"),
         *where(
-            has_gpu_memory,
+            has_gpu_memory | (shows_some_use & (col("gpu_memory_sum") > 0)),
             gpu_memory_used_bytes=pl.max_horizontal("gpu_memory_sum", "gpu_memory_used_bytes"),
-            one_gpu_memory_used_bytes="gpu_memory_peak",
-            one_gpu_memory_bytes="gpu_memory_size",
         ),
+        *where(shows_some_use, partly_seen_gpus="in_use", partly_seen_gpu_utilization="busiest"),
         *where(takes_cpu, cpu_seconds=cpu.round(3), user_cpu_seconds=None),
         *where(
             takes_memory,
@@ -73,11 +85,12 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
         gpu_model=pl.coalesce("gpu_model", "models"),
         series_source=pl.coalesce("sources", "series_source"),
     ).select(col(name).cast(dtype) for name, dtype in SCHEMA.items())
+    return remembering(jobs, measured)
 
 
 def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
     device = (*ATTEMPT, "node", "gpu")
-    memory = use.filter(_IS_COVERED, metric=GPU_MEMORY).select(*device, memory="peak", size="capacity")
+    memory = use.filter(metric=GPU_MEMORY).select(*device, memory="peak", size="capacity", has_memory=_IS_COVERED)
     gpus = use.filter(metric=GPU).join(memory, on=device, how="left", nulls_equal=True)
     # Jobstats' exporter gives a slice the name of its card, by which it would count as the whole of that.
     lacks_profile = col("gpu").str.contains(".", literal=True) & ~IS_MIG_SLICE
@@ -88,10 +101,11 @@ def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
     )
     return gpus.group_by(ATTEMPT).agg(
         seen_gpus=pl.len(),
+        own_gpus=pl.when(~col("shared").any()).then(pl.len()),
         covered_gpus=_IS_COVERED.sum(),
         gpus_are_whole=_IS_WHOLE.all(),
         shares_gpus=col("shared").any(),
-        gpus_with_memory=col("memory").count(),
+        gpus_with_memory=col("has_memory").sum(),
         gpu_mean=col("mean").mean().clip(0, 1),
         busiest=col("mean").max().clip(0, 1),
         never_busy=(col("peak") <= IDLE_LEVEL).sum(),
@@ -108,7 +122,8 @@ def _of_nodes(use: pl.DataFrame) -> pl.DataFrame:
     return use.group_by(ATTEMPT).agg(
         length=(col("end") - col("start")).max(),
         cpu_nodes=is_cpu.sum().replace(0, None),
-        cpus_are_whole=(_IS_WHOLE | (col("metric") != CPU)).all(),
+        cpus_are_whole=((_IS_WHOLE & (col("samples") >= _LEAST_SAMPLES_FOR_IDLE)) | (col("metric") != CPU)).all(),
+        seen_cpu_seconds=(col("mean") * is_cpu * (col("end") - col("start")) * (1 - 1 / col("samples"))).sum(),
         busy_cores=(col("mean") * is_cpu).sum(),
         memory_nodes=is_memory.sum().replace(0, None),
         memory_peak=(col("peak") * is_memory).sum().round(),
@@ -131,8 +146,12 @@ def _of_idleness(use: pl.DataFrame) -> pl.DataFrame:
         is_quiet=pl.when(is_cpu).then(col("curve").list.max() <= _IDLE_CORES).otherwise(col("peak") <= IDLE_LEVEL),
         busy_seconds=pl.when(is_cpu).then(cpu_steps).otherwise(gpu_steps) * col("step_seconds"),
     )
-    nodes = work.group_by(*ATTEMPT, "node").agg(col("is_quiet").all() & is_cpu.any(), col("busy_seconds", "end").max())
+    nodes = work.group_by(*ATTEMPT, "node").agg(
+        col("is_quiet").all() & is_cpu.any(), col("busy_seconds", "end").max(), has_cpus=is_cpu.any()
+    )
     return nodes.group_by(ATTEMPT).agg(
+        # Two exporters may call one node by different names.
+        gpus_have_cpus=col("has_cpus").all(),
         quiet_nodes=col("is_quiet").sum(),
         quiet_seconds=(col("end").max() - col("start").first() - col("busy_seconds").max()).clip(0),
     )

@@ -29,7 +29,8 @@ _UNKNOWN = "-"
 
 def fetched(measured: int, without_series: int, io_segments: int) -> str:
     io = f" Segments of I/O stored: {io_segments:,}." if io_segments else ""
-    return f"Jobs measured: {measured:,}; without series: {without_series:,}.{io}"
+    again = "" if measured or without_series else " To ask for the earlier jobs once more, give --again."
+    return f"Jobs measured: {measured:,}; without series: {without_series:,}.{io}{again}"
 
 
 def stored(measured: int, not_stored: int) -> str:

@@ -21,6 +21,8 @@ GPU_NODES = pl.Schema({"node_queue": TEXT, "node_cpus": NUMBER, "node_gpus": NUM
 """Each shape of node with GPUs in each queue that shares its nodes. A null queue stands for all that have no row."""
 # The system keeps a little of a node, so a request for all of it falls short of the whole by this part of a share.
 _NEARLY = 0.1
+# A node with more GPUs probably has MIG slices, which are no even shares of it.
+_MOST_CARDS = 8
 _NODES = col("nodes").fill_null(1)
 
 
@@ -28,7 +30,9 @@ def gpu_nodes(hardware: Hardware) -> pl.DataFrame:
     """Return the GPU_NODES. A queue whose jobs cannot block any has a row without GPUs."""
     rows = []
     for name, queue in hardware.partitions.items():
-        shapes = {(cpus, gpus, size) for cpus, gpus, size in hardware.sizes[queue.nodes].tolist() if gpus}
+        shapes = {
+            (cpus, gpus, size) for cpus, gpus, size in hardware.sizes[queue.nodes].tolist() if 0 < gpus <= _MOST_CARDS
+        }
         is_shared = not queue.whole_nodes and not queue.shares_cpus
         rows += [(name, *shape) for shape in (shapes if shapes and is_shared else [(0.0, 0.0, 0.0)])]
     return pl.DataFrame(rows, GPU_NODES, orient="row").sort(pl.all())
@@ -95,7 +99,8 @@ def _may_block(_: FindingSettings) -> pl.Expr:
 
 
 def _tell(group: Group, history: Group, settings: FindingSettings) -> Finding | None:
-    if not history["blocked_gpus"]:
+    # A job that needs no GPU should leave these nodes altogether.
+    if not history["blocked_gpus"] or history["new_gpus"] == 0:
         return None
     nodes = group["nodes"] or 1
     held, used, shares, steps, replaces = [], [], [], [], []

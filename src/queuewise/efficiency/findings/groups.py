@@ -20,7 +20,7 @@ COLUMNS = (
     *hours.COLUMNS,
     *("cluster", "username", "queue", "submit_time", "start_time", "end_time", "limit_seconds", "hit_cpu_limit"),
     *("node_memory_used_bytes", "step_memory_per_cpu_bytes", "gpu_memory_used_bytes", "gpus_in_use"),
-    *("one_gpu_memory_bytes", "gpu_starved_seconds"),
+    *("one_gpu_memory_bytes", "gpu_starved_seconds", "partly_seen_gpus", "partly_seen_gpu_utilization"),
     *("implausible", "job_id", "memory_resource"),
 )
 REQUEST = (
@@ -52,6 +52,8 @@ STARVED_SECONDS = pl.coalesce(
         col("cpu_seconds") >= SATURATED * col("cpus") * _ACTIVE_SECONDS,
     ).then(_ACTIVE_SECONDS),
 )
+# Where only the GPUs were seen to go idle, the log may have more CPU time than fits into the time before.
+_CORES_WORKED_ON = (~hours.SEES_ALL_CPUS & (col("cpu_seconds") > col("cpus") * _ACTIVE_SECONDS)).fill_null(False)
 # Where one GPU is kept busy, the others lack work and not cores.
 _NONE_IS_BUSY = col("busiest_gpu_utilization") < hours.MOSTLY_IDLE * col("gpu_active_share")
 _IS_STARVED = (STARVED_SECONDS >= _ACTIVE_SECONDS / 2) & _NONE_IS_BUSY
@@ -151,7 +153,7 @@ def with_evidence(flagged: pl.LazyFrame, hung: pl.Expr) -> pl.LazyFrame:
     is_judged &= ~(state.is_in(["failed", "node_failure"]) & (col("run_seconds") < _CRASH_SECONDS))
     went_idle = col("is_long") & (col("gpu_active_share") < 1) & ~col("hung")
     # More time is no cure for a job that was idle when it timed out.
-    stalled = went_idle & col("killed")
+    stalled = went_idle & col("killed") & ~_CORES_WORKED_ON
     shows_use = is_judged & col("trusted")
     has_idle_nodes = is_judged & hours.IDLE_NODE_SHARE.is_not_null()
     # A job's idle cores and GPUs are told once, by the most exact finding that fits.

@@ -59,7 +59,10 @@ def _tell_end(group: Group, history: Group, settings: FindingSettings) -> Findin
     if group["only_gpus_went_idle"]:
         gpus, them = ("a GPU", "it") if group["gpus"] == 1 else ("GPUs", "them")
         evidence = f"{subject(jobs, group)} used {gpus} at first, and then left {them} idle for the last {length}."
-        advice += " We cannot see when the cores worked. If a last step needs only those, run it as a job of its own."
+        advice = (
+            "We cannot see when the cores worked. If a last step needs only those, run it as a job of its own. "
+            "Otherwise look at the end of the output for what the job waits on."
+        )
     elif stalled:
         advice += " A longer limit would not help."
     if stalled:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 from polars import col
 
-from queuewise.readers.monitoring.exporters import Exporter, Owners, Term
+from queuewise.readers.monitoring.exporters import NO_NODE, Exporter, Owners, Term
 from queuewise.readers.monitoring.queries import Queries, Selection, equal_to, matcher
 from queuewise.readers.monitoring.samples import (
     DEVICE,
@@ -102,7 +102,7 @@ class JobSamples:
                 # A job keeps its GPUs for its whole run, whenever the two exporters are scraped.
                 yield seen.select("job_id", *DEVICE, since="start", until="end").unique().cast(_SPANS)
             return
-        for found in self._of_nodes(exporter, owners.name, self._stays_of(attempts, with_gpus=True)):
+        for found in self._of_nodes(exporter, owners.name, self._stays_of(attempts, with_gpus=False)):
             points = with_points(found, found.series.select(*DEVICE, "first"))
             stretches = points.group_by(pl.struct("first", "value").rle_id()).agg(
                 *(col(name).first() for name in DEVICE),
@@ -169,7 +169,7 @@ class JobSamples:
         hosts = stays["host"].implode()
         node = pl.when(col("node").is_in(hosts)).then("node").otherwise(col("node").str.replace(r"-[a-z]+[0-9]?$", ""))
         for place, label in enumerate(exporter.node_labels):
-            lacking = (matcher(earlier, "", "=") for earlier in exporter.node_labels[:place])
+            lacking = (matcher(earlier, f"|{NO_NODE}") for earlier in exporter.node_labels[:place])
             selection = Selection(name, label, (*self._matchers, *matchers, *lacking), wanted, _AFTER_NODE)
             for answer in self._queries.answers(selection):
                 found = labelled(answer, exporter)

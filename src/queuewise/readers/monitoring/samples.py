@@ -10,7 +10,7 @@ from polars import col
 
 from queuewise.jobs.nodes import short_name
 from queuewise.readers.monitoring.client import Answer
-from queuewise.readers.monitoring.exporters import PROFILE_LABEL, SLICE_LABELS, UUID_LABELS, Exporter, Term
+from queuewise.readers.monitoring.exporters import NO_NODE, PROFILE_LABEL, SLICE_LABELS, UUID_LABELS, Exporter, Term
 from queuewise.series.samples import USE_SAMPLES, as_text
 
 _NO_TEXT = pl.lit(None, pl.String)
@@ -36,9 +36,11 @@ def labelled(answer: Answer, exporter: Exporter) -> Labelled:
     def joined(separator: str, *parts: pl.Expr) -> pl.Expr:
         return pl.concat_str(_NO_TEXT, *parts, separator=separator, ignore_nulls=True)
 
+    hosts = [first_of(name) for name in exporter.node_labels]
+    real_hosts = (pl.when(~host.str.contains(f"^(?:{NO_NODE})$")).then(host) for host in hosts[:-1])
     names = {
         "job_id": first_of(exporter.job_label),
-        "node": host_name(first_of(*exporter.node_labels)),
+        "node": host_name(pl.coalesce(*real_hosts, hosts[-1])),
         "part": joined(",", *(first_of(name).fill_null("") for name in exporter.sum_over)),
     }
     if exporter.is_of_gpus:

@@ -53,6 +53,12 @@ class Monitor:
     def exporters_between(self, since: int, until: int) -> list[Exporter]:
         return exporters_among(set(self.prometheus.label_values("__name__", since, until)), self._settings.exporters)
 
+    def check_labels(self, until: int) -> None:
+        """A typing error in `labels` must not pass for jobs without series."""
+        selector = f"{{{','.join((matcher('__name__', '.+'), *equal_to(self._settings.labels)))}}}"
+        if self._settings.labels and not self.prometheus.label_values("__name__", 0, until, selector):
+            raise MonitoringError(f"{self.prometheus.name} has no series with the labels under [monitoring].")
+
     def io_metrics(self, since: int, until: int) -> list[str]:
         """List the names that `io_metrics` in the settings matches."""
         if not self._settings.io_metrics:

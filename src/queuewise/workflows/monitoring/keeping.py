@@ -49,6 +49,8 @@ class Keeper:
         self._use: list[pl.DataFrame] = []
         self.with_series = self.without_series = self._io_segments = 0
         self.has_written = False
+        self.hiding_gpus: set[str | None] = set()
+        """The clusters that have GPUs, of which their log says nothing."""
 
     def add(self, cluster: str | None, jobs: pl.DataFrame, use: pl.DataFrame, asked_at: int | None = None) -> None:
         """`use` has the rows of these stored jobs, and `asked_at` is when Prometheus was asked for them."""
@@ -113,5 +115,6 @@ class Keeper:
             parts = [marked.filter(col("has_series").is_null()).select(SCHEMA.names())]
             for (cluster,), rows in marked.filter("has_series").partition_by("cluster", as_dict=True).items():
                 own = use.filter(col("cluster").eq_missing(cluster))
-                parts.append(self._site.rate(job_figures(own, rows.select(SCHEMA.names()))))
+                figures = job_figures(own, rows.select(SCHEMA.names()), log_hides_gpus=cluster in self.hiding_gpus)
+                parts.append(self._site.rate(figures))
             yield month, pl.concat(parts).sort(ORDER, maintain_order=True)

@@ -14,6 +14,7 @@ from queuewise.errors import MonitoringError, UsageError
 from queuewise.jobs.measures import ENDED, FINISHED
 from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source, paths_in
+from queuewise.series.overwritten import GPUS_ARE_MEASURED
 from queuewise.series.samples import Tally
 from queuewise.threads import in_threads
 from queuewise.views.io_words import use_oddities
@@ -85,8 +86,11 @@ def _from_prometheus(reader: Reader, keeper: Keeper, again: bool) -> None:
     keeper.note_io(fetch_io(reader))
     for sentence in use_oddities(Tally({"not_a_number": tally["not_a_number"]}), {}):
         log.warning("%s", sentence)
-    if keeper.without_series and not keeper.with_series and tally["other_nodes"]:
-        log.warning("Prometheus has series with these jobs' ids, but their nodes have other names than in the log.")
+    if tally["other_nodes"] and tally["lacking"]:
+        log.warning(
+            "Some jobs lack series. Prometheus has some with these jobs' ids, but their nodes have other names than in "
+            "the log."
+        )
     elif keeper.without_series >= 20 and not keeper.with_series:
         log.warning(
             "Prometheus has no series for any of these jobs. Check the log's time zone, and that the series have a "
@@ -104,12 +108,15 @@ class _Cluster:
 
     def measure(self, first_end: int) -> None:
         oldest = self._oldest_sample(first_end)
+        self.monitor.check_labels(self.now)
         jobs = self.due.where(oldest <= _END).scan(few=True).select(_COLUMNS).collect().sort(_END, "job_id")
         if jobs.is_empty():
             return
         since, until = jobs.select(_START.min(), _END.max()).row(0)
         recognised = self.monitor.recognise(since, until)
         history = self.due.history().of_everyone().with_filters(until=None).of_cluster(self.name)
+        if any(exporter.is_of_gpus for exporter in recognised.exporters):
+            self._check_for_gpus_in(history)
         neighbours = (
             history.where(until >= _START, (since <= _END) | ~FINISHED).scan(few=True).select(_COLUMNS).collect()
         )
@@ -122,7 +129,18 @@ class _Cluster:
         done = 0
         for batch, use in in_threads(fetch, _batches(jobs)):
             self.keeper.add(self.name, batch, use, asked_at=self.now)
+            self.monitor.tally["lacking"] += _lacking_series(batch, use)
             self.due.source.progress("Measuring", done := done + batch.height, jobs.height)
+
+    def _check_for_gpus_in(self, history: Reader) -> None:
+        slurms = history.scan(few=True).filter(scheduler="slurm")
+        with_gpus = slurms.filter(col("gpus").ne_missing(0) | col("gpu_shared"))
+        if with_gpus.filter(~GPUS_ARE_MEASURED).head(1).collect().is_empty() and slurms.head(1).collect().height:
+            self.keeper.hiding_gpus.add(self.name)
+            log.warning(
+                "The log has no job with GPUs, so only series that name their job can tell who had them. "
+                "Add gres/gpu to AccountingStorageTRES in slurm.conf."
+            )
 
     def _oldest_sample(self, first_end: int) -> int:
         """Find, to the hour, how far back the server has series, so that years of older jobs need no asking."""
@@ -140,6 +158,12 @@ class _Cluster:
             middle = (without + with_some) // 2
             without, with_some = (without, middle) if self.monitor.exporters_between(0, middle) else (middle, with_some)
         return without
+
+
+def _lacking_series(jobs: pl.DataFrame, use: pl.DataFrame) -> int:
+    """Count the jobs that have no series, or none of their GPUs."""
+    has_some, has_gpus = (col("job_id").is_in(rows["job_id"].implode()) for rows in (use, use.drop_nulls("gpu")))
+    return jobs.filter(~has_some | ((col("gpus") > 0) & ~has_gpus)).height
 
 
 def _batches(jobs: pl.DataFrame) -> Iterator[pl.DataFrame]:
