@@ -79,6 +79,11 @@ FILTERS = (
 )
 RULE = _flag("--rule", "FILE", "Rate jobs by this file of SQL, not by the site's rule.")
 DASK = _flag("--dask", "ADDRESS", "Work on the Dask cluster at this address, or of this scheduler file.")
+CALIBRATE = click.Option(
+    ["--calibrate/--no-calibrate"],
+    default=True,
+    help="Whether to learn outages, caps, the queue's order and holds from the log, or to replay plainly.",
+)
 THREADS = _flag("--threads", "N", "Use this many threads. Without it: at most 4.", type=click.IntRange(1))
 QUIET = _switch("--quiet", "Print no progress and no notices, only warnings and errors.")
 SITE = (

@@ -94,5 +94,20 @@ def checked(table: Table, kind: type[_Checked], origin: str) -> _Checked:
         raise SettingsError(f"{origin}: {cause}{where}.") from error
 
 
+def as_table(section: SettingsSection) -> Table:
+    """Undo `checked`. What has its default is left out."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, dict):
+            return {name: plain(one) for name, one in value.items()}
+        return as_table(value) if isinstance(value, SettingsSection) else value
+
+    defaults = {
+        field.name: field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
+        for field in msgspec.structs.fields(section)
+    }
+    return {name: plain(value) for name, value in msgspec.structs.asdict(section).items() if value != defaults[name]}
+
+
 def _keys_of(kind: type[SettingsSection]) -> set[str]:
     return {key for part in msgspec.json.schema(kind)["$defs"].values() for key in part["properties"]}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from queuewise.config import Count, SettingsSection, Size
 
@@ -14,6 +15,8 @@ MOST_NODES, MOST_CPUS = 200_000, 50_000_000
 
 PriorityWeight = Annotated[int, Meta(ge=0, lt=2**32)]
 Hours = Annotated[float, Meta(ge=0, le=1e6)]
+SignedHours = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Power = Annotated[float, Meta(ge=-5, le=5)]
 Seconds = Annotated[int, Meta(ge=1, le=10**8)]
 Shares = PriorityWeight | Literal["parent"]
 
@@ -45,27 +48,45 @@ class Account(SettingsSection, frozen=True):
 
 
 class Limit(SettingsSection, frozen=True):
-    """Of the jobs that match, so many may run at once."""
+    """The jobs that match may run so many at once, or hold so many CPUs or GPUs together."""
 
-    jobs: Size
+    jobs: Size | None = None
+    cpus: Size | None = None
+    gpus: Size | None = None
     per: Literal["user", "account", "all"] = "user"
     user: str | None = None
     account: str | None = None
     queue: str | None = None
     qos: str | None = None
 
+    def __post_init__(self) -> None:
+        if not self.amounts:
+            raise ValueError("a limit needs jobs, cpus or gpus")
+
+    @property
+    def amounts(self) -> dict[str, int]:
+        return {name: amount for name in ("jobs", "cpus", "gpus") if (amount := getattr(self, name))}
+
 
 class Downtime(SettingsSection, frozen=True):
     start: datetime
     end: datetime
     nodes: dict[str, Size] = {}
-    """How many of each group; with none, the whole machine."""
+    """How many of each group."""
+    share: Annotated[float, Meta(gt=0, le=1)] = 1
+    """Without `nodes`, of the pool or of each group."""
+    announced: datetime | None = None
+    """From then on, no job starts that would run into it."""
 
     def __post_init__(self) -> None:
         if (self.start.tzinfo is None) != (self.end.tzinfo is None):
             raise ValueError("give both start and end a time zone, or neither")
         if self.end <= self.start:
             raise ValueError("end must be later than start")
+        if self.announced and self.announced.timestamp() > self.start.timestamp():
+            raise ValueError("announced must not be later than start")
+        if self.share < 1 and (self.nodes or self.announced):
+            raise ValueError("share goes with neither nodes nor announced")
 
 
 class Reservation(Downtime, frozen=True):
@@ -95,9 +116,20 @@ class Multifactor(SettingsSection, frozen=True):
     delay_seconds: Annotated[int, Meta(ge=0, le=3600)] = 2
 
 
+class SiteOrder(SettingsSection, frozen=True):
+    """The order of the policy `site`. With the defaults, jobs go by arrival."""
+
+    size_hours: SignedHours = 0
+    size_power: Power = 0
+    limit_power: Power = 0
+    usage_hours: Hours = 0
+    queue_hours: dict[str, SignedHours] = {}
+
+
 class Machine(SettingsSection, frozen=True):
     """Without nodes, it is one pool of CPUs."""
 
+    cpus: Size | None = None
     nodes: dict[str, NodeGroup] = {}
     queues: dict[str, QueueRules] = {}
     qos: dict[str, Qos] = {}
@@ -106,15 +138,18 @@ class Machine(SettingsSection, frozen=True):
     downtime: dict[str, Downtime] = {}
     reservations: dict[str, Reservation] = {}
     multifactor: Multifactor | None = None
+    order: SiteOrder | None = None
+    complete: bool = False
+    """A calibration is to add no downtime, limits or order."""
 
     def __post_init__(self) -> None:
         if self.node_count > MOST_NODES or self.cpu_count > MOST_CPUS:
             raise ValueError(f"a machine may have at most {MOST_NODES:,} nodes and {MOST_CPUS:,} CPUs")
-        needs_nodes = self.limits or self.downtime or self.reservations
-        if not self.nodes and (needs_nodes or any(rules.whole_nodes for rules in self.queues.values())):
+        if self.cpus and self.nodes:
+            raise ValueError("cpus is the size of a pool, and this machine has nodes. Change a group's count instead")
+        if not self.nodes and (self.reservations or any(rules.whole_nodes for rules in self.queues.values())):
             raise ValueError(
-                "limits, downtime, reservations and whole_nodes need nodes. Describe them, such as "
-                "nodes.all = {count = 100, cpus = 32}"
+                "reservations and whole_nodes need nodes. Describe them, such as nodes.all = {count = 100, cpus = 32}"
             )
         for name, closure in (*self.downtime.items(), *self.reservations.items()):
             for group, count in closure.nodes.items():
@@ -124,6 +159,11 @@ class Machine(SettingsSection, frozen=True):
                     raise ValueError(f"{name} takes {count} nodes of {group}, which has {self.nodes[group].count}")
         for name in self.accounts:
             self.lineage(name)
+
+    @property
+    def is_plain_pool(self) -> bool:
+        """Tell whether the policies' own ways will do, with no scheduler for nodes, limits or downtime."""
+        return not (self.nodes or self.limits or self.downtime or self.order)
 
     @property
     def node_count(self) -> int:
@@ -136,6 +176,10 @@ class Machine(SettingsSection, frozen=True):
     @property
     def gpu_count(self) -> int:
         return sum(group.count * group.gpus for group in self.nodes.values())
+
+    def with_scheduler(self) -> Self:
+        """Return it so that it is no plain pool. Its variants with and without rules then share their compiled code."""
+        return replace(self, order=self.order or SiteOrder())
 
     def names(self) -> set[tuple[str, str]]:
         """Each queue, QOS, account and user that it names, after its column of the job table."""

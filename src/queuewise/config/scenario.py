@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from queuewise.config import SettingsSection, Size, WeightedSettings
+from queuewise.config import SettingsSection, WeightedSettings
 from queuewise.config.files import Table
 from queuewise.config.machine import Machine
 from queuewise.errors import SettingsError
@@ -30,18 +30,12 @@ class Load(SettingsSection, frozen=True):
 class Scenario(Machine, frozen=True):
     description: str = ""
     policy: str | None = None
-    cpus: Size | None = None
     estimates: Literal["limit", "true", "last-2", "predicted"] = "limit"
     trim_limits: bool = False
     advice: list[Literal["serial", "idle_cpu", "idle_gpu", "excess_memory", "excess_time"]] = []
     load: Load = Load()
     feedback: Feedback = "none"
     weighted: WeightedSettings = WeightedSettings()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.cpus and self.nodes:
-            raise ValueError("cpus is the size of a pool, and this machine has nodes. Change a group's count instead")
 
 
 class ScenarioFile(SettingsSection, frozen=True):
@@ -71,7 +65,7 @@ def changed(table: Mapping[str, Any], changes: Mapping[str, Any], origin: str, z
                 raise SettingsError(f"{origin}: nodes.{name} has only {group['count']} nodes to take away.")
             group["count"] += added
     for name, closure in (*_entries(result, "downtime"), *_entries(result, "reservations")):
-        for key in closure.keys() & {"start", "end"}:
+        for key in closure.keys() & {"start", "end", "announced"}:
             try:
                 time = datetime.fromisoformat(str(closure[key]))
             except ValueError as error:

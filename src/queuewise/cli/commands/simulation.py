@@ -11,6 +11,7 @@ from queuewise import views
 from queuewise.cli.command import Output, command
 from queuewise.cli.options import (
     ANALYSIS,
+    CALIBRATE,
     CLUSTER,
     DASK,
     FORMAT,
@@ -49,6 +50,7 @@ def simulate(source: Source, policy: tuple[str, ...], chosen: str, **options: An
     click.Option(["--output", "-o"], metavar="FILE.html", help="Also write a report with charts."),
     click.Option(["--save"], metavar="NAME", help="Keep the result in the store, for the dashboard."),
     *(option for option in SIMULATION if option.name != "front"),
+    CALIBRATE,
     DASK,
     FORMAT,
     *ANALYSIS,
@@ -86,6 +88,7 @@ def machine(source: Source, files: tuple[str, ...]) -> Output:
         help="How many times the baseline's longest wait you would accept.",
     ),
     *simulation_options("cpus", "machine"),
+    CALIBRATE,
     DASK,
     FORMAT,
     *ANALYSIS,

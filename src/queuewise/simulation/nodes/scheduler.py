@@ -4,29 +4,16 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from queuewise.compiling import Integers, Variables, compiled, compiled_methods, integers, variables
+from queuewise.compiling import Flags, Integers, Variables, compiled, compiled_methods, integers, variables
 from queuewise.simulation.kernel.events import Cluster
 from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.kernel.orders import Order
+from queuewise.simulation.kernel.quotas import Quotas, quotas
+from queuewise.simulation.kernel.rules import Rules
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.nodes.layout import lay_out
 from queuewise.simulation.nodes.occupancy import Occupancy, idle_nodes
 from queuewise.simulation.nodes.planning import NodePlan, empty_plan
-from queuewise.simulation.nodes.quotas import Quotas, quotas
-
-_FAR_SECONDS = 2**50
-
-
-class Rules(NamedTuple):
-    reservations: int
-    """How many waiting jobs of each lane reserve nodes; 0 is no backfilling."""
-    depth: int
-    """How many waiting jobs backfilling tries."""
-    shortest_first: bool = False
-    delay_seconds: int = 0
-    interval_seconds: int = 1
-    window_seconds: int = _FAR_SECONDS
-    resolution_seconds: int = 1
 
 
 class Round(NamedTuple):
@@ -79,10 +66,7 @@ class OnNodes(NamedTuple):
         self.stir(cluster.state.now)
 
     def settle(self, cluster: Cluster) -> int:
-        now, state, changes = cluster.state.now, self.state, self.nodes.layout.closures.changes
-        while changes[state.change] <= now:
-            state.change += 1
-            self.stir(now)
+        now, state, next_change = cluster.state.now, self.state, self.follow_calendar(cluster)
         if min(state.strict_due, state.backfill_due) <= now and cluster.queue.length():
             cluster.state.rounds += 1
             self.order.arrange(cluster)
@@ -94,7 +78,28 @@ class OnNodes(NamedTuple):
         if not cluster.queue.length():
             state.strict_due = state.backfill_due = NEVER
             return NEVER
-        return int(min(state.strict_due, state.backfill_due, changes[state.change]))
+        return int(min(state.strict_due, state.backfill_due, next_change))
+
+    def follow_calendar(self, cluster: Cluster) -> int:
+        """Return when the closures change next."""
+        changes = self.nodes.layout.closures.changes
+        while changes[self.state.change] <= cluster.state.now:
+            self.state.change += 1
+            self.stir(cluster.state.now)
+        return int(changes[self.state.change])
+
+    def find_startable(self, cluster: Cluster, startable: Flags) -> None:
+        """Mark each job that could start now, if no other did."""
+        cluster.state.rounds += 1
+        self.order.arrange(cluster)
+        for place in range(self.list_tried(cluster)):
+            job = self.round.tried[place]
+            if self.may_start(cluster, job) and self.plan_ahead_of(cluster, place):
+                self.round.tried[place], startable[job] = -1, True
+        self.bookings.forget(self.nodes)
+
+    def start_as_logged(self, cluster: Cluster, place: int) -> None:
+        self.start_job(cluster, place)
 
     def stir(self, now: int) -> None:
         """Something has changed, so both loops are to run."""

@@ -11,6 +11,7 @@ POLICIES = {
     "priority-easy": "easy:PRIORITY_EASY",
     "weighted": "weighted:WEIGHTED",
     "multifactor": "multifactor:MULTIFACTOR",
+    "site": "easy:SITE",
     "first-price": "easy:FIRST_PRICE",
     "first-reward": "easy:FIRST_REWARD",
     "genetic": "genetic:GENETIC",

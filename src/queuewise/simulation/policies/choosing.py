@@ -6,28 +6,38 @@ from collections.abc import Sequence
 from functools import partial
 from pkgutil import resolve_name
 
+from queuewise.config.machine import Machine, SiteOrder
 from queuewise.errors import UsageError
 from queuewise.simulation.kernel.events import Policy
 from queuewise.simulation.kernel.orders import ByRank
+from queuewise.simulation.kernel.rules import Rules
+from queuewise.simulation.kernel.site_order import BySite, unchanged_order
 from queuewise.simulation.kernel.stage import Stage
-from queuewise.simulation.nodes.scheduler import Rules, on_nodes
 from queuewise.simulation.policies import POLICIES
 from queuewise.simulation.policies.easy import NO_BACKFILLING, SHORTEST_FIRST, Easy
 from queuewise.simulation.policies.multifactor import unweighted
 from queuewise.simulation.policies.own_order import QueueOrder, easy_with, name_of
 from queuewise.simulation.policies.recipe import Recipe
+from queuewise.simulation.policies.schedulers import scheduler_for
 
 RECIPES: dict[str, Recipe] = {name: resolve_name(f"{__package__}.{place}") for name, place in POLICIES.items()}
 
 
+def default_policy(machine: Machine) -> str:
+    if machine.multifactor:
+        return "multifactor"
+    return "easy" if machine.order in (None, SiteOrder()) else "site"
+
+
 def policy_for(recipe: Recipe, stage: Stage) -> Policy:
-    """On nodes, an order of the queue keeps its way of backfilling."""
+    """On nodes, or under limits and downtime, an order of the queue keeps its way of backfilling."""
     policy, depth = recipe.make(stage), stage.cluster.queue.state.depth
-    if stage.workload.machine.nodes and isinstance(policy, Easy):
-        rules = Rules(int(policy.backfilling != NO_BACKFILLING), int(depth), policy.backfilling == SHORTEST_FIRST)
-        scheduler = on_nodes(stage, policy.order, rules)
-        return unweighted(stage, scheduler) if isinstance(policy.order, ByRank) else scheduler
-    return policy
+    if stage.workload.machine.is_plain_pool or not isinstance(policy, Easy):
+        return policy
+    rules = Rules(int(policy.backfilling != NO_BACKFILLING), int(depth), policy.backfilling == SHORTEST_FIRST)
+    order = unchanged_order() if isinstance(policy.order, ByRank) else policy.order
+    scheduler = scheduler_for(stage, order, rules)
+    return unweighted(stage, scheduler) if isinstance(order, BySite) else scheduler
 
 
 def recipes(policies: Sequence[str | QueueOrder]) -> dict[str, Recipe]:

@@ -7,14 +7,15 @@ from typing import NamedTuple
 from queuewise.compiling import Integers, Variables, compiled_methods, integers, variables
 from queuewise.simulation.kernel.events import Cluster, Policy
 from queuewise.simulation.kernel.heap import NEVER, Heap, empty_heap
-from queuewise.simulation.kernel.orders import ByRank
 from queuewise.simulation.kernel.profile import Profile, empty_profile
+from queuewise.simulation.kernel.rules import Rules
 from queuewise.simulation.kernel.searches import Searches, no_searches
+from queuewise.simulation.kernel.site_order import unchanged_order
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
-from queuewise.simulation.nodes.scheduler import Rules, on_nodes
 from queuewise.simulation.policies.multifactor import unweighted
 from queuewise.simulation.policies.recipe import Recipe
+from queuewise.simulation.policies.schedulers import scheduler_for
 
 # Moving every job up costs the square of the queue's length at each end. Once a queue has outgrown the planning
 # depth, only its first so many jobs reserve and move up. The others in sight start where that delays nobody.
@@ -137,8 +138,8 @@ def conservative(workload: Workload) -> Conservative:
 
 
 def _on_pool_or_nodes(stage: Stage) -> Policy:
-    if stage.workload.machine.nodes:
-        return unweighted(stage, on_nodes(stage, ByRank(), Rules(NEVER, stage.workload.settings.depth)))
+    if not stage.workload.machine.is_plain_pool:
+        return unweighted(stage, scheduler_for(stage, unchanged_order(), Rules(NEVER, stage.workload.settings.depth)))
     return conservative(stage.workload)
 
 

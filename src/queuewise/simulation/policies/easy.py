@@ -8,6 +8,7 @@ from queuewise.compiling import compiled, compiled_methods
 from queuewise.simulation.kernel.events import Cluster
 from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.kernel.orders import ByRank, Order, first_price, first_reward
+from queuewise.simulation.kernel.site_order import site_order
 from queuewise.simulation.policies.recipe import Recipe
 
 NO_BACKFILLING, IN_ORDER, SHORTEST_FIRST = range(3)
@@ -78,5 +79,6 @@ FCFS = Recipe(lambda _: Easy(ByRank(), NO_BACKFILLING), depth=None)
 EASY = Recipe(lambda _: Easy(ByRank()))
 SJBF = Recipe(lambda _: Easy(ByRank(), SHORTEST_FIRST))
 PRIORITY_EASY = Recipe(lambda _: Easy(ByRank()), by_priority=True)
+SITE = Recipe(lambda stage: Easy(site_order(stage.workload) if stage.workload.machine.order else ByRank()))
 FIRST_PRICE = Recipe(lambda stage: Easy(first_price(stage.workload)), "utility_depth")
 FIRST_REWARD = Recipe(lambda stage: Easy(first_reward(stage.workload)), "utility_depth")

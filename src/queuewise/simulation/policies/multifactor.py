@@ -15,11 +15,13 @@ from queuewise.simulation.kernel.events import Cluster, Policy
 from queuewise.simulation.kernel.fair_share import FairTree, fair_tree
 from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.kernel.orders import ByRank, movable
+from queuewise.simulation.kernel.rules import Rules
+from queuewise.simulation.kernel.site_order import unchanged_order
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
-from queuewise.simulation.nodes.scheduler import Rules, on_nodes
 from queuewise.simulation.policies.easy import IN_ORDER, NO_BACKFILLING, Easy
 from queuewise.simulation.policies.recipe import Recipe
+from queuewise.simulation.policies.schedulers import scheduler_for
 
 # More than all weights add up to. A reservation's jobs are above every tier.
 _TIER, _BOOKED = 2**35, 2**16
@@ -142,19 +144,28 @@ def _goes_before(job: int, other: int, priority: Integers) -> bool:
 
 
 def multifactor(stage: Stage) -> Prioritized:
-    """On a pool of CPUs, EASY backfills."""
     workload, given = stage.workload, stage.workload.machine.multifactor or Multifactor()
-    scheduler: Policy = Easy(ByRank(), IN_ORDER if given.backfill else NO_BACKFILLING)
-    if workload.machine.nodes:
-        rules = Rules(
-            reservations=given.backfill_depth * given.backfill,
-            depth=given.backfill_depth,
-            delay_seconds=given.delay_seconds,
-            interval_seconds=given.backfill_interval_seconds,
-            window_seconds=round(given.backfill_window_hours * 3600),
-            resolution_seconds=given.backfill_resolution_seconds,
-        )
-        scheduler = on_nodes(stage, ByRank(), rules)
+    if workload.machine.is_plain_pool:
+        return prioritized(stage, Easy(ByRank(), IN_ORDER if given.backfill else NO_BACKFILLING))
+    return prioritized(stage, scheduler_for(stage, unchanged_order(), backfilling_rules(workload, given)))
+
+
+def backfilling_rules(workload: Workload, given: Multifactor) -> Rules:
+    """On a pool of CPUs, EASY backfills."""
+    if not workload.machine.nodes:
+        return Rules(int(given.backfill), workload.count)
+    return Rules(
+        reservations=given.backfill_depth * given.backfill,
+        depth=given.backfill_depth,
+        delay_seconds=given.delay_seconds,
+        interval_seconds=given.backfill_interval_seconds,
+        window_seconds=round(given.backfill_window_hours * 3600),
+        resolution_seconds=given.backfill_resolution_seconds,
+    )
+
+
+def prioritized(stage: Stage, scheduler: Policy) -> Prioritized:
+    workload, given = stage.workload, stage.workload.machine.multifactor or Multifactor()
     decay = 0.5 ** (given.period_seconds / 3600 / given.half_life_hours) if given.half_life_hours else 1.0
     max_age = max(1.0, given.max_age_hours * 3600.0)
     return Prioritized(

@@ -42,7 +42,7 @@ class Comparison:
     workload: Workload
     starts: Mapping[str, Integers]
     arrivals: Mapping[str, Integers]
-    """Where users react."""
+    """Where they are not the selection's, because users react or jobs have waited before."""
 
     def times_of(self, policy: str, *only: str) -> pl.DataFrame:
         """`only` these other columns saves memory: Polars may copy all of a frame that gains one."""
@@ -106,9 +106,10 @@ def compare(
 ) -> Comparison:
     """The figures are those of the jobs that are `reported`. `progress` gets a policy and its ended jobs."""
     for name, recipe in policies.items():
-        if recipe.needs_pool and workload.machine.nodes:
+        if recipe.needs_pool and not workload.machine.is_plain_pool:
             raise SimulationError(
-                f"{name} plans for one pool of CPUs, and this machine has nodes. Choose another, or give --cpus."
+                f"{name} plans for one pool of CPUs, and this machine has nodes, limits or downtime. "
+                "Choose another, or give --cpus."
             )
         if recipe.rehearses and workload.think is not None:
             raise SimulationError(f"{name} must know every arrival in advance, so it does not go with feedback.")
@@ -123,8 +124,8 @@ def compare(
     for name, recipe in policies.items():
         solving = replay(workload, measure.run_seconds, recipe, partial(progress, name))._asdict()
         starts[name], arrival = solving.pop("start"), solving.pop("arrival")
-        if workload.think is not None:
-            arrivals[name] = arrival
+        if workload.think is not None or selection.has_waited:
+            arrivals[name] = arrival = arrival - selection.waited_seconds
         rows.append({"policy": name, **measure.of(arrival, starts[name]), **solving, **setting})
     return Comparison(pl.DataFrame(rows, schema=SUMMARY), selection, workload, starts, arrivals)
 
@@ -132,7 +133,7 @@ def compare(
 class _Measure:
     def __init__(self, selection: Selection, workload: Workload) -> None:
         self._size, self._utility = selection.cpus, workload.utility
-        self._arrival, self._cpus = selection.jobs["arrival"].to_numpy(), selection.jobs["cpus"].to_numpy()
+        self._selection, self._cpus = selection, selection.jobs["cpus"].to_numpy()
         self._all_gpus, self._reacting = selection.machine.gpu_count, workload.think is not None
         self._gpus = selection.jobs["gpus"].fill_null(0).to_numpy() if self._all_gpus else None
         self._reported = np.flatnonzero(selection.jobs["reported"].to_numpy())
@@ -160,8 +161,11 @@ class _Measure:
             if self._gpus is None
             else cpus_busy(starts, ends, self._gpus, *span) / self._all_gpus,
             "jobs_per_day": len(reported) / (span[1] - span[0]) * 86_400,
-            "mean_lateness_seconds": (arrival - self._arrival)[reported].mean() if self._reacting else None,
+            "mean_lateness_seconds": self._lateness(arrival)[reported].mean() if self._reacting else None,
         }
+
+    def _lateness(self, arrival: Integers) -> Integers:
+        return arrival + self._selection.waited_seconds - self._selection.jobs["arrival"].to_numpy()
 
 
 def cpus_busy(starts: Integers, ends: Integers, cpus: Integers, since: int, until: int) -> float:

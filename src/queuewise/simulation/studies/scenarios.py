@@ -13,14 +13,17 @@ import polars as pl
 from polars import col
 
 from queuewise.config import SimulationSettings
-from queuewise.config.machine import Machine
 from queuewise.config.scenario import BASELINE, Scenario
 from queuewise.errors import SimulationError
+from queuewise.simulation.calibration.judging import Calibration
+from queuewise.simulation.calibration.readings import with_holds, with_lost_capacity
 from queuewise.simulation.kernel.arrivals import ThinkTimes
-from queuewise.simulation.policies.choosing import recipes
+from queuewise.simulation.policies.choosing import default_policy, recipes
+from queuewise.simulation.studies.answers import answers, doubts_of_fit
 from queuewise.simulation.studies.changes import factor_reached, with_load, with_requests, with_trimmed_limits
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import Selection
+from queuewise.simulation.studies.size import SIZE_CLASS, SIZE_CLASSES
 from queuewise.simulation.utility import Utility, of_jobs
 from queuewise.threads import Spread
 
@@ -29,12 +32,7 @@ FIGURES = (
     *("utilization_of_gpus", "aggregate_utility", "utility_share", "jobs_per_day", "mean_lateness_seconds"),
 )
 NOTICED_SECONDS = 60
-_SIZE_EDGES = (1, 8, 64, 512, 4096, 32_768)
-_SIZE_NAMES = (
-    "1 CPU",
-    *(f"{edge + 1:,} to {8 * edge:,} CPUs" for edge in _SIZE_EDGES[:-1]),
-    f"over {_SIZE_EDGES[-1]:,} CPUs",
-)
+HOLDS, LOST_CAPACITY = "holds", "lost capacity"
 _GROUPS = {"queue": col("queue"), "size": col("size"), "account": col("account"), "user": col("username")}
 
 
@@ -51,6 +49,8 @@ class Setting:
     """For each choice of advice."""
     think: Mapping[str, ThinkTimes]
     """For each kind of feedback."""
+    calibration: Calibration | None = None
+    """With one, the jobs have their `hold_seconds`."""
 
 
 class WhatIf(NamedTuple):
@@ -63,6 +63,14 @@ class WhatIf(NamedTuple):
     runs: int
     notes: Sequence[tuple[int, str]] = ()
     """Sentences, each after its level of logging."""
+    calibration: Calibration | None = None
+
+
+class _Task(NamedTuple):
+    name: str
+    scenario: Scenario
+    run: int = 0
+    reading: str = HOLDS
 
 
 class _Run(NamedTuple):
@@ -76,10 +84,6 @@ def policy_of(scenario: Scenario) -> str:
     return scenario.policy or default_policy(scenario)
 
 
-def default_policy(machine: Machine) -> str:
-    return "multifactor" if machine.multifactor else "easy"
-
-
 def what_if(
     setting: Setting,
     scenarios: Mapping[str, Scenario],
@@ -87,38 +91,42 @@ def what_if(
     spread: Spread,
     progress: Callable[[str, int, int | None], None] = lambda *_: None,
 ) -> WhatIf:
-    """The figures are those of the first run, which has the log's own times."""
-    size = pl.sum_horizontal(col("cpus") > edge for edge in _SIZE_EDGES).replace_strict(dict(enumerate(_SIZE_NAMES)))
-    jobs = setting.selection.jobs.with_row_index("origin").with_columns(size=size, is_copy=False, was_cut=False)
+    """The figures are those of the first run, which has the log's own times, and any holds."""
+    jobs = setting.selection.jobs.with_row_index("origin").with_columns(size=SIZE_CLASS, is_copy=False, was_cut=False)
     setting = replace(setting, selection=replace(setting.selection, jobs=jobs))
     # This also refuses a scenario that cannot be, before any time is spent.
     notes = [
         (WARNING, f"{name}: {note}") for name, scenario in scenarios.items() for note in _notes(setting, name, scenario)
     ]
-    tasks = [(name, scenario, run) for run in range(runs) for name, scenario in scenarios.items()]
+    readings = [HOLDS, LOST_CAPACITY] if setting.calibration else [HOLDS]
+    tasks = [_Task(*one, run, reading) for reading in readings for run in range(runs) for one in scenarios.items()]
     done: list[_Run] = []
     progress("Compiling, if it is the first time", 0, None)
     for result in spread(partial(_run, setting), tasks):
         done.append(result)
         progress("Replaying scenarios", len(done), len(tasks))
     waits = {name: run.waits for name, run in zip(scenarios, done, strict=False) if run.waits is not None}
-    summary = _with_ranges(pl.concat(run.figures for run in done)).hstack(
-        pl.concat(_shares_affected(waits[BASELINE], own) for own in waits.values())
+    held, fit = done[: runs * len(scenarios)], _fit(jobs.join(waits[BASELINE], on="origin"))
+    doubts = doubts_of_fit(fit["ratio"][0] if fit.height else None, setting.calibration)
+    summary = (
+        _with_ranges(pl.concat(run.figures for run in held).drop("reading", "run"))
+        .hstack(pl.concat(_shares_affected(waits[BASELINE], own) for own in waits.values()))
+        .hstack(answers(pl.concat(run.figures for run in done), scenarios, doubts))
     )
-    changes = _changes(pl.concat(run.groups for run in done), list(scenarios))
-    return WhatIf(summary, _fit(jobs.join(waits[BASELINE], on="origin")), changes, runs, notes)
+    changes = _changes(pl.concat(run.groups for run in held), list(scenarios))
+    return WhatIf(summary, fit, changes, runs, notes, setting.calibration)
 
 
 def _notes(setting: Setting, name: str, scenario: Scenario) -> Iterator[str]:
-    selection = _selection_for(setting, name, scenario, 0)
+    selection = _selection_for(setting, _Task(name, scenario))
     yield from (note for note in selection.notes if note not in setting.selection.notes)
     wanted, reached = scenario.load.factor, factor_reached(setting.selection.jobs, scenario.load, setting.settings.seed)
     if abs(reached - wanted) > abs(wanted - 1) / 4:
         yield f"whole weeks of users come or go, so the load is {reached:.2f} times the log's, not {wanted:g}."
 
 
-def _selection_for(setting: Setting, name: str, scenario: Scenario, run: int) -> Selection:
-    jobs = setting.selection.jobs
+def _selection_for(setting: Setting, task: _Task) -> Selection:
+    (name, scenario, run, reading), jobs = task, setting.selection.jobs
     if scenario.advice:
         jobs = with_requests(jobs, setting.requests[tuple(scenario.advice)])
     if scenario.load.factor != 1:
@@ -132,12 +140,14 @@ def _selection_for(setting: Setting, name: str, scenario: Scenario, run: int) ->
         selection = selection.moved_to(scenario, scenario.cpus)
     except SimulationError as error:
         raise SimulationError(f"Scenario {name}: {error}") from error
+    if setting.calibration:
+        lost_share = setting.calibration.lost_share
+        selection = with_holds(selection) if reading == HOLDS else with_lost_capacity(selection, lost_share)
     return selection.jittered(run) if run else selection
 
 
-def _run(setting: Setting, task: tuple[str, Scenario, int]) -> _Run:
-    name, scenario, run = task
-    selection = _selection_for(setting, name, scenario, run)
+def _run(setting: Setting, task: _Task) -> _Run:
+    (name, scenario, run, reading), selection = task, _selection_for(setting, task)
     settings = msgspec.structs.replace(setting.settings, weighted=scenario.weighted, seed=setting.settings.seed + run)
     utility = of_jobs(setting.utility, selection.jobs["origin"].to_numpy())
     workload = replace(prepare(selection, settings, scenario.estimates), utility=utility)
@@ -149,6 +159,8 @@ def _run(setting: Setting, task: tuple[str, Scenario, int]) -> _Run:
         description=pl.lit(scenario.description),
         feedback=pl.lit(scenario.feedback),
         jobs_cut=pl.lit(jobs["was_cut"].sum(), pl.Int64),
+        reading=pl.lit(reading),
+        run=pl.lit(run),
     )
     logged = jobs.filter(~col("is_copy"))
     groups = pl.concat(
@@ -208,5 +220,5 @@ def _fit(jobs: pl.DataFrame) -> pl.DataFrame:
 
     queues = by("queue", col("queue")).sort(-col("jobs"), "name")
     return pl.concat(
-        [by("all", pl.lit("all jobs")), queues, by("size", col("size")).sort(col("name").cast(pl.Enum(_SIZE_NAMES)))]
+        [by("all", pl.lit("all jobs")), queues, by("size", col("size")).sort(col("name").cast(SIZE_CLASSES))]
     )

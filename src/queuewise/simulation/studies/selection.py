@@ -10,11 +10,13 @@ import numpy as np
 import polars as pl
 from polars import col
 
+from queuewise.compiling import Integers
 from queuewise.config.machine import Machine
 from queuewise.errors import SimulationError
 from queuewise.jobs import units
 from queuewise.simulation.kernel.arrivals import ThinkTimes
 from queuewise.simulation.nodes.fitting import fit
+from queuewise.simulation.studies.size import size_from_use
 
 COLUMNS = (
     *("cluster", "scheduler", "cluster_cpus", "job_id", "array_id", "username", "account", "queue", "state"),
@@ -45,6 +47,24 @@ class Selection:
     machine: Machine = field(default_factory=Machine)
     think: ThinkTimes | None = None
     """Where users react. The jobs then have their sessions."""
+
+    @property
+    def has_waited(self) -> bool:
+        return "waited_seconds" in self.jobs.columns
+
+    @property
+    def waited_seconds(self) -> Integers | int:
+        """The part of each job's wait that lies before its `arrival`, as a hold does."""
+        return self.jobs["waited_seconds"].to_numpy() if self.has_waited else 0
+
+    def with_column(self, **values: pl.Expr | Integers) -> Selection:
+        return replace(self, jobs=self.jobs.with_columns(**values))
+
+    def delayed(self, seconds: pl.Expr) -> Selection:
+        """Let the jobs arrive so much later, and count that as waiting."""
+        before = col("waited_seconds") if self.has_waited else 0
+        jobs = self.jobs.with_columns(arrival=col("arrival") + seconds, waited_seconds=before + seconds)
+        return replace(self, jobs=jobs.sort("arrival", maintain_order=True))
 
     def moved_to(self, machine: Machine, cpus: int | None) -> Selection:
         """With the jobs that fit this machine, or if it has no nodes, a pool of this size."""
@@ -129,11 +149,8 @@ def _priority_level(priorities: Mapping[str, int]) -> pl.Expr:
 def _size_of_machine(history: pl.DataFrame) -> tuple[int, str]:
     if stated := history.select(col("cluster_cpus").max()).item():
         return stated, "what the log states"
-    ran = history.lazy().filter(col("start_time").is_not_null(), col("run_seconds") > 0, col("cpus") > 0)
-    start = col("start_time").dt.epoch("s")
-    changes = [ran.select(time=start, by="cpus"), ran.select(time=start + col("run_seconds"), by=-col("cpus"))]
-    if peak := pl.concat(changes).sort("time", "by").select(col("by").cum_sum().max()).collect().item():
-        return peak, "the most CPUs that were in use at once"
+    if found := size_from_use(history):
+        return found
     if history.select((_ARRIVAL.is_not_null() & (col("run_seconds") > 0) & (_SIZE > 0)).any()).item():
         raise SimulationError("The log has no start times to tell the machine's size from. Give it with --cpus.")
     raise SimulationError("No job can be simulated: none has a submit time, a run time and a CPU count.")

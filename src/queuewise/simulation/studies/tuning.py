@@ -17,9 +17,8 @@ from polars import col
 from queuewise.config import SimulationSettings, WeightedSettings
 from queuewise.config.machine import Multifactor
 from queuewise.errors import SimulationError
-from queuewise.simulation.policies.choosing import recipes
+from queuewise.simulation.policies.choosing import default_policy, recipes
 from queuewise.simulation.studies.comparison import Comparison, compare, prepare
-from queuewise.simulation.studies.scenarios import default_policy
 from queuewise.simulation.studies.selection import Selection
 from queuewise.threads import Spread, on_all_threads
 
@@ -138,8 +137,8 @@ def _replay(selection: Selection, settings: SimulationSettings, candidate: Candi
 
 def _figures(selection: Selection, settings: SimulationSettings, periods: int, candidate: Candidate) -> list[float]:
     """The slowdown, and the longest wait of each period."""
-    done, jobs = _replay(selection, settings, candidate), selection.jobs
-    waits = (done.starts[candidate.policy] - jobs["arrival"].to_numpy())[jobs["reported"].to_numpy()]
+    done = _replay(selection, settings, candidate)
+    waits = done.times_of(candidate.policy, "reported").filter("reported")["wait_seconds"].to_numpy()
     return [
         done.summary["mean_bounded_slowdown"].item(),
         *(part.max(initial=1) for part in np.array_split(waits, periods)),

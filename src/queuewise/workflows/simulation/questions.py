@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -15,25 +15,31 @@ from queuewise.efficiency.findings import groups
 from queuewise.efficiency.findings.following import following_advice
 from queuewise.errors import SettingsError, UsageError
 from queuewise.query.reader import Reader
+from queuewise.simulation.calibration.judging import judged
 from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies import scenarios
 from queuewise.simulation.studies.comparison import prepare
+from queuewise.simulation.studies.selection import Selection
 from queuewise.threads import on_all_threads
 from queuewise.views.scenarios import caveats
+from queuewise.workflows.simulation.calibrating import Calibrated, calibrated, machine_table, trials_for, uncalibrated
 from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.replay_jobs import Needs, choose_jobs, load_for_replay, with_sessions
 from queuewise.workflows.spreading import spread_over
+
+_INFERRED = ("nodes", "queues", "limits", "downtime", "reservations", "order")
 
 
 class Questions:
     """A scenario file. It is checked before the log is read, so that a mistake shows at once."""
 
-    def __init__(self, reader: Reader, path: Path, options: SimulationOptions, dask: str | None = None) -> None:
-        self._site, self._path = reader.site, path
-        file = checked(read_toml(path, SCENARIO_VERSION), ScenarioFile, str(path))
+    def __init__(
+        self, reader: Reader, path: Path, options: SimulationOptions, dask: str | None = None, calibrate: bool = True
+    ) -> None:
+        self._site, self._path, self._calibrates = reader.site, path, calibrate
+        self._file = file = checked(read_toml(path, SCENARIO_VERSION), ScenarioFile, str(path))
         if BASELINE in file.scenarios:
             raise SettingsError(f"{path}: no scenario may be called {BASELINE}. Describe that one under [{BASELINE}].")
-        self._runs = file.runs
         self._experiment = experiment = Experiment(
             reader, options | {"machine": options.get("machine") or beside(path, file.machine)}
         )
@@ -44,16 +50,21 @@ class Questions:
             "estimates": options.get("estimates") and experiment.estimates
         }
         start = experiment.described.table | {"weighted": msgspec.to_builtins(experiment.settings.weighted)}
-        zone = ZoneInfo(reader.site.zone_of(None)[0])
-        baseline = changed(
-            start, file.baseline | {name: value for name, value in flags.items() if value}, self._origin(BASELINE), zone
-        )
-        self._scenarios = {BASELINE: self._checked(BASELINE, baseline)}
-        for name, changes in file.scenarios.items():
+        self._zone = ZoneInfo(reader.site.zone_of(None)[0])
+        changes = file.baseline | {name: value for name, value in flags.items() if value}
+        self._stated = changed(start, changes, self._origin(BASELINE), self._zone)
+        # What a scenario says of the machine's parts can be checked only once those are inferred.
+        self._early = self._scenarios(self._stated, _INFERRED if calibrate else ())
+        self._spread = spread_over(dask, on_all_threads)
+
+    def _scenarios(self, baseline: Table, ignored: Container[str] = ()) -> dict[str, Scenario]:
+        found = {BASELINE: self._checked(BASELINE, baseline)}
+        for name, changes in self._file.scenarios.items():
             # A pool's size means nothing to a scenario that brings nodes.
             inherited = {key: value for key, value in baseline.items() if key != "cpus" or "nodes" not in changes}
-            self._scenarios[name] = self._checked(name, changed(inherited, changes, self._origin(name), zone))
-        self._spread = spread_over(dask, on_all_threads)
+            known = {key: value for key, value in changes.items() if key not in ignored}
+            found[name] = self._checked(name, changed(inherited, known, self._origin(name), self._zone))
+        return found
 
     def _origin(self, name: str) -> str:
         return f"{self._path}: {name if name == BASELINE else f'scenario {name}'}"
@@ -64,14 +75,15 @@ class Questions:
             ((policy, recipe),) = recipes([scenarios.policy_of(scenario)]).items()
         except SettingsError as error:
             raise SettingsError(f"{self._origin(name)}: {error}") from error
-        if recipe.needs_pool and scenario.nodes:
+        if recipe.needs_pool and not scenario.is_plain_pool:
             raise SettingsError(
-                f"{self._origin(name)}: {policy} plans for one pool of CPUs, and this machine has nodes."
+                f"{self._origin(name)}: {policy} plans for one pool of CPUs, and this machine has nodes, limits or "
+                "downtime."
             )
         return msgspec.structs.replace(scenario, policy=policy)
 
     def answer(self) -> scenarios.WhatIf:
-        site, experiment, tried = self._site, self._experiment, self._scenarios.values()
+        site, experiment, tried = self._site, self._experiment, self._early.values()
         advice = {tuple[str, ...](one.advice) for one in tried if one.advice}
         needs = Needs(
             details=True,
@@ -83,25 +95,42 @@ class Questions:
             columns=groups.COLUMNS if advice else (),
         )
         history = load_for_replay(experiment.reader, needs).with_row_index("row")
-        self._refuse_strangers(history)
         requests = {kinds: following_advice(history, site.settings.findings, kinds) for kinds in advice}
-        baseline = self._scenarios[BASELINE]
-        chosen = choose_jobs(experiment, history.select("row", *needs.kept), baseline, baseline.cpus)
+        stated = self._early[BASELINE]
+        chosen = choose_jobs(experiment, history.select("row", *needs.kept), stated, stated.cpus)
+        chosen, stated_machine, trials = self._calibrated(chosen)
+        asked = self._scenarios(self._stated | machine_table(chosen) if trials else self._stated)
+        asked = {name: _sized(one, chosen) for name, one in asked.items()}
+        self._refuse_strangers(history, asked)
+        calibration = judged(trials, chosen, stated_machine) if trials else None
         chosen, think = with_sessions(site, chosen, {one.feedback for one in tried})
         utility = prepare(chosen, experiment.settings, own_utility=experiment.own_utility).utility
-        setting = scenarios.Setting(chosen, experiment.settings, utility, requests, think)
-        found = scenarios.what_if(setting, self._scenarios, self._runs, self._spread, site.source.progress)
+        setting = scenarios.Setting(chosen, experiment.settings, utility, requests, think, calibration)
+        found = scenarios.what_if(setting, asked, self._file.runs, self._spread, site.source.progress)
         return found._replace(notes=[*caveats(found, chosen), *found.notes])
 
-    def _refuse_strangers(self, history: pl.DataFrame) -> None:
+    def _calibrated(self, chosen: Selection) -> Calibrated:
+        if not self._calibrates:
+            return uncalibrated(chosen)
+        for name, recipe in recipes([scenarios.policy_of(one) for one in self._early.values()]).items():
+            if recipe.needs_pool:
+                return uncalibrated(chosen, f"{name} knows neither downtime nor limits")
+        policy = self._early[BASELINE].policy if "policy" in self._stated else None
+        return calibrated(trials_for(self._experiment, policy, self._spread), chosen)
+
+    def _refuse_strangers(self, history: pl.DataFrame, asked: Mapping[str, Scenario]) -> None:
         """A name that neither the log nor the machine has is a typing error, and would change nothing."""
         known = self._experiment.described.machine.names()
         for column in ("queue", "qos", "account", "username"):
             known.update((column, name) for name in history[column].unique())
-        for name, scenario in self._scenarios.items():
+        for name, scenario in asked.items():
             parents = {("account", account.parent) for account in scenario.accounts.values()}
             for column, stranger in sorted({*scenario.names(), *_names_in_load(scenario.load)} - known - parents):
                 raise SettingsError(f"{self._origin(name)}: no job has the {column} {stranger}.")
+
+
+def _sized(scenario: Scenario, chosen: Selection) -> Scenario:
+    return scenario if scenario.nodes or scenario.cpus else msgspec.structs.replace(scenario, cpus=chosen.cpus)
 
 
 def _names_in_load(load: Load) -> Iterator[tuple[str, str]]:

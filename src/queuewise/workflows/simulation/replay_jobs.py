@@ -70,7 +70,9 @@ def choose_jobs(experiment: Experiment, history: pl.DataFrame, machine: Machine,
     site = experiment.site
     settings = site.settings.of_cluster(one_cluster(history, SimulationError) or site.source.cluster)
     # On nodes, `moved_to` tells which resource a job lacks.
-    chosen = select(history, 2**62 if machine.nodes else cpus or settings.cpus, settings.queue_priorities or {})
+    chosen = select(
+        history, 2**62 if machine.nodes else cpus or machine.cpus or settings.cpus, settings.queue_priorities or {}
+    )
     experiment.check_ids(history, chosen.jobs)
     if not chosen.jobs["reported"].any():
         raise SimulationError(f"None of the {chosen.jobs.height:,} jobs that can be simulated matches the filters.")

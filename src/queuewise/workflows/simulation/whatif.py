@@ -60,15 +60,17 @@ def whatif(
     output: AnyPath | None = None,
     save: str | None = None,
     dask: str | None = None,
+    calibrate: bool = True,
     **options: Unpack[SimulationOptions],
 ) -> Outcomes:
     """Replay each scenario of this TOML file, and the baseline. `output` names an HTML file to write.
 
+    Unless `calibrate` is false, what the log shows of outages, caps, the order and holds is part of each replay.
     `save` is a name under which the store keeps the result for the dashboard.
     The options are those of `simulate`, and change the baseline. `dask` is the address of a Dask scheduler.
     """
     site = (reader := Reader.of(source)).site
-    questions = Questions(reader, Path(scenario), options, dask)
+    questions = Questions(reader, Path(scenario), options, dask, calibrate)
     if save is not None:
         site.existing_store().what_ifs.path_of(save)
     if output:

@@ -1,4 +1,4 @@
-"""Limits on how many jobs run at once."""
+"""Limits on how many jobs run at once, and on the CPUs and GPUs that they hold."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from queuewise.compiling import Integers, Ragged, compiled_methods, ragged
 from queuewise.config.machine import Limit, Machine
 
 _OWNER = ("username", "account", "queue", "qos")
+_NEEDS = {"jobs": pl.col("cpus").clip(1, 1), "cpus": pl.col("cpus"), "gpus": pl.col("gpus").fill_null(0)}
 
 
 @compiled_methods
@@ -21,19 +22,23 @@ class Quotas(NamedTuple):
     """Jobs of one owner fall under the same quotas."""
     of_owner: Ragged
     room: Integers
-    """How many more jobs each quota allows."""
+    """How much more each quota allows."""
+    resource: Integers
+    """Of each quota: what it counts, as a row of `needs`."""
+    needs: Integers
+    """With a column for each job."""
 
     def allows(self, job: int) -> bool:
         if len(self.room):
             for quota in self.of_owner.row(self.owner[job]):
-                if not self.room[quota]:
+                if self.room[quota] < self.needs[self.resource[quota], job]:
                     return False
         return True
 
-    def add_room(self, job: int, jobs: int) -> None:
+    def add_room(self, job: int, sign: int) -> None:
         if len(self.room):
             for quota in self.of_owner.row(self.owner[job]):
-                self.room[quota] += jobs
+                self.room[quota] += sign * self.needs[self.resource[quota], job]
 
 
 def quotas(machine: Machine, jobs: pl.DataFrame) -> Quotas:
@@ -43,7 +48,7 @@ def quotas(machine: Machine, jobs: pl.DataFrame) -> Quotas:
         limits[limit.user, limit.account].append((name, limit))
     keys = jobs.select(_OWNER) if limits else jobs.select(_OWNER).clear()
     owners = keys.unique(maintain_order=True)
-    numbers: dict[tuple[str, str | None], int] = {}
+    numbers: dict[tuple[str, str, str], int] = {}
     rows: list[list[int]] = []
     for user, account, queue, qos in owners.iter_rows():
         rows.append([])
@@ -51,7 +56,9 @@ def quotas(machine: Machine, jobs: pl.DataFrame) -> Quotas:
             for name, limit in limits.get(key, ()):
                 whose = {"user": user, "account": account, "all": "all"}[limit.per]
                 if whose is not None and limit.queue in (None, queue) and limit.qos in (None, qos):
-                    rows[-1].append(numbers.setdefault((name, whose), len(numbers)))
+                    rows[-1] += (numbers.setdefault((name, kind, whose), len(numbers)) for kind in limit.amounts)
     owner = keys.join(owners.with_row_index("owner"), on=_OWNER, nulls_equal=True, maintain_order="left")["owner"]
-    room = np.array([machine.limits[name].jobs for name, _ in numbers], np.int64)
-    return Quotas(owner.cast(pl.Int64).to_numpy(writable=True), ragged(rows), room)
+    room = np.array([machine.limits[name].amounts[kind] for name, kind, _ in numbers], np.int64)
+    resource = np.array([list(_NEEDS).index(kind) for _, kind, _ in numbers], np.int64)
+    needs = np.array(jobs.head(keys.height).select(**_NEEDS).cast(pl.Int64).to_numpy().T, np.int64, order="C")
+    return Quotas(owner.cast(pl.Int64).to_numpy(writable=True), ragged(rows), room, resource, needs)

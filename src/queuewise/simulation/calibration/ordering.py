@@ -1,0 +1,82 @@
+"""Fit the order of the queue to the logged waits, by a search along one setting at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import polars as pl
+from msgspec.structs import replace
+from polars import col
+
+from queuewise.config.machine import Machine, SiteOrder
+from queuewise.simulation.calibration.readings import with_holds
+from queuewise.simulation.calibration.trials import Trials
+from queuewise.simulation.studies.selection import Selection
+
+_FORTNIGHT = 14 * 86_400
+# A smaller gain may be luck in the ties.
+_LEAST_GAIN = 0.01
+# Hours are in units of the wait that a tenth of the jobs passed.
+_STEPS = {
+    "size_hours": (-4, -1, 0, 0.5, 1, 2, 4, 16),
+    "size_power": (-0.5, 0, 0.5, 1),
+    "limit_power": (-2, -1, -0.5, 0, 0.5),
+    "usage_hours": (0, 2, 8, 32),
+}
+_QUEUE_STEPS = (-2, 0, 2)
+_MOST_QUEUES, _PASSES = 6, 2
+
+
+def misfit(jobs: pl.DataFrame) -> float:
+    """Compare the waits in each cell of fortnight, size and limit, and their means."""
+    classes = (col(name).log(4).floor() for name in ("cpus", "limit_seconds"))
+    cells = jobs.group_by(col("logged_start") // _FORTNIGHT, *classes).agg(col("wait_seconds", "queued_seconds").sum())
+    replayed, logged = (max(cells[name].sum(), 1) for name in ("wait_seconds", "queued_seconds"))
+    missed = (cells["wait_seconds"] - cells["queued_seconds"]).abs().sum()
+    return float(missed / logged + abs(math.log(replayed / logged)) / 2)
+
+
+def best_order(trials: Trials, selection: Selection) -> SiteOrder:
+    """Each pass tries the settings in turn, with the holds that the best order so far leaves."""
+    best, variations = SiteOrder(), list(_variations(selection.jobs))
+    for turn in range(_PASSES):
+        before, holds = best, trials.walk(selection, replace(selection.machine, order=best)).seconds
+        held = with_holds(selection.with_column(hold_seconds=holds))
+        measure = partial(_misfit_of, trials.for_workers(), held, selection.machine)
+        least = measure(best)
+        for place, others in enumerate(variations):
+            trials.progress("Fitting the order of the queue", turn * len(variations) + place, _PASSES * len(variations))
+            tried = [order for order in others(best) if order != best]
+            for order, error in zip(tried, trials.spread(measure, tried), strict=True):
+                if error < least - _LEAST_GAIN:
+                    best, least = order, error
+        if best == before:
+            break
+    return best
+
+
+def _misfit_of(trials: Trials, held: Selection, machine: Machine, order: SiteOrder) -> float:
+    return misfit(trials.replay(held, replace(machine, order=order)))
+
+
+def _variations(jobs: pl.DataFrame) -> Iterator[Callable[[SiteOrder], list[SiteOrder]]]:
+    """Yield, for each setting, a function that lists the orders which differ in it."""
+    unit = max(jobs.select(col("queued_seconds").quantile(0.9)).item() / 3600, 0.1)
+
+    def hours(step: float) -> float:
+        return float(f"{step * unit:.2g}")
+
+    def of_setting(name: str, order: SiteOrder) -> list[SiteOrder]:
+        return [replace(order, **{name: hours(step) if "hours" in name else step}) for step in _STEPS[name]]
+
+    def of_queue(queue: str, order: SiteOrder) -> list[SiteOrder]:
+        offsets = (order.queue_hours | {queue: hours(step)} for step in _QUEUE_STEPS)
+        return [replace(order, queue_hours={name: one for name, one in each.items() if one}) for each in offsets]
+
+    has_users = jobs["username"].n_unique() > 1
+    yield from (partial(of_setting, name) for name in _STEPS if has_users or name != "usage_hours")
+    queues = jobs.drop_nulls("queue").group_by("queue").len().sort("len", "queue", descending=True)["queue"]
+    # The busiest queue is what the others are measured against.
+    yield from (partial(of_queue, queue) for queue in queues[1:_MOST_QUEUES])

@@ -1,0 +1,101 @@
+"""Say by how much a scenario changes the mean wait, and whether that figure can be relied on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+from polars import col
+
+from queuewise.config.machine import Machine
+from queuewise.config.scenario import BASELINE, Scenario
+from queuewise.simulation.calibration.causes import CAUSES
+from queuewise.simulation.calibration.judging import Calibration
+
+FAIR_RATIOS = 0.8, 1.25
+MOST_FORTNIGHT_ERROR = 0.5
+DOUBTS = ("no_waits", "poor_fit", "unexplained", "smaller_machine", "more_load", "jobs_left_out")
+"""The reasons for which a change has only a direction."""
+_CHANGE = pl.Struct(
+    {
+        "low": pl.Float64,
+        "high": pl.Float64,
+        "direction": pl.String,
+        "reliable": pl.Boolean,
+        "doubts": pl.List(pl.String),
+    }
+)
+
+
+def doubts_of_fit(ratio: float | None, calibration: Calibration | None) -> list[str]:
+    """`ratio` is the baseline's mean wait over the logged one."""
+    if ratio is None:
+        return ["no_waits"]
+    error = calibration.stages["fortnight_error"][-1] or 0 if calibration else 0
+    doubts = [] if FAIR_RATIOS[0] <= ratio <= FAIR_RATIOS[1] and error <= MOST_FORTNIGHT_ERROR else ["poor_fit"]
+    if calibration:
+        whole = calibration.causes.row(0, named=True)
+        if whole["unexplained_seconds"] > sum(whole[f"{cause}_seconds"] for cause in CAUSES) / 2:
+            doubts.append("unexplained")
+    return doubts
+
+
+def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[str]) -> pl.DataFrame:
+    """Give each scenario its `wait_change`, and tell whether it `is_choice`. The baseline's change is null.
+
+    `runs` has the figures of each `scenario`, `reading` and `run`.
+    """
+    before = runs.filter(scenario=BASELINE).select("reading", "run", before="mean_wait_seconds", had="jobs_left_out")
+    change = pl.when(col("mean_wait_seconds") == col("before")).then(0.0)
+    change = change.when(col("before") > 0).then(col("mean_wait_seconds") / col("before") - 1)
+    ends = (
+        runs.join(before, on=["reading", "run"])
+        .group_by("scenario")
+        .agg(
+            low=change.min(),
+            high=change.max(),
+            is_never_longer=(col("mean_wait_seconds") <= col("before")).all(),
+            is_never_shorter=(col("mean_wait_seconds") >= col("before")).all(),
+            leaves_out=(col("jobs_left_out") > col("had")).any(),
+        )
+        .rows_by_key("scenario", named=True, unique=True)
+    )
+    baseline, changes = scenarios[BASELINE], list[dict[str, object] | None]([None])
+    for name, scenario in list(scenarios.items())[1:]:
+        one = ends[name]
+        doubts = [*of_fit, *_doubts_of(scenario, baseline), *["jobs_left_out"] * one["leaves_out"]]
+        direction = _DIRECTIONS[one["is_never_longer"], one["is_never_shorter"]]
+        changes.append(one | {"direction": direction, "reliable": not doubts, "doubts": doubts})
+    are_choices = [name != BASELINE and _is_choice(scenario, baseline) for name, scenario in scenarios.items()]
+    return pl.DataFrame({"wait_change": pl.Series(changes, dtype=_CHANGE), "is_choice": are_choices})
+
+
+_DIRECTIONS = {(True, True): "same", (True, False): "shorter", (False, True): "longer", (False, False): "unclear"}
+
+
+def _doubts_of(scenario: Scenario, baseline: Scenario) -> Iterator[str]:
+    """Near its capacity a machine's waits grow without bound, so a small error in that capacity is a large one."""
+    if _is_smaller(scenario, baseline):
+        yield "smaller_machine"
+    if scenario.load.factor > baseline.load.factor:
+        yield "more_load"
+
+
+def _is_smaller(machine: Machine, other: Machine) -> bool:
+    if not (machine.nodes and other.nodes):
+        return (machine.cpus or machine.cpu_count) < (other.cpus or other.cpu_count)
+    queues = {None, *(queue for group in other.nodes.values() for queue in group.queues)}
+
+    def amounts(of: Machine, queue: str | None) -> tuple[float, float]:
+        groups = [of.nodes[name] for name in of.groups_of(queue)]
+        return sum(one.count * one.cpus for one in groups), sum(one.count * one.gpus for one in groups)
+
+    return any(
+        new < old for queue in queues for new, old in zip(amounts(machine, queue), amounts(other, queue), strict=True)
+    )
+
+
+def _is_choice(scenario: Scenario, baseline: Scenario) -> bool:
+    """A site cannot choose its load, how its users react, or to know the true run times."""
+    knows_run_times = scenario.estimates == "true" and baseline.estimates != "true"
+    return (scenario.feedback, scenario.load) == (baseline.feedback, baseline.load) and not knows_run_times
