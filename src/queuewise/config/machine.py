@@ -29,6 +29,8 @@ class NodeGroup(SettingsSection, frozen=True):
     gpus: Count = 0
     queues: list[str] = []
     """With none, it serves all."""
+    price: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+    """Of one node, in any currency."""
 
 
 class QueueRules(SettingsSection, frozen=True):

@@ -41,7 +41,7 @@ def doubts_of_fit(ratio: float | None, calibration: Calibration | None) -> list[
 
 
 def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[str]) -> pl.DataFrame:
-    """Give each scenario its `wait_change`, and tell whether it `is_choice`. The baseline's change is null.
+    """Give each scenario its `wait_change`, `wait_hours_saved` and `cost`, and tell whether it `is_choice`.
 
     `runs` has the figures of each `scenario`, `reading` and `run`.
     """
@@ -67,7 +67,20 @@ def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[
         direction = _DIRECTIONS[one["is_never_longer"], one["is_never_shorter"]]
         changes.append(one | {"direction": direction, "reliable": not doubts, "doubts": doubts})
     are_choices = [name != BASELINE and _is_choice(scenario, baseline) for name, scenario in scenarios.items()]
-    return pl.DataFrame({"wait_change": pl.Series(changes, dtype=_CHANGE), "is_choice": are_choices})
+    costs = pl.Series([_cost(scenario, baseline) for scenario in scenarios.values()], dtype=pl.Float64)
+    hours = runs.filter(scenario=BASELINE).select(col("mean_wait_seconds") * col("jobs") / 3600)[0].item()
+    low, high = (-hours * col("wait_change").struct[end] for end in ("high", "low"))
+    return pl.DataFrame(
+        {"wait_change": pl.Series(changes, dtype=_CHANGE), "is_choice": are_choices, "cost": costs}
+    ).with_columns(wait_hours_saved=pl.when(low.is_not_null()).then(pl.struct(low=low, high=high)))
+
+
+def _cost(scenario: Scenario, baseline: Scenario) -> float | None:
+    """Return the price of the nodes that it adds. It is None if it adds none, or one has no price."""
+    had = {name: group.count for name, group in baseline.nodes.items()}
+    added = [(group.count - had.get(name, 0), group.price) for name, group in scenario.nodes.items()]
+    prices = [None if price is None else count * price for count, price in added if count > 0]
+    return sum(filter(None, prices)) if prices and None not in prices else None
 
 
 _DIRECTIONS = {(True, True): "same", (True, False): "shorter", (False, True): "longer", (False, False): "unclear"}
