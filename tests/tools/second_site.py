@@ -12,7 +12,7 @@ from hidden_site import DAY, HOUR, read_jobs
 
 
 def dependencies(jobs, seed, share):
-    """For some jobs' numbers, the number of the job that must have ended first."""
+    """Give some jobs' numbers the job that may start only once they have ended."""
     chance, latest, found = random.Random(seed), {}, {}
     for job in jobs:
         if chance.random() < share and job.user in latest:
@@ -36,7 +36,7 @@ def schedule(jobs, cpus, followers, wide, long_seconds, long_share):
 
     while len(starts) < len(jobs):
         next_evening = now + DAY - (now - 18 * HOUR) % DAY
-        now = min(next_evening, *(events[0][0] for events in (arrivals, ends) if events), next_evening)
+        now = min([next_evening, *(events[0][0] for events in (arrivals, ends) if events)])
         while ends and ends[0][0] <= now:
             job = heapq.heappop(ends)[1]
             del running[job.number]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from queuewise.config.machine import Downtime, Machine
 from queuewise.simulation.calibration import steps
 from queuewise.simulation.calibration.caps import caps
-from queuewise.simulation.calibration.logged import from_logged_state, latest_part
+from queuewise.simulation.calibration.logged import from_logged_state
 from queuewise.simulation.calibration.ordering import best_order
 from queuewise.simulation.calibration.outages import outages
 from queuewise.simulation.calibration.trials import Trials
@@ -52,7 +52,7 @@ def inferred(trials: Trials, stated: Selection, most_searched_jobs: int) -> Sele
     """Also fit the order, on the latest jobs, and give each job its `hold_seconds`."""
     selection, given = with_rules(trials, stated), stated.machine
     if not (given.complete or given.multifactor or given.order or trials.policy):
-        order = best_order(trials, latest_part(selection, most_searched_jobs))
+        order = best_order(trials, selection, most_searched_jobs)
         selection = dataclasses.replace(selection, machine=replace(selection.machine, order=order))
     holds = trials.walk(selection, selection.machine).seconds
     return selection.with_column(hold_seconds=holds)

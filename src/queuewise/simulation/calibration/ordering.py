@@ -10,7 +10,8 @@ import polars as pl
 from msgspec.structs import replace
 from polars import col
 
-from queuewise.config.machine import Machine, SiteOrder
+from queuewise.config.machine import SiteOrder
+from queuewise.simulation.calibration.logged import latest_part
 from queuewise.simulation.calibration.readings import with_holds
 from queuewise.simulation.calibration.trials import Trials
 from queuewise.simulation.studies.selection import Selection
@@ -38,27 +39,32 @@ def misfit(jobs: pl.DataFrame) -> float:
     return float(missed / logged + abs(math.log(replayed / logged)) / 2)
 
 
-def best_order(trials: Trials, selection: Selection) -> SiteOrder:
-    """Each pass tries the settings in turn, with the holds that the best order so far leaves."""
-    best, variations = SiteOrder(), list(_variations(selection.jobs))
-    for turn in range(_PASSES):
-        before, holds = best, trials.walk(selection, replace(selection.machine, order=best)).seconds
-        held = with_holds(selection.with_column(hold_seconds=holds))
-        measure = partial(_misfit_of, trials.for_workers(), held, selection.machine)
-        least = measure(best)
-        for place, others in enumerate(variations):
-            trials.progress("Fitting the order of the queue", turn * len(variations) + place, _PASSES * len(variations))
-            tried = [order for order in others(best) if order != best]
-            for order, error in zip(tried, trials.spread(measure, tried), strict=True):
-                if error < least - _LEAST_GAIN:
-                    best, least = order, error
-        if best == before:
-            break
+def best_order(trials: Trials, selection: Selection, most_searched_jobs: int) -> SiteOrder:
+    """Search on the latest jobs. What is found there must also beat the order of arrival on all."""
+    found = _search(trials, latest_part(selection, most_searched_jobs))
+    if found == SiteOrder() or selection.jobs.height <= most_searched_jobs:
+        return found
+    error, by_arrival = trials.spread(partial(_misfit_of, trials.for_workers(), selection), [found, SiteOrder()])
+    return found if error < by_arrival - _LEAST_GAIN else SiteOrder()
+
+
+def _search(trials: Trials, selection: Selection) -> SiteOrder:
+    """Each pass tries the settings in turn. An order is replayed with the holds that it leaves to explain the log."""
+    best, measure = SiteOrder(), partial(_misfit_of, trials.for_workers(), selection)
+    least, seen, variations = measure(best), [best], _PASSES * list(_variations(selection.jobs))
+    for place, others in enumerate(variations):
+        trials.progress("Fitting the order of the queue", place, len(variations))
+        seen += (tried := [order for order in others(best) if order not in seen])
+        for order, error in zip(tried, trials.spread(measure, tried), strict=True):
+            if error < least - _LEAST_GAIN:
+                best, least = order, error
     return best
 
 
-def _misfit_of(trials: Trials, held: Selection, machine: Machine, order: SiteOrder) -> float:
-    return misfit(trials.replay(held, replace(machine, order=order)))
+def _misfit_of(trials: Trials, selection: Selection, order: SiteOrder) -> float:
+    machine = replace(selection.machine, order=order)
+    held = with_holds(selection.with_column(hold_seconds=trials.walk(selection, machine).seconds))
+    return misfit(trials.replay(held, machine))
 
 
 def _variations(jobs: pl.DataFrame) -> Iterator[Callable[[SiteOrder], list[SiteOrder]]]:
