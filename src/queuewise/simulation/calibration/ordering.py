@@ -21,7 +21,7 @@ _FORTNIGHT = 14 * 86_400
 _LEAST_GAIN = 0.01
 # Hours are in units of the wait that a tenth of the jobs passed.
 _STEPS = {
-    "size_hours": (-4, -1, 0, 0.5, 1, 2, 4, 16),
+    "size_hours": (-4, -1, 0, 0.06, 0.25, 0.5, 1, 2, 4, 16),
     "size_power": (-0.5, 0, 0.5, 1),
     "limit_power": (-2, -1, -0.5, 0, 0.5),
     "usage_hours": (0, 2, 8, 32),
@@ -62,9 +62,11 @@ def _search(trials: Trials, selection: Selection) -> SiteOrder:
 
 
 def _misfit_of(trials: Trials, selection: Selection, order: SiteOrder) -> float:
+    """Holds can make up for a wrong order, so the share of the wait that is left to them counts against it."""
     machine = replace(selection.machine, order=order)
-    held = with_holds(selection.with_column(hold_seconds=trials.walk(selection, machine).seconds))
-    return misfit(trials.replay(held, machine))
+    holds = trials.walk(selection, machine).seconds
+    replayed = trials.replay(with_holds(selection.with_column(hold_seconds=holds)), machine)
+    return misfit(replayed) + float(holds.sum() / max(replayed["queued_seconds"].sum(), 1))
 
 
 def _variations(jobs: pl.DataFrame) -> Iterator[Callable[[SiteOrder], list[SiteOrder]]]:
