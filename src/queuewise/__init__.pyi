@@ -1,6 +1,5 @@
 from .errors import QueuewiseError as QueuewiseError
 from .jobs.schema import describe_columns as describe_columns
-from .query.machines import describe_machine as describe_machine
 from .query.reader import load_jobs as load_jobs
 from .query.source import Source as Source
 from .simulation.policies.own_order import WaitingJobs as WaitingJobs
@@ -19,6 +18,7 @@ from .workflows.prediction.predicting import predict as predict
 from .workflows.prediction.training import train as train
 from .workflows.querying import run_sql as run_sql
 from .workflows.report.writing import write_report as write_report
+from .workflows.simulation.machines import describe_machine as describe_machine
 from .workflows.simulation.simulating import simulate as simulate
 from .workflows.simulation.tuning import tune as tune
 from .workflows.simulation.whatif import whatif as whatif

@@ -75,7 +75,7 @@ def test_what_scontrol_shows(write):
         (CONF + "Include missing.conf", "missing.conf is missing"),
         (CONF + "Include slurm.conf", "include itself"),
         ("PriorityWeightAge=5", "no node is in any partition"),
-        ("JobID|State\n1|RUNNING", "neither slurm.conf nor"),
+        ("Dear all, the machine is down.", "neither slurm.conf nor"),
     ],
 )
 def test_what_cannot_be_read_is_named(write, content, cause):

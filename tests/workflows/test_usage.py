@@ -85,3 +85,28 @@ def test_hours_come_by_gpu_model_with_a_slice_as_its_share_of_the_card(command, 
     assert picked(run_json(command, log, "--by=user"), "gpu_hours") == [(pytest.approx(29.5),)]
     done = run(command, log, "--by=gpu_model")
     assert "GPU-hours leave out 2 jobs" in done.stderr and "MIG slices" in done.stdout
+
+
+DOWNTIME = """\
+nodes.a = { count = 5, cpus = 2 }
+downtime.all = { start = 2025-01-31T22:00:00, end = 2025-02-01T08:00:00 }
+downtime.within = { start = 2025-02-01T01:00:00, end = 2025-02-01T03:00:00, nodes = { a = 2 } }
+reservations.repair = { start = 2025-02-20T00:00:00, end = 2025-02-21T00:00:00, nodes = { a = 1 } }
+reservations.course = { start = 2025-02-22T00:00:00, end = 2025-02-23T00:00:00, users = ["a"] }
+"""
+
+
+def test_downtime_costs_the_hours_that_no_job_used_and_counts_once(write):
+    write(DOWNTIME, "machine.toml")
+    arguments = "usage", write(LOG), "--config", write('machine = "machine.toml"', "s.toml")
+    rows = run_json(*arguments, "--downtime")
+    february = 6 * 6 + 2 * 10 + 24 * 2
+    assert picked(rows, "lost_core_hours") == [(2 * 6,), (february,), (0,)]
+    assert rows[1]["utilization_in_service"] == pytest.approx(28 / (6720 - february))
+    assert "lost_core_hours" not in run_json(*arguments)[0]
+
+
+def test_downtime_that_cannot_be_inferred_is_unknown(write):
+    done = run("usage", write(LOG), "--downtime", "--format=csv")
+    assert "cannot be inferred" in done.stderr
+    assert done.stdout.splitlines()[1].endswith(",,")

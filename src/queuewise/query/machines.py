@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,15 @@ from queuewise.config.machine import MACHINE_VERSION, Machine
 from queuewise.config.scenario import changed
 from queuewise.errors import SettingsError
 from queuewise.query.site import Site
-from queuewise.query.source import AnyPath, Source, paths_in, refuse_filters
+from queuewise.query.source import Source, listed, refuse_filters
+from queuewise.readers.parsing.reading import ReadOptions
+from queuewise.readers.parsing.sources import files_of, open_logs
 from queuewise.readers.slurm.configuration import Configuration
 from queuewise.readers.slurm.machine import as_machine
 from queuewise.readers.slurm.unmodelled import unmodelled
 from queuewise.views.escapes import printable
+
+_CONFIGURATION = re.compile(r"^[ \t]*(?:Node|Partition|Cluster|Reservation)Name[ \t]*=", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,13 +36,30 @@ class Described:
         return [f"Not modelled: {'; '.join(self.unmodelled)}."] if self.unmodelled else []
 
 
-def describe_machine(source: Source, files: AnyPath | Sequence[AnyPath] = ()) -> str:
-    """A machine file in TOML, from slurm.conf or saved output of `scontrol show`; without files, from scontrol."""
+def is_log(source: Source, path: str, if_unseen: bool) -> bool:
+    """Tell a log of jobs from a description of a machine. A pipe can be read only once, so it stays unseen."""
+    from queuewise.readers.logs import READERS
+
+    if _is_toml(path):
+        return False
+    if not (Path(path).is_file() or Path(path).is_dir()):
+        return if_unseen
+    options = ReadOptions(lambda _: "UTC", columns=tuple(listed(source.columns)), mapping=tuple(listed(source.map)))
+    for head in (opened.head for file in files_of(path) for opened in open_logs(file, lambda _: None)):
+        if _CONFIGURATION.search(head):
+            return False
+        if source.input_format or any(reader.recognizes(head, options) for reader in READERS.values()):
+            return True
+    return False
+
+
+def describe_stated(source: Source, paths: Sequence[str]) -> str:
+    """Return a machine file in TOML, from these files of Slurm's or in TOML; without any, from scontrol."""
     import tomli_w
 
     site = Site(source)
     refuse_filters(source, "describe_machine")
-    if paths := paths_in(files):
+    if paths:
         found = load_machine(site, paths, source.cluster)
     else:
         from queuewise.readers.slurm.commands import Slurm

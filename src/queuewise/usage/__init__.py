@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -14,6 +14,9 @@ from queuewise.jobs.dating import HELD_UNTIL, STARTED, Period
 from queuewise.jobs.gpus import CARD, WHOLE_GPUS
 from queuewise.jobs.measures import ratio, total
 from queuewise.jobs.summaries import OWNER, Basis, Summary, Terms
+
+if TYPE_CHECKING:
+    from queuewise.usage.downtime import Losses
 
 GROUPINGS = {"month": "month", "account": "account", "user": "username", "queue": "queue", "gpu_model": "gpu_model"}
 _JOULES_PER_KWH = 3.6e6
@@ -34,6 +37,8 @@ class Offer(NamedTuple):
     capacities: Mapping[str | None, Capacity]
     extent: tuple[int, int]
     """The first start and the last end of the whole history, in epoch seconds."""
+    losses: Sequence[Losses | None] | None = None
+    """What downtime has cost each cluster, if that is asked for. It is None for a cluster where it is unknown."""
 
 
 def _timed(jobs: pl.LazyFrame, terms: Terms) -> pl.LazyFrame:
@@ -137,12 +142,20 @@ def usage(parts: pl.DataFrame, by: str, terms: Terms, offer: Offer) -> pl.DataFr
     else:
         rows = rows.with_columns(since=since, until=until).sort(-col("core_hours"), key, nulls_last=True)
     # Time to come has offered no hours yet.
-    offered_hours = (pl.min_horizontal("until", max(int(datetime.now(UTC).timestamp()), last)) - col("since")) / 3600
+    rows = rows.with_columns(until=pl.min_horizontal("until", max(int(datetime.now(UTC).timestamp()), last)))
+    offered_hours = (col("until") - col("since")) / 3600
     cpus, gpus = (_whole([getattr(one, name) for one in offer.capacities.values()]) for name in Capacity._fields)
-    return rows.with_columns(
+    rows = rows.with_columns(
         utilization=ratio(col("core_hours"), offered_hours * cpus),
         utilization_of_gpus=ratio(col("gpu_hours"), offered_hours * gpus),
-    ).drop("since", "until")
+    )
+    if offer.losses is not None:
+        unknown = pl.repeat(None, rows.height, dtype=pl.Float64, eager=True)
+        lost = [one.between(rows["since"], rows["until"]) if one else unknown for one in offer.losses]
+        rows = rows.with_columns(lost_core_hours=sum(lost[1:], lost[0]) if lost else unknown)
+        in_service = offered_hours * cpus - col("lost_core_hours")
+        rows = rows.with_columns(utilization_in_service=ratio(col("core_hours"), in_service))
+    return rows.drop("since", "until")
 
 
 def _totals(parts: pl.DataFrame, key: str) -> pl.DataFrame:

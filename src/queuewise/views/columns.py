@@ -106,6 +106,8 @@ DISPLAYS = {
     "utility_share": _number("Utility kept", lambda share: units.percent(share, exact=True)),
     "utilization": _number("Utilization", lambda share: units.percent(share, exact=True)),
     "utilization_of_gpus": _number("GPU utilization", lambda share: units.percent(share, exact=True)),
+    "lost_core_hours": _number("Core-hours lost"),
+    "utilization_in_service": _number("Use in service", lambda share: units.percent(share, exact=True)),
     "jobs_per_day": _number("Jobs a day"),
     "mean_lateness_seconds": _number("Mean lateness", _signed),
     "scenario": Display("Scenario"),

@@ -36,10 +36,11 @@ def usage_columns(rows: pl.DataFrame) -> dict[str, Display]:
     key, *figures = rows.columns
     if key == "gpu_model":
         # That of all the cluster's cores would be read as the model's own.
-        figures.remove("utilization")
+        figures = [name for name in figures if name not in ("utilization", "utilization_in_service")]
     order = sorted(figures, key=lambda name: name.endswith("wait_seconds"))
     return {
         name: DISPLAYS[name]
         for name in (key, *order)
-        if name in (key, *_ALWAYS) or (rows[name].count() and (name.endswith("seconds") or rows[name].sum()))
+        if name in (key, *_ALWAYS)
+        or (rows[name].count() and (name.endswith(("seconds", "lost_core_hours")) or rows[name].sum()))
     }

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import polars as pl
 from polars import col
 
+from queuewise.config.machine import Machine
 from queuewise.jobs.dating import BY_ALLOCATION
 from queuewise.jobs.trust import IS_MIG_SLICE
 from queuewise.query.choices import UsageBy, check_choice
@@ -21,12 +22,15 @@ from queuewise.views.usage import NO_CAPACITY, NO_GPUS, describe_unknown_sizes
 log = logging.getLogger(__name__)
 
 
-def summarize_usage(source: Source, by: str = "month") -> pl.DataFrame:
-    """Hours, energy, utilization and waits by "month", "account", "user", "queue" or "gpu_model"."""
+def summarize_usage(source: Source, by: str = "month", *, downtime: bool = False) -> pl.DataFrame:
+    """Hours, energy, utilization and waits by "month", "account", "user", "queue" or "gpu_model".
+
+    `downtime` adds the core-hours that it cost, and the utilization of the capacity that was in service.
+    """
     check_choice("--by", by, UsageBy)
     reader = Reader.of(source)
     has_slices = reader.origin.contents.select(IS_MIG_SLICE.any()).item()
-    found = usage_by(reader, {by, "gpu_model"} if has_slices else {by})
+    found = usage_by(reader, {by, "gpu_model"} if has_slices else {by}, downtime)
     rows = found[by]
     if has_slices and (gap := describe_unknown_sizes(found["gpu_model"])):
         log.warning("%s", gap)
@@ -39,11 +43,11 @@ def summarize_usage(source: Source, by: str = "month") -> pl.DataFrame:
     return rows
 
 
-def usage_by(reader: Reader, groupings: Collection[str]) -> dict[str, pl.DataFrame]:
+def usage_by(reader: Reader, groupings: Collection[str], downtime: bool = False) -> dict[str, pl.DataFrame]:
     kind_of = {by: BY_MONTH if by in ("all", "month") else BY_OWNER for by in groupings}
     kinds = list(dict.fromkeys(kind_of.values()))
     parts = dict(zip(kinds, map(pl.LazyFrame.collect, reader.dated(BY_ALLOCATION).summaries(*kinds)), strict=True))
-    offer = _offer(reader)
+    offer = _with_losses(reader, _offer(reader)) if downtime else _offer(reader)
     return {by: usage(parts[kind], by, reader.terms, offer) for by, kind in kind_of.items()}
 
 
@@ -58,11 +62,40 @@ def _offer(reader: Reader) -> Offer:
     return Offer(capacities, (0, -1) if last is None else (first, last))
 
 
+def _with_losses(reader: Reader, offer: Offer) -> Offer:
+    """A cluster's downtime is that of its machine in the settings. If that has none, it is inferred from the log."""
+    from queuewise.usage.downtime import closures_of, losses
+
+    everyone = reader.history().of_everyone().with_filters(until=None)
+    machines = {cluster: _machine(reader.site, cluster) for cluster in offer.capacities}
+    unstated = {cluster: one for cluster, one in machines.items() if not (one.complete or closures_of(one))}
+    known = {cluster: one for cluster, one in machines.items() if cluster not in unstated}
+    if unstated:
+        from queuewise.workflows.simulation.inferred import with_inferred_downtime
+
+        known |= dict(with_inferred_downtime(everyone, unstated))
+    capacities, lost = dict(offer.capacities), []
+    for cluster, capacity in offer.capacities.items():
+        machine = known.get(cluster)
+        cpus = capacity.cpus or (machine.cpu_count or machine.cpus if machine else None)
+        if machine and cluster in unstated:
+            size = "" if capacity.cpus else f", and so is its size of {cpus:,} CPUs"
+            log.info("The downtime of %s is inferred from the log%s.", cluster or "the cluster", size)
+        capacities[cluster] = capacity._replace(cpus=cpus)
+        lost.append(losses(machine, cpus, everyone.of_cluster(cluster).scan()) if machine and cpus else None)
+    return Offer(capacities, offer.extent, lost)
+
+
+def _machine(site: Site, cluster: str | None) -> Machine:
+    return load_machine(site, paths_in(site.settings.of_cluster(cluster).machine or ()), cluster).machine
+
+
 def _capacity(site: Site, cluster: str | None, stated_cpus: int | None, has_slices: bool) -> Capacity:
     settings = site.settings.of_cluster(cluster)
-    machine = load_machine(site, paths_in(settings.machine or ()), cluster).machine
+    machine = _machine(site, cluster)
     # A machine counts each slice as a GPU, and the hours count it as part of one.
     cards = machine.gpu_count if machine.nodes and not has_slices else None
     return Capacity(
-        settings.cpus or machine.cpu_count or stated_cpus, cards if settings.gpus is None else settings.gpus
+        settings.cpus or machine.cpu_count or machine.cpus or stated_cpus,
+        cards if settings.gpus is None else settings.gpus,
     )

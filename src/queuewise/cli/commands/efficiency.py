@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import click
+
 import queuewise
 from queuewise import views
 from queuewise.cli.command import Output, command
@@ -39,19 +41,24 @@ def findings(source: Source, chosen: str, limit: int | None) -> Output:
 
 @command(
     choice("--by", UsageBy),
+    click.Option(
+        ["--downtime"],
+        is_flag=True,
+        help="Also count the core-hours lost to downtime: that of the settings' machine, or else what the log shows.",
+    ),
     FORMAT,
     LIMIT,
     *ANALYSIS,
     example="queuewise usage jobs.txt --by account --since 2025-01-01 --until 2025-02-01",
 )
-def usage(source: Source, by: str, chosen: str, limit: int | None) -> Output:
+def usage(source: Source, by: str, downtime: bool, chosen: str, limit: int | None) -> Output:
     """Add up core-, GPU- and billing-hours, energy and waits.
 
     A job's hours are split at the edges of the period, as sreport splits them."""
 
     return rows_as(
         chosen,
-        queuewise.summarize_usage(source, by),
+        queuewise.summarize_usage(source, by, downtime=downtime),
         lambda rows: [views.terminal.stacked_table(rows, views.usage.usage_columns(rows))],
         limit,
     )

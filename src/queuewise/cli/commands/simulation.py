@@ -15,9 +15,10 @@ from queuewise.cli.options import (
     CLUSTER,
     DASK,
     FORMAT,
+    PERIOD,
+    READING,
     SIMULATION,
     SITE,
-    TIMEZONE,
     policy_option,
     simulation_options,
 )
@@ -66,16 +67,20 @@ def whatif(source: Source, chosen: str, **options: Any) -> Output:
 
 @command(
     click.Argument(["files"], nargs=-1, metavar="[FILE]..."),
+    click.Option(["--infer"], is_flag=True, help="Infer the machine from the store, or from a log that is piped in."),
+    *simulation_options("cpus"),
+    *READING,
+    *PERIOD,
     CLUSTER,
-    TIMEZONE,
     *SITE,
     example="queuewise machine slurm.conf",
 )
-def machine(source: Source, files: tuple[str, ...]) -> Output:
-    """Print Slurm's configuration as a machine for replays, and what they do not model.
+def machine(source: Source, files: tuple[str, ...], **options: Any) -> Output:
+    """Print Slurm's configuration, or what a log shows, as a machine for replays.
 
-    FILE is slurm.conf, or saved output of `scontrol show`. Without any, scontrol is asked."""
-    return [printable(line) + "\n" for line in queuewise.describe_machine(source, files).splitlines()]
+    FILE is slurm.conf, or saved output of `scontrol show`. Without any, scontrol is asked. If a FILE is a log of jobs,
+    its nodes, caps, downtime and order are inferred, and the other files are taken as given."""
+    return [printable(line) + "\n" for line in queuewise.describe_machine(source, files, **options).splitlines()]
 
 
 @command(

@@ -59,5 +59,5 @@ def inferred(trials: Trials, stated: Selection, most_searched_jobs: int) -> Sele
 
 
 def _with_downtime(machine: Machine, kind: str, found: Iterable[Downtime]) -> Machine:
-    named = {f"{kind}-{one.start:%Y%m%d-%H%M%S}": one for one in found}
+    named = {"-".join([kind, *one.nodes, f"{one.start:%Y%m%d-%H%M%S}"]): one for one in found}
     return replace(machine, downtime=named | machine.downtime)

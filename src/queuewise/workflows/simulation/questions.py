@@ -15,6 +15,7 @@ from queuewise.efficiency.findings import groups
 from queuewise.efficiency.findings.following import following_advice
 from queuewise.errors import SettingsError, UsageError
 from queuewise.query.reader import Reader
+from queuewise.simulation.calibration.inferring import why_not_calibrated
 from queuewise.simulation.calibration.judging import judged
 from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies import scenarios
@@ -22,7 +23,14 @@ from queuewise.simulation.studies.comparison import prepare
 from queuewise.simulation.studies.selection import Selection
 from queuewise.threads import on_all_threads
 from queuewise.views.scenarios import caveats
-from queuewise.workflows.simulation.calibrating import Calibrated, calibrated, machine_table, trials_for, uncalibrated
+from queuewise.workflows.simulation.calibrating import (
+    Calibrated,
+    calibrated,
+    machine_table,
+    trials_for,
+    uncalibrated,
+    with_nodes,
+)
 from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.replay_jobs import Needs, choose_jobs, load_for_replay, with_sessions
 from queuewise.workflows.spreading import spread_over
@@ -55,6 +63,12 @@ class Questions:
         self._stated = changed(start, changes, self._origin(BASELINE), self._zone)
         # What a scenario says of the machine's parts can be checked only once those are inferred.
         self._early = self._scenarios(self._stated, _INFERRED if calibrate else ())
+        for name, changes in file.scenarios.items() if self._names_groups() else ():
+            if "cpus" in changes:
+                raise SettingsError(
+                    f"{self._origin(name)}: cpus is the size of a pool, and these scenarios also change groups of "
+                    "nodes. Change a group's count instead."
+                )
         self._spread = spread_over(dask, on_all_threads)
 
     def _scenarios(self, baseline: Table, ignored: Container[str] = ()) -> dict[str, Scenario]:
@@ -63,8 +77,23 @@ class Questions:
             # A pool's size means nothing to a scenario that brings nodes.
             inherited = {key: value for key, value in baseline.items() if key != "cpus" or "nodes" not in changes}
             known = {key: value for key, value in changes.items() if key not in ignored}
-            found[name] = self._checked(name, changed(inherited, known, self._origin(name), self._zone))
+            table = changed(inherited, known, self._origin(name), self._zone)
+            found[name] = self._checked(name, self._within_groups(table, changes))
         return found
+
+    def _within_groups(self, table: Table, changes: Table) -> Table:
+        """Where a scenario takes nodes away, an inferred downtime closes no more of them than are left."""
+        downtime, groups = table.get("downtime"), table.get("nodes", {})
+        if "nodes" not in changes or not isinstance(downtime, dict) or not isinstance(groups, dict):
+            return table
+        counts = {name: one["count"] for name, one in groups.items() if isinstance(one, dict)}
+        for name in downtime.keys() - self._stated.get("downtime", {}).keys() - changes.get("downtime", {}).keys():
+            for group, closed in downtime[name].get("nodes", {}).items():
+                if not (left := counts.get(group)):
+                    del downtime[name]
+                elif type(left) is int and left > 0:
+                    downtime[name]["nodes"] = {group: min(closed, left)}
+        return table
 
     def _origin(self, name: str) -> str:
         return f"{self._path}: {name if name == BASELINE else f'scenario {name}'}"
@@ -93,6 +122,7 @@ class Questions:
             ),
             limits=any(one.trim_limits for one in tried),
             columns=groups.COLUMNS if advice else (),
+            node_lists=self._calibrates and (bool(self._early[BASELINE].nodes) or not self._describes_whole_machines()),
         )
         history = load_for_replay(experiment.reader, needs).with_row_index("row")
         requests = {kinds: following_advice(history, site.settings.findings, kinds) for kinds in advice}
@@ -116,7 +146,20 @@ class Questions:
             if recipe.needs_pool:
                 return uncalibrated(chosen, f"{name} knows neither downtime nor limits")
         policy = self._early[BASELINE].policy if "policy" in self._stated else None
+        if self._names_groups() and not why_not_calibrated(chosen.jobs):
+            chosen = with_nodes(chosen, even_alike=True)
         return calibrated(trials_for(self._experiment, policy, self._spread), chosen)
+
+    def _names_groups(self) -> bool:
+        """Tell whether a scenario changes a group of nodes that it does not describe."""
+        nodes = (changes.get("nodes") for changes in self._file.scenarios.values())
+        entries = (entry for named in nodes if isinstance(named, dict) for entry in named.values())
+        return any(not isinstance(entry, dict) or not {"count", "cpus"} <= entry.keys() for entry in entries)
+
+    def _describes_whole_machines(self) -> bool:
+        """Tell whether scenarios put a size or nodes of their own in the place of a pool, which must then stay one."""
+        keys = {key for changes in self._file.scenarios.values() for key in changes}
+        return "cpus" in keys or ("nodes" in keys and not self._names_groups())
 
     def _refuse_strangers(self, history: pl.DataFrame, asked: Mapping[str, Scenario]) -> None:
         """A name that neither the log nor the machine has is a typing error, and would change nothing."""

@@ -20,6 +20,7 @@ from queuewise.prediction import history as past
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.submissions import in_submit_order
+from queuewise.simulation.calibration import node_use
 from queuewise.simulation.kernel.arrivals import ThinkTimes
 from queuewise.simulation.studies.selection import COLUMNS, DETAILS, Selection, select
 from queuewise.workflows.simulation.options import Experiment
@@ -31,6 +32,8 @@ class Needs(NamedTuple):
     limits: bool = False
     columns: Sequence[str] = ()
     """Of the job table, for the caller's own use."""
+    node_lists: bool = False
+    """For a calibration, which also needs the details."""
 
     @classmethod
     def of(cls, experiment: Experiment, policies: Collection[str]) -> Needs:
@@ -40,11 +43,12 @@ class Needs(NamedTuple):
     @property
     def kept(self) -> list[str]:
         made = {"predicted_seconds": self.predictions, "suggested_seconds": self.limits, "submit": self.details}
+        made |= dict.fromkeys(node_use.COLUMNS, self.node_lists)
         return [*COLUMNS, *DETAILS * self.details, "reported", *(name for name, wanted in made.items() if wanted)]
 
 
 def load_for_replay(reader: Reader, needs: Needs, latest: int | None = None) -> pl.DataFrame:
-    columns = [*COLUMNS, *DETAILS * needs.details, *needs.columns]
+    columns = [*COLUMNS, *DETAILS * needs.details, *node_use.COLUMNS * needs.node_lists, *needs.columns]
     predicts = needs.predictions or needs.limits
     jobs = in_submit_order(reader, list(dict.fromkeys([*columns, *past.COLUMNS * predicts])), latest)
     if predicts:
@@ -69,6 +73,9 @@ def _with_predictions(site: Site, needs: Needs, jobs: pl.DataFrame) -> pl.DataFr
 def choose_jobs(experiment: Experiment, history: pl.DataFrame, machine: Machine, cpus: int | None) -> Selection:
     site = experiment.site
     settings = site.settings.of_cluster(one_cluster(history, SimulationError) or site.source.cluster)
+    if not machine.nodes and (cpus or machine.cpus or settings.cpus):
+        # A size that is stated makes the machine a pool, whatever the node lists show.
+        history = history.drop("node_list", strict=False)
     # On nodes, `moved_to` tells which resource a job lacks.
     chosen = select(
         history, 2**62 if machine.nodes else cpus or machine.cpus or settings.cpus, settings.queue_priorities or {}
