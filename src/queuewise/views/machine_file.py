@@ -20,7 +20,7 @@ _MEANINGS = {
     "queues": "queues whose jobs never shared a node.",
     "limits": "levels that a user or a queue hardly ever passed, and at which jobs waited.",
     "downtime": "times in which nothing started, or a part of the machine went unused, while jobs could have run.",
-    "order": "the order of the queue that fits the waits best. Without any keys, jobs go by arrival.",
+    "order": "the order of the queue that fits the waits best.",
 }
 
 
@@ -28,8 +28,9 @@ def inferred_machine(table: Mapping[str, Any], stated: Mapping[str, Any], notes:
     """`stated` is the part of this machine's table that was given. Times are written in this zone."""
     lines = [_HEAD, *(f"# {printable(' '.join(note.split()))}\n" for note in notes)]
     lines += [f"version = {MACHINE_VERSION}\n", _COMPLETE]
+    table = {key: value for key, value in table.items() if value and key != "complete"}
     sections = {key: value for key, value in table.items() if isinstance(value, dict)}
-    lines += _pairs({key: value for key, value in table.items() if key not in (*sections, "complete")}, zone)
+    lines += _pairs({key: value for key, value in table.items() if key not in sections}, zone)
     for key, entries in sections.items():
         is_inferred = key in _MEANINGS and entries != stated.get(key)
         lead = "Stated, or inferred from" if key in stated else "Inferred from"

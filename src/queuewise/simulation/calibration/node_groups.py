@@ -97,9 +97,14 @@ def _groups(nodes: pl.DataFrame, pairs: pl.DataFrame) -> tuple[dict[str, NodeGro
 
 
 def _names(groups: pl.DataFrame) -> list[str]:
-    """Name each group by its nodes' prefix; if two share that, by its only queue; and else by its first node."""
+    """Name each group by its nodes' prefix; if two share that, by a queue of its own; else by its first node."""
+    homes = Counter(groups["queues"].explode())
+
+    def own_queue(queues: list[str]) -> str:
+        return next((queue for queue in queues if homes[queue] == 1), "") if len(queues) == 1 else ""
+
     choices = [
-        [re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in (prefix, queues[0] if len(queues) == 1 else "", first)]
+        [re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in (prefix, own_queue(queues), first)]
         for prefix, queues, first in groups.select("prefix", "queues", "first").iter_rows()
     ]
     claims = Counter(name for own in choices for name in set(own))
