@@ -152,6 +152,33 @@ class Occupancy(NamedTuple):
             least += 1
         return wanted
 
+    def overbook(self, job: int) -> None:
+        """Give a job the nodes that it still lacks, although they have no room for it."""
+        wanted, link = self.layout.shapes.nodes[self.layout.shapes.of_job[job]], self.holdings.first_link[job]
+        while link >= 0:
+            wanted, link = wanted - 1, self.holdings.next_link[link]
+        for _ in range(wanted):
+            node = self.emptiest_node(job)
+            if node < 0:
+                break
+            self.take_node(job, node)
+
+    def emptiest_node(self, job: int) -> int:
+        """Return the node with the most free, of those that are large enough and that the job lacks; or -1."""
+        shapes, shape, blocks = self.layout.shapes, self.layout.shapes.of_job[job], self.layout.blocks
+        free, best = self.free.gpus if shapes.gpus[shape] else self.free.cpus, -1
+        for block in self.layout.lanes.blocks.row(shapes.lane[shape]):
+            if blocks.cpus[block] < shapes.cpus[shape] or blocks.gpus[block] < shapes.gpus[shape]:
+                continue
+            for node in range(blocks.first[block], blocks.first[block + 1]):
+                # A node's list of tenants has a place for each of its CPUs.
+                if (best < 0 or free[node] > free[best]) and self.tenants.number[node] < blocks.cpus[block]:
+                    is_held = False
+                    for tenant in self.tenants.on_node(node):
+                        is_held |= tenant == job
+                    best = best if is_held else node
+        return best
+
     def take_node(self, job: int, node: int) -> None:
         held = self.holdings
         link = held.state.spare

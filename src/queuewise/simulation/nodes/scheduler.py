@@ -99,7 +99,12 @@ class OnNodes(NamedTuple):
         self.bookings.forget(self.nodes)
 
     def start_as_logged(self, cluster: Cluster, place: int) -> None:
+        """The log may have packed its nodes better. A job that finds no room here must still take up its share."""
+        job = cluster.queue.job_at(place)
+        fits = self.nodes.has_nodes(self.nodes.layout.shapes.of_job[job], cluster.state.now, cluster.estimate[job])
         self.start_job(cluster, place)
+        if not fits:
+            self.nodes.overbook(job)
 
     def stir(self, now: int) -> None:
         """Something has changed, so both loops are to run."""
