@@ -51,7 +51,7 @@ def row(number, queue, submit, start, seconds, cpus, gpus, node, suspended=0):
 
 @functools.cache
 def scheduled(days=40, closed=()):
-    """Start each queue's jobs in their order, on the first node with room. `closed` has a node and two days."""
+    """Start each job as soon as a node has room for it, on the first such node. `closed` has a node and two days."""
     chance, lines = random.Random(1), [HEADER]
     free = {node: list(size[:2]) for node, size in NODES.items()}
     events = [(day * DAY, "opens", None) for *_, day in closed]
@@ -69,13 +69,13 @@ def scheduled(days=40, closed=()):
             free[what[0]] = [free[what[0]][0] + what[1], free[what[0]][1] + what[2]]
         shut = {node for node, since, until in closed if since * DAY <= now < until * DAY}
         for queue, jobs in waiting.items():
-            while jobs:
-                submit, seconds, cpus, gpus = jobs[0]
+            for job in list(jobs):
+                submit, seconds, cpus, gpus = job
                 taken = 8 if queue == "whole" else cpus
                 own = (node for node in NODES if node.startswith(QUEUES[queue][0]) and node not in shut)
                 if not (node := next((one for one in own if free[one][0] >= taken and free[one][1] >= gpus), None)):
-                    break
-                del jobs[0]
+                    continue
+                jobs.remove(job)
                 free[node] = [free[node][0] - taken, free[node][1] - gpus]
                 heapq.heappush(events, (now + seconds, "end", (node, taken, gpus)))
                 lines.append(row(len(lines), queue, submit, now, seconds, cpus, gpus, node))
@@ -148,7 +148,7 @@ def test_added_and_retired_nodes_are_absent_and_a_repair_is_a_dip(write):
 
 
 # The demo replays multifactor on nodes too, so these share its compiled code.
-WEIGHTS = "[multifactor]\nage = 1000\nbackfill = false\n"
+WEIGHTS = "[multifactor]\nage = 1000\n"
 SCENARIOS = "runs = 1\n[scenarios.more]\nnodes.n01.add = 2\n[scenarios.fewer]\nnodes.w.add = -1\n"
 ODD_NAME = 'x"]\\ #\u202e\U0001f600'
 

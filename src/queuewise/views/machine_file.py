@@ -46,7 +46,7 @@ def _pairs(table: Mapping[str, Any], zone: tzinfo, ending: str = "\n") -> Iterat
 def _inline(value: object, zone: tzinfo) -> str:
     match value:
         case dict():
-            return f"{{ {', '.join(_pairs(value, zone, ending=''))} }}"
+            return f"{{ {', '.join(_pairs(value, zone, ending=''))} }}" if value else "{}"
         case list():
             return f"[{', '.join(_inline(one, zone) for one in value)}]"
         case str():
