@@ -128,10 +128,12 @@ def test_a_node_that_was_never_full_is_like_its_neighbors(write):
     assert hardware(on_nodes(write(log)).machine.nodes)["gpu"] == (3, 16, 4)
 
 
-def test_a_stated_size_like_nodes_or_missing_lists_leave_a_pool(write):
+def test_a_stated_size_filled_like_nodes_or_missing_lists_leave_a_pool(write):
     lines = scheduled().splitlines(keepends=True)
     assert not on_nodes(write(scheduled()), cpus=300).machine.nodes
-    assert not on_nodes(write(HEADER + "".join(one for one in lines if "|n0" in one and one[-2] < "7"))).machine.nodes
+    alike = [one for one in lines if "|n0" in one and one[-2] < "7"]
+    assert on_nodes(write(HEADER + "".join(alike))).machine.nodes.keys() == {"n"}
+    assert not on_nodes(write(HEADER + "".join(one for one in alike if "cpu=16" in one))).machine.nodes
     assert not on_nodes(write(scheduled().replace("|n01\n", "|\n").replace("|n07\n", "|\n"))).machine.nodes
 
 

@@ -14,7 +14,7 @@ from queuewise.simulation.calibration.node_sizes import with_sizes
 from queuewise.simulation.calibration.node_use import NodeUse, placed, queues_on_nodes, use_of_nodes
 from queuewise.simulation.nodes.fitting import capacity_of, fit
 
-_LEAST_PLACED_SHARE = 0.9
+_LEAST_PLACED_SHARE, _FILLING_SHARE = 0.9, 0.95
 _FEW_JOBS, _STRAY_SHARE, _ROAMING_SHARE = 2, 0.05, 0.25
 _LEAST_SMALL_JOBS, _MOST_SHARED_SHARE = 20, 0.01
 _PREFIX = col("node").str.extract(r"^(\D*)").str.strip_chars("-_.")
@@ -31,8 +31,13 @@ class Survey(NamedTuple):
 
     @property
     def is_one_pool(self) -> bool:
-        """Tell whether all jobs share nodes of one kind that have no GPUs."""
-        return len(self.groups) == 1 and not self.whole_node_queues and not any(g.gpus for g in self.groups.values())
+        """Tell whether a pool would replay these jobs as well: they fill nodes of one kind, which have no GPUs.
+
+        Where jobs share nodes, a pool would take the gaps between them for capacity that jobs could have used.
+        """
+        (group, *others), shapes = self.groups.values(), self.use.shapes
+        filling = shapes.select(col("jobs").filter(col("cpus") >= group.cpus).sum() / col("jobs").sum()).item()
+        return not (others or group.gpus or self.whole_node_queues) and filling >= _FILLING_SHARE
 
 
 def survey(jobs: pl.DataFrame) -> Survey | None:

@@ -47,7 +47,7 @@ def calibrated(trials: Trials, chosen: Selection, most_searched_jobs: int = MOST
 
 
 def with_nodes(chosen: Selection, even_alike: bool = False) -> Selection:
-    """Move the jobs from a pool to the nodes that their lists show. Nodes that are all alike stay a pool."""
+    """Move the jobs from a pool to the nodes that their lists show. Like nodes that jobs fill stay a pool."""
     given = chosen.machine
     found = None if given.nodes else survey(chosen.jobs)
     if not found or (found.is_one_pool and not even_alike):
