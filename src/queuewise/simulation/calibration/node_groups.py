@@ -16,7 +16,7 @@ from queuewise.simulation.nodes.fitting import capacity_of, fit
 
 _LEAST_PLACED_SHARE, _FILLING_SHARE = 0.9, 0.95
 _FEW_JOBS, _STRAY_SHARE, _ROAMING_SHARE = 2, 0.05, 0.25
-_LEAST_SMALL_JOBS, _MOST_SHARED_SHARE = 20, 0.01
+_LEAST_QUEUE_JOBS, _MOST_SHARED_SHARE = 20, 0.01
 _PREFIX = col("node").str.extract(r"^(\D*)").str.strip_chars("-_.")
 
 
@@ -68,9 +68,11 @@ def _without_strays(pairs: pl.DataFrame) -> pl.DataFrame:
 def _families(pairs: pl.DataFrame) -> pl.DataFrame:
     """Nodes of a `family` have the same `prefix` and the same `service`, which stands for the queues that they serve.
 
-    A queue that has been on many of its nodes only once or twice would have used others too, so it parts no nodes.
+    A queue with few jobs, or that was on many of its nodes only once or twice, might have used others too. So it
+    parts no nodes.
     """
     is_settled = (col("jobs") <= _FEW_JOBS).mean().over("queue") <= _ROAMING_SHARE
+    is_settled &= col("jobs").sum().over("queue") >= _LEAST_QUEUE_JOBS
     of_node = pairs.with_columns(is_settled=is_settled).sort("node", "queue").group_by("node", maintain_order=True)
     nodes = of_node.agg(queues=col("queue"), settled=col("queue").filter("is_settled"))
     regions: list[set[str]] = []
@@ -124,7 +126,7 @@ def _whole_node_queues(shapes: pl.DataFrame, nodes: pl.DataFrame) -> list[str]:
     sized = shapes.join(nodes.select("node", node_cpus="cpus", node_gpus="gpus"), on="node")
     small = sized.filter(2 * col("cpus") <= col("node_cpus"), 2 * col("gpus") <= col("node_gpus"), col("queue") != "")
     queues = small.group_by("queue").agg(col("jobs", "shared").sum())
-    whole = queues.filter(col("jobs") >= _LEAST_SMALL_JOBS, col("shared") <= _MOST_SHARED_SHARE * col("jobs"))
+    whole = queues.filter(col("jobs") >= _LEAST_QUEUE_JOBS, col("shared") <= _MOST_SHARED_SHARE * col("jobs"))
     return sorted(whole["queue"])
 
 
