@@ -10,7 +10,7 @@ UNSEEN = {"Mira, 2018; unseen, and without a target": ("tables/mira-2018.csv", 7
 
 def held_back(_):
     for name, (path, cpus) in ({name: (f"swf/{name}.swf.gz", None) for name in DESIGNED_ON} | UNSEEN).items():
-        found = queuewise.tune(queuewise.Source(DATA / path, timezone="UTC"), cpus=cpus).summary
+        found = queuewise.tune(queuewise.Source(DATA / path, timezone="UTC"), cpus=cpus, calibrate=False).summary
         slowdown, longest = (after / before for before, after in found["mean_bounded_slowdown", "max_wait_seconds"])
         row(
             {

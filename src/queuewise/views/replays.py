@@ -68,7 +68,10 @@ def _assumptions(comparison: Comparison) -> Iterator[str]:
     of_them = f"; the figures are of the {reported:,} that the filters choose" if reported < count else ""
     yield f"Replayed {units.counted(count, 'job')} on {machine_in_words(selection)}{of_them}."
     yield from selection.notes
-    if (logged := selection.jobs.select(col("queued_seconds").filter("reported").mean()).item()) is not None:
+    logged = selection.jobs.select(col("queued_seconds").filter("reported").mean()).item()
+    if "hold_seconds" in selection.jobs.columns:
+        yield "The replays are calibrated from the log. --no-calibrate gives the plain ones of `simulate`."
+    elif logged is not None:
         unknown = (
             "only the limits, reservations and outages that it is given"
             if selection.machine.nodes

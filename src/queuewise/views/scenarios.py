@@ -4,33 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from logging import INFO, WARNING
-from typing import Any, NamedTuple
 
 import polars as pl
 from polars import col
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from queuewise.jobs import units
 from queuewise.simulation.studies.scenarios import FIGURES, WhatIf
 from queuewise.simulation.studies.selection import Selection
+from queuewise.views.calibration import (
+    CAUSES_DEFINED,
+    FIT_DEFINED,
+    RATIO,
+    Titled,
+    causes_table,
+    groups_shown,
+    inferred_in_words,
+    stages_table,
+    wait_column,
+)
 from queuewise.views.columns import DISPLAYS, Display
 from queuewise.views.replays import left_out, machine_in_words
-from queuewise.views.terminal import plain, titled_table
+from queuewise.views.scenario_verdict import (
+    Row,
+    assumptions,
+    change_in_words,
+    choices,
+    direction_of,
+    greatest_loser,
+    group_in_words,
+    is_reliable,
+    long_waits_in_words,
+    verdict,
+)
+from queuewise.views.terminal import labelled, plain, titled_table
 
-Row = dict[str, Any]
-
-_MOST_FIT_QUEUES, _MOST_OF_A_KIND = 12, 3
-_FAIR_RATIOS = 0.67, 1.5
-
-
-class Titled(NamedTuple):
-    title: str
-    rows: pl.DataFrame
-    displays: dict[str, Display]
-
-
-def _wait(label: str) -> Display:
-    return Display(label, units.duration, numeric=True)
+_MOST_OF_A_KIND = 3
+_BAR_CHARACTERS = 40
+_DIRECTIONS = {"shorter": "lower", "longer": "higher", "same": "none", "unclear": "within the noise"}
+_HIGHER_IS_BETTER = ("utilization", "utilization_of_gpus", "aggregate_utility", "utility_share", "jobs_per_day")
+_DEFINITIONS = {
+    "p95_wait_seconds": "The 95th-percentile wait is the one that 1 job in 20 exceeds.",
+    "mean_bounded_slowdown": "Bounded slowdown is a job's wait plus run, divided by its run; 1 means no wait.",
+    "utilization": "Utilization is the share of the machine that is busy. More nodes lower it for the same work.",
+    "aggregate_utility": "Utility is what the jobs are worth to their users when they end, and the share kept is of "
+    "what they would be worth with no wait.",
+    "mean_lateness_seconds": "Lateness is how much later than in the log users submit their jobs.",
+}
+NOBODY = "No queue, size, account or user gains or loses beyond the noise."
 
 
 def caveats(found: WhatIf, selection: Selection) -> Iterator[tuple[int, str]]:
@@ -57,38 +78,41 @@ def _doubts(baseline: Row, row: Row) -> Iterator[str]:
         yield "every job waits as long as in the baseline. Check that its changes bear on these jobs and this policy."
 
 
-def trust(found: WhatIf) -> str:
-    """How far the baseline is from the log."""
-    if found.fit.is_empty():
-        return "The log has no waits, so there is no telling how close the baseline is to the real machine."
-    whole = found.fit.row(0, named=True)
-    simulated, logged = (units.span(whole[name]) for name in ("mean_wait_seconds", "logged_mean_wait_seconds"))
-    is_fair = whole["ratio"] is not None and _FAIR_RATIOS[0] <= whole["ratio"] <= _FAIR_RATIOS[1]
-    advice = (
-        "" if is_fair or simulated == logged else " That is far off, so trust a change's direction more than its size."
-    )
-    return f"The baseline's mean wait is {simulated}, and the log's is {logged}.{advice}"
-
-
 def fit_table(found: WhatIf) -> Titled:
-    rows = found.fit.filter(pl.int_range(pl.len()).over("by") < _MOST_FIT_QUEUES).with_columns(
-        name=pl.when(by="queue").then("queue " + col("name")).otherwise("name")
-    )
     displays = {
         "name": Display("Group"),
         "jobs": DISPLAYS["jobs"],
-        "logged_mean_wait_seconds": _wait("Logged mean wait"),
-        "mean_wait_seconds": _wait("Simulated mean wait"),
-        "ratio": Display("Simulated / logged", lambda ratio: units.UNKNOWN if ratio is None else f"{ratio:,.2f}", True),
-        "logged_p95_wait_seconds": _wait("Logged 95th percentile"),
-        "p95_wait_seconds": _wait("Simulated 95th percentile"),
+        "logged_mean_wait_seconds": wait_column("Logged mean wait"),
+        "mean_wait_seconds": wait_column("Simulated mean wait"),
+        "ratio": RATIO,
+        "logged_p95_wait_seconds": wait_column("Logged 95th percentile"),
+        "p95_wait_seconds": wait_column("Simulated 95th percentile"),
     }
-    return Titled("How far the baseline is from the log", rows, displays)
+    return Titled("How far the baseline is from the log", groups_shown(found.fit), displays)
 
 
-def overview(found: WhatIf) -> Titled:
-    names = ["scenario", "policy", "jobs", *FIGURES[:5], "utility_share"]
-    return Titled("The scenarios", found.summary, {name: DISPLAYS[name] for name in names})
+def overviews(found: WhatIf) -> Iterator[Titled]:
+    """Yield the choices, and apart from them the assumptions."""
+    baseline = found.summary.row(0, named=True)
+
+    def cells(row: Row) -> Row:
+        loser = greatest_loser(found, row)
+        return {
+            "scenario": row["scenario"],
+            "mean": change_in_words(row),
+            "long": long_waits_in_words(baseline, row),
+            "loser": group_in_words(loser) if loser else "nobody",
+            "cost": row["cost"] and float(row["cost"]),
+        }
+
+    titles = "The choices, against the baseline", "Assumptions, which a site cannot choose and which are not ranked"
+    for title, rows in zip(titles, (choices(found), assumptions(found)), strict=True):
+        labels = {"scenario": "Scenario", "mean": "Mean wait", "long": "Long waits", "loser": "Who loses"}
+        displays = {name: Display(label) for name, label in labels.items()}
+        if any(row["cost"] for row in rows):
+            displays["cost"] = Display("Cost", units.number, numeric=True)
+        if rows:
+            yield Titled(title, pl.DataFrame(list(map(cells, rows)), infer_schema_length=None), displays)
 
 
 def _figures(before: Row, after: Row) -> list[str]:
@@ -98,16 +122,14 @@ def _figures(before: Row, after: Row) -> list[str]:
     ]
 
 
-def is_clear(before: Row, after: Row, name: str) -> bool:
-    one, other = before["ranges"][name], after["ranges"][name]
-    return bool(one["low"] > other["high"] or one["high"] < other["low"])
-
-
 def _change(before: Row, after: Row, name: str, runs: int) -> str:
     if before[name] is None or after[name] is None:
         return units.UNKNOWN
     if before[name] == after[name]:
         return "none"
+    direction = direction_of(before, after, name)
+    if not is_reliable(after):
+        return _DIRECTIONS[direction]
     difference = after[name] - before[name]
     if name.startswith("utilization") or name == "utility_share":
         amount = f"{100 * difference:+z.1f} points"
@@ -115,37 +137,47 @@ def _change(before: Row, after: Row, name: str, runs: int) -> str:
         amount = "+" * (difference > 0) + DISPLAYS[name].write(difference)
     else:
         amount = f"{difference / before[name]:+z,.{int(abs(difference) < 0.1 * before[name])}%}"
-    return amount if runs == 1 or is_clear(before, after, name) else f"{amount}, within the noise"
+    return amount if runs == 1 or direction != "unclear" else f"{amount}, within the noise"
 
 
 def figure_table(found: WhatIf, scenario: Row) -> Titled:
+    """Without a reliable change, the table has only directions."""
     baseline = found.summary.row(0, named=True)
 
     def cells(row: Row, name: str) -> tuple[str, str]:
         write, ends = DISPLAYS[name].write, row["ranges"][name]
         return write(row[name]), "" if row[name] is None else f"{write(ends['low'])} to {write(ends['high'])}"
 
+    def change(name: str) -> str:
+        # Only the mean wait is known under both readings, and it must agree with the verdict.
+        if name == "mean_wait_seconds":
+            return change_in_words(scenario)
+        return _change(baseline, scenario, name, found.runs)
+
     rows = [
         (
             DISPLAYS[name].label,
+            "higher" if name in _HIGHER_IS_BETTER else "lower",
             *cells(baseline, name),
             *cells(scenario, name),
-            _change(baseline, scenario, name, found.runs),
+            change(name),
         )
         for name in _figures(baseline, scenario)
     ]
     labels = {
         "figure": "Figure",
+        "better": "Better",
         "before": "Baseline",
         "range before": "Range",
         "after": "Scenario",
         "range": "Range",
         "change": "Change",
     }
+    words = "figure", "better", "change"
     displays = {
-        key: Display(label, numeric=key not in ("figure", "change"))
+        key: Display(label, numeric=key not in words)
         for key, label in labels.items()
-        if found.runs > 1 or label != "Range"
+        if key in words or (is_reliable(scenario) and (found.runs > 1 or label != "Range"))
     }
     return Titled(heading(scenario), pl.DataFrame(rows, list(labels), orient="row"), displays)
 
@@ -154,53 +186,87 @@ def heading(scenario: Row) -> str:
     return ": ".join(filter(None, (scenario["scenario"], scenario["description"])))
 
 
-def affected(scenario: Row) -> str:
-    sooner, later = units.percent(scenario["sooner_share"]), units.percent(scenario["later_share"])
-    cut = f" The trimmed limit kills {units.counted(scenario['jobs_cut'], 'job')}, run again with the old one."
-    shares = f"{sooner} of the jobs wait over a minute less, and {later} over a minute more."
-    return shares + cut * bool(scenario["jobs_cut"])
+def affected(scenario: Row) -> Iterator[str]:
+    if is_reliable(scenario):
+        sooner, later = units.percent(scenario["sooner_share"]), units.percent(scenario["later_share"])
+        yield f"{sooner} of the jobs wait over a minute less, and {later} over a minute more."
+    if scenario["jobs_cut"]:
+        yield f"The trimmed limit kills {units.counted(scenario['jobs_cut'], 'job')}, run again with the old one."
 
 
 def winners_and_losers(found: WhatIf, scenario: Row) -> Titled:
-    """Those whose change is beyond the noise, and comes to the most hours."""
+    """List those whose change is beyond the noise, and comes to the most hours."""
     clear = found.changes.filter("clear", scenario=scenario["scenario"])
     sides = clear.with_columns(side=pl.when(col("hours_gained") > 0).then(pl.lit("gains")).otherwise(pl.lit("loses")))
     rows = (
         sides.filter(col("hours_gained").abs().rank("ordinal", descending=True).over("by", "side") <= _MOST_OF_A_KIND)
         .sort("side", "by", -col("hours_gained").abs())
-        .with_columns(who=pl.when(by="size").then("jobs of " + col("name")).otherwise(col("by") + " " + col("name")))
         .with_columns(col("hours_gained").abs())
     )
-    displays = {
-        **{"side": Display(""), "who": Display("Who"), "jobs": DISPLAYS["jobs"]},
-        **{"baseline_mean_wait_seconds": _wait("Mean wait before"), "mean_wait_seconds": _wait("Mean wait after")},
-        "hours_gained": Display("Hours in all", units.number, numeric=True),
-    }
+    rows = rows.with_columns(who=pl.Series(map(group_in_words, rows.to_dicts()), dtype=pl.String))
+    displays = {"side": Display(""), "who": Display("Who"), "jobs": DISPLAYS["jobs"]}
+    if is_reliable(scenario):
+        displays |= {
+            "baseline_mean_wait_seconds": wait_column("Mean wait before"),
+            "mean_wait_seconds": wait_column("Mean wait after"),
+            "hours_gained": Display("Hours in all", units.number, numeric=True),
+        }
     return Titled("Who gains and who loses most", rows, displays)
 
 
-def ranges_in_words(found: WhatIf) -> str:
-    if found.runs == 1:
-        return "There was one run, so chance may explain any change. For a range, set runs to 5."
-    return (
-        f"A range is over {found.runs} runs: the one shown, and others with each arrival up to a minute later, and "
-        "other weeks drawn for a changed load. "
-        "A change is within the noise where the two ranges overlap."
-    )
+def figures_defined(found: WhatIf) -> str:
+    """Define the terms of the scenarios' own tables."""
+    sentences = [sentence for name, sentence in _DEFINITIONS.items() if found.summary[name].count()]
+    if found.runs > 1:
+        sentences.append("A change is within the noise where the scenario's range and the baseline's overlap.")
+    if found.calibration:
+        sentences.append("These tables are of the replays with holds, but for the change of the mean wait.")
+    return " ".join(sentences)
 
 
-NOBODY = "No queue, size, account or user gains or loses beyond the noise."
+def _bars(found: WhatIf) -> Iterator[RenderableType]:
+    """Draw the range of each reliable choice's change, on an axis through 0."""
+    changes = {row["scenario"]: row["wait_change"] for row in choices(found) if is_reliable(row)}
+    ends = [0, *(change[end] for change in changes.values() for end in ("low", "high"))]
+    least, most = min(ends), max(ends)
+    if len(changes) < 2 or least == most:
+        return
+
+    def place(share: float) -> int:
+        return round(float((share - least) / (most - least) * _BAR_CHARACTERS))
+
+    def bar(low: float, high: float) -> str:
+        marks = ["|" if index == place(0) else "." for index in range(_BAR_CHARACTERS + 1)]
+        marks[place(low) : place(high) + 1] = "#" * (place(high) + 1 - place(low))
+        return "".join(marks)
+
+    lines = [(name, bar(change["low"], change["high"])) for name, change in changes.items()]
+    left, right = f"{least:+z.0%}", f"{most:+z.0%}"
+    yield plain("The change of the mean wait; left is better, and | is the baseline", "bold")
+    yield labelled([*lines, ("", left + right.rjust(_BAR_CHARACTERS + 1 - len(left)))])
+    yield plain("")
+
+
+def _paragraph(text: str) -> Iterator[RenderableType]:
+    yield from map(plain, (text, ""))
 
 
 def scenario_tables(found: WhatIf) -> Iterator[RenderableType]:
-    yield plain(trust(found))
+    yield labelled(verdict(found))
     yield plain("")
+    yield from _bars(found)
+    yield from (titled_table(*table) for table in overviews(found))
+    if calibration := found.calibration:
+        yield titled_table(*causes_table(calibration))
+        yield from _paragraph(CAUSES_DEFINED)
+        yield titled_table(*stages_table(calibration))
+        yield from _paragraph(f"{FIT_DEFINED} {inferred_in_words(calibration)}")
     if found.fit.height:
         yield titled_table(*fit_table(found))
-    yield titled_table(*overview(found))
+    if found.summary.height > 1:
+        yield from _paragraph(figures_defined(found))
     for scenario in found.summary[1:].to_dicts():
         yield titled_table(*figure_table(found, scenario))
+        yield from map(plain, affected(scenario))
         changes = winners_and_losers(found, scenario)
-        yield plain(affected(scenario))
-        yield titled_table(*changes) if changes.rows.height else Group(plain(NOBODY), plain(""))
-    yield plain(ranges_in_words(found))
+        yield from [titled_table(*changes)] if changes.rows.height else _paragraph(NOBODY)

@@ -11,7 +11,7 @@ import click
 import queuewise
 from queuewise import views
 from queuewise.cli.command import Output, command
-from queuewise.cli.options import ANALYSIS, QUIET, RULE, SIMULATION, THREADS, output_file, policy_option
+from queuewise.cli.options import ANALYSIS, CALIBRATE, QUIET, RULE, SIMULATION, THREADS, output_file, policy_option
 from queuewise.cli.output import drawn
 from queuewise.query.source import Source
 
@@ -68,11 +68,12 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
     output_file("queuewise-report.html"),
     click.Option(["--title"], help="The report's heading."),
     RULE,
-    policy_option("fcfs, easy, sjbf, and first-price or the machine's multifactor, on the last 50,000 jobs"),
+    policy_option("the site's own, fcfs, easy and sjbf, on the last 50,000 jobs"),
     click.Option(["--window"], metavar="FROM[,UNTIL]", help="The time that the Gantt charts show: 2025-03-04T09:00."),
     click.Option(["--io"], metavar="SERIES", multiple=True, help="I/O series of these jobs. The store has its own."),
     click.Option(["--scenario"], metavar="FILE.toml", help="Add a section on these scenarios, as `whatif` tries them."),
     *SIMULATION,
+    CALIBRATE,
     *ANALYSIS,
     example="queuewise report jobs.txt -o report.html",
 )

@@ -59,6 +59,8 @@ class Tuning(NamedTuple):
     """Candidates that none beats in both slowdown and longest wait. Figures are shares of the baseline's."""
     searched_jobs: int
     candidates: int
+    logged_wait_seconds: float | None
+    """The logged mean wait of the jobs that were held back."""
 
 
 def tune(
@@ -80,7 +82,9 @@ def tune(
         ratios = np.array(figures)[1:] / figures[0]
         return pl.DataFrame({"slowdown": ratios[:, 0], "longest": ratios[:, 1:].max(axis=1)})
 
-    longest_hours = _replay(early, settings, baseline).summary["max_wait_seconds"].item() / 3600
+    # A policy sees only the wait since a job's hold ended.
+    in_queue = _replay(early, settings, baseline).starts[baseline.policy] - early.jobs["arrival"].to_numpy()
+    longest_hours = int(in_queue[early.jobs["reported"].to_numpy()].max()) / 3600
     if baseline.multifactor:
         candidates = list(dict.fromkeys(_weights(baseline.multifactor, longest_hours, early)))
     else:
@@ -124,7 +128,8 @@ def tune(
     )
     summary = pl.concat(_replay(whole, settings, one).summary for one in (baseline, best))
     summary = summary.select(pl.Series("scenario", ["baseline", "tuned"]), pl.all())
-    return Tuning(summary, baseline, best, trade_off, early.jobs.height, len(candidates))
+    logged = whole.jobs.select(col("queued_seconds").filter("reported").clip(0).mean()).item()
+    return Tuning(summary, baseline, best, trade_off, early.jobs.height, len(candidates), logged)
 
 
 def _replay(selection: Selection, settings: SimulationSettings, candidate: Candidate) -> Comparison:

@@ -25,12 +25,14 @@ from queuewise.views.html import (
     scheduling,
     usage,
     usage_maps,
+    waits,
 )
 from queuewise.views.html.blocks import Section
 from queuewise.views.html.facts import Facts
 
 SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
     "summary": headline.summary,
+    "what-if": scenarios.what_if,
     "history": history.core_hours,
     "gpus": history.gpu_hours,
     "users": rankings.users,
@@ -43,8 +45,8 @@ SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
     "io": io.in_report,
     "behavior": behavior.behavior,
     "predictions": predictions.predictions,
+    "waits": waits.why_jobs_waited,
     "scheduling": scheduling.scheduling,
-    "what-if": scenarios.what_if,
     "coverage": coverage.coverage,
 }
 
@@ -69,7 +71,7 @@ def render_io(found: Assessment) -> str:
 
 
 def render_scenarios(found: WhatIf) -> str:
-    return _render("What if", scenarios.subtitle(found), {"what-if": scenarios.section(found, "Scenarios")})
+    return _render("What if", scenarios.subtitle(found), {"what-if": scenarios.section(found, "The verdict")})
 
 
 def templates(*packages: str) -> jinja2.Environment:

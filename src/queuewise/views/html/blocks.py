@@ -67,6 +67,23 @@ class Folded:
     kind: str = "folded"
 
 
+@dataclass(frozen=True)
+class Details:
+    """Blocks that show when their heading is opened."""
+
+    heading: str
+    blocks: Sequence[Block]
+    kind: str = "details"
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """Statements, each after its label."""
+
+    lines: list[tuple[str, str]]
+    kind: str = "labelled"
+
+
 class Figure(NamedTuple):
     value: str
     label: str
@@ -92,7 +109,7 @@ class Extra:
     """A block that only another page's template knows."""
 
 
-Block = HtmlTable | Chart | Charts | Folded | Figures | Prose | Extra
+Block = HtmlTable | Chart | Charts | Folded | Details | Labelled | Figures | Prose | Extra
 
 
 @dataclass(frozen=True)

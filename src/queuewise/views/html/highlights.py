@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from queuewise.jobs import units
 from queuewise.views.html import io, predictions, scheduling
 from queuewise.views.html.facts import Facts
+from queuewise.views.scenario_verdict import verdict
 
 
 def highlights(facts: Facts) -> Iterator[tuple[str, str]]:
@@ -25,3 +26,5 @@ def highlights(facts: Facts) -> Iterator[tuple[str, str]]:
         error = next(predictions.headlines(facts.trial[1]))
         yield "Predictions", f"{error.value} {error.label}. {error.note}."
     yield "Policies", facts.replays if isinstance(facts.replays, str) else " ".join(scheduling.lead(facts.replays[0]))
+    if facts.scenarios and (purchase := dict(verdict(facts.scenarios)).get("For the money")):
+        yield "What to buy", purchase

@@ -1,4 +1,4 @@
-"""Scenarios against the baseline, and the baseline against the log."""
+"""The verdict on scenarios, one chart, and the tables behind them."""
 
 from __future__ import annotations
 
@@ -8,20 +8,16 @@ from logging import WARNING
 from queuewise.jobs import units
 from queuewise.simulation.studies.scenarios import WhatIf
 from queuewise.views import scenarios
-from queuewise.views.columns import DISPLAYS
+from queuewise.views.calibration import Titled
 from queuewise.views.escapes import shortened
-from queuewise.views.html.blocks import Block, Cell, Chart, Charts, HtmlTable, Prose, Section, table_of
-from queuewise.views.html.charts import BLUE, GREY, Plot, axis, figure, plot_text
+from queuewise.views.html import waits
+from queuewise.views.html.blocks import Block, Cell, Chart, Details, HtmlTable, Labelled, Prose, Section
+from queuewise.views.html.charts import BLUE, GREY, VERMILION, Plot, axis, figure, plot_text
 from queuewise.views.html.facts import Facts
 from queuewise.views.html.mentions import OWNERS, Mention, Phrase
+from queuewise.views.scenario_verdict import Row, change_in_words, choices, is_reliable, verdict
 
-# With the unit of the axis, and how many of the figure's own it has.
-_DRAWN = {
-    "mean_wait_seconds": ("Hours", 3600),
-    "max_wait_seconds": ("Hours", 3600),
-    "mean_bounded_slowdown": ("Mean bounded slowdown", 1),
-    "utility_share": ("Percent", 0.01),
-}
+_COLOURS = {"shorter": BLUE, "longer": VERMILION}
 
 
 def what_if(facts: Facts) -> Section | None:
@@ -34,15 +30,11 @@ def subtitle(found: WhatIf) -> str:
 
 
 def section(found: WhatIf, title: str) -> Section:
-    return Section(title, scenarios.trust(found), list(_blocks(found)))
+    return Section(title, blocks=list(_blocks(found)))
 
 
-def _table(titled: scenarios.Titled, with_caption: bool = True) -> HtmlTable:
-    return table_of(titled.rows, titled.displays, titled.title * with_caption)
-
-
-def _with_names_mentioned(changes: scenarios.Titled) -> HtmlTable:
-    table, place = _table(changes), list(changes.displays).index("who")
+def _with_names_mentioned(changes: Titled) -> HtmlTable:
+    table, place = waits.html_table(changes), list(changes.displays).index("who")
     for row, (by, name) in zip(table.rows, changes.rows.select("by", "name").rows(), strict=True):
         if by in OWNERS.values() and name:
             row.cells[place] = Cell(Phrase(f"{by} ", Mention(shortened(name), by, name)))
@@ -50,46 +42,51 @@ def _with_names_mentioned(changes: scenarios.Titled) -> HtmlTable:
 
 
 def _blocks(found: WhatIf) -> Iterator[Block]:
-    notes = found.notes
-    if found.fit.height:
-        yield _table(scenarios.fit_table(found))
-    yield Prose([sentence for level, sentence in notes if level == WARNING], "gap")
-    yield _table(scenarios.overview(found))
-    yield Charts(
-        [
-            Chart(
-                f"{DISPLAYS[name].label} in each scenario, with its range", _ranges(found, name), DISPLAYS[name].label
-            )
-            for name in _DRAWN
-        ]
-    )
-    yield Prose([scenarios.ranges_in_words(found) + " The grey band is the baseline's range."])
+    calibration = found.calibration
+    yield Labelled(list(verdict(found)))
+    yield Prose([sentence for level, sentence in found.notes if level == WARNING], "gap")
+    if drawn := [row for row in choices(found) if is_reliable(row)]:
+        heading = "How each choice changes the mean wait; left is better"
+        yield Chart("The range of each choice's change of the mean wait", _changes(drawn), heading)
+    elif calibration:
+        yield waits.fit_chart(calibration)
+    yield from map(waits.html_table, scenarios.overviews(found))
     for scenario in found.summary[1:].to_dicts():
-        yield Prose([scenarios.heading(scenario)], "part")
-        yield _table(scenarios.figure_table(found, scenario), with_caption=False)
-        yield Prose([scenarios.affected(scenario)])
-        changes = scenarios.winners_and_losers(found, scenario)
-        yield _with_names_mentioned(changes) if changes.rows.height else Prose([scenarios.NOBODY])
-    yield Prose([sentence for level, sentence in notes if level != WARNING], "points")
+        yield Details(scenarios.heading(scenario), list(_details_of(found, scenario)))
+    fit: list[Block] = list(waits.fit_blocks(calibration, with_chart=bool(drawn))) if calibration else []
+    if found.fit.height:
+        fit.append(waits.html_table(scenarios.fit_table(found)))
+    if calibration:
+        yield Details("Why jobs waited, by queue and size", waits.cause_blocks(calibration))
+    if fit:
+        yield Details(waits.FIT_HEADING, fit)
+    if assumed := [sentence for level, sentence in found.notes if level != WARNING]:
+        yield Details("What was replayed", [Prose(assumed, "points")])
 
 
-def _ranges(found: WhatIf, name: str) -> Plot:
-    (unit, size), rows = _DRAWN[name], found.summary.to_dicts()
-    values = [(row[name] or 0) / size for row in rows]
-    lows, highs = ([(row["ranges"][name][end] or 0) / size for row in rows] for end in ("low", "high"))
-    errors = {
-        "array": [high - value for high, value in zip(highs, values, strict=True)],
-        "arrayminus": [value - low for low, value in zip(lows, values, strict=True)],
-    }
-    trace = {
-        **{"type": "scatter", "mode": "markers", "x": values, "y": list(range(len(rows)))},
-        **{"marker": {"color": BLUE, "size": 9}, "error_x": errors | {"color": BLUE}, "cliponaxis": False},
-        **{"text": [DISPLAYS[name].write(row[name]) for row in rows], "hovertemplate": "%{text}<extra></extra>"},
-    }
-    band = {"type": "rect", "x0": lows[0], "x1": highs[0], "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
-    names = {"tickvals": trace["y"], "ticktext": [plot_text(row["scenario"], 24) for row in rows]}
-    x_axis = axis(unit, rangemode="normal" if name == "utility_share" else "tozero")
-    y_axis = axis("Scenario", range=[len(rows) - 0.5, -0.5], **names)
-    return figure(
-        [trace], x_axis, y_axis, 90 + 30 * len(rows), shapes=[band | {"fillcolor": GREY, "line": {"color": GREY}}]
-    )
+def _details_of(found: WhatIf, scenario: Row) -> Iterator[Block]:
+    yield waits.html_table(scenarios.figure_table(found, scenario)._replace(title=""))
+    yield Prose([scenarios.figures_defined(found), *scenarios.affected(scenario)])
+    changes = scenarios.winners_and_losers(found, scenario)
+    yield _with_names_mentioned(changes) if changes.rows.height else Prose([scenarios.NOBODY])
+
+
+def _changes(rows: list[Row]) -> Plot:
+    rows = sorted(rows, key=lambda row: row["wait_change"]["low"] + row["wait_change"]["high"])
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "lines+markers",
+            "x": [row["wait_change"]["low"], row["wait_change"]["high"]],
+            "y": [place, place],
+            "line": {"color": _COLOURS.get(row["wait_change"]["direction"], GREY), "width": 12},
+            "marker": {"size": 12},
+            "text": change_in_words(row),
+            "hovertemplate": "%{text}<extra></extra>",
+        }
+        for place, row in enumerate(rows)
+    ]
+    names = {"tickvals": list(range(len(rows))), "ticktext": [plot_text(row["scenario"], 24) + " " for row in rows]}
+    x_axis = axis("Change of the mean wait", tickformat="+.1~%", rangemode="tozero", zeroline=True, zerolinewidth=2)
+    y_axis = axis("Choice", range=[len(rows) - 0.5, -0.5], **names)
+    return figure(traces, x_axis, y_axis, 90 + 32 * len(rows), showlegend=False)

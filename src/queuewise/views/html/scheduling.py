@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
-from logging import WARNING
+from logging import INFO, WARNING
 from zoneinfo import ZoneInfo
 
 from queuewise.jobs import units
 from queuewise.simulation.studies.comparison import Comparison
 from queuewise.simulation.studies.timeline import period_for
+from queuewise.views.calibration import fit_in_words, inferred_in_words, warnings_of_fit
 from queuewise.views.columns import policy_columns
 from queuewise.views.html import replay_charts
 from queuewise.views.html.blocks import Chart, HtmlTable, Prose, Section, lacking, table
@@ -22,9 +23,12 @@ _TITLE = "Scheduling policies"
 def scheduling(facts: Facts) -> Section:
     if isinstance(facts.replays, str):
         return lacking(_TITLE, facts.replays)
-    comparison, window = facts.replays
+    comparison, window, calibration = facts.replays
     period = period_for(comparison.selection.jobs)
     notes = list(caveats(comparison))
+    if calibration:
+        notes += [(WARNING, words) for words in warnings_of_fit(calibration.stages["ratio"][-1], calibration)]
+        notes += [(INFO, fit_in_words(calibration)), (INFO, inferred_in_words(calibration))]
     since, until = (f"{datetime.fromtimestamp(time, ZoneInfo(facts.zone)):%Y-%m-%d %H:%M}" for time in window)
     blocks: list[HtmlTable | Chart | Prose] = [
         table(comparison.summary, [name for name in policy_columns(comparison.summary) if name != "rounds"]),
@@ -32,7 +36,7 @@ def scheduling(facts: Facts) -> Section:
             [
                 "Bounded slowdown and expansion factor are a job's wait plus run, divided by its run; 1 means no wait. "
                 "Utility is what the jobs were worth to their users when they ended, and the share kept is of what "
-                "they would be worth with no wait at all."
+                "they would be worth with no wait at all. Lower waits and slowdown are better, and so is higher utility."
             ]
         ),
         Prose([sentence for level, sentence in notes if level == WARNING], "gap"),

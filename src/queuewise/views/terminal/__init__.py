@@ -181,5 +181,5 @@ def letters(rows: pl.DataFrame, were_sent: bool) -> Iterator[RenderableType]:
 def labelled(lines: Iterable[tuple[str, str]]) -> Table:
     table = Table.grid(padding=(0, 2))
     for label, text in lines:
-        table.add_row(Text(label, "bold"), Text(printable(text)))
+        table.add_row(plain(label, "bold"), Text(printable(text)))
     return table

@@ -14,8 +14,10 @@ from rich.console import RenderableType
 
 from queuewise.config.machine import Multifactor
 from queuewise.jobs import units
+from queuewise.simulation.calibration.judging import Calibration
 from queuewise.simulation.studies.selection import Selection
 from queuewise.simulation.studies.tuning import Candidate, Tuning
+from queuewise.views.calibration import fit_in_words, inferred_in_words, warnings_of_fit, why_jobs_waited
 from queuewise.views.columns import DISPLAYS, Display
 from queuewise.views.replays import left_out
 from queuewise.views.terminal import plain, titled_table
@@ -68,13 +70,26 @@ def settings_of(candidate: Candidate, baseline: Candidate) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def notes(found: Tuning, selection: Selection, max_wait_factor: float) -> Iterator[tuple[int, str]]:
+def _notes_on_fit(found: Tuning, calibration: Calibration | None) -> Iterator[tuple[int, str]]:
+    if calibration:
+        ratio = calibration.stages["ratio"][-1]
+        yield from ((logging.INFO, say(calibration)) for say in (inferred_in_words, fit_in_words, why_jobs_waited))
+    else:
+        logged = found.logged_wait_seconds
+        ratio = found.summary["mean_wait_seconds"][0] / logged if logged else None
+    yield from ((logging.WARNING, sentence) for sentence in warnings_of_fit(ratio, calibration))
+
+
+def notes(
+    found: Tuning, selection: Selection, max_wait_factor: float, calibration: Calibration | None
+) -> Iterator[tuple[int, str]]:
     yield (
         logging.INFO,
         f"Tried {found.candidates} candidates on {found.searched_jobs:,} earlier jobs and {selection.cpus:,} CPUs.",
     )
     yield from ((logging.INFO, note) for note in selection.notes)
     yield from left_out(selection)
+    yield from _notes_on_fit(found, calibration)
     before, after = found.summary.to_dicts()
     if found.best == found.baseline:
         yield (
@@ -112,6 +127,8 @@ def _in_words(row: dict[str, Any]) -> str:
 def tuning_tables(summary: pl.DataFrame, trade_off: pl.DataFrame, settings: str) -> Iterator[RenderableType]:
     shown = {"scenario": Display("Scenario")} | {name: DISPLAYS[name] for name in _COLUMNS}
     yield titled_table("On the last 30% of the jobs, which the search did not see", summary, shown)
+    yield plain("Bounded slowdown is a job's wait plus run, divided by its run. Lower is better, and 1 is no wait.")
+    yield plain("")
     rows = trade_off.with_columns(
         col("chosen").replace_strict({True: "tuned", False: ""}), words=pl.Series(map(_in_words, trade_off.to_dicts()))
     )
@@ -130,6 +147,6 @@ def tuning_tables(summary: pl.DataFrame, trade_off: pl.DataFrame, settings: str)
         yield plain("Keep the baseline: nothing beat it on the jobs that were held back.", "bold")
         return
     yield plain(
-        "For slurm.conf:" if is_slurms else "To replay it on the same machine, put this in the settings:", "bold"
+        "For slurm.conf:" if is_slurms else "For a plain replay with `simulate`, put this in the settings:", "bold"
     )
     yield from map(plain, settings.splitlines())

@@ -10,11 +10,22 @@ from queuewise.errors import SimulationError, UsageError
 from queuewise.jobs.known import known_in
 from queuewise.query.filters import moment
 from queuewise.query.source import listed
-from queuewise.simulation.studies.comparison import Comparison
+from queuewise.simulation.calibration.judging import judged
+from queuewise.simulation.calibration.readings import with_holds
+from queuewise.simulation.policies.choosing import default_policy, recipes
+from queuewise.simulation.studies.selection import Selection
 from queuewise.simulation.studies.timeline import Window, busiest_window
 from queuewise.views.gaps import describe_gap
+from queuewise.views.html.facts import Replays
+from queuewise.workflows.simulation.calibrating import (
+    MOST_SEARCHED_JOBS,
+    Calibrated,
+    calibrated,
+    trials_for,
+    uncalibrated,
+)
 from queuewise.workflows.simulation.options import Experiment
-from queuewise.workflows.simulation.replay_jobs import Needs, jobs_for, load_for_replay
+from queuewise.workflows.simulation.replay_jobs import Needs, choose_jobs, load_for_replay, with_sessions
 from queuewise.workflows.simulation.simulating import Policies, policies_named, run
 
 Moments = str | datetime | Sequence[str | datetime]
@@ -22,7 +33,9 @@ Moments = str | datetime | Sequence[str | datetime]
 # A report that asks for no policies should stay quick.
 _QUICK_POLICIES = ("fcfs", "easy", "sjbf", "first-price")
 _SITE_POLICIES = ("multifactor", "fcfs", "easy", "sjbf")
-_MOST_JOBS_UNASKED = 50_000
+# After the site's own policy. Under a calibration, they all share one compiled kernel.
+_CALIBRATED_POLICIES = ("fcfs", "easy", "sjbf")
+_MOST_JOBS_UNASKED, _MOST_SEARCHED_UNASKED = 50_000, 10_000
 _WINDOW_SECONDS = 86_400
 _NEEDED = ("submit_time", "run_seconds", "cpus")
 
@@ -30,8 +43,9 @@ _NEEDED = ("submit_time", "run_seconds", "cpus")
 class ReportedReplays:
     """Made before the log is read, so that a mistake shows at once."""
 
-    def __init__(self, experiment: Experiment, policies: Policies, window: Moments | None) -> None:
+    def __init__(self, experiment: Experiment, policies: Policies, window: Moments | None, calibrate: bool) -> None:
         self.experiment = experiment
+        self._calibrates, self._has_own_policies = calibrate, bool(policies)
         self._policies = policies_named(
             policies, _QUICK_POLICIES if not experiment.described.machine.multifactor else _SITE_POLICIES
         )
@@ -39,12 +53,13 @@ class ReportedReplays:
         self._window(experiment.site.zone_of(None)[0])
         self._asked_for = bool(policies or window or not experiment.is_default)
 
-    def run(self) -> tuple[Comparison, Window] | str:
+    def run(self) -> Replays | str:
         """What cannot be replayed is an error if a replay was asked for, and otherwise a sentence."""
-        latest = None if self._asked_for else _MOST_JOBS_UNASKED
-        history = load_for_replay(self.experiment.reader, Needs.of(self.experiment, self._policies), latest)
+        experiment, policies = self.experiment, self._policies
+        latest, needs = None if self._asked_for else _MOST_JOBS_UNASKED, Needs.of(experiment, policies)
+        history = load_for_replay(experiment.reader, needs._replace(details=needs.details or self._calibrates), latest)
         try:
-            chosen = jobs_for(self.experiment, history)
+            chosen = choose_jobs(experiment, history, experiment.described.machine, experiment.cpus)
         except SimulationError as error:
             if self._asked_for:
                 raise
@@ -52,13 +67,28 @@ class ReportedReplays:
         if history.height == latest:
             note = f"These are the latest {latest:,} jobs, on a machine that starts empty. --policy replays all."
             chosen = replace(chosen, notes=[note, *chosen.notes])
-        comparison = run(self.experiment, self._policies, chosen)
+        chosen, stated, trials = self._calibrated(chosen)
+        calibration = judged(trials, chosen, stated) if trials else None
+        chosen, think = with_sessions(experiment.site, chosen, {experiment.feedback})
+        chosen = replace(with_holds(chosen) if calibration else chosen, think=think.get(experiment.feedback))
+        if calibration and not self._has_own_policies:
+            policies = recipes([default_policy(chosen.machine), *_CALIBRATED_POLICIES])
+        comparison = run(experiment, policies, chosen)
         # Only now is the zone known that a log states.
         if window := self._window(self.experiment.reader.zone):
             last = max(int((starts + chosen.jobs["run_seconds"]).max()) for starts in comparison.starts.values())
             if window[1] <= chosen.jobs["arrival"][0] or window[0] >= last:
                 raise SimulationError("--window lies before the first job or after the last.")
-        return comparison, window or busiest_window(comparison.selection.jobs)
+        return Replays(comparison, window or busiest_window(comparison.selection.jobs), calibration)
+
+    def _calibrated(self, chosen: Selection) -> Calibrated:
+        if not self._calibrates:
+            return uncalibrated(chosen)
+        for name, recipe in self._policies.items():
+            if recipe.needs_pool:
+                return uncalibrated(chosen, f"{name} knows neither downtime nor limits")
+        most_searched_jobs = MOST_SEARCHED_JOBS if self._asked_for else _MOST_SEARCHED_UNASKED
+        return calibrated(trials_for(self.experiment), chosen, most_searched_jobs)
 
     def _window(self, zone: str) -> Window | None:
         if not (window := self._moments):

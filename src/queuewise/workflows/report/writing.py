@@ -39,14 +39,16 @@ def write_report(
     window: Moments | None = None,
     io: AnyPath | Sequence[AnyPath] = (),
     scenario: AnyPath | None = None,
+    calibrate: bool = True,
     **options: Unpack[SimulationOptions],
 ) -> None:
     """Write one HTML file that opens offline.
 
     `policy` and the options are those of `simulate`. `window` is when the Gantt charts start, and perhaps end.
     `io` are I/O series, and `scenario` is a file for `whatif`.
+    Unless `calibrate` is false, the replays and the scenarios are calibrated from the log.
     """
-    facts = gather_facts(Reader.of(source), Path(output), policy, window, io, scenario, options)
+    facts = gather_facts(Reader.of(source), Path(output), policy, window, io, scenario, options, calibrate)
     write_facts(source, facts, Path(output), title)
 
 
@@ -58,9 +60,10 @@ def gather_facts(
     io: AnyPath | Sequence[AnyPath],
     scenario: AnyPath | None,
     options: SimulationOptions,
+    calibrate: bool = True,
 ) -> Facts:
-    source, replays = reader.source, ReportedReplays(Experiment(reader, options), policy, window)
-    questions = Questions(reader, Path(scenario), options) if scenario else None
+    source, replays = reader.source, ReportedReplays(Experiment(reader, options), policy, window, calibrate)
+    questions = Questions(reader, Path(scenario), options, calibrate=calibrate) if scenario else None
     inputs = [*replays.experiment.files, *paths_in(io), *(questions.files if questions else ())]
     refuse_overwriting(source, output, other_inputs=inputs)
     reader.site.rule.check()

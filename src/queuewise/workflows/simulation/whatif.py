@@ -14,7 +14,9 @@ from queuewise.config.scenario import (
 )
 from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source
+from queuewise.simulation.calibration.causes import CAUSES
 from queuewise.simulation.studies import scenarios
+from queuewise.views.scenario_verdict import verdict
 from queuewise.views.scenarios import scenario_tables
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.simulation.options import SimulationOptions
@@ -22,6 +24,11 @@ from queuewise.workflows.simulation.questions import Questions
 from queuewise.workflows.simulation.saved import save_what_if
 
 log = logging.getLogger(__name__)
+
+_CAUSES = pl.Schema(
+    [("by", pl.String), ("name", pl.String), ("jobs", pl.Int64), *((f"{one}_seconds", pl.Float64) for one in CAUSES)]
+)
+_STAGES = pl.Schema({"stage": pl.String, "ratio": pl.Float64, "fortnight_error": pl.Float64})
 
 
 class Outcomes:
@@ -33,11 +40,36 @@ class Outcomes:
     @property
     def summary(self) -> pl.DataFrame:
         """A row for each scenario, as `queuewise whatif --format json` prints it."""
-        fit, summary = self.fit.with_columns(scenario=pl.lit(BASELINE)), self._found.summary.drop("same_waits")
-        for name, rows in (("fit", fit), ("changes", self.changes)):
+        summary = self._found.summary.drop("same_waits")
+        of_baseline = {"fit": self.fit, "causes": self.causes, "stages": self.stages}
+        tables = {name: rows.with_columns(scenario=pl.lit(BASELINE)) for name, rows in of_baseline.items()}
+        for name, rows in (tables | {"changes": self.changes}).items():
             nested = rows.group_by("scenario").agg(pl.struct(pl.exclude("scenario")).alias(name))
             summary = summary.join(nested, on="scenario", how="left", maintain_order="left")
-        return summary
+        inferred = pl.Series([self.inferred or None]).extend_constant(None, summary.height - 1)
+        return summary.with_columns(inferred=inferred)
+
+    @property
+    def verdict(self) -> dict[str, str]:
+        """The sentences that `queuewise whatif` prints first, by their labels. Their wording may change."""
+        return dict(verdict(self._found))
+
+    @property
+    def causes(self) -> pl.DataFrame:
+        """The logged mean wait by its causes, for all jobs, by queue and by size. It is empty without a calibration."""
+        calibration = self._found.calibration
+        return calibration.causes if calibration else pl.DataFrame(schema=_CAUSES)
+
+    @property
+    def stages(self) -> pl.DataFrame:
+        """The fit of the plain replay, and of the calibrated one without and with holds. It is empty without one."""
+        calibration = self._found.calibration
+        return calibration.stages if calibration else pl.DataFrame(schema=_STAGES)
+
+    @property
+    def inferred(self) -> dict[str, int]:
+        """How many rules of each kind the calibration has inferred."""
+        return dict(self._found.calibration.inferred) if self._found.calibration else {}
 
     @property
     def fit(self) -> pl.DataFrame:
