@@ -1,5 +1,7 @@
 """`tune`, the policy that it sets, and the predictions that it uses."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -78,6 +80,19 @@ def test_the_search_does_not_see_the_jobs_that_are_held_back(write, few_candidat
     assert one.settings == other.settings
     assert one.trade_off["slowdown_factor_searched"].equals(other.trade_off["slowdown_factor_searched"])
     assert not one.trade_off["slowdown_factor_held_back"].equals(other.trade_off["slowdown_factor_held_back"])
+
+
+def test_tune_is_calibrated_from_the_log_and_warns_of_what_it_cannot_explain(write, monkeypatch):
+    # Without weighted, all candidates share one compiled kernel.
+    monkeypatch.setattr(tuning, "_ORDERS", ())
+    # On an idle machine, every job waited for an hour that nothing explains.
+    rows = (f"{job} {job * 500} 3600 600 1 -1 -1 1 900 -1 1 {job % 7} 1 -1 1 -1 -1 -1\n" for job in range(1, 401))
+    log = write("; Version: 2.2\n; MaxProcs: 8\n" + "".join(rows))
+    calibrated, plain = (run("tune", log, "--format=json", *flags) for flags in ([], ["--no-calibrate"]))
+    assert json.loads(calibrated.stdout)[0]["mean_wait_seconds"] == pytest.approx(3600, rel=0.05)
+    assert "most of the logged wait has no cause" in calibrated.stderr
+    assert json.loads(plain.stdout)[0]["mean_wait_seconds"] == 0
+    assert "waits are far from the logged ones" in plain.stderr
 
 
 def test_an_idle_machine_keeps_its_baseline_and_a_short_log_is_refused(write, few_candidates):

@@ -57,19 +57,31 @@ def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_
     assert page.locator("#findings code").first.inner_text() == run_json("findings", demo_log)[0]["directive"]
 
 
-def test_scenarios_come_after_the_baselines_error(open_report, demo_log, write):
+def test_the_verdict_comes_first_then_one_chart_and_the_details_are_folded(open_report, demo_log, write):
     scenarios = write("runs = 2\nscenarios.larger.cpus = 2000", "scenarios.toml")
     page = open_report(demo_log, "--scenario", scenarios, command="whatif")
-    assert page.locator("caption").all_inner_texts()[:2] == ["How far the baseline is from the log", "The scenarios"]
-    assert [chart.locator(".ytick").all_text_contents() for chart in page.locator(".chart").all()] == [
-        ["baseline", "larger"]
-    ] * 4
+    assert page.locator("h2 + dl dt").first.inner_text() == "Mean wait"
+    assert page.locator(".chart:visible").count() == 1
+    assert page.locator("caption:visible").all_inner_texts() == ["The choices, against the baseline"]
+    page.get_by_text("How close the replay is to the log").click()
+    assert page.get_by_text("Calibrated, without holds").first.is_visible()
+
+
+def test_the_report_says_why_jobs_waited_unless_it_is_not_calibrated(open_report, demo_log, write):
+    page = open_report(demo_log)
+    assert "more nodes" in page.locator("#waits .lead").inner_text().lower()
+    assert column(page, "scheduling", 1)[-2:] in (["easy", "sjbf"], ["fcfs", "sjbf"])
+    page = open_report(write("".join(synthetic_log(days=4))), "--no-calibrate")
+    assert page.locator("#waits").count() == 0
+    assert column(page, "scheduling", 1) == ["fcfs", "easy", "sjbf", "first-price"]
 
 
 def test_every_chart_is_drawn_with_labelled_axes(open_report, demo_log):
     page = open_report(demo_log)
+    page.locator("#waits summary").click()
+    page.locator("#waits .xtitle").wait_for()
     charts = page.locator(".chart").all()
-    assert len(charts) == 33
+    assert len(charts) == 30 + len(column(page, "scheduling", 1))
     for chart in charts:
         assert chart.locator(".xtitle").text_content()
         assert chart.locator(".ytitle").text_content()
@@ -84,6 +96,7 @@ def test_the_policies_are_those_of_simulate_and_the_gantt_chart_shows_the_window
     page = open_report(log, *options, "--window", "1970-01-01T00:30,1970-01-01T02:00")
     rows = run_json("simulate", log, *options)
     assert column(page, "scheduling", 1) == ["fcfs", "genetic"]
+    assert "not calibrated, since genetic knows neither" in page.locator("#scheduling").inner_text()
     assert column(page, "scheduling", 7) == [f"{row['aggregate_utility']:.1f}" for row in rows]
     marks, waits, functions, gantt, _ = page.locator("#scheduling .chart").evaluate_all("all => all.map(c => c.data)")
     assert (marks[1]["x"], marks[1]["y"]) == ([rows[0]["utilization"]], [rows[0]["utility_share"]])

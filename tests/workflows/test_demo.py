@@ -31,8 +31,8 @@ def test_the_demo_runs_under_a_login_nodes_limits_and_its_advice_works(folder, s
     limited = [*AS_A_USER.split() * (os.geteuid() == 0), "bash", "-c", ON_A_LOGIN_NODE, "bash", *COMMAND]
     done = subprocess.run([*limited, "demo", "--days=12", "--store", "my store"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    labels = [line.split("  ")[0] for line in done.stdout.splitlines()[2:7]]
-    assert labels == ["Waste", "File system", "Users", "Predictions", "Policies"]
+    labels = [line.split("  ")[0] for line in done.stdout.splitlines()[2:8]]
+    assert labels == ["Waste", "File system", "Users", "Predictions", "Policies", "What to buy"]
     assert (folder / "queuewise-demo.sacct").read_text().startswith("".join(synthetic_log(days=12)))
     report = (folder / "queuewise-demo.html").read_text()
     assert "synthetic" in report[:1000]

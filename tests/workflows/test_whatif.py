@@ -1,5 +1,7 @@
 """Scenarios, from the file to the figures."""
 
+import json
+
 import polars as pl
 import pytest
 from replays import Job, as_swf
@@ -23,7 +25,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def examples(site):
-    return queuewise.whatif(queuewise.Source(site / "jobs.txt", timezone="UTC"), site / "examples.toml")
+    source = queuewise.Source(site / "jobs.txt", timezone="UTC")
+    return queuewise.whatif(source, site / "examples.toml", calibrate=False)
 
 
 def test_the_examples_do_what_they_say(examples):
@@ -33,6 +36,7 @@ def test_the_examples_do_what_they_say(examples):
     assert rows["more-gpus"]["utilization_of_gpus"] == pytest.approx(base["utilization_of_gpus"] * 37 / 45, rel=0.05)
     gainers = examples.changes.filter("clear", pl.col("hours_gained") > 0, scenario="more-gpus", by="queue")
     assert gainers["name"].to_list() == ["gpu"]
+    assert rows["more-gpus"]["cost"] == rows["more-cpus"]["cost"] == 96_000
     assert rows["advice"]["ranges"]["mean_wait_seconds"]["high"] < base["ranges"]["mean_wait_seconds"]["low"]
     assert rows["growth"]["utilization"] / base["utilization"] == pytest.approx(1.2, abs=0.08)
     assert rows["maintenance"]["max_wait_seconds"] > 48 * HOUR > base["max_wait_seconds"]
@@ -64,9 +68,13 @@ def ask(write):
 def test_who_gains_and_who_loses(write, ask):
     done = ask("[scenarios.larger]\ncpus = 14\n[scenarios.smaller]\ncpus = 7\n[scenarios.same]\npolicy = 'sjbf'")
     lines = [" ".join(line.split()) for line in done.stdout.splitlines()]
-    assert lines[0].startswith("The baseline's mean wait is 38 min, and the log's is 0 s. That is far off")
-    assert "gains user 2 1 00:58:20 00:00:00 0.97" in lines
-    assert "33% of the jobs wait over a minute less, and 0% over a minute more." in lines
+    assert lines[0].startswith('Mean wait The wait is shorter under "larger"')
+    assert "The replay is not calibrated. Its mean wait is 38 min, and the log's is 0 s." in done.stdout
+    assert "gains user 2 1" in lines
+    larger = json.loads(ask("scenarios.larger.cpus = 14", "--format=json").stdout)[1]
+    assert (larger["sooner_share"], larger["later_share"]) == (pytest.approx(1 / 3), 0)
+    gains = picked(larger["changes"], "by", "name", "baseline_mean_wait_seconds", "mean_wait_seconds")
+    assert ("user", "2", 3500, 0) in gains
     assert "smaller: its machine is too small for 1 job" in done.stderr
     assert "same: every job waits as long" in done.stderr
 
@@ -85,7 +93,7 @@ def test_who_gains_and_who_loses(write, ask):
         ("[scenarios.a]\nnodes.n = {count = 1, cpus = 1}", "fits none of the jobs: 3 with more CPUs"),
         ("[scenarios.a]\nnodes.n = {count = 900000, cpus = 1}", "at most 200,000 nodes"),
         ("[scenarios.a]\nnodes.n = {count = 9, cpus = 8}\npolicy = 'genetic'", "one pool of CPUs"),
-        ("[scenarios.a]\nlimits.each.jobs = 2", "need nodes"),
+        ("[scenarios.a]\nqueues.q.whole_nodes = true", "need nodes"),
         ("[scenarios.a]\ndowntime.d = {start = 'Monday', end = 2025-01-01}", "the start of d is not a time"),
         ("[scenarios.a]\naccounts = {x.parent = 'y', y.parent = 'x'}", "among its own parents"),
         ("[scenarios.a]\nlimits.each = false", "no limits.each to take away"),
@@ -118,7 +126,7 @@ def test_names_stay_text_in_the_report(ask, tmp_path):
 def test_tuned_lines_for_slurm_conf_give_the_tuned_row(site, write):
     options = "--timezone=UTC", "--machine", site / "slurm.conf"
     log = write("".join(synthetic_log(days=10)))
-    baseline, tuned = run_json("tune", log, *options, "--max-wait-factor=3")
+    baseline, tuned = run_json("tune", log, *options, "--max-wait-factor=3", "--no-calibrate")
     assert picked([baseline, tuned], "scenario", "policy") == [("baseline", "multifactor"), ("tuned", "multifactor")]
     assert "PriorityWeightFairshare=1000\n" in tuned["settings"]
     assert tuned["mean_wait_seconds"] != baseline["mean_wait_seconds"]

@@ -60,7 +60,7 @@ def wait_column(label: str) -> Display:
 
 def reasons(doubts: Sequence[str]) -> str:
     """Put the DOUBTS of a change in plain words."""
-    return ", and ".join(_REASONS.get(doubt, doubt.replace("_", " ")) for doubt in doubts)
+    return "; and ".join(_REASONS.get(doubt, doubt.replace("_", " ")) for doubt in doubts)
 
 
 def groups_shown(rows: pl.DataFrame) -> pl.DataFrame:

@@ -86,10 +86,16 @@ def long_waits_in_words(baseline: Row, row: Row) -> str:
     return _shares_in_words(*change) if change and direction != "same" else _DIRECTIONS[direction]
 
 
+def _quoted(name: str) -> str:
+    """A name such as more would read as a part of the sentence."""
+    return f'"{name}"'
+
+
 def _names(names: Sequence[str]) -> str:
-    if len(names) > _MOST_NAMED + 1:
-        names = [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} others"]
-    return units.listed(names)
+    shown = list(map(_quoted, names))
+    if len(shown) > _MOST_NAMED + 1:
+        shown[_MOST_NAMED:] = [f"{len(shown) - _MOST_NAMED} others"]
+    return units.listed(shown)
 
 
 def _contest(entries: Sequence[_Entry], amount: Callable[[float, float], str]) -> tuple[str, list[str]]:
@@ -107,13 +113,14 @@ def _contest(entries: Sequence[_Entry], amount: Callable[[float, float], str]) -
     rivals = [name for name, (_, most) in gains.items() if name != best and most >= gains[best][0]]
     named = [best, *sorted(rivals, key=lambda name: -sum(gains[name]))][:_MOST_NAMED]
     if rivals:
-        amounts = "; ".join(f"{name}, {amount(*gains[name])}" for name in named)
+        amounts = "; ".join(f"{_quoted(name)}, {amount(*gains[name])}" for name in named)
         words = f"We cannot tell which of {_names([best, *rivals])} is best, since their ranges overlap: {amounts}."
     else:
-        among = " of those with a figure" if len(gains) < len(entries) else ""
-        words = f"{best}{f' is best{among}' if len(gains) > 1 else ''}: {amount(*gains[best])}."
+        could_win = any(not one.gain and one.direction in ("shorter", "unclear") for one in entries)
+        title = " is best of those with a figure" if could_win else " is best"
+        words = f"{_quoted(best)}{title if len(gains) > 1 else ''}: {amount(*gains[best])}."
         if len(ranked) > 1:
-            words += f" Next is {ranked[1]}: {amount(*gains[ranked[1]])}."
+            words += f" Next is {_quoted(ranked[1])}: {amount(*gains[ranked[1]])}."
     if unranked:
         words += f" The wait is also shorter under {_names(unranked)}, for which {NO_FIGURE}."
     return words, named
@@ -173,10 +180,11 @@ def _who_loses(found: WhatIf, baseline: Row, row: Row) -> str:
     if loser := greatest_loser(found, row):
         before, after = (units.span(loser[name]) for name in ("baseline_mean_wait_seconds", "mean_wait_seconds"))
         amount = f" from {before} to {after}" if is_reliable(row) and before != after else ""
-        losses.append(f"the mean wait of {group_in_words(loser)} grows{amount}")
+        jobs = units.counted(loser["jobs"], "job")
+        losses.append(f"the mean wait of {group_in_words(loser)} ({jobs}) grows{amount}")
     if direction_of(baseline, row, "max_wait_seconds") == "longer":
         losses.append("the longest wait of all grows")
-    return f"Under {row['scenario']}, {', and '.join(losses) or 'nobody clearly loses'}."
+    return f"Under {_quoted(row['scenario'])}, {', and '.join(losses) or 'nobody clearly loses'}."
 
 
 def _how_sure(found: WhatIf) -> Iterator[str]:

@@ -42,7 +42,8 @@ from queuewise.views.terminal import labelled, plain, titled_table
 _MOST_OF_A_KIND = 3
 _BAR_CHARACTERS = 40
 _DIRECTIONS = {"shorter": "lower", "longer": "higher", "same": "none", "unclear": "within the noise"}
-_HIGHER_IS_BETTER = ("utilization", "utilization_of_gpus", "aggregate_utility", "utility_share", "jobs_per_day")
+_BETTER = dict.fromkeys(("aggregate_utility", "utility_share", "jobs_per_day"), "higher")
+_BETTER |= dict.fromkeys(("utilization", "utilization_of_gpus"), "neither")
 _DEFINITIONS = {
     "p95_wait_seconds": "The 95th-percentile wait is the one that 1 job in 20 exceeds.",
     "mean_bounded_slowdown": "Bounded slowdown is a job's wait plus run, divided by its run; 1 means no wait.",
@@ -157,7 +158,7 @@ def figure_table(found: WhatIf, scenario: Row) -> Titled:
     rows = [
         (
             DISPLAYS[name].label,
-            "higher" if name in _HIGHER_IS_BETTER else "lower",
+            _BETTER.get(name, "lower"),
             *cells(baseline, name),
             *cells(scenario, name),
             change(name),

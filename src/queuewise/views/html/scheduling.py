@@ -36,7 +36,7 @@ def scheduling(facts: Facts) -> Section:
             [
                 "Bounded slowdown and expansion factor are a job's wait plus run, divided by its run; 1 means no wait. "
                 "Utility is what the jobs were worth to their users when they ended, and the share kept is of what "
-                "they would be worth with no wait at all. Lower waits and slowdown are better, and so is higher utility."
+                "they would be worth with no wait at all. Lower waits and slowdown are better, as is higher utility."
             ]
         ),
         Prose([sentence for level, sentence in notes if level == WARNING], "gap"),
