@@ -57,6 +57,15 @@ def test_the_baseline_is_what_simulate_gives_and_is_held_against_the_log(example
     assert examples.fit.filter(by="size")["jobs"].sum() == alone["jobs"]
 
 
+def test_a_partitions_size_is_no_cap_so_new_nodes_help(site, write):
+    scenarios = write("runs = 1\nscenarios.more.nodes.c.add = 8", "s.toml")
+    found = queuewise.whatif(
+        queuewise.Source(site / "jobs.txt", timezone="UTC"), scenarios, machine=site / "slurm.conf"
+    )
+    assert found.inferred["caps"] == 0
+    assert found.summary["wait_change"][1]["high"] < -0.5
+
+
 @pytest.fixture
 def ask(write):
     log = write(as_swf([Job(0, HOUR, HOUR, 8), Job(100, HOUR, HOUR, 6, "user2"), Job(200, HOUR, HOUR, 2, "user3")]))

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import polars as pl
 from msgspec.structs import replace
 
-from queuewise.config.machine import Downtime, Machine
+from queuewise.config.machine import Downtime, Limit, Machine
 from queuewise.simulation.calibration import steps
 from queuewise.simulation.calibration.caps import caps
 from queuewise.simulation.calibration.logged import from_logged_state
@@ -38,7 +38,8 @@ def with_rules(trials: Trials, selection: Selection) -> Selection:
     trials.progress("Looking for outages")
     machine = _with_downtime(machine, "outage", outages(jobs, trials.walk(selection, machine), selection.cpus))
     trials.progress("Looking for caps")
-    machine = replace(machine, limits=dict(caps(jobs, trials.walk(selection, machine))) | machine.limits)
+    found = {name: cap for name, cap in caps(jobs, trials.walk(selection, machine)) if not _is_size(cap, machine)}
+    machine = replace(machine, limits=found | machine.limits)
     trials.progress("Looking for reduced capacity")
     dips = list(steps.dips(selection))
     walks = (
@@ -56,6 +57,12 @@ def inferred(trials: Trials, stated: Selection, most_searched_jobs: int) -> Sele
         selection = dataclasses.replace(selection, machine=replace(selection.machine, order=order))
     holds = trials.walk(selection, selection.machine).seconds
     return selection.with_column(hold_seconds=holds)
+
+
+def _is_size(cap: Limit, machine: Machine) -> bool:
+    """Tell whether a cap is just what its queue's nodes have. It would keep new nodes idle."""
+    groups = [machine.nodes[name] for name in machine.groups_of(cap.queue)]
+    return bool(groups and cap.cpus and cap.cpus >= sum(group.count * group.cpus for group in groups))
 
 
 def _with_downtime(machine: Machine, kind: str, found: Iterable[Downtime]) -> Machine:
