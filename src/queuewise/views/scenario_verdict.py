@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from polars import col
 
 from queuewise.jobs import units
-from queuewise.simulation.studies.scenarios import WhatIf
+from queuewise.simulation.studies.scenarios import NOTICED_SECONDS, WhatIf
 from queuewise.views.calibration import fit_in_words, reasons, why_jobs_waited
 
 Row = dict[str, Any]
@@ -121,6 +121,7 @@ def _contest(entries: Sequence[_Entry], amount: Callable[[float, float], str]) -
         words = f"{_quoted(best)}{title if len(gains) > 1 else ''}: {amount(*gains[best])}."
         if len(ranked) > 1:
             words += f" Next is {_quoted(ranked[1])}: {amount(*gains[ranked[1]])}."
+            named.append(ranked[1])
     if unranked:
         words += f" The wait is also shorter under {_names(unranked)}, for which {NO_FIGURE}."
     return words, named
@@ -166,7 +167,8 @@ def _for_the_money(priced: Sequence[Row]) -> tuple[str, list[str]]:
 
 def greatest_loser(found: WhatIf, row: Row) -> Row | None:
     """Among many users a few lose by chance, so a queue or a size that loses comes first."""
-    losers = found.changes.filter("clear", col("hours_gained") < 0, scenario=row["scenario"])
+    is_noticed = col("mean_wait_seconds") > col("baseline_mean_wait_seconds") + NOTICED_SECONDS
+    losers = found.changes.filter("clear", is_noticed, scenario=row["scenario"])
     losers = losers.sort(col("by").is_in(["account", "user"]), "hours_gained")
     return losers.row(0, named=True) if losers.height else None
 

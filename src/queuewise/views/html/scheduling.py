@@ -77,10 +77,12 @@ def scheduling(facts: Facts) -> Section:
 def lead(comparison: Comparison) -> Iterator[str]:
     yield "The same jobs, replayed under each policy."
     rows = comparison.summary.drop_nulls("utility_share").sort("utility_share").to_dicts()
-    if rows and rows[0]["utility_share"] < rows[-1]["utility_share"]:
+    if rows and len({units.percent(row["utility_share"], True) for row in rows}) > 1:
         least, most = (
             (row["policy"], units.percent(row["utility_share"], True), units.percent(row["utilization"], True))
             for row in (rows[0], rows[-1])
         )
         yield "Users get the most from {}, which keeps {} of their jobs' worth at {} utilization,".format(*most)
         yield "and the least from {}, which keeps {} at {}.".format(*least)
+    elif len(rows) > 1:
+        yield f"Each keeps {units.percent(rows[0]['utility_share'], True)} of what the jobs are worth to their users."
