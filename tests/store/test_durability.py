@@ -45,7 +45,11 @@ def size(folder):
 
 @pytest.mark.parametrize("fresh", [True, False], ids=["new store", "old store"])
 def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store):
-    old, new, before = write(log_text(0, 10, months=2)), write(log_text(10, 20, months=3)), 0 if fresh else 10
+    old, new, before = (
+        write(log_text(0, 10, months=2)),
+        write(log_text(10, 20, months=1 if fresh else 3)),
+        0 if fresh else 10,
+    )
     outcomes = set()
     for nth in range(1, 100):
         shutil.rmtree(store, ignore_errors=True)

@@ -39,12 +39,15 @@ IDLE = {
     "memory_bytes": 10,
     "reservation": None,
 }
+BUSY = {"job_id": "5", "username": "user5", "node_list": "a1", "shuns_others": False, "limit_seconds": 7200}
+BUSY["start_time"] = datetime.fromtimestamp(0, UTC)
 OTHER_REASONS = ("JobHeldUser", "Dependency", "QOSMaxGRESPerUser", "AssocGrpGRES", "BeginTime", "Licenses")
 
 
-def claims(waiting, idle, nodes=NODES, served=(), capped=()):
+def claims(waiting, idle, nodes=NODES, served=(), capped=(), beside=({},)):
     jobs = pl.DataFrame([WAITING | one for one in waiting], schema_overrides={"gpus": pl.Int64})
-    demand = Demand(in_line(jobs), 0, nodes, served, lambda job: job["job_id"] in capped)
+    running = pl.DataFrame([BUSY | one for one in beside])
+    demand = Demand(in_line(jobs), running, 0, nodes, served, lambda job: job["job_id"] in capped)
     return demand.claims([IDLE | one for one in idle])
 
 
@@ -109,6 +112,16 @@ def test_a_later_job_is_served_only_if_backfilling_and_its_quotas_let_it_start(p
     first = {"gpus": 4, "planned_nodes": planned, "start_time_slurm": datetime.fromtimestamp(hours * 3600, UTC)}
     found = claims([first, {"job_id": "10", "reason": "Priority"}], [{}], capped=capped)
     assert found == {"1": Claim("10", True) if is_served else Claim("9", False)}
+
+
+def test_a_later_job_must_also_end_before_the_first_could_start_without_the_idle_ones():
+    first = {"gpus": 4, "planned_nodes": "a1", "start_time_slurm": datetime.fromtimestamp(20 * 3600, UTC)}
+    found = claims([first, {"job_id": "10", "reason": "Priority"}], [{}], beside=[{"limit_seconds": 1800}])
+    assert found == {"1": Claim("9", False)}
+
+
+def test_a_node_that_another_user_holds_exclusively_is_of_no_use():
+    assert claims([{}], [{}], beside=[{"shuns_others": True}, {"job_id": "1"}]) == {}
 
 
 def test_one_job_of_each_user_is_served_and_none_twice():

@@ -70,17 +70,21 @@ def test_gpus_that_the_log_lacks_are_counted_from_the_series_and_no_job_is_idle_
         ]
         assert (jobs["2"]["gpus"], jobs["2"]["idle_end_seconds"], jobs["2"]["idle_nodes"]) == (0, None, None)
     assert "AccountingStorageTRES" in said
+    jobs, said = measured(logged(7, "n9", f"{ONE_NODE},gres/gpu=1", "07:00:00", start=START + HOUR), "--again")
+    assert (jobs["1"]["gpus"], jobs["2"]["idle_end_seconds"], "AccountingStorageTRES" in said) == (2, None, False)
 
 
 def test_a_measurement_with_wrong_settings_is_undone_by_one_with_the_right_ones(measured):
     exporter = '[monitoring.exporters.ours]\njob_label = "job_id"\nnode_label = "host"\n'
     exporter += 'metrics = { cpu_seconds = "site_ms", memory_used_bytes = "site_kib" }\n'
     log, figures = logged(3, "n3", ONE_NODE, "02:00:00"), []
-    for memory_scale, cpu_scale in ((2048, 1), (1024, 0.001)):
+    for memory_scale, cpu_scale in ((2048, 1), (1024, 0.001), (2048, 1)):
         scale = f"scale = {{ cpu_seconds = {cpu_scale}, memory_used_bytes = {memory_scale} }}"
         job = measured(log, "--again", settings=exporter + scale)[0]["3"]
         figures.append((job["cpu_seconds"], job["memory_used_bytes"]))
-    assert figures == [(8 * HOUR, 4 * GIB), (2 * HOUR, 2 * GIB)]
+    assert figures == [(8 * HOUR, 4 * GIB), (2 * HOUR, 2 * GIB), (8 * HOUR, 4 * GIB)]
+    job = measured(log, "--again")[0]["3"]
+    assert (job["cpu_seconds"], job["memory_used_bytes"], job["series_source"]) == (2 * HOUR, 2 * GIB, None)
 
 
 def test_no_node_is_idle_if_its_exporters_call_it_by_different_names(measured):

@@ -23,17 +23,18 @@ _MISSED_WORK = 1.1
 _IS_COVERED, _IS_WHOLE = (col("coverage") >= least for least in (ENOUGH_FOR_A_MEAN, ENOUGH_FOR_IDLE))
 
 
-def job_figures(use: pl.DataFrame, jobs: pl.DataFrame, *, log_hides_gpus: bool = False) -> pl.DataFrame:
+def job_figures(use: pl.DataFrame, jobs: pl.DataFrame, *, gpus_logged_from: float = 0) -> pl.DataFrame:
     """Return these rows of the job table with the figures of their USE rows, in place of any from earlier ones.
 
-    If the `log_hides_gpus`, a job without series of GPUs may have had some.
+    By default, Slurm's log has no GPUs. A job that started before `gpus_logged_from` may have had some all the same.
     """
     jobs = as_logged(jobs)
     rows = jobs.with_columns(start=col("start_time").dt.epoch("s"))
     for figures in (_of_gpus(use), _of_nodes(use), _of_idleness(use), _of_starving(use, rows), _sources(use)):
         rows = rows.join(figures, on=ATTEMPT, how="left", maintain_order="left")
-    # By default, Slurm's log has no GPUs.
-    rows = rows.with_columns(gpus=pl.when(gpus=0).then(pl.coalesce("own_gpus", "gpus")).otherwise("gpus"))
+    may_hide_gpus = (col("gpus") == 0) & (col("start") < gpus_logged_from)
+    is_counted = may_hide_gpus & (col("gpu_nodes") >= col("nodes").fill_null(1)) & ~col("shares_gpus")
+    rows = rows.with_columns(gpus=pl.when(is_counted).then("seen_gpus").otherwise("gpus"))
     # A suspended job's series go on, and show nothing.
     ran_throughout = (col("length") <= 1.05 * col("run_seconds") + 60).fill_null(True)
     nodes = pl.coalesce("nodes", "cpu_nodes", "memory_nodes")
@@ -47,7 +48,7 @@ def job_figures(use: pl.DataFrame, jobs: pl.DataFrame, *, log_hides_gpus: bool =
     has_gpu_memory = has_gpus & (col("gpus_with_memory") == col("seen_gpus"))
     # A partial series cannot prove idleness, but it does prove work, which no advice may then overlook.
     shows_some_use = ~(has_whole_gpus & has_gpu_memory) & (col("in_use") > 0) & ~col("shares_gpus")
-    has_no_gpus = col("gpus").eq_missing(0) & col("seen_gpus").is_null() & (not log_hides_gpus)
+    has_no_gpus = col("gpus").eq_missing(0) & col("seen_gpus").is_null() & ~may_hide_gpus
     sees_all = has_cpus & col("cpus_are_whole") & ((has_whole_gpus & col("gpus_have_cpus")) | has_no_gpus)
     cpu = pl.min_horizontal("busy_cores", "cpus") * col("run_seconds")
     takes_cpu = has_cpus & (col("seen_cpu_seconds") > _MISSED_WORK * col("cpu_seconds")).fill_null(True)
@@ -101,7 +102,7 @@ def _of_gpus(use: pl.DataFrame) -> pl.DataFrame:
     )
     return gpus.group_by(ATTEMPT).agg(
         seen_gpus=pl.len(),
-        own_gpus=pl.when(~col("shared").any()).then(pl.len()),
+        gpu_nodes=col("node").n_unique(),
         covered_gpus=_IS_COVERED.sum(),
         gpus_are_whole=_IS_WHOLE.all(),
         shares_gpus=col("shared").any(),

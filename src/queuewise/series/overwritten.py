@@ -18,7 +18,7 @@ _LOGGED = [name for figure, others in _FIGURES.items() for name in (figure, *oth
 _ONLY_FROM_SERIES = (
     *("busiest_gpu_utilization", "gpus_never_busy", "one_gpu_memory_used_bytes", "one_gpu_memory_bytes"),
     *("gpu_starved_seconds", "measured_nodes", "idle_nodes", "idle_end_seconds"),
-    *("partly_seen_gpus", "partly_seen_gpu_utilization"),
+    *("partly_seen_gpus", "partly_seen_gpu_utilization", "gpu_series_shared", "series_source"),
 )
 _RECORD = pl.Struct(
     {
@@ -40,7 +40,9 @@ def remembering(logged: pl.DataFrame, measured: pl.DataFrame) -> pl.DataFrame:
 
 def as_logged(jobs: pl.DataFrame) -> pl.DataFrame:
     """A figure that a later log has changed since stays as it is."""
-    record, was_measured = col("overwritten").str.json_decode(_RECORD).struct, col("overwritten").is_not_null()
+    # An export may have been edited before it was ingested.
+    was_measured = col("overwritten").str.json_path_match("$.logged").is_not_null()
+    record = pl.when(was_measured).then("overwritten").str.json_decode(_RECORD).struct
     restored = (
         pl.when(was_measured, col(figure).eq_missing(record["measured"].struct[figure]))
         .then(record["logged"].struct[name])

@@ -61,6 +61,24 @@ def add_use(table: Table, rows: pl.DataFrame, neighbours: Iterable[str] = ()) ->
     return pl.concat(result.values())
 
 
+def drop_use(table: Table, attempts: pl.DataFrame, unwanted: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Remove some rows of these attempts. Return the attempts that lost any, and the rows that those have left."""
+    result: dict[str, tuple[pl.DataFrame, pl.DataFrame]] = {}
+
+    def change(snapshot: Snapshot) -> Iterator[tuple[str, pl.DataFrame]]:
+        for name in sorted(set(map(partition_of, attempts["job_id"])) & snapshot.files.keys()):
+            stored = snapshot.read(name).with_row_index()
+            dropped = stored.filter(unwanted).join(attempts, on=_ATTEMPT, how="semi", nulls_equal=True)
+            kept = stored.join(dropped, on="index", how="anti", maintain_order="left").drop("index")
+            result[name] = dropped.select(_ATTEMPT), kept.join(dropped, on=_ATTEMPT, how="semi", nulls_equal=True)
+            if dropped.height:
+                yield name, kept
+
+    table.update(change)
+    thinned, left = zip((attempts.clear(), STORED_USE.to_frame()), *result.values(), strict=True)
+    return pl.concat(thinned).unique(), pl.concat(left)
+
+
 def _merged(stored: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
     """Let a node's rows of one metric replace the stored ones, unless those rest on more samples.
 

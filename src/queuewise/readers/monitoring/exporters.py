@@ -107,6 +107,7 @@ _KNOWN = (
     _NVIDIA._replace(owners=Owners("nvidia_gpu_jobId", None)),
     _DCGM._replace(source="ceems", owners=Owners("ceems_compute_unit_gpu_index_flag", "uuid")),
 )
+KNOWN_SOURCES = {exporter.source for exporter in _KNOWN}
 NO_NODE = "localhost|[0-9a-f]{12}|.*dcgm-exporter.*"
 """An exporter in a container may give one of these as its host's name. The next of its node's labels then counts."""
 # These are the labels of NVIDIA's two exporters, and the copies that CEEMS's scrape configuration makes of them.

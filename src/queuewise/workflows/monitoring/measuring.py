@@ -14,7 +14,6 @@ from queuewise.errors import MonitoringError, UsageError
 from queuewise.jobs.measures import ENDED, FINISHED
 from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source, paths_in
-from queuewise.series.overwritten import GPUS_ARE_MEASURED
 from queuewise.series.samples import Tally
 from queuewise.threads import in_threads
 from queuewise.views.io_words import use_oddities
@@ -48,7 +47,7 @@ def measure(source: Source, series: AnyPath | Sequence[AnyPath] = (), *, again: 
         raise UsageError("measure works on the store, so its Source may have no logs. Ingest them first.")
     reader = beside_series(source)
     reader.site.rule.check()
-    keeper = Keeper(reader.site)
+    keeper = Keeper(reader.site, drops_outdated=again and not series)
     try:
         if paths := paths_in(series):
             return use_in_files(reader, paths, source.input_format, keeper)
@@ -116,7 +115,7 @@ class _Cluster:
         recognised = self.monitor.recognise(since, until)
         history = self.due.history().of_everyone().with_filters(until=None).of_cluster(self.name)
         if any(exporter.is_of_gpus for exporter in recognised.exporters):
-            self._check_for_gpus_in(history)
+            self.keeper.expect_gpus(self.name)
         neighbours = (
             history.where(until >= _START, (since <= _END) | ~FINISHED).scan(few=True).select(_COLUMNS).collect()
         )
@@ -131,16 +130,6 @@ class _Cluster:
             self.keeper.add(self.name, batch, use, asked_at=self.now)
             self.monitor.tally["lacking"] += _lacking_series(batch, use)
             self.due.source.progress("Measuring", done := done + batch.height, jobs.height)
-
-    def _check_for_gpus_in(self, history: Reader) -> None:
-        slurms = history.scan(few=True).filter(scheduler="slurm")
-        with_gpus = slurms.filter(col("gpus").ne_missing(0) | col("gpu_shared"))
-        if with_gpus.filter(~GPUS_ARE_MEASURED).head(1).collect().is_empty() and slurms.head(1).collect().height:
-            self.keeper.hiding_gpus.add(self.name)
-            log.warning(
-                "The log has no job with GPUs, so only series that name their job can tell who had them. "
-                "Add gres/gpu to AccountingStorageTRES in slurm.conf."
-            )
 
     def _oldest_sample(self, first_end: int) -> int:
         """Find, to the hour, how far back the server has series, so that years of older jobs need no asking."""

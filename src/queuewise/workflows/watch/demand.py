@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,6 +58,7 @@ def in_line(jobs: pl.DataFrame) -> pl.DataFrame:
 class Demand(NamedTuple):
     waiting: pl.DataFrame
     """As `in_line` gives them."""
+    running: pl.DataFrame
     now: int
     nodes: Nodes
     """What is free, or is just being freed."""
@@ -72,10 +73,15 @@ class Demand(NamedTuple):
         Only one job of a user is served, since that one may use up the user's quota.
         """
         nodes, left, claims, users = self.nodes, list(idle), dict[str, Claim](), set[str]()
-        reserved: dict[str, float] = {}
+        reserved, tenants = dict[str, float](), _tenants(self.running)
+        idle_ids = {one["job_id"] for one in idle}
         for job in self.waiting.iter_rows(named=True):
             end = self.now + (job["limit_seconds"] or math.inf)
-            usable = {name: node for name, node in _open_to(job, nodes).items() if end <= reserved.get(name, math.inf)}
+            usable = {
+                name: node
+                for name, node in _open_to(job, nodes).items()
+                if end <= reserved.get(name, math.inf) and not _is_kept_from(job, tenants[name])
+            }
             rivals = _rivals(job, left, usable) if job["gpus"] and job["username"] not in users else []
             in_the_way = _in_the_way(job, rivals, usable) if rivals and not self.is_capped(job) else []
             # With room to start, it waits for something else, unless that room has only just been made for it.
@@ -88,8 +94,23 @@ class Demand(NamedTuple):
             if in_the_way is None:
                 claims = {one["job_id"]: Claim(job["job_id"], False) for one in rivals} | claims
             for name, start in _reserved_by(job, nodes).items():
-                reserved[name] = min(start, reserved.get(name, math.inf))
+                # Without the idle jobs, Slurm may plan it for as soon as any other job there ends.
+                dues = (one["due"] or math.inf for one in tenants[name] if one["job_id"] not in idle_ids)
+                reserved[name] = min(start, min(dues, default=0), reserved.get(name, math.inf))
         return claims
+
+
+def _tenants(running: pl.DataFrame) -> defaultdict[str, list[Job]]:
+    tenants, due = defaultdict[str, list[Job]](list), col("start_time").dt.epoch("s") + col("limit_seconds")
+    for job in running.select("job_id", "username", "node_list", "shuns_others", due=due).iter_rows(named=True):
+        for name in nodes_in(job["node_list"]):
+            tenants[name].append(job)
+    return tenants
+
+
+def _is_kept_from(job: Job, tenants: Sequence[Job]) -> bool:
+    """With --exclusive=user, a node stays its user's as long as any of their jobs is on it."""
+    return len(tenants) > 1 and any(one["shuns_others"] and one["username"] != job["username"] for one in tenants)
 
 
 def _reserved_by(job: Job, nodes: Nodes) -> dict[str, float]:

@@ -45,7 +45,10 @@ class GpuQueue:
 
         under_way = {one.attempt for one in cancellations if one.attempt in self.held or one.outcome == "unknown"}
         nodes = after_ending((job for attempt, job in self._started.items() if attempt in under_way), self._nodes)
-        return Demand(waiting, self.seen_at, nodes, {one.waiting_job_id or "" for one in cancellations}, is_capped)
+        running = self.jobs.filter(col("slurm_state").is_in(["RUNNING", "SUSPENDED"]))
+        return Demand(
+            waiting, running, self.seen_at, nodes, {one.waiting_job_id or "" for one in cancellations}, is_capped
+        )
 
 
 def attempt_of(job: Job) -> Attempt:
