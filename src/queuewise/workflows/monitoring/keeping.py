@@ -55,7 +55,7 @@ class Keeper:
         self._site, self._committed, self._drops_outdated = site, time.monotonic(), drops_outdated
         self._jobs: list[pl.DataFrame] = []
         self._use: list[pl.DataFrame] = []
-        self.with_series = self.without_series = self._io_segments = 0
+        self.with_series = self.without_series = self.without_gpu_series = self._io_segments = 0
         self.has_written = False
         self._gpus_logged_from: dict[str | None, float] = {}
 
@@ -85,6 +85,8 @@ class Keeper:
         self._use.append(use.with_columns(name).select(STORED_USE.names()))
         found = use.select(ATTEMPT).n_unique() if use.height else 0
         self.with_series, self.without_series = self.with_series + found, self.without_series + jobs.height - found
+        has_gpu_series = col("job_id").is_in(use.drop_nulls("gpu")["job_id"].implode())
+        self.without_gpu_series += jobs.filter(col("gpus") > 0, ~has_gpu_series).height
         if time.monotonic() - self._committed > _COMMIT_SECONDS or sum(map(len, self._use)) > _COMMIT_ROWS:
             self.commit()
 

@@ -85,7 +85,7 @@ def _from_prometheus(reader: Reader, keeper: Keeper, again: bool) -> None:
     keeper.note_io(fetch_io(reader))
     for sentence in use_oddities(Tally({"not_a_number": tally["not_a_number"]}), {}):
         log.warning("%s", sentence)
-    if tally["other_nodes"] and tally["lacking"]:
+    if tally["other_nodes"] and (keeper.without_series or keeper.without_gpu_series):
         log.warning(
             "Some jobs lack series. Prometheus has some with these jobs' ids, but their nodes have other names than in "
             "the log."
@@ -128,7 +128,6 @@ class _Cluster:
         done = 0
         for batch, use in in_threads(fetch, _batches(jobs)):
             self.keeper.add(self.name, batch, use, asked_at=self.now)
-            self.monitor.tally["lacking"] += _lacking_series(batch, use)
             self.due.source.progress("Measuring", done := done + batch.height, jobs.height)
 
     def _oldest_sample(self, first_end: int) -> int:
@@ -147,12 +146,6 @@ class _Cluster:
             middle = (without + with_some) // 2
             without, with_some = (without, middle) if self.monitor.exporters_between(0, middle) else (middle, with_some)
         return without
-
-
-def _lacking_series(jobs: pl.DataFrame, use: pl.DataFrame) -> int:
-    """Count the jobs that have no series, or none of their GPUs."""
-    has_some, has_gpus = (col("job_id").is_in(rows["job_id"].implode()) for rows in (use, use.drop_nulls("gpu")))
-    return jobs.filter(~has_some | ((col("gpus") > 0) & ~has_gpus)).height
 
 
 def _batches(jobs: pl.DataFrame) -> Iterator[pl.DataFrame]:
