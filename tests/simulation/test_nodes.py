@@ -109,6 +109,31 @@ def test_a_reservation_drains_its_nodes_and_downtime_comes_unannounced():
     assert on([job(0, 50, 8)] * 2, nodes=TWO_NODES, downtime={"a": one, "b": one}) == [200, 200]
 
 
+@pytest.mark.parametrize("nodes", [{}, TWO_NODES])
+def test_no_job_starts_into_downtime_once_it_is_announced(nodes):
+    outage = {"w": {"announced": at(10), "start": at(100), "end": at(200)}}
+    jobs = [job(9, 50, 1, limit=150), job(10, 50, 1, limit=150), job(11, 50, 1, limit=89)]
+    assert on(jobs, nodes=nodes, downtime=outage) == [9, 200, 11]
+
+
+def test_a_share_of_downtime_takes_that_part_of_each_group():
+    nodes = {"a": {"count": 4, "cpus": 1}, "b": {"count": 10, "cpus": 1}}
+    steps = {"x": {"start": at(0), "end": at(50), "share": 0.7}, "y": {"start": at(50), "end": at(90), "share": 0.3}}
+    assert on([job(0, 100, 1)] * 14, nodes=nodes, downtime=steps) == [0] * 4 + [50] * 6 + [90] * 4
+
+
+@pytest.mark.parametrize("nodes", [{}, {"n": {"count": 1, "cpus": 16, "gpus": 8}}])
+@pytest.mark.parametrize(("kind", "name"), [("cpus", "CPUs"), ("gpus", "GPUs")])
+def test_a_cap_holds_a_users_jobs_and_one_beyond_it_is_left_out(nodes, kind, name):
+    def asking(amount, **others):
+        return job(0, 100, 1, **others) | {kind: amount}
+
+    jobs = [asking(4), asking(2), asking(2), asking(1), asking(3, username="user2"), asking(4, queue="free")]
+    machine = {"nodes": nodes, "limits": {"cap": {kind: 3, "queue": "batch"}}}
+    assert selected(jobs, **machine).left_out == {f"with more {name} than a limit allows": 1}
+    assert on(jobs[:5], **machine) == [0, 100, 0, 0]
+
+
 def test_a_reservation_serves_its_own():
     course = {"course": {"start": at(100), "end": at(900), "nodes": {"n": 1}, "accounts": ["class"]}}
     jobs = [job(0, 500, 8), job(1, 500, 8), job(50, 10, 8, reservation="course"), job(120, 10, 8, account="class")]

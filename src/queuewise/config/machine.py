@@ -200,6 +200,10 @@ class Machine(SettingsSection, frozen=True):
             found += [*(("username", name) for name in one.users), *(("account", name) for name in one.accounts)]
         return {(column, name) for column, name in found if name}
 
+    def nodes_closed_by(self, closure: Downtime) -> dict[str, int]:
+        """Return how many nodes of each group it takes."""
+        return closure.nodes or {name: round(closure.share * group.count) for name, group in self.nodes.items()}
+
     def groups_of(self, queue: str | None) -> list[str]:
         """A queue that no group serves, such as one that is gone, may use all."""
         serving = [name for name, group in self.nodes.items() if not group.queues or queue in group.queues]

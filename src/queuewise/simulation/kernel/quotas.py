@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from queuewise.compiling import Integers, Ragged, compiled_methods, ragged
+from queuewise.compiling import Flags, Integers, Ragged, compiled_methods, ragged
 from queuewise.config.machine import Limit, Machine
+from queuewise.simulation.kernel.heap import NEVER
 
 _OWNER = ("username", "account", "queue", "qos")
 _NEEDS = {"jobs": pl.col("cpus").clip(1, 1), "cpus": pl.col("cpus"), "gpus": pl.col("gpus").fill_null(0)}
@@ -39,6 +40,19 @@ class Quotas(NamedTuple):
         if len(self.room):
             for quota in self.of_owner.row(self.owner[job]):
                 self.room[quota] += sign * self.needs[self.resource[quota], job]
+
+
+def beyond_caps(machine: Machine, jobs: pl.DataFrame) -> dict[str, Flags]:
+    """Mark, for CPUs and for GPUs, the jobs that need more than a limit allows even when nothing else runs."""
+    if not any(limit.cpus or limit.gpus for limit in machine.limits.values()):
+        return {}
+    found = quotas(machine, jobs)
+    owners = len(found.of_owner.first) - 1
+    most, quota = np.full((len(_NEEDS), owners), NEVER), found.of_owner.items
+    owner = np.arange(owners).repeat(np.diff(found.of_owner.first))
+    np.minimum.at(most, (found.resource[quota], owner), found.room[quota])
+    _, cpus, gpus = found.needs > most[:, found.owner]
+    return {"CPUs": cpus, "GPUs": gpus & ~cpus}
 
 
 def quotas(machine: Machine, jobs: pl.DataFrame) -> Quotas:

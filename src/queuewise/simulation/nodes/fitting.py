@@ -99,7 +99,7 @@ def _with_bookings(jobs: pl.DataFrame, machine: Machine) -> pl.DataFrame:
         theirs = in_time.filter(is_theirs, col("arrival") >= reservation.start.timestamp())["place"]
         booked.scatter(theirs.filter(~confined.gather(theirs)), number)
         named = in_time.filter(col("reservation") == name)
-        sizes = _sizes(machine, reservation.nodes or {name: group.count for name, group in machine.nodes.items()})
+        sizes = _sizes(machine, machine.nodes_closed_by(reservation))
         places = named["place"].filter(_fewest_nodes(named.with_columns(nodes="spread"), sizes) == named["spread"])
         booked.scatter(places, number)
         confined.scatter(places, True)

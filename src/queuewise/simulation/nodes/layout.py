@@ -54,6 +54,8 @@ class Shapes(NamedTuple):
 class Closures(NamedTuple):
     """The reservations, in the machine's order, and then the downtimes."""
 
+    known: Integers
+    """From when the scheduler knows of each."""
     start: Integers
     end: Integers
     reservation: Integers
@@ -62,10 +64,10 @@ class Closures(NamedTuple):
     past: Integers
     """How many of each block's are over."""
     changes: Integers
-    """Every start and end, ascending, and then NEVER."""
+    """Every announcement, start and end, ascending, and then NEVER."""
 
     def open_from(self, block: int, reservation: int, now: int, start: int, seconds: int) -> int:
-        """The first start from this one on that nothing known is in the way of. Downtime comes unannounced."""
+        """Return the first start from this one on that no known closure is in the way of."""
         closures = self.of_block.row(block)
         while self.past[block] < len(closures) and self.end[closures[self.past[block]]] <= now:
             self.past[block] += 1
@@ -74,8 +76,7 @@ class Closures(NamedTuple):
         for closure in closures[self.past[block] :]:
             if self.start[closure] >= start + seconds:
                 break
-            is_known = self.reservation[closure] != _DOWNTIME or self.start[closure] <= now
-            if is_known and self.reservation[closure] != reservation:
+            if self.known[closure] <= now and self.reservation[closure] != reservation:
                 start = max(start, self.end[closure])
         return start
 
@@ -119,14 +120,18 @@ def _blocks_of(machine: Machine, group: str, closures: Sequence[Downtime]) -> It
     """Closures take a group's last nodes. Those at one time take different ones, as far as there are enough."""
     count = machine.nodes[group].count
     taken: dict[int, range] = {}
+    lasting: list[int] = []
     for number, closure in sorted(enumerate(closures), key=lambda entry: entry[1].start):
-        size = closure.nodes.get(group, 0) if closure.nodes else count
-        others = [nodes for other, nodes in taken.items() if closures[other].end > closure.start]
+        size = machine.nodes_closed_by(closure).get(group, 0)
+        lasting = [other for other in lasting if closures[other].end > closure.start]
+        # A share that begins in an outage keeps to the nodes of the shares before and after it.
+        others = [taken[other] for other in lasting if closure.share == 1 or len(taken[other]) < count]
         stop = count
         for nodes in sorted(others, key=lambda nodes: -nodes.stop):
             stop = min(stop, nodes.start) if nodes.stop > stop - size else stop
         if size:
             taken[number] = range(max(0, stop - size), max(size, stop))
+            lasting.append(number)
     borders = sorted({0, count, *(border for nodes in taken.values() for border in (nodes.start, nodes.stop))})
     for first, stop in itertools.pairwise(borders):
         yield _Block(group, stop - first, [number for number, nodes in taken.items() if first in nodes])
@@ -150,7 +155,16 @@ def _closures(closures: Sequence[Downtime], reservations: int, blocks: Sequence[
     start = np.array([closure.start.timestamp() for closure in closures], np.int64)
     end = np.array([closure.end.timestamp() for closure in closures], np.int64)
     numbers = np.arange(len(closures))
+    known = np.where(numbers < reservations, -NEVER, start)
+    for number, closure in enumerate(closures):
+        if closure.announced:
+            known[number] = closure.announced.timestamp()
     return Closures(
-        *(start, end, np.where(numbers < reservations, numbers, _DOWNTIME)),
-        *(ragged([block.closures for block in blocks]), integers(len(blocks)), np.unique([*start, *end, NEVER])),
+        known,
+        start,
+        end,
+        reservation=np.where(numbers < reservations, numbers, _DOWNTIME),
+        of_block=ragged([block.closures for block in blocks]),
+        past=integers(len(blocks)),
+        changes=np.unique([*known[known > -NEVER], *start, *end, NEVER]),
     )

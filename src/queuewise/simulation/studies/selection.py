@@ -15,6 +15,7 @@ from queuewise.config.machine import Machine
 from queuewise.errors import SimulationError
 from queuewise.jobs import units
 from queuewise.simulation.kernel.arrivals import ThinkTimes
+from queuewise.simulation.kernel.quotas import beyond_caps
 from queuewise.simulation.nodes.fitting import fit
 from queuewise.simulation.studies.size import size_from_use
 
@@ -78,6 +79,11 @@ class Selection:
         else:
             jobs = jobs.filter(col("cpus") <= cpus)
             too_large = {_TOO_LARGE: self.jobs.height - jobs.height}
+        beyond = beyond_caps(machine, jobs)
+        if any(marks.any() for marks in beyond.values()):
+            too_large |= {f"with more {name} than a limit allows": int(marks.sum()) for name, marks in beyond.items()}
+            jobs = jobs.filter(~np.any(list(beyond.values()), axis=0))
+        too_large = {reason: count for reason, count in too_large.items() if count}
         if not jobs["reported"].any():
             raise SimulationError(f"The machine fits none of the jobs: {describe(too_large)}.")
         left_out = dict(Counter(self.left_out) + Counter(too_large))

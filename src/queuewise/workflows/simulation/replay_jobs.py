@@ -79,7 +79,7 @@ def choose_jobs(experiment: Experiment, history: pl.DataFrame, machine: Machine,
     chosen = replace(
         chosen, notes=[*chosen.notes, *experiment.described.notes, *_strangers(history, machine)], machine=machine
     )
-    return chosen.moved_to(machine, None) if machine.nodes else chosen
+    return chosen if machine.is_plain_pool else chosen.moved_to(machine, None)
 
 
 def _strangers(history: pl.DataFrame, machine: Machine) -> list[str]:
