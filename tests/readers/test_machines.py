@@ -21,17 +21,20 @@ def machine(*paths):
 def test_slurm_conf(write):
     found, unmodelled = machine(write(CONF))
     assert list(found["nodes"].items()) == [
-        ("gpu", {"count": 3, "cpus": 48, "memory_gib": 256, "gpus": 4, "queues": ["gpu"]}),
+        (
+            "gpu",
+            {"count": 3, "cpus": 48, "memory_gib": 256, "gpus": 4, "queues": ["gpu"], "gpu_models": ["a100", "t4"]},
+        ),
         ("c001", {"count": 100, "cpus": 64, "memory_gib": 256, "queues": ["batch"]}),
-        ("c101", {"count": 4, "cpus": 64, "memory_gib": 1024, "queues": ["batch", "big"]}),
+        ("c101", {"count": 4, "cpus": 64, "memory_gib": 1024, "queues": ["batch", "big"], "features": ["big"]}),
     ]
     assert found["queues"]["big"] == {"whole_nodes": True, "priority": 5, "tier": 3}
     expected = {"age": 1000, "fair_share": 5000, "size": 0, "max_age_hours": 336, "half_life_hours": 36}
     expected |= {"size_relative_to_time": True, "backfill_window_hours": 48, "backfill_depth": 1000}
     assert expected.items() <= found["multifactor"].items()
-    assert unmodelled[:5] == [
+    assert unmodelled[:4] == [
         *("PreemptType=preempt/qos", "PriorityFlags=NO_FAIR_TREE", "SchedulerParameters=bf_max_job_user"),
-        *("Features of the node c[101-104]", "Gres of the node gpu[1-2],gpu7"),
+        "Gres of the node gpu[1-2],gpu7",
     ]
 
 
@@ -59,11 +62,32 @@ def test_what_scontrol_shows(write):
     assert found["accounts"]["phys"] == {"shares": 2, "parent": "sci", "users": {"daemon": 4, "games": "parent"}}
     assert found["qos"] == {"normal": {"priority": 0}, "high": {"priority": 10}}
     limits = {"phys grpjobs": 7, "phys daemon maxjobs": 5, "phys games maxjobs": 2, "qos high grpjobs": 9}
+    assert found["limits"].pop("phys grptres") == {"cpus": 100, "per": "all", "account": "phys"}
     assert {name: limit["jobs"] for name, limit in found["limits"].items()} == limits
     assert found["reservations"]["maint"]["start"].isoformat() == "2027-01-05T08:00:00+01:00"
-    assert "GrpTRES of the association phys" in unmodelled
+    assert "GrpTRES of the association phys" not in unmodelled
     unindented = "\n".join(map(str.strip, text.splitlines()))
     assert machine(write(unindented), "--timezone=Europe/Oslo") == (found, unmodelled)
+
+
+def test_a_partitions_longest_time_and_billing_weights(write):
+    weights = 'TRESBillingWeights="CPU=1.0,Mem=0.25G,GRES/gpu=2,GRES/gpu:a100=6,License/x=1"'
+    conf = CONF.replace("=gpu Nodes", f"=gpu MaxTime=2-12 {weights} Nodes")
+    conf = conf.replace("=batch Nodes", "=batch MaxTime=INFINITE TRESBillingWeights=mem=.25 Nodes")
+    found, unmodelled = machine(write(conf.replace("NO_FAIR_TREE", "MAX_TRES")))
+    gpu, batch = found["queues"]["gpu"], found["queues"]["batch"]
+    assert gpu["billing"] == {"cpu": 1, "memory_gib": 0.25, "gpu": 2, "gpu_models": {"a100": 6}}
+    assert (gpu["max_time_hours"], batch.get("max_time_hours"), batch["billing"]) == (60, None, {"memory_gib": 256})
+    assert found["multifactor"]["max_tres"]
+    assert "TRESBillingWeights of the partition gpu" in unmodelled
+
+
+def test_caps_on_a_users_cpus_and_gpus(write):
+    qos = "QOS=normal(1)\n  User Limits\n    user1(1001)\n      MaxJobsPU=N(5)\n"
+    caps = "      MaxTRESPU=cpu=64(56),mem=524288(0),node=N(1),gres/gpu=4(4),gres/gpu:a100=1(1)\n"
+    found, unmodelled = machine(write(f"{CONF}AccountingStorageEnforce=limits\n{qos}{caps}"))
+    assert found["limits"] == {"qos normal maxtrespu": {"cpus": 64, "gpus": 4, "per": "user", "qos": "normal"}}
+    assert "MaxTRESPU of the qos normal(1)" in unmodelled
 
 
 @pytest.mark.parametrize(
@@ -72,6 +96,7 @@ def test_what_scontrol_shows(write):
         (CONF.replace("CPUs=48", "CPUs=many"), "conf:15: cpus=many is not a whole number"),
         (CONF.replace("14-0", "2 weeks").replace("=2 w", "=2w"), "prioritymaxage=2weeks is not a time"),
         (CONF.replace("[001-100] W", "[1-999999999] W"), "is not a list of nodes"),
+        (CONF + "PartitionName=p TRESBillingWeights=cpu=x", "cpu=x is not a billing weight"),
         (CONF + "Include missing.conf", "missing.conf is missing"),
         (CONF + "Include slurm.conf", "include itself"),
         ("PriorityWeightAge=5", "no node is in any partition"),

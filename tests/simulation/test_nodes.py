@@ -16,6 +16,7 @@ from queuewise.jobs.schema import conform
 from queuewise.simulation.policies.choosing import recipes
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import COLUMNS, DETAILS, select
+from queuewise.simulation.studies.size import SIZE_CLASS
 
 AT_ONCE = {"delay_seconds": 0, "backfill_interval_seconds": 1, "backfill_resolution_seconds": 1}
 ONE_NODE = {"n": {"count": 1, "cpus": 8, "memory_gib": 16, "gpus": 2}}
@@ -36,13 +37,13 @@ def selected(jobs, **machine):
     return select(history, 10**6, {}).moved_to(msgspec.convert(machine, Machine), CPUS)
 
 
-def on(jobs, policy="multifactor", estimates="limit", **machine):
+def compared(jobs, policy="multifactor", estimates="limit", **machine):
     selection = selected(jobs, **machine | {"multifactor": AT_ONCE | machine.get("multifactor", {})})
-    return (
-        compare(selection, prepare(selection, SimulationSettings(), estimates), recipes([policy]))
-        .starts[policy]
-        .tolist()
-    )
+    return compare(selection, prepare(selection, SimulationSettings(), estimates), recipes([policy]))
+
+
+def on(jobs, policy="multifactor", estimates="limit", **machine):
+    return compared(jobs, policy, estimates, **machine).starts[policy].tolist()
 
 
 @pytest.mark.parametrize("scarce", [{"cpus": 5}, {"cpus": 1, "gib": 9}, {"cpus": 1, "gpus": 2}])
@@ -132,6 +133,94 @@ def test_a_cap_holds_a_users_jobs_and_one_beyond_it_is_left_out(nodes, kind, nam
     machine = {"nodes": nodes, "limits": {"cap": {kind: 3, "queue": "batch"}}}
     assert selected(jobs, **machine).left_out == {f"with more {name} than a limit allows": 1}
     assert on(jobs[:5], **machine) == [0, 100, 0, 0]
+
+
+@pytest.mark.parametrize("nodes", [{}, {"n": {"count": 1, "cpus": CPUS}}])
+def test_a_job_beyond_the_longest_time_runs_in_pieces_that_each_wait(nodes):
+    jobs = [job(0, 9000, CPUS), job(10, 100, CPUS, limit=7200), job(5000, 200, CPUS)]
+    found = compared(jobs, nodes=nodes, queues={"batch": {"max_time_hours": 1}})
+    # The second job slips in after the first hour, and the third after the second.
+    assert found.schedule_of("multifactor").select("wait_seconds", "end").rows() == [
+        (300, 9300),
+        (3590, 3700),
+        (2300, 7500),
+    ]
+    assert "lowers the time limit of 2 jobs. Of these, 1 really ran longer" in found.selection.notes[-1]
+    assert on(jobs, nodes=nodes, queues={"other": {"max_time_hours": 1}}) == [0, 9000, 9100]
+
+
+def test_a_lowered_limit_lets_a_job_backfill():
+    jobs = [job(0, 4000, 8, queue="long"), job(1, 10, 16, nodes=2), job(2, 10, 8, limit=7200)]
+    assert on(jobs, nodes=TWO_NODES)[2] == 4010
+    assert on(jobs, nodes=TWO_NODES, queues={"batch": {"max_time_hours": 1}})[2] == 2
+
+
+@pytest.mark.parametrize(
+    ("wish", "start"),
+    [
+        ({}, 0),
+        ({"constraints": "intel"}, 100),
+        ({"constraints": "amd"}, 0),
+        ({"constraints": "intel&ib"}, 100),
+        ({"constraints": "[intel|amd]"}, 0),
+        ({"constraints": "ib&(intel|gone)"}, 100),
+        ({"constraints": "gone"}, 0),
+        ({"gpus": 1, "gpu_model": "NVIDIA_A100"}, 100),
+        ({"gpus": 1, "gpu_model": "h100"}, 0),
+        ({"gpus": 1, "gpu_model": "k80"}, 0),
+    ],
+)
+def test_a_job_waits_for_nodes_with_its_features_and_type_of_gpu(wish, start):
+    bare = {"count": 1, "cpus": 8, "gpus": 1}
+    old = bare | {"features": ["intel", "ib"], "gpu_models": ["a100"]}
+    new = bare | {"features": ["amd", "ib"], "gpu_models": ["h100"]}
+    jobs = [job(0, 100, 8), job(0, 100, 8, **wish)]
+    assert on(jobs, nodes={"old": old, "new": new}) == [0, start]
+    assert on(jobs, nodes={"old": bare, "new": bare}) == [0, 0]
+
+
+def test_jobs_and_nodes_that_suit_none_are_named():
+    bare = {"count": 1, "cpus": 8, "gpus": 1}
+    nodes = {"old": bare | {"features": ["a"], "gpu_models": ["a100"]}, "new": bare | {"gpu_models": ["h100"]}}
+    found = selected([job(0, 9, 1, gpus=1, gpu_model=name, constraints="a") for name in ("a100", "h100")], nodes=nodes)
+    assert found.left_out == {"with features or a type of GPU that their queue's nodes lack": 1}
+    assert found.notes[-1].startswith("No GPU job may use the nodes new,")
+
+
+@pytest.mark.parametrize("estimates", ["limit", "true"])
+def test_a_job_runs_at_the_speed_of_its_slowest_node_up_to_its_limit(estimates):
+    nodes = {"fast": {"count": 1, "cpus": 8, "speed": 2}, "slow": {"count": 1, "cpus": 8, "speed": 0.5}}
+    jobs = [job(0, 100, 8), job(0, 100, 8, limit=150), job(1, 100, 16, nodes=2, limit=999)]
+    found = compared(jobs, estimates=estimates, nodes=nodes)
+    assert found.schedule_of("multifactor").select("start", "end").rows() == [(0, 50), (0, 150), (150, 350)]
+    assert found.summary["utilization"][0] == pytest.approx((50 + 150 + 2 * 200) / (2 * 350))
+    assert found.selection.jobs["run_seconds"].to_list() == [100] * 3
+    assert found.selection.notes[-1].startswith("Up to 2 jobs would reach the time limit")
+
+
+@pytest.mark.parametrize(
+    ("billing", "max_tres", "first"),
+    [
+        (None, False, "gpu"),
+        ({"cpu": 1, "gpu": 3.5}, False, "cpu"),
+        ({"cpu": 1, "gpu": 3.5}, True, "gpu"),
+        ({"cpu": 1, "gpu_models": {"A100": 3.5}}, False, "cpu"),
+        ({"cpu": 0.01, "memory_gib": 0.25}, False, "cpu"),
+    ],
+)
+def test_fair_share_charges_by_a_queues_billing_weights(billing, max_tres, first):
+    used = [job(0, 1000, 4, username="cpu"), job(0, 1000, 1, gib=1, gpus=1, gpu_model="a100", username="gpu")]
+    jobs = [*used, job(1, 10, 8, username="cpu"), job(1, 10, 8, username="gpu")]
+    rules = {"queues": {"batch": {"billing": billing}}, "multifactor": {"fair_share": 1000, "max_tres": max_tres}}
+    assert on(jobs, nodes=ONE_NODE, **rules)[2:] == ([1000, 1010] if first == "cpu" else [1010, 1000])
+
+
+@pytest.mark.parametrize(("gpus", "unit", "expected"), [(None, "node", [0, 100, 200]), (2, "GPU", [0, 0, 100])])
+def test_without_cpu_counts_a_job_takes_its_gpus_or_else_whole_nodes(gpus, unit, expected):
+    found = compared([job(0, 100, None, gpus=gpus)] * 3, nodes={"n": {"count": 1, "cpus": 64, "gpus": 4}})
+    assert (found.selection.unit, found.starts["multifactor"].tolist()) == (unit, expected)
+    assert found.summary["utilization"][0] == (0.75 if gpus else 1)
+    assert found.selection.jobs.select(SIZE_CLASS).to_series()[0] == ("2 to 8 GPUs" if gpus else "1 node")
 
 
 def test_a_reservation_serves_its_own():

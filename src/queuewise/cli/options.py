@@ -95,7 +95,7 @@ SITE = (
 ANALYSIS = (LOGS, *READING, *FILTERS, *SITE)
 SIMULATION = (
     _flag(
-        "--cpus", "N", "The machine's size. Without it: the log's own, else the peak in use.", type=click.IntRange(1)
+        "--cpus", "N", "The machine's size. Without it: the log's own, else what its use shows.", type=click.IntRange(1)
     ),
     _flag(
         "--machine",

@@ -18,6 +18,8 @@ Hours = Annotated[float, Meta(ge=0, le=1e6)]
 SignedHours = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Power = Annotated[float, Meta(ge=-5, le=5)]
 Seconds = Annotated[int, Meta(ge=1, le=10**8)]
+LongestHours = Annotated[float, Meta(ge=1 / 60, le=1e6)]
+BillingWeight = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Shares = PriorityWeight | Literal["parent"]
 
 
@@ -31,12 +33,29 @@ class NodeGroup(SettingsSection, frozen=True):
     """With none, it serves all."""
     price: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     """Of one node, in any currency."""
+    speed: Annotated[float, Meta(ge=0.01, le=100)] = 1
+    """At 2, a job takes half of its logged run time."""
+    features: list[str] = []
+    gpu_models: list[str] = []
+    """With none, its GPUs serve jobs of any type."""
+
+
+class Billing(SettingsSection, frozen=True):
+    """What fair share charges for one of each. These are Slurm's TRESBillingWeights."""
+
+    cpu: BillingWeight = 0
+    memory_gib: BillingWeight = 0
+    gpu: BillingWeight = 0
+    node: BillingWeight = 0
+    gpu_models: dict[str, BillingWeight] = {}
 
 
 class QueueRules(SettingsSection, frozen=True):
     whole_nodes: bool = False
     priority: Count = 1
     tier: Annotated[int, Meta(ge=0, le=65_535)] = 1
+    max_time_hours: LongestHours | None = None
+    billing: Billing | None = None
 
 
 class Qos(SettingsSection, frozen=True):
@@ -110,6 +129,8 @@ class Multifactor(SettingsSection, frozen=True):
     half_life_hours: Hours = 168
     period_seconds: Seconds = 300
     charge_last_period: bool = True
+    max_tres: bool = False
+    """A job is billed for the dearest of its resources, and not for their sum."""
     backfill: bool = True
     backfill_interval_seconds: Seconds = 30
     backfill_depth: Annotated[int, Meta(ge=1, le=10**6)] = 500
@@ -132,6 +153,8 @@ class Machine(SettingsSection, frozen=True):
     """Without nodes, it is one pool of CPUs."""
 
     cpus: Size | None = None
+    max_time_hours: LongestHours | None = None
+    """The longest time limit in every queue."""
     nodes: dict[str, NodeGroup] = {}
     queues: dict[str, QueueRules] = {}
     qos: dict[str, Qos] = {}
@@ -166,6 +189,19 @@ class Machine(SettingsSection, frozen=True):
     def is_plain_pool(self) -> bool:
         """Tell whether the policies' own ways will do, with no scheduler for nodes, limits or downtime."""
         return not (self.nodes or self.limits or self.downtime or self.order)
+
+    @property
+    def has_time_limits(self) -> bool:
+        return bool(self.max_time_hours or any(rules.max_time_hours for rules in self.queues.values()))
+
+    @property
+    def has_speeds(self) -> bool:
+        return any(group.speed != 1 for group in self.nodes.values())
+
+    @property
+    def names_hardware(self) -> bool:
+        """Tell whether any group has features or types of GPU."""
+        return any(group.features or group.gpu_models for group in self.nodes.values())
 
     @property
     def node_count(self) -> int:

@@ -7,18 +7,21 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 from polars import col
 
 from queuewise.compiling import Integers, integers, variables
+from queuewise.errors import SimulationError
 from queuewise.simulation.estimates import Estimates
-from queuewise.simulation.kernel.arrivals import as_logged, reacting
+from queuewise.simulation.kernel.arrivals import as_logged, chained, reacting
 from queuewise.simulation.kernel.events import Cluster, run_events
 from queuewise.simulation.kernel.heap import NEVER, empty_heap
 from queuewise.simulation.kernel.machine import idle_machine
 from queuewise.simulation.kernel.queue import empty_queue
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
+from queuewise.simulation.pieces import in_pieces
 from queuewise.simulation.policies.choosing import RECIPES, policy_for
 from queuewise.simulation.policies.recipe import Recipe
 
@@ -28,6 +31,9 @@ _PROGRESS_SECONDS = 0.1
 class Replay(NamedTuple):
     arrival: Integers
     start: Integers
+    """For a job that ran in pieces, its arrival plus the waits of all of them."""
+    run_seconds: Integers
+    """At the speed of each job's nodes."""
     rounds: int
     solve_seconds: float
     """Without compiling."""
@@ -40,6 +46,32 @@ def replay(
     workload: Workload, run_seconds: Integers, recipe: Recipe, progress: Callable[[int | None], None] = lambda _: None
 ) -> Replay:
     """`progress` gets the number of jobs that have ended, or None while the policy is compiled."""
+    if recipe.keeps_runs or "longest_seconds" not in workload.jobs.columns:
+        return _replay(workload, run_seconds, recipe, progress, integers(0))
+    pieces = in_pieces(workload, run_seconds)
+    count = len(pieces.job)
+
+    def of_whole_jobs(ended: int | None) -> None:
+        progress(ended and ended * workload.count // count)
+
+    following = pieces.following if count > workload.count else integers(0)
+    if len(following) and recipe.rehearses:
+        raise SimulationError("This policy must know every arrival in advance, so no job may outlast max_time_hours.")
+    done = _replay(pieces.workload, pieces.run_seconds, recipe, of_whole_jobs, following)
+    arrival = done.arrival[pieces.first]
+    start = arrival + pieces.total(done.start - done.arrival)
+    return done._replace(arrival=arrival, start=start, run_seconds=pieces.total(done.run_seconds))
+
+
+def _replay(
+    workload: Workload,
+    run_seconds: Integers,
+    recipe: Recipe,
+    progress: Callable[[int | None], None],
+    following: Integers,
+) -> Replay:
+    has_speeds = workload.machine.has_speeds and not recipe.keeps_runs
+    run_seconds = run_seconds.copy() if has_speeds else run_seconds
     depth = getattr(workload.settings, recipe.depth) if recipe.depth else NEVER
     estimates = _estimates(workload)
     cluster = Cluster(
@@ -47,16 +79,17 @@ def replay(
         estimates.seconds,
         idle_machine(workload.cpus, workload.array("cpus")),
         empty_queue(workload.ranks(recipe.by_priority), depth),
-        variables(now=0, rounds=0, ended=0, stopped=False, predicted=workload.predicted),
+        variables(now=0, rounds=0, ended=0, stopped=False, predicted=workload.predicted or has_speeds),
+        np.ones(workload.count if has_speeds else 0),
     )
     expected = pl.when(col("estimate_seconds") > 0).then("estimate_seconds").otherwise("limit_seconds")
     rehearsals = [
         replay(workload, workload.array(expected), RECIPES[name], progress).start for name in recipe.rehearses
     ]
     stage = Stage(workload, cluster, rehearsals)
-    arrivals = as_logged(cluster.arrival)
+    arrivals = chained(cluster.arrival, following) if len(following) else as_logged(cluster.arrival)
     if workload.think is not None:
-        arrivals = reacting(cluster.arrival, workload.jobs, workload.think, workload.settings.seed)
+        arrivals = reacting(cluster.arrival, workload.jobs, workload.think, workload.settings.seed, following)
     arguments = cluster, policy_for(recipe, stage), arrivals, estimates, run_seconds, empty_heap(workload.count)
     times: list[float] = []
 
@@ -79,9 +112,8 @@ def replay(
     if cluster.state.ended < workload.count:
         raise RuntimeError("The policy left jobs waiting on an idle machine.")
     depth_hit = depth if cluster.queue.state.overflowed else None
-    return Replay(
-        cluster.arrival, cluster.machine.start, int(cluster.state.rounds), times[1] - times[0], depth_hit, stage.gap
-    )
+    rounds, seconds = int(cluster.state.rounds), times[1] - times[0]
+    return Replay(cluster.arrival, cluster.machine.start, run_seconds, rounds, seconds, depth_hit, stage.gap)
 
 
 def _estimates(workload: Workload) -> Estimates:

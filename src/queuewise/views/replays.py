@@ -53,13 +53,14 @@ def left_out(selection: Selection) -> Iterator[tuple[int, str]]:
 
 def machine_in_words(selection: Selection) -> str:
     groups = (
-        f"{name}: {group.count:,} with {units.counted(group.cpus, 'CPU')}"
+        f"{name}: {group.count:,}"
+        + (f" with {units.counted(group.cpus, 'CPU')}" if selection.unit == "CPU" else "")
         + (f", {group.memory_gib:,.0f} GiB" if group.memory_gib else "")
         + (f", {units.counted(group.gpus, 'GPU')}" if group.gpus else "")
         for name, group in selection.machine.nodes.items()
     )
     nodes = f"{units.counted(selection.machine.node_count, 'node')} ({'; '.join(groups)})"
-    return nodes if selection.machine.nodes else units.counted(selection.cpus, "CPU")
+    return nodes if selection.machine.nodes else units.counted(selection.cpus, selection.unit)
 
 
 def _assumptions(comparison: Comparison) -> Iterator[str]:

@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 from queuewise.config.machine import MOST_NODES
@@ -17,7 +18,20 @@ from queuewise.readers.slurm.sbatch import limit_seconds
 Table = dict[str, Any]
 
 _WEIGHTS = {"age": "Age", "size": "JobSize", "queue": "Partition", "qos": "QOS", "fair_share": "Fairshare"}
+_BILLED = {"cpu": "cpu", "gres/gpu": "gpu", "node": "node"}
+_BILLING_WEIGHT = re.compile(
+    r"(?P<name>[^=]+)=(?P<weight>-?(?:\d+\.?\d*|\.\d+)(?:e-?\d+)?)(?P<suffix>[kmgtp]?)b?", re.ASCII
+)
+_CAPPED = {"cpu": "cpus", "gres/gpu": "gpus"}
 _AGELESS_HOURS = 10**6
+_QOS_LIMITS = {
+    "grpjobs": "all",
+    "grptres": "all",
+    "maxjobspu": "user",
+    "maxtrespu": "user",
+    "maxjobspa": "account",
+    "maxtrespa": "account",
+}
 _PARENTS_SHARES = 2**31 - 1
 
 
@@ -27,6 +41,8 @@ class _Hardware(NamedTuple):
     memory_gib: float | None
     gpus: int
     queues: tuple[str, ...]
+    features: tuple[str, ...]
+    gpu_models: tuple[str, ...]
 
 
 def as_machine(given: Configuration) -> Table:
@@ -89,7 +105,8 @@ def _groups(given: Configuration) -> tuple[Table, dict[str, str]]:
     uses, groups, group_of = Counter(stems.values()), {}, dict[str, str]()
     for hardware in sorted(members, key=lambda hardware: hardware.weight):
         name = stems[hardware] if uses[stems[hardware]] == 1 else members[hardware][0]
-        facts = hardware._asdict() | {"weight": None, "queues": list(hardware.queues)}
+        lists = {key: list(getattr(hardware, key)) for key in ("queues", "features", "gpu_models")}
+        facts = hardware._asdict() | {"weight": None} | lists
         groups[name] = {"count": len(members[hardware])} | {key: value for key, value in facts.items() if value}
         group_of |= dict.fromkeys(members[hardware], name)
     return groups, group_of
@@ -98,7 +115,7 @@ def _groups(given: Configuration) -> tuple[Table, dict[str, str]]:
 def _queues_of_nodes(given: Configuration, nodes: Mapping[str, Record]) -> defaultdict[str, set[str]]:
     sets = {"ALL": list(nodes)}
     for record in given.records["nodeset"]:
-        features = ((name, node.get("features", node.get("feature", "")).split(",")) for name, node in nodes.items())
+        features = ((name, _features(node)) for name, node in nodes.items())
         sets[record["name"]] = _names(record, "nodes") + [
             name for name, own in features if record.get("feature") in own
         ]
@@ -123,7 +140,19 @@ def _hardware(record: Record, has_memory: bool, queues: tuple[str, ...]) -> _Har
         raise SettingsError(f"{record.place}: {record['name'][:60]} has no CPUs for jobs.")
     mib = _number(record, "realmemory", 0) - _number(record, "memspeclimit", 0)
     gib = mib / 1024 if has_memory and mib > 1 else None
-    return _Hardware(_number(record, "weight", 1), cpus, gib, gpus_in(record.get("gres", "")), queues)
+    gres = record.get("gres", "")
+    return _Hardware(_number(record, "weight", 1), cpus, gib, gpus_in(gres), queues, _features(record), _models(gres))
+
+
+def _features(node: Record) -> tuple[str, ...]:
+    text = next((node[key] for key in ("availablefeatures", "features", "feature") if key in node), "")
+    return tuple(sorted(set(text.split(",")) - {"", "(null)"}))
+
+
+def _models(gres: str) -> tuple[str, ...]:
+    entries = (entry.split(":") for entry in re.sub(r"\([^()]*\)", "", gres).lower().split(","))
+    names = {parts[1] for parts in entries if parts[0] == "gpu" and len(parts) > 1 and not parts[1].isdecimal()}
+    return tuple(sorted(names - {"", "no_consume"}))
 
 
 def gpus_in(gres: str) -> int:
@@ -147,11 +176,42 @@ def _is_linear(settings: Record) -> bool:
 
 def _queue(record: Record, settings: Record) -> Table:
     both = _number(record, "priority", 1)
-    return {
+    rules: Table = {
         "whole_nodes": takes_whole_nodes(record, settings),
         "priority": _number(record, "priorityjobfactor", both),
         "tier": _number(record, "prioritytier", both),
     }
+    if longest := _seconds(record, "maxtime", "0"):
+        rules["max_time_hours"] = max(60, longest) / 3600
+    if billing := _billing(record):
+        rules["billing"] = billing
+    return rules
+
+
+def _billing(partition: Record) -> Table:
+    """A suffix names the amount that a weight is for: mem=0.25G is 0.25 for a GiB, and mem=0.25 for a MiB."""
+    weights: Table = {}
+    for entry in partition.get("tresbillingweights", "").lower().split(","):
+        if entry in ("", "(null)"):
+            continue
+        if not (found := _BILLING_WEIGHT.fullmatch(entry)):
+            raise SettingsError(f"{partition.place}: {entry[:60]} is not a billing weight such as Mem=0.25G.")
+        name, weight, steps = found["name"], float(found["weight"]), " kmgtp".index(found["suffix"] or " ")
+        if name == "mem":
+            weights["memory_gib"] = weight * 1024.0 ** (3 - (steps or 2))
+        elif name in _BILLED:
+            weights[_BILLED[name]] = weight / 1024**steps
+        elif name.startswith("gres/gpu:"):
+            weights.setdefault("gpu_models", {})[name.removeprefix("gres/gpu:")] = weight / 1024**steps
+    return weights
+
+
+def _seconds(record: Record, key: str, default: str) -> int:
+    """UNLIMITED gives 0."""
+    try:
+        return limit_seconds(record.get(key, default))
+    except PredictionError as error:
+        raise SettingsError(f"{record.place}: {key}={record[key][:60]} is not a time such as 7-0.") from error
 
 
 def _accounts(associations: list[Record]) -> Table:
@@ -170,9 +230,12 @@ def _accounts(associations: list[Record]) -> Table:
 
 def _limits(given: Configuration) -> Iterator[tuple[str, Table]]:
     def found(record: Record, key: str, name: str, **scope: str) -> Iterator[tuple[str, Table]]:
-        """A value is N for none, or the limit with its use in brackets."""
+        """A value is N for none, or the limit with its use in brackets. One of TRES is a list of those."""
         if (jobs := _without_id(record.get(key, ""))).isdecimal() and int(jobs[:9]):
             yield f"{name} {key}", {"jobs": int(jobs[:9])} | scope
+        amounts = re.findall(r"(?:^|,)(cpu|gres/gpu)=([1-9][0-9]{0,8})\b", record.get(key, ""))
+        if amounts:
+            yield f"{name} {key}", {_CAPPED[kind]: int(amount) for kind, amount in amounts} | scope
 
     for record in given.records["association"]:
         scope = {
@@ -182,13 +245,13 @@ def _limits(given: Configuration) -> Iterator[tuple[str, Table]]:
         }
         scope = {key: value for key, value in scope.items() if value}
         # An account's MaxJobs is only the default of its users, who each show it.
-        for key in ("grpjobs", "maxjobs")[: 1 + ("user" in scope)]:
+        for key in ("grpjobs", "grptres", "maxjobs") if "user" in scope else ("grpjobs", "grptres"):
             yield from found(record, key, " ".join(scope.values()), per="all", **scope)
     for record in given.records["qos"]:
         name = _without_id(record["name"])
         queues = [partition["name"] for partition in given.records["partition"] if partition.get("qos") == name]
         for kind, which in (("qos", name), *(("queue", queue) for queue in queues)):
-            for key, per in (("grpjobs", "all"), ("maxjobspu", "user"), ("maxjobspa", "account")):
+            for key, per in _QOS_LIMITS.items():
                 yield from found(record, key, f"{kind} {which}", per=per, **{kind: which})
 
 
@@ -212,12 +275,7 @@ def _attracted(reservation: Record) -> Table:
 
 
 def _multifactor(settings: Record, enforces: bool) -> Table:
-    def seconds(key: str, default: str) -> int:
-        try:
-            return limit_seconds(settings.get(key, default))
-        except PredictionError as error:
-            raise SettingsError(f"{settings.place}: {key}={settings[key][:60]} is not a time such as 7-0.") from error
-
+    seconds = partial(_seconds, settings)
     options = scheduler_parameters(settings)
     is_fifo = "basic" in settings.get("prioritytype", "").lower()
     interval = _number(options, "bf_interval", 30)
@@ -233,6 +291,7 @@ def _multifactor(settings: Record, enforces: bool) -> Table:
         "period_seconds": seconds("prioritycalcperiod", "5") or 60,
         # Slurm charges a job's end in the code for limits, and skips all of that where they are not enforced.
         "charge_last_period": enforces,
+        "max_tres": "MAX_TRES" in settings.get("priorityflags", "").upper().split(","),
         "backfill": "builtin" not in settings.get("schedulertype", "").lower() and interval > 0,
         "backfill_interval_seconds": max(1, interval),
         "backfill_depth": _number(options, "bf_max_job_test", 500),

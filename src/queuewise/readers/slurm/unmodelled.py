@@ -19,9 +19,6 @@ _IN_RECORDS: Mapping[str, Mapping[str, str]] = {
     "node": {
         "State": "DOWN|DRAIN|FAIL|CLOUD",
         "CpuSpecList": r"\d",
-        "Features": r"^\w",
-        "Feature": r"^\w",
-        "AvailableFeatures": r"^\w",
         "Gres": r"(?:^|,)(?!gpu\b)\w+:|gpu:.*,gpu:",
     },
     "partition": {
@@ -30,12 +27,14 @@ _IN_RECORDS: Mapping[str, Mapping[str, str]] = {
         "ExclusiveUser": "YES",
         "LLN": "YES",
         "MaxCPUsPerNode": r"\d",
+        "TRESBillingWeights": r"(?:^|,)(?!(?:cpu|mem|node|gres/gpu(?::[^=]+)?)=)[^,=]+=",
         "State": "DOWN|DRAIN|INACTIVE",
     },
     "reservation": {"Flags": "HOURLY|DAILY|WEEK|FLEX|TIME_FLOAT", "CoreIDs": r"\d"},
     **dict.fromkeys(
         ("association", "qos"),
-        dict.fromkeys(("GrpTRES", "GrpTRESMins", "GrpTRESRunMins", "MaxTRESPU", "MaxTRESPA"), r"=\d")
+        dict.fromkeys(("GrpTRES", "MaxTRESPU", "MaxTRESPA"), r"(?:^|,)(?!(?:cpu|gres/gpu)=[1-9])[^,=]+=\d")
+        | dict.fromkeys(("GrpTRESMins", "GrpTRESRunMins"), r"=\d")
         | dict.fromkeys(("GrpWall", "GrpSubmitJobs", "MaxSubmitJobs", "MaxJobsAccrue", "MaxSubmitJobsPU"), r"^\d")
         | dict.fromkeys(("GrpJobs", "MaxJobs"), r"^0\b"),
     ),

@@ -9,7 +9,7 @@ from polars import col
 
 from queuewise.simulation.studies.selection import Selection
 
-_DURATIONS = ("run_seconds", "limit_seconds", "predicted_seconds")
+_DURATIONS = ("run_seconds", "limit_seconds", "predicted_seconds", "longest_seconds")
 
 
 def with_holds(selection: Selection) -> Selection:

@@ -122,5 +122,5 @@ def walk(workload: Workload, jobs: pl.DataFrame) -> Startable:
         policy = Walk(scheduler, *arrays, found, variables(started=0, looked=0))
         return prioritized(stage, policy) if weights else unweighted(stage, policy)
 
-    replay(replace(workload, think=None), run_seconds, Recipe(make, depth=None))
+    replay(replace(workload, think=None), run_seconds, Recipe(make, depth=None, keeps_runs=True))
     return found

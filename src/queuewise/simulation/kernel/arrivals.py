@@ -9,7 +9,17 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.compiling import Integers, Numbers, Ragged, Variables, compiled_methods, integers, ragged, variables
+from queuewise.compiling import (
+    Flags,
+    Integers,
+    Numbers,
+    Ragged,
+    Variables,
+    compiled_methods,
+    integers,
+    ragged,
+    variables,
+)
 from queuewise.simulation.kernel.heap import NEVER, Heap, empty_heap
 
 
@@ -59,6 +69,8 @@ class Arrivals(NamedTuple):
     is_complex: Integers
     sessions: Sessions
     think: ThinkTimes
+    following: Integers
+    """The piece of the same job that arrives when each ends, or -1. It is empty if no job runs in pieces."""
     coming: Heap
     state: Variables
     """Whether users are `reacting`, and if not, how many jobs have `arrived`."""
@@ -80,6 +92,11 @@ class Arrivals(NamedTuple):
     def react(self, job: int, now: int) -> None:
         """To the end of this job."""
         sessions, session = self.sessions, self.session[job]
+        if len(self.following) and self.following[job] >= 0:
+            piece = self.following[job]
+            self.time[piece], self.session[piece] = now, session
+            self.coming.push(now, piece)
+            return
         sessions.unfinished[session] -= 1
         if sessions.unfinished[session]:
             return
@@ -101,14 +118,29 @@ class Arrivals(NamedTuple):
 def as_logged(time: Integers) -> Arrivals:
     none = integers(0)
     sessions = Sessions(ragged([]), none, none, none, none, none, none, none, np.zeros(0))
-    return Arrivals(time, none, none, sessions, ThinkTimes(), empty_heap(0), variables(reacting=False, arrived=0))
+    return Arrivals(time, none, none, sessions, ThinkTimes(), none, empty_heap(0), variables(reacting=False, arrived=0))
 
 
-def reacting(time: Integers, jobs: pl.DataFrame, think: ThinkTimes, seed: int) -> Arrivals:
+def chained(time: Integers, following: Integers) -> Arrivals:
+    """Jobs arrive as in the log, all in one session, and their later pieces as the earlier ones end."""
+    first = np.flatnonzero(_is_first_piece(len(time), following))
+    jobs = Ragged(np.array([0, len(first)]), first)
+    sessions = Sessions(jobs, *(integers(1) for _ in range(5)), integers(1, len(first)), integers(1), np.zeros(1))
+    state = variables(reacting=True, arrived=0)
+    zeros = integers(len(time))
+    return Arrivals(time, zeros, zeros, sessions, ThinkTimes(), following, empty_heap(len(time)), state)
+
+
+def _is_first_piece(count: int, following: Integers) -> Flags:
+    return ~np.isin(np.arange(count), following)
+
+
+def reacting(time: Integers, jobs: pl.DataFrame, think: ThinkTimes, seed: int, following: Integers) -> Arrivals:
     """Jobs have their `session`, with its `user` and its `session_begin` and `session_end` in the log."""
     rows = jobs.select("session", col("user").rank("dense"), begin="session_begin", end="session_end").with_row_index(
         "job"
     )
+    rows = rows.filter(_is_first_piece(len(time), following))
     found = rows.group_by("user", "session").agg(col("begin", "end").first(), "job").sort("user", "begin", "session")
     user, begin, end = (found[name].cast(pl.Int64).to_numpy(writable=True) for name in ("user", "begin", "end"))
     first, last = _followers(user, begin, end)
@@ -122,9 +154,8 @@ def reacting(time: Integers, jobs: pl.DataFrame, think: ThinkTimes, seed: int) -
         np.random.default_rng(seed).random(count),
     )
     is_complex = jobs["is_complex"].cast(pl.Int64).to_numpy(writable=True)
-    return Arrivals(
-        time, session, is_complex, sessions, think, empty_heap(len(time)), variables(reacting=True, arrived=0)
-    )
+    state = variables(reacting=True, arrived=0)
+    return Arrivals(time, session, is_complex, sessions, think, following, empty_heap(len(time)), state)
 
 
 def _followers(user: Integers, begin: Integers, end: Integers) -> tuple[Integers, Integers]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple, Protocol
 
-from queuewise.compiling import EntryPoint, Integers, Variables, compiled, compiled_methods
+import numpy as np
+
+from queuewise.compiling import EntryPoint, Integers, Numbers, Variables, compiled, compiled_methods
 from queuewise.simulation.estimates import Estimates
 from queuewise.simulation.kernel.arrivals import Arrivals
 from queuewise.simulation.kernel.heap import NEVER, Heap
@@ -23,6 +25,8 @@ class Cluster(NamedTuple):
     state: Variables
     """The time `now`, the `rounds` so far, and whether estimates are `predicted`. Python reads how many jobs have
     `ended`, and may set `stopped`."""
+    speed: Numbers = np.zeros(0)
+    """Of each job's slowest node, which the policy sets at its start. It is empty if run times are as logged."""
 
     def start_at(self, place: int) -> None:
         """Start the job at this place of the queue."""
@@ -80,7 +84,10 @@ def run_events(
             policy.ended(cluster, job)
         wake = _settle(cluster, policy)
         while timed < machine.state.started:
-            ends.push(now + run_seconds[machine.started[timed]], timed)
+            job = machine.started[timed]
+            if len(cluster.speed):
+                run_seconds[job] = min(max(1, round(run_seconds[job] / cluster.speed[job])), estimates.limit[job])
+            ends.push(now + run_seconds[job], timed)
             timed += 1
 
 

@@ -13,7 +13,10 @@ import polars as pl
 from polars import col
 
 from queuewise.compiling import Integers, Numbers, Ragged, compiled_methods, ragged
-from queuewise.config.machine import Account, Machine
+from queuewise.config.machine import Account, Billing, Machine
+
+# Sums of multiples of this are exact, so that a rate is exactly 0 again when the last job has ended.
+_BILLING_STEP = 2**-10
 
 
 @compiled_methods
@@ -85,6 +88,30 @@ class FairTree(NamedTuple):
         return len(own) < len(others)
 
 
+def _billing(machine: Machine) -> pl.Expr:
+    """A queue's weights take the place of what the log has billed."""
+    takes_dearest = bool(machine.multifactor and machine.multifactor.max_tres)
+    weighed = [
+        pl.when(col("queue") == name).then(_weighed(rules.billing, takes_dearest))
+        for name, rules in machine.queues.items()
+        if rules.billing
+    ]
+    return pl.coalesce(*weighed, pl.coalesce("billing", "cpus").round()).clip(0, 2**40)
+
+
+def _weighed(weights: Billing, takes_dearest: bool) -> pl.Expr:
+    of_model = {name.lower(): weight for name, weight in weights.gpu_models.items()}
+    parts = [
+        weights.cpu * col("cpus"),
+        weights.memory_gib * col("memory_bytes") / 2**30,
+        weights.gpu * col("gpus"),
+        weights.node * col("nodes").fill_null(1),
+        col("gpu_model").str.to_lowercase().replace_strict(of_model, default=0, return_dtype=pl.Float64) * col("gpus"),
+    ]
+    billed = pl.max_horizontal(parts) if takes_dearest else pl.sum_horizontal(parts)
+    return (billed / _BILLING_STEP).round() * _BILLING_STEP
+
+
 def fair_tree(machine: Machine, jobs: pl.DataFrame) -> FairTree:
     """Accounts and users that the machine does not list have one share each."""
     keys = jobs.select(col("account", "username").fill_null(""))
@@ -115,8 +142,7 @@ def fair_tree(machine: Machine, jobs: pl.DataFrame) -> FairTree:
     leaf_of = keys.join(leaves.with_columns(member=pl.Series(members)), on=keys.columns, maintain_order="left")
     return FairTree(
         leaf_of["member"].to_numpy(writable=True),
-        # Whole numbers, so that a rate is exactly 0 again when the last job has ended.
-        jobs.select(pl.coalesce("billing", "cpus").clip(0, 2**40).round()).to_series().to_numpy(writable=True),
+        jobs.select(_billing(machine)).to_series().to_numpy(writable=True),
         *(parent_of, given / np.maximum(among_siblings, 1), ragged(lineages)),
         *(np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)),
         *(np.array(members), np.zeros(count)),

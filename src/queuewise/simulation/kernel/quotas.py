@@ -42,8 +42,8 @@ class Quotas(NamedTuple):
                 self.room[quota] += sign * self.needs[self.resource[quota], job]
 
 
-def beyond_caps(machine: Machine, jobs: pl.DataFrame) -> dict[str, Flags]:
-    """Mark, for CPUs and for GPUs, the jobs that need more than a limit allows even when nothing else runs."""
+def beyond_caps(machine: Machine, jobs: pl.DataFrame, unit: str) -> dict[str, Flags]:
+    """Mark the jobs that alone need more than a limit allows, by the name of what they need."""
     if not any(limit.cpus or limit.gpus for limit in machine.limits.values()):
         return {}
     found = quotas(machine, jobs)
@@ -52,7 +52,7 @@ def beyond_caps(machine: Machine, jobs: pl.DataFrame) -> dict[str, Flags]:
     owner = np.arange(owners).repeat(np.diff(found.of_owner.first))
     np.minimum.at(most, (found.resource[quota], owner), found.room[quota])
     _, cpus, gpus = found.needs > most[:, found.owner]
-    return {"CPUs": cpus, "GPUs": gpus & ~cpus}
+    return {"GPUs": cpus | gpus} if unit == "GPU" else {f"{unit}s": cpus, "GPUs": gpus & ~cpus}
 
 
 def quotas(machine: Machine, jobs: pl.DataFrame) -> Quotas:

@@ -9,6 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.config.machine import Machine, NodeGroup
+from queuewise.simulation.nodes.features import suited_groups, with_unsuited_groups
 
 _UNLIMITED_MIB = 2**44
 # A job counts under the first that holds. Each takes in the resources of those before it.
@@ -17,6 +18,7 @@ _SHORTAGES = {
     "gpus": "with more GPUs than their queue's nodes can give",
     "mib": "with more memory than their queue's nodes can give",
 }
+_UNSUITED = "with features or a type of GPU that their queue's nodes lack"
 _RESOURCES = tuple(_SHORTAGES)
 
 
@@ -44,10 +46,15 @@ def capacity_of(group: NodeGroup) -> dict[str, int]:
 
 
 def fit(jobs: pl.DataFrame, machine: Machine) -> Fitted:
-    keys = ["queue", "nodes", "cpus", "gpus", "memory_bytes"]
+    jobs = with_unsuited_groups(jobs, machine)
+    keys = ["queue", "unsuited", "nodes", "cpus", "gpus", "memory_bytes"]
     parts = []
-    for (queue,), shapes in jobs.select(keys).unique().partition_by("queue", as_dict=True).items():
-        sizes = _sizes(machine, {name: machine.nodes[name].count for name in machine.groups_of(queue)})
+    for (queue, unsuited), shapes in jobs.select(keys).unique().partition_by(keys[:2], as_dict=True).items():
+        counts = {name: machine.nodes[name].count for name in suited_groups(machine, queue, unsuited)}
+        if "x" in unsuited and not any(counts.values()):
+            parts.append(shapes.with_columns(spread=pl.lit(None, pl.Int64), shortage=pl.lit(_UNSUITED)))
+            continue
+        sizes = _sizes(machine, counts)
         spreads = [_fewest_nodes(shapes, sizes, _RESOURCES[:count]) for count in (1, 2, 3)]
         lacking = (
             pl.when(spread.is_null()).then(pl.lit(reason))

@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.compiling import Integers, Ragged, compiled_methods, integers, ragged
+from queuewise.compiling import Integers, Numbers, Ragged, compiled_methods, integers, ragged
 from queuewise.config.machine import Downtime, Machine, QueueRules
 from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.nodes.features import suited_groups
 from queuewise.simulation.nodes.fitting import PER_NODE, capacity_of
 
 _DOWNTIME = -2
@@ -26,10 +27,11 @@ class NodeBlocks(NamedTuple):
     cpus: Integers
     gpus: Integers
     mib: Integers
+    speed: Numbers
 
 
 class Lanes(NamedTuple):
-    """A lane is a queue, with the reservation that its jobs may use."""
+    """A lane is a queue, with the reservation that its jobs may use and the groups that suit them."""
 
     blocks: Ragged
     whole_nodes: Integers
@@ -99,7 +101,7 @@ def lay_out(machine: Machine, jobs: pl.DataFrame) -> Layout:
     closures = [*machine.reservations.values(), *machine.downtime.values()]
     blocks = [block for group in machine.nodes for block in _blocks_of(machine, group, closures)]
     sizes = [capacity_of(machine.nodes[block.group]) for block in blocks]
-    lane_keys = jobs.select(col("queue").fill_null(""), "booked", "confined")
+    lane_keys = jobs.select(col("queue").fill_null(""), "booked", "confined", "unsuited")
     lanes = lane_keys.unique().sort(lane_keys.columns).with_row_index("lane")
     needs = lane_keys.join(lanes, on=lane_keys.columns, maintain_order="left").select("lane")
     needs = needs.hstack(jobs.select(nodes="spread", **PER_NODE))
@@ -108,7 +110,8 @@ def lay_out(machine: Machine, jobs: pl.DataFrame) -> Layout:
     return Layout(
         NodeBlocks(
             np.cumsum([0, *(block.nodes for block in blocks)]),
-            *(np.array([size[name] for size in sizes]) for name in NodeBlocks._fields[1:]),
+            *(np.array([size[name] for size in sizes]) for name in PER_NODE),
+            np.array([machine.nodes[block.group].speed for block in blocks], np.float64),
         ),
         _lanes(machine, blocks, lanes.drop("lane").rows()),
         Shapes(*(values.cast(pl.Int64).to_numpy(writable=True) for values in (of_job, *shapes.drop("shape")))),
@@ -137,10 +140,10 @@ def _blocks_of(machine: Machine, group: str, closures: Sequence[Downtime]) -> It
         yield _Block(group, stop - first, [number for number, nodes in taken.items() if first in nodes])
 
 
-def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str, int, bool]]) -> Lanes:
+def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str, int, bool, str]]) -> Lanes:
     reached = []
-    for queue, booked, is_confined in lanes:
-        groups = machine.groups_of(queue)
+    for queue, booked, is_confined, unsuited in lanes:
+        groups = suited_groups(machine, queue, unsuited)
         serves = [booked in block.closures if is_confined else block.group in groups for block in blocks]
         reached.append(sorted(np.flatnonzero(serves).tolist(), key=lambda block: booked not in blocks[block].closures))
     region = np.arange(len(lanes))
@@ -148,7 +151,7 @@ def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str
         if not set(reached[one]).isdisjoint(reached[other]):
             region[region == region[other]] = region[one]
     whole = [machine.queues.get(queue, QueueRules()).whole_nodes for queue, *_ in lanes]
-    return Lanes(ragged(reached), np.array(whole, np.int64), np.array([booked for _, booked, _ in lanes]), region)
+    return Lanes(ragged(reached), np.array(whole, np.int64), np.array([booked for _, booked, *_ in lanes]), region)
 
 
 def _closures(closures: Sequence[Downtime], reservations: int, blocks: Sequence[_Block]) -> Closures:

@@ -161,6 +161,13 @@ class Occupancy(NamedTuple):
         self.tenants.move_in(node, job)
         self.add_free(self.layout.shapes.of_job[job], node, -1)
 
+    def slowest_speed(self, job: int) -> float:
+        link, slowest = self.holdings.first_link[job], np.inf
+        while link >= 0:
+            slowest = min(slowest, self.layout.blocks.speed[self.block_of[self.holdings.node[link]]])
+            link = self.holdings.next_link[link]
+        return slowest
+
     def vacate(self, job: int) -> None:
         held = self.holdings
         while held.first_link[job] >= 0:

@@ -201,6 +201,8 @@ class OnNodes(NamedTuple):
         job = cluster.queue.job_at(place)
         cluster.start_at(place)
         self.nodes.occupy(job, cluster.state.now, cluster.estimate[job])
+        if len(cluster.speed):
+            cluster.speed[job] = self.nodes.slowest_speed(job)
         self.quotas.add_room(job, -1)
         self.waiting[self.lane_of(job)] -= 1
 

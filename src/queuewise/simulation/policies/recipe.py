@@ -18,3 +18,5 @@ class Recipe(NamedTuple):
     rehearses: tuple[str, ...] = ()
     """The policies whose schedules it starts from."""
     needs_pool: bool = False
+    keeps_runs: bool = False
+    """Jobs run as long as in the log, whatever their nodes' speed and their queue's longest time limit."""

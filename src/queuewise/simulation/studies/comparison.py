@@ -43,11 +43,15 @@ class Comparison:
     starts: Mapping[str, Integers]
     arrivals: Mapping[str, Integers]
     """Where they are not the selection's, because users react or jobs have waited before."""
+    runs: Mapping[str, Integers]
+    """The run times, where the nodes' speeds change them."""
 
     def times_of(self, policy: str, *only: str) -> pl.DataFrame:
         """`only` these other columns saves memory: Polars may copy all of a frame that gains one."""
         jobs = self.selection.jobs.select(*only, "arrival") if only else self.selection.jobs
         jobs = jobs.with_columns(start=self.starts[policy], arrival=self.arrivals.get(policy, col("arrival")))
+        if policy in self.runs and "run_seconds" in jobs.columns:
+            jobs = jobs.with_columns(run_seconds=self.runs[policy])
         return jobs.with_columns(wait_seconds=col("start") - col("arrival"))
 
     def schedule_of(self, policy: str) -> pl.DataFrame:
@@ -120,14 +124,17 @@ def compare(
             )
     setting = {"cpus": selection.cpus, "jobs_left_out": sum(selection.left_out.values())}
     measure = _Measure(selection, workload)
-    rows, starts, arrivals = [], {}, {}
+    rows, starts, arrivals, runs = [], {}, {}, {}
     for name, recipe in policies.items():
         solving = replay(workload, measure.run_seconds, recipe, partial(progress, name))._asdict()
         starts[name], arrival = solving.pop("start"), solving.pop("arrival")
+        run_seconds = solving.pop("run_seconds")
+        if selection.machine.has_speeds:
+            runs[name] = run_seconds
         if workload.think is not None or selection.has_waited:
             arrivals[name] = arrival = arrival - selection.waited_seconds
-        rows.append({"policy": name, **measure.of(arrival, starts[name]), **solving, **setting})
-    return Comparison(pl.DataFrame(rows, schema=SUMMARY), selection, workload, starts, arrivals)
+        rows.append({"policy": name, **measure.of(arrival, starts[name], run_seconds), **solving, **setting})
+    return Comparison(pl.DataFrame(rows, schema=SUMMARY), selection, workload, starts, arrivals, runs)
 
 
 class _Measure:
@@ -140,11 +147,14 @@ class _Measure:
         self.run_seconds = selection.jobs["run_seconds"].to_numpy(writable=True)
         self._worth_at_once = values(self._utility, self._reported, self.run_seconds[self._reported]).sum()
 
-    def of(self, arrival: Integers, starts: Integers) -> dict[str, object]:
-        reported, ends = self._reported, starts + self.run_seconds
-        wait, run = (starts - arrival)[reported], self.run_seconds[reported]
+    def of(self, arrival: Integers, starts: Integers, run_seconds: Integers) -> dict[str, object]:
+        reported, ends = self._reported, starts + run_seconds
+        wait, run = (starts - arrival)[reported], run_seconds[reported]
         turnaround = wait + run
         utility = values(self._utility, reported, turnaround).sum()
+        at_once = (
+            values(self._utility, reported, run).sum() if self._selection.machine.has_speeds else self._worth_at_once
+        )
         # Of the whole machine, from the first reported job's arrival to the last one's end.
         span = arrival[reported].min(), ends[reported].max()
         return {
@@ -155,7 +165,7 @@ class _Measure:
             "mean_bounded_slowdown": np.maximum(1, turnaround / np.maximum(run, _SHORTEST_RUN_SECONDS)).mean(),
             "expansion_factor_quartiles": np.quantile(turnaround / run, [0.25, 0.5, 0.75]).tolist(),
             "aggregate_utility": utility,
-            "utility_share": utility / self._worth_at_once if self._worth_at_once else None,
+            "utility_share": utility / at_once if at_once else None,
             "utilization": cpus_busy(starts, ends, self._cpus, *span) / self._size,
             "utilization_of_gpus": None
             if self._gpus is None

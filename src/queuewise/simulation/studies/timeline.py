@@ -69,7 +69,8 @@ def lay_out(schedule: pl.DataFrame, cpus: int, window: Window, most_jobs: int) -
         while held and held[0][0] <= start:
             free.append(heapq.heappop(held)[1:])
         free = _joined(free)
-        while needed:
+        # A job that ran in pieces is drawn as one, and may not find room.
+        while needed and free:
             # One gap that holds the whole job if there is one, else the widest.
             fitting = [gap for gap in free if gap[1] >= needed]
             free.remove(gap := fitting[0] if fitting else max(free, key=lambda gap: gap[1]))

@@ -121,20 +121,20 @@ def gantt(comparison: Comparison, policy: str, window: timeline.Window, zone: st
     times = np.linspace(*window, 500).astype(np.int64)
     traces.append(
         {
-            **{"type": "scatter", "mode": "lines", "name": "CPUs in use", "hoverinfo": "skip"},
+            **{"type": "scatter", "mode": "lines", "name": f"{comparison.selection.unit}s in use", "hoverinfo": "skip"},
             "x": ((times + shift) * 1000).tolist(),
             "y": timeline.cpus_in_use(schedule, times).tolist(),
             "line": {"color": "#E69F00", "width": 1.5, "shape": "hv"},
         }
     )
     x_axis = axis(f"Time ({zone})", type="date", range=[(time + shift) * 1000 for time in window])
-    y_axis = axis("CPUs", range=[0, cpus * 1.01], tickformat=",~r")
+    y_axis = axis(f"{comparison.selection.unit}s", range=[0, cpus * 1.01], tickformat=",~r")
     return figure(traces, x_axis, y_axis, height=300, barmode="overlay", showlegend=True)
 
 
 def _describe(job: dict[str, int]) -> str:
     whose = f" of {_text(job['username'])}" if job["username"] else ""
     return (
-        f"Job {_text(job['job_id'] or 'without an id')}{whose}<br>{units.counted(job['cpus'], 'CPU')} for "
+        f"Job {_text(job['job_id'] or 'without an id')}{whose}<br>{units.counted(job['cpus'], job['unit'])} for "
         f"{units.duration(job['run_seconds'])}<br>waited {units.duration(job['wait_seconds'])}"
     )

@@ -21,8 +21,10 @@ from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.submissions import in_submit_order
 from queuewise.simulation.kernel.arrivals import ThinkTimes
-from queuewise.simulation.studies.selection import COLUMNS, DETAILS, Selection, select
+from queuewise.simulation.studies.selection import COLUMNS, DETAILS, Selection, has_cpu_counts, select
 from queuewise.workflows.simulation.options import Experiment
+
+_OTHER_SIZES = ("nodes", "gpus")
 
 
 class Needs(NamedTuple):
@@ -44,14 +46,15 @@ class Needs(NamedTuple):
 
 
 def load_for_replay(reader: Reader, needs: Needs, latest: int | None = None) -> pl.DataFrame:
-    columns = [*COLUMNS, *DETAILS * needs.details, *needs.columns]
+    columns = [*COLUMNS, *DETAILS * needs.details, *_OTHER_SIZES, *needs.columns]
     predicts = needs.predictions or needs.limits
     jobs = in_submit_order(reader, list(dict.fromkeys([*columns, *past.COLUMNS * predicts])), latest)
     if predicts:
         jobs = _with_predictions(reader.site, needs, jobs.with_row_index("row"))
     if needs.details:
         jobs = jobs.with_columns(submit=pl.coalesce("submit_time", "eligible_time").dt.epoch("s"))
-    return jobs.select(*dict.fromkeys([*needs.kept, *needs.columns]))
+    other_sizes = () if has_cpu_counts(jobs) else _OTHER_SIZES
+    return jobs.select(*dict.fromkeys([*needs.kept, *other_sizes, *needs.columns]))
 
 
 def _with_predictions(site: Site, needs: Needs, jobs: pl.DataFrame) -> pl.DataFrame:
@@ -79,7 +82,7 @@ def choose_jobs(experiment: Experiment, history: pl.DataFrame, machine: Machine,
     chosen = replace(
         chosen, notes=[*chosen.notes, *experiment.described.notes, *_strangers(history, machine)], machine=machine
     )
-    return chosen if machine.is_plain_pool else chosen.moved_to(machine, None)
+    return chosen if machine.is_plain_pool and not machine.has_time_limits else chosen.moved_to(machine, None)
 
 
 def _strangers(history: pl.DataFrame, machine: Machine) -> list[str]:
