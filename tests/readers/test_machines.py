@@ -62,8 +62,8 @@ def test_what_scontrol_shows(write):
     assert found["accounts"]["phys"] == {"shares": 2, "parent": "sci", "users": {"daemon": 4, "games": "parent"}}
     assert found["qos"] == {"normal": {"priority": 0}, "high": {"priority": 10}}
     limits = {"phys grpjobs": 7, "phys daemon maxjobs": 5, "phys games maxjobs": 2, "qos high grpjobs": 9}
-    assert found["limits"].pop("phys grptres") == {"cpus": 100, "per": "all", "account": "phys"}
-    assert {name: limit["jobs"] for name, limit in found["limits"].items()} == limits
+    assert found["limits"]["phys grptres"] == {"cpus": 100, "per": "all", "account": "phys"}
+    assert {name: limit["jobs"] for name, limit in found["limits"].items() if "jobs" in limit} == limits
     assert found["reservations"]["maint"]["start"].isoformat() == "2027-01-05T08:00:00+01:00"
     assert "GrpTRES of the association phys" not in unmodelled
     unindented = "\n".join(map(str.strip, text.splitlines()))

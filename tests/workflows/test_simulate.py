@@ -77,6 +77,12 @@ def test_jobs_of_one_second_keep_the_order_of_their_numbers_or_of_a_tables_rows(
     assert "each job's is the longest run, 00:01:00" in run("simulate", table, "--cpus", 4).stderr
 
 
+def test_a_log_without_cpu_counts_is_replayed_in_nodes(public_data):
+    done = run("simulate", public_data / "tables/thetagpu-2023.csv.gz", "--policy", "easy")
+    assert "Replayed 22,606 jobs on 24 nodes." in done.stderr
+    assert "sizes are in nodes" in done.stderr
+
+
 def test_filters_choose_the_jobs_reported_and_leave_their_competitors(log):
     assert waits(log, "--policy", "easy", "--user", "2") == [("2", 90)]
     assert waits(log, "--policy", "easy", "--since", "1970-01-01T00:00:15") == [("3", 180)]
