@@ -17,6 +17,7 @@ from queuewise.simulation.nodes.features import suited_groups
 from queuewise.simulation.nodes.fitting import PER_NODE, capacity_of
 
 _DOWNTIME = -2
+CHUNK_NODES = 32
 
 
 class NodeBlocks(NamedTuple):
@@ -83,8 +84,20 @@ class Closures(NamedTuple):
         return start
 
 
+class Chunks(NamedTuple):
+    """Short runs of a block's nodes. Most have none that is free soon enough, so a search can pass them over."""
+
+    first: Integers
+    """Each chunk's first node, and then the number of nodes."""
+    block: Integers
+    of_node: Integers
+    of_lane: Ragged
+    """In the order of the lane's blocks."""
+
+
 class Layout(NamedTuple):
     blocks: NodeBlocks
+    chunks: Chunks
     lanes: Lanes
     shapes: Shapes
     closures: Closures
@@ -107,13 +120,16 @@ def lay_out(machine: Machine, jobs: pl.DataFrame) -> Layout:
     needs = needs.hstack(jobs.select(nodes="spread", **PER_NODE))
     shapes = needs.unique(maintain_order=True).with_row_index("shape")
     of_job = needs.join(shapes, on=needs.columns, maintain_order="left")["shape"]
+    first = np.cumsum([0, *(block.nodes for block in blocks)])
+    laid_lanes = _lanes(machine, blocks, lanes.drop("lane").rows())
     return Layout(
         NodeBlocks(
-            np.cumsum([0, *(block.nodes for block in blocks)]),
+            first,
             *(np.array([size[name] for size in sizes]) for name in PER_NODE),
             np.array([machine.nodes[block.group].speed for block in blocks], np.float64),
         ),
-        _lanes(machine, blocks, lanes.drop("lane").rows()),
+        _chunks(first, laid_lanes),
+        laid_lanes,
         Shapes(*(values.cast(pl.Int64).to_numpy(writable=True) for values in (of_job, *shapes.drop("shape")))),
         _closures(closures, len(machine.reservations), blocks),
     )
@@ -152,6 +168,18 @@ def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str
             region[region == region[other]] = region[one]
     whole = [machine.queues.get(queue, QueueRules()).whole_nodes for queue, *_ in lanes]
     return Lanes(ragged(reached), np.array(whole, np.int64), np.array([booked for _, booked, *_ in lanes]), region)
+
+
+def _chunks(first_of_block: Integers, lanes: Lanes) -> Chunks:
+    firsts = [node for first, stop in itertools.pairwise(first_of_block) for node in range(first, stop, CHUNK_NODES)]
+    first = np.array([*firsts, first_of_block[-1]], np.int64)
+    borders = np.searchsorted(first, first_of_block)
+    of_lane = [
+        [chunk for block in lanes.blocks.row(lane) for chunk in range(borders[block], borders[block + 1])]
+        for lane in range(len(lanes.region))
+    ]
+    block = np.arange(len(borders) - 1).repeat(np.diff(borders))
+    return Chunks(first, block, np.arange(len(firsts)).repeat(np.diff(first)), ragged(of_lane))
 
 
 def _closures(closures: Sequence[Downtime], reservations: int, blocks: Sequence[_Block]) -> Closures:

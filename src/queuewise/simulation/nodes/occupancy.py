@@ -68,9 +68,11 @@ class Holdings(NamedTuple):
 
 
 class ChangedNodes(NamedTuple):
-    """A ring of the nodes whose tenants changed last."""
+    """A ring of the nodes whose tenants changed last. Its length is a power of two, which saves a division."""
 
     nodes: Integers
+    latest: Integers
+    """The number of each node's last change."""
     state: Variables
     """The `number` of changes so far."""
 
@@ -117,6 +119,15 @@ class Occupancy(NamedTuple):
                     )
                 if wanted <= 0:
                     return True
+        return False
+
+    def has_room_on(self, shape: int, nodes: Integers) -> bool:
+        """Tell whether any of these nodes has as much free as the shape needs of one."""
+        shapes, free = self.layout.shapes, self.free
+        for node in nodes:
+            has_cpus = free.cpus[node] >= shapes.cpus[shape]
+            if has_cpus and free.gpus[node] >= shapes.gpus[shape] and free.mib[node] >= shapes.mib[shape]:
+                return True
         return False
 
     def occupy(self, job: int, now: int, seconds: int) -> None:
@@ -183,7 +194,8 @@ class Occupancy(NamedTuple):
 
     def add_free(self, shape: int, node: int, sign: int) -> None:
         block, changes = self.block_of[node], self.changes
-        changes.nodes[changes.state.number % len(changes.nodes)] = node
+        changes.nodes[changes.state.number & (len(changes.nodes) - 1)] = node
+        changes.latest[node] = changes.state.number
         changes.state.number += 1
         self.block_cpus[block] += sign * self.cpus_taken(shape, block)
         self.free.cpus[node] += sign * self.cpus_taken(shape, block)
@@ -204,6 +216,6 @@ def idle_nodes(layout: Layout, due: Integers) -> Occupancy:
         blocks.cpus * sizes,
         Tenants(room.cumsum() - room, integers(len(cpus)), integers(int(room.sum())), due),
         Holdings(integers(len(due), -1), integers(links), np.arange(1, links + 1), variables(spare=0)),
-        ChangedNodes(integers(len(cpus)), variables(number=0)),
+        ChangedNodes(integers(1 << len(cpus).bit_length()), integers(len(cpus)), variables(number=0)),
         integers(len(sizes)),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from queuewise.compiling import Flags, Integers, Variables, compiled, compiled_methods, integers, variables
+from queuewise.compiling import Flags, Integers, Variables, compiled_methods, integers, variables
 from queuewise.simulation.kernel.events import Cluster
 from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.kernel.orders import Order
@@ -13,7 +13,7 @@ from queuewise.simulation.kernel.rules import Rules
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.nodes.layout import lay_out
 from queuewise.simulation.nodes.occupancy import Occupancy, idle_nodes
-from queuewise.simulation.nodes.planning import NodePlan, empty_plan
+from queuewise.simulation.nodes.planning import NodePlan, empty_plan, place_in
 
 
 class Round(NamedTuple):
@@ -145,7 +145,7 @@ class OnNodes(NamedTuple):
                     self.state.moved = False
                 if self.plan_ahead_of(cluster, place):
                     self.round.tried[place] = -1
-                    self.start_job(cluster, _place_in(cluster.queue.in_sight(), job))
+                    self.start_job(cluster, place_in(cluster.queue.in_sight(), job))
         self.bookings.forget(self.nodes)
 
     def list_tried(self, cluster: Cluster) -> int:
@@ -193,7 +193,10 @@ class OnNodes(NamedTuple):
             if layout.lanes.region[lane] == region and round.reserved[lane] < self.rules.reservations:
                 begin = self.bookings.book_nodes(self.nodes, layout.shapes.of_job[other], now, cluster.estimate[other])
                 round.reserved[lane] += begin != NEVER
-                if begin < now + cluster.estimate[job] and not self.may_start(cluster, job):
+                if begin >= now + cluster.estimate[job]:
+                    continue
+                is_in_its_way = self.nodes.has_room_on(layout.shapes.of_job[job], self.bookings.chosen_nodes())
+                if is_in_its_way and not self.may_start(cluster, job):
                     return False
         return True
 
@@ -207,14 +210,6 @@ class OnNodes(NamedTuple):
         self.waiting[self.lane_of(job)] -= 1
 
 
-@compiled
-def _place_in(jobs: Integers, job: int) -> int:
-    place = 0
-    while jobs[place] != job:
-        place += 1
-    return place
-
-
 def on_nodes(stage: Stage, order: Order, rules: Rules) -> OnNodes:
     machine, jobs = stage.workload.machine, stage.workload.jobs
     layout = lay_out(machine, jobs)
@@ -223,7 +218,7 @@ def on_nodes(stage: Stage, order: Order, rules: Rules) -> OnNodes:
         order,
         rules,
         idle_nodes(layout, stage.cluster.machine.due),
-        empty_plan(machine.node_count, rules.window_seconds, rules.resolution_seconds),
+        empty_plan(layout, rules.window_seconds, rules.resolution_seconds),
         quotas(machine, jobs),
         Round(*map(integers, (depth, depth, lanes, lanes, lanes, shapes, shapes))),
         layout.shapes.lane[layout.shapes.of_job],
