@@ -113,7 +113,7 @@ def select(history: pl.DataFrame, cpus: int | None, priorities: Mapping[str, int
     if unit != CPU:
         sizes = col("nodes" if unit == NODE else "gpus")
         history = history.with_columns(cpus=sizes, cpus_requested=sizes, cluster_cpus=None)
-        notes.append(f"The log has no CPU counts, so sizes are in {unit}s. So are --cpus and a machine's cpus.")
+        notes.append(f"The log has no CPU counts, so sizes are in {unit}s, also in --cpus and a pool's cpus.")
     if cpus is None:
         cpus, origin = _size_of_machine(history, unit)
         notes.append(f"The machine's size is {origin}. Change it with --cpus.")
