@@ -125,8 +125,8 @@ def lay_out(machine: Machine, jobs: pl.DataFrame) -> Layout:
     return Layout(
         NodeBlocks(
             first,
-            *(np.array([size[name] for size in sizes]) for name in PER_NODE),
-            np.array([machine.nodes[block.group].speed for block in blocks], np.float64),
+            **{name: np.array([size[name] for size in sizes]) for name in PER_NODE},
+            speed=np.array([machine.nodes[block.group].speed for block in blocks], np.float64),
         ),
         _chunks(first, laid_lanes),
         laid_lanes,

@@ -175,7 +175,8 @@ class _Measure:
         }
 
     def _lateness(self, arrival: Integers) -> Integers:
-        return arrival + self._selection.waited_seconds - self._selection.jobs["arrival"].to_numpy()
+        logged: Integers = self._selection.jobs["arrival"].to_numpy()
+        return arrival + self._selection.waited_seconds - logged
 
 
 def cpus_busy(starts: Integers, ends: Integers, cpus: Integers, since: int, until: int) -> float:

@@ -154,7 +154,7 @@ def _unit_of(history: pl.DataFrame) -> str:
     if has_cpu_counts(history) or "nodes" not in history.columns:
         return CPU
     nodes, gpus = (history[name].fill_null(0) for name in ("nodes", "gpus"))
-    if (gpus > nodes).any() and (gpus > 0).sum() >= _NEARLY_ALL * (nodes > 0).sum():
+    if (gpus > nodes).any() and (gpus > 0).sum() >= _NEARLY_ALL * int((nodes > 0).sum()):
         return GPU
     return NODE if (nodes > 0).any() else CPU
 

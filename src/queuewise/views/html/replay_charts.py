@@ -135,6 +135,6 @@ def gantt(comparison: Comparison, policy: str, window: timeline.Window, zone: st
 def _describe(job: dict[str, int]) -> str:
     whose = f" of {_text(job['username'])}" if job["username"] else ""
     return (
-        f"Job {_text(job['job_id'] or 'without an id')}{whose}<br>{units.counted(job['cpus'], job['unit'])} for "
+        f"Job {_text(job['job_id'] or 'without an id')}{whose}<br>{units.counted(job['cpus'], str(job['unit']))} for "
         f"{units.duration(job['run_seconds'])}<br>waited {units.duration(job['wait_seconds'])}"
     )
