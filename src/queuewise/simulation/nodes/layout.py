@@ -10,12 +10,14 @@ import numpy as np
 import polars as pl
 from polars import col
 
-from queuewise.compiling import Integers, Ragged, compiled_methods, integers, ragged
+from queuewise.compiling import Integers, Numbers, Ragged, compiled_methods, integers, ragged
 from queuewise.config.machine import Downtime, Machine, QueueRules
 from queuewise.simulation.kernel.heap import NEVER
+from queuewise.simulation.nodes.features import suited_groups
 from queuewise.simulation.nodes.fitting import PER_NODE, capacity_of
 
 _DOWNTIME = -2
+CHUNK_NODES = 32
 
 
 class NodeBlocks(NamedTuple):
@@ -26,10 +28,11 @@ class NodeBlocks(NamedTuple):
     cpus: Integers
     gpus: Integers
     mib: Integers
+    speed: Numbers
 
 
 class Lanes(NamedTuple):
-    """A lane is a queue, with the reservation that its jobs may use."""
+    """A lane is a queue, with the reservation that its jobs may use and the groups that suit them."""
 
     blocks: Ragged
     whole_nodes: Integers
@@ -81,8 +84,20 @@ class Closures(NamedTuple):
         return start
 
 
+class Chunks(NamedTuple):
+    """Short runs of a block's nodes. Most have none that is free soon enough, so a search can pass them over."""
+
+    first: Integers
+    """Each chunk's first node, and then the number of nodes."""
+    block: Integers
+    of_node: Integers
+    of_lane: Ragged
+    """In the order of the lane's blocks."""
+
+
 class Layout(NamedTuple):
     blocks: NodeBlocks
+    chunks: Chunks
     lanes: Lanes
     shapes: Shapes
     closures: Closures
@@ -99,18 +114,22 @@ def lay_out(machine: Machine, jobs: pl.DataFrame) -> Layout:
     closures = [*machine.reservations.values(), *machine.downtime.values()]
     blocks = [block for group in machine.nodes for block in _blocks_of(machine, group, closures)]
     sizes = [capacity_of(machine.nodes[block.group]) for block in blocks]
-    lane_keys = jobs.select(col("queue").fill_null(""), "booked", "confined")
+    lane_keys = jobs.select(col("queue").fill_null(""), "booked", "confined", "unsuited")
     lanes = lane_keys.unique().sort(lane_keys.columns).with_row_index("lane")
     needs = lane_keys.join(lanes, on=lane_keys.columns, maintain_order="left").select("lane")
     needs = needs.hstack(jobs.select(nodes="spread", **PER_NODE))
     shapes = needs.unique(maintain_order=True).with_row_index("shape")
     of_job = needs.join(shapes, on=needs.columns, maintain_order="left")["shape"]
+    first = np.cumsum([0, *(block.nodes for block in blocks)])
+    laid_lanes = _lanes(machine, blocks, lanes.drop("lane").rows())
     return Layout(
         NodeBlocks(
-            np.cumsum([0, *(block.nodes for block in blocks)]),
-            *(np.array([size[name] for size in sizes]) for name in NodeBlocks._fields[1:]),
+            first,
+            **{name: np.array([size[name] for size in sizes]) for name in PER_NODE},
+            speed=np.array([machine.nodes[block.group].speed for block in blocks], np.float64),
         ),
-        _lanes(machine, blocks, lanes.drop("lane").rows()),
+        _chunks(first, laid_lanes),
+        laid_lanes,
         Shapes(*(values.cast(pl.Int64).to_numpy(writable=True) for values in (of_job, *shapes.drop("shape")))),
         _closures(closures, len(machine.reservations), blocks),
     )
@@ -137,10 +156,10 @@ def _blocks_of(machine: Machine, group: str, closures: Sequence[Downtime]) -> It
         yield _Block(group, stop - first, [number for number, nodes in taken.items() if first in nodes])
 
 
-def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str, int, bool]]) -> Lanes:
+def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str, int, bool, str]]) -> Lanes:
     reached = []
-    for queue, booked, is_confined in lanes:
-        groups = machine.groups_of(queue)
+    for queue, booked, is_confined, unsuited in lanes:
+        groups = suited_groups(machine, queue, unsuited)
         serves = [booked in block.closures if is_confined else block.group in groups for block in blocks]
         reached.append(sorted(np.flatnonzero(serves).tolist(), key=lambda block: booked not in blocks[block].closures))
     region = np.arange(len(lanes))
@@ -148,7 +167,19 @@ def _lanes(machine: Machine, blocks: Sequence[_Block], lanes: Sequence[tuple[str
         if not set(reached[one]).isdisjoint(reached[other]):
             region[region == region[other]] = region[one]
     whole = [machine.queues.get(queue, QueueRules()).whole_nodes for queue, *_ in lanes]
-    return Lanes(ragged(reached), np.array(whole, np.int64), np.array([booked for _, booked, _ in lanes]), region)
+    return Lanes(ragged(reached), np.array(whole, np.int64), np.array([booked for _, booked, *_ in lanes]), region)
+
+
+def _chunks(first_of_block: Integers, lanes: Lanes) -> Chunks:
+    firsts = [node for first, stop in itertools.pairwise(first_of_block) for node in range(first, stop, CHUNK_NODES)]
+    first = np.array([*firsts, first_of_block[-1]], np.int64)
+    borders = np.searchsorted(first, first_of_block)
+    of_lane = [
+        [chunk for block in lanes.blocks.row(lane) for chunk in range(borders[block], borders[block + 1])]
+        for lane in range(len(lanes.region))
+    ]
+    block = np.arange(len(borders) - 1).repeat(np.diff(borders))
+    return Chunks(first, block, np.arange(len(firsts)).repeat(np.diff(first)), ragged(of_lane))
 
 
 def _closures(closures: Sequence[Downtime], reservations: int, blocks: Sequence[_Block]) -> Closures:
