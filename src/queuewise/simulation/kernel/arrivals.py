@@ -124,8 +124,8 @@ def as_logged(time: Integers) -> Arrivals:
 def chained(time: Integers, following: Integers) -> Arrivals:
     """Jobs arrive as in the log, all in one session, and their later pieces as the earlier ones end."""
     first = np.flatnonzero(_is_first_piece(len(time), following))
-    jobs = Ragged(np.array([0, len(first)]), first)
-    sessions = Sessions(jobs, *(integers(1) for _ in range(5)), integers(1, len(first)), integers(1), np.zeros(1))
+    jobs, zero = Ragged(np.array([0, len(first)]), first), integers(1)
+    sessions = Sessions(jobs, zero, zero, zero, zero, zero, integers(1, len(first)), zero, np.zeros(1))
     state = variables(reacting=True, arrived=0)
     zeros = integers(len(time))
     return Arrivals(time, zeros, zeros, sessions, ThinkTimes(), following, empty_heap(len(time)), state)
