@@ -153,8 +153,6 @@ class Machine(SettingsSection, frozen=True):
     """Without nodes, it is one pool of CPUs."""
 
     cpus: Size | None = None
-    max_time_hours: LongestHours | None = None
-    """The longest time limit in every queue."""
     nodes: dict[str, NodeGroup] = {}
     queues: dict[str, QueueRules] = {}
     qos: dict[str, Qos] = {}
@@ -164,6 +162,8 @@ class Machine(SettingsSection, frozen=True):
     reservations: dict[str, Reservation] = {}
     multifactor: Multifactor | None = None
     order: SiteOrder | None = None
+    max_time_hours: LongestHours | None = None
+    """The longest time limit in every queue."""
     complete: bool = False
     """A calibration is to add no downtime, limits or order."""
 
