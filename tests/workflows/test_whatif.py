@@ -84,7 +84,7 @@ def test_who_gains_and_who_loses(write, ask):
     assert (larger["sooner_share"], larger["later_share"]) == (pytest.approx(1 / 3), 0)
     gains = picked(larger["changes"], "by", "name", "baseline_mean_wait_seconds", "mean_wait_seconds")
     assert ("user", "2", 3500, 0) in gains
-    assert "smaller: its machine is too small for 1 job" in done.stderr
+    assert "smaller: it leaves out 1 job" in done.stderr
     assert "same: every job waits as long" in done.stderr
 
 

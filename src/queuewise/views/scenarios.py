@@ -72,7 +72,8 @@ def caveats(found: WhatIf, selection: Selection) -> Iterator[tuple[int, str]]:
 
 def _doubts(baseline: Row, row: Row) -> Iterator[str]:
     if (more := row["jobs_left_out"] - baseline["jobs_left_out"]) > 0:
-        yield f"its machine is too small for {units.counted(more, 'job')}. Leaving them out flatters its waits."
+        jobs = units.counted(more, "job")
+        yield f"it leaves out {jobs} that its machine or its limits cannot take, which flatters its waits."
     if row["depth_hit"]:
         yield f"over {row['depth_hit']:,} jobs waited, and later ones were out of the policy's sight. Raise --depth."
     if row is not baseline and row["same_waits"] and (row["cpus"], row["jobs"]) == (baseline["cpus"], baseline["jobs"]):

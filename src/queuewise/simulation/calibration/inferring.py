@@ -41,11 +41,9 @@ def with_rules(trials: Trials, selection: Selection) -> Selection:
     found = {name: cap for name, cap in caps(jobs, trials.walk(selection, machine)) if not _is_size(cap, machine)}
     machine = replace(machine, limits=found | machine.limits)
     trials.progress("Looking for reduced capacity")
-    dips = list(steps.dips(selection))
-    walks = (
-        trials.walk(selection, _with_downtime(machine, "reduced", some)) for some in ([], (one for one, _ in dips))
-    )
-    machine = _with_downtime(machine, "reduced", steps.telling(dips, *walks) if dips else ())
+    if dips := list(steps.dips(selection)):
+        within = trials.walk(selection, _with_downtime(machine, "reduced", (dip for dip, _ in dips)))
+        machine = _with_downtime(machine, "reduced", steps.telling(dips, trials.walk(selection, machine), within))
     return dataclasses.replace(selection, machine=machine)
 
 

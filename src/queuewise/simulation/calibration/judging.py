@@ -49,9 +49,9 @@ def fit_of(trials: Trials, calibrated: Selection, stated: Machine) -> tuple[pl.D
     waits = {stage: trials.replay(*run).sort("place")["wait_seconds"] for stage, run in zip(STAGES, runs, strict=True)}
     jobs = selection.jobs.with_columns(**waits, logged="queued_seconds", arrival=col("arrival") - col("waited_seconds"))
     jobs = jobs.filter("reported", col("logged").is_not_null())
-    averages, logged = moving_averages(jobs, "logged", *STAGES), jobs["logged"].sum()
+    averages, logged = moving_averages(jobs, "logged", *STAGES), float(jobs["logged"].sum())
     rows = [
-        (stage, jobs[stage].sum() / logged if logged else None, fortnight_error(averages, "logged", stage))
+        (stage, float(jobs[stage].sum()) / logged if logged else None, fortnight_error(averages, "logged", stage))
         for stage in STAGES
     ]
     types = {"stage": pl.String, "ratio": pl.Float64, "fortnight_error": pl.Float64}

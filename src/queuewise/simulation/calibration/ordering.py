@@ -34,9 +34,9 @@ def misfit(jobs: pl.DataFrame) -> float:
     """Compare the waits in each cell of fortnight, size and limit, and their means."""
     classes = (col(name).log(4).floor() for name in ("cpus", "limit_seconds"))
     cells = jobs.group_by(col("logged_start") // _FORTNIGHT, *classes).agg(col("wait_seconds", "queued_seconds").sum())
-    replayed, logged = (max(cells[name].sum(), 1) for name in ("wait_seconds", "queued_seconds"))
-    missed = (cells["wait_seconds"] - cells["queued_seconds"]).abs().sum()
-    return float(missed / logged + abs(math.log(replayed / logged)) / 2)
+    replayed, logged = (max(float(cells[name].sum()), 1) for name in ("wait_seconds", "queued_seconds"))
+    missed = float((cells["wait_seconds"] - cells["queued_seconds"]).abs().sum())
+    return missed / logged + abs(math.log(replayed / logged)) / 2
 
 
 def best_order(trials: Trials, selection: Selection, most_searched_jobs: int) -> SiteOrder:

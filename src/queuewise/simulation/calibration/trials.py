@@ -14,7 +14,7 @@ from queuewise.simulation.policies.choosing import RECIPES, default_policy
 from queuewise.simulation.replay import replay
 from queuewise.simulation.studies.comparison import prepare
 from queuewise.simulation.studies.selection import Selection
-from queuewise.threads import Spread
+from queuewise.threads import Spread, on_all_threads
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Trials:
     settings: SimulationSettings
     policy: str | None = None
     """The site's own, if it is stated."""
-    spread: Spread = map
+    spread: Spread = on_all_threads
     tell: Callable[[str, int, int | None], None] | None = None
 
     def progress(self, task: str, done: int = 0, count: int | None = None) -> None:

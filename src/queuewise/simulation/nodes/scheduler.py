@@ -92,10 +92,14 @@ class OnNodes(NamedTuple):
         """Mark each job that could start now, if no other did."""
         cluster.state.rounds += 1
         self.order.arrange(cluster)
+        stalled = self.round.stalled
+        stalled[:] = 0
         for place in range(self.list_tried(cluster)):
             job = self.round.tried[place]
-            if self.may_start(cluster, job) and self.plan_ahead_of(cluster, place):
+            if not stalled[self.lane_of(job)] and self.may_start(cluster, job) and self.plan_ahead_of(cluster, place):
                 self.round.tried[place], startable[job] = -1, True
+            elif not self.rules.reservations:
+                stalled[self.lane_of(job)] = 1
         self.bookings.forget(self.nodes)
 
     def start_as_logged(self, cluster: Cluster, place: int) -> None:

@@ -16,6 +16,8 @@ FAIR_RATIOS = 0.8, 1.25
 MOST_FORTNIGHT_ERROR = 0.5
 DOUBTS = ("no_waits", "poor_fit", "unexplained", "smaller_machine", "more_load", "jobs_left_out")
 """The reasons for which a change has only a direction."""
+# By whether the wait was never longer, and never shorter.
+_DIRECTIONS = {(True, True): "same", (True, False): "shorter", (False, True): "longer", (False, False): "unclear"}
 _CHANGE = pl.Struct(
     {
         "low": pl.Float64,
@@ -46,16 +48,16 @@ def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[
     `runs` has the figures of each `scenario`, `reading` and `run`.
     """
     before = runs.filter(scenario=BASELINE).select("reading", "run", before="mean_wait_seconds", had="jobs_left_out")
-    change = pl.when(col("mean_wait_seconds") == col("before")).then(0.0)
-    change = change.when(col("before") > 0).then(col("mean_wait_seconds") / col("before") - 1)
+    wait = col("mean_wait_seconds")
+    change = pl.when(wait == col("before")).then(0.0).when(col("before") > 0).then(wait / col("before") - 1)
     ends = (
         runs.join(before, on=["reading", "run"])
         .group_by("scenario")
         .agg(
             low=change.min(),
             high=change.max(),
-            is_never_longer=(col("mean_wait_seconds") <= col("before")).all(),
-            is_never_shorter=(col("mean_wait_seconds") >= col("before")).all(),
+            is_never_longer=(wait <= col("before")).all(),
+            is_never_shorter=(wait >= col("before")).all(),
             leaves_out=(col("jobs_left_out") > col("had")).any(),
         )
         .rows_by_key("scenario", named=True, unique=True)
@@ -63,7 +65,7 @@ def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[
     baseline, changes = scenarios[BASELINE], list[dict[str, object] | None]([None])
     for name, scenario in list(scenarios.items())[1:]:
         one = ends[name]
-        doubts = [*of_fit, *_doubts_of(scenario, baseline), *["jobs_left_out"] * one["leaves_out"]]
+        doubts = [*of_fit, *_doubts_of(scenario, baseline, one["leaves_out"])]
         direction = _DIRECTIONS[one["is_never_longer"], one["is_never_shorter"]]
         changes.append(one | {"direction": direction, "reliable": not doubts, "doubts": doubts})
     are_choices = [name != BASELINE and _is_choice(scenario, baseline) for name, scenario in scenarios.items()]
@@ -83,15 +85,14 @@ def _cost(scenario: Scenario, baseline: Scenario) -> float | None:
     return sum(filter(None, prices)) if prices and None not in prices else None
 
 
-_DIRECTIONS = {(True, True): "same", (True, False): "shorter", (False, True): "longer", (False, False): "unclear"}
-
-
-def _doubts_of(scenario: Scenario, baseline: Scenario) -> Iterator[str]:
+def _doubts_of(scenario: Scenario, baseline: Scenario, leaves_out: bool) -> Iterator[str]:
     """Near its capacity a machine's waits grow without bound, so a small error in that capacity is a large one."""
     if _is_smaller(scenario, baseline):
         yield "smaller_machine"
     if scenario.load.factor > baseline.load.factor:
         yield "more_load"
+    if leaves_out:
+        yield "jobs_left_out"
 
 
 def _is_smaller(machine: Machine, other: Machine) -> bool:
@@ -101,7 +102,8 @@ def _is_smaller(machine: Machine, other: Machine) -> bool:
 
     def amounts(of: Machine, queue: str | None) -> tuple[float, float]:
         groups = [of.nodes[name] for name in of.groups_of(queue)]
-        return sum(one.count * one.cpus for one in groups), sum(one.count * one.gpus for one in groups)
+        cpus = sum(one.count * one.speed * one.cpus for one in groups)
+        return cpus, sum(one.count * one.speed * one.gpus for one in groups)
 
     return any(
         new < old for queue in queues for new, old in zip(amounts(machine, queue), amounts(other, queue), strict=True)

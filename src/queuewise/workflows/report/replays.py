@@ -57,7 +57,9 @@ class ReportedReplays:
         """What cannot be replayed is an error if a replay was asked for, and otherwise a sentence."""
         experiment, policies = self.experiment, self._policies
         latest, needs = None if self._asked_for else _MOST_JOBS_UNASKED, Needs.of(experiment, policies)
-        history = load_for_replay(experiment.reader, needs._replace(details=needs.details or self._calibrates), latest)
+        if self._calibrates:
+            needs = needs._replace(details=True, node_lists=not any(one.needs_pool for one in policies.values()))
+        history = load_for_replay(experiment.reader, needs, latest)
         try:
             chosen = choose_jobs(experiment, history, experiment.described.machine, experiment.cpus)
         except SimulationError as error:

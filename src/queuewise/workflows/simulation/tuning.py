@@ -53,7 +53,7 @@ def tune(
         raise UsageError(f"--max-wait-factor {max_wait_factor}: give a factor above 0, such as 1.5.")
     experiment = Experiment(reader := Reader.of(source), {"cpus": cpus, "machine": machine})
     spread, own = spread_over(dask, on_all_threads), experiment.described
-    needs = Needs(details=calibrate or bool(own.table), predictions=not own.machine.multifactor)
+    needs = Needs(details=calibrate or bool(own.table), predictions=not own.machine.multifactor, node_lists=calibrate)
     chosen = jobs_for(experiment, load_for_replay(reader, needs))
     chosen, stated, trials = (
         calibrated(trials_for(experiment, spread=spread), chosen) if calibrate else uncalibrated(chosen)
