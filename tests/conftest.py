@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import one_thread  # noqa: F401
 import pytest
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright

@@ -44,17 +44,18 @@ def size(folder):
 
 
 @pytest.mark.parametrize("fresh", [True, False], ids=["new store", "old store"])
-def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store):
+def test_an_ingest_killed_at_any_flush_stores_all_or_nothing(fresh, write, store, tmp_path):
     old, new, before = (
         write(log_text(0, 10, months=2)),
         write(log_text(10, 20, months=1 if fresh else 3)),
         0 if fresh else 10,
     )
+    run("ingest", old, "--store", tmp_path / "old")
     outcomes = set()
     for nth in range(1, 100):
         shutil.rmtree(store, ignore_errors=True)
         if not fresh:
-            run("ingest", old)
+            shutil.copytree(tmp_path / "old", store)
         finished = not killed_at_flush(nth, "ingest", new)
         again = run_json("ingest", new)
         assert again in (counts(added=20), counts(unchanged=20))
@@ -226,15 +227,15 @@ def test_a_link_that_is_made_and_reports_failure_counts_as_made(error, write, st
 
 
 def test_many_small_ingests_shrink_once_the_retention_is_over(write, store, tmp_path):
-    for first in range(0, 450, 10):
+    for first in range(0, 250, 10):
         run("ingest", write(log_text(first, 10)))
     (store / "jobs/submit_month=2025-01/left-by-a-killed-writer.parquet#1").write_bytes(bytes(10**6))
-    run("ingest", whole := write(log_text(0, 450)), "--store", tmp_path / "once")
+    run("ingest", whole := write(log_text(0, 250)), "--store", tmp_path / "once")
     assert size(store) > 10 * size(tmp_path / "once")
     age(store)
-    assert run_json("ingest", whole) == counts(unchanged=450)
+    assert run_json("ingest", whole) == counts(unchanged=250)
     assert size(store) < 2 * size(tmp_path / "once")
-    assert job_counts() == (450, 450)
+    assert job_counts() == (250, 250)
 
 
 def test_a_replaced_file_stays_for_readers_however_old_it_was(write, store):

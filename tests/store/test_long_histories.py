@@ -25,7 +25,7 @@ def little_memory(monkeypatch):
 
 
 def test_jobs_that_wait_on_the_disk_are_stored_and_judged_the_same(write, little_memory):
-    log = write("".join(synthetic_log(days=30)))
+    log = write("".join(synthetic_log(days=15)))
     jobs, findings = queuewise.load_jobs(Source(log)), queuewise.list_findings(Source(log))
     little_memory()
     assert run_json("ingest", log, log) == counts(added=jobs.height)

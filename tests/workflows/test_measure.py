@@ -336,7 +336,9 @@ def test_a_gpu_or_node_without_series_leaves_the_jobs_totals_unknown(measured, s
     store = measured(stack)
     store.check(ONE_GPU_UNSEEN, ONE_NODE_UNSEEN)
     for job in map(store.job, (ONE_GPU_UNSEEN, ONE_NODE_UNSEEN)):
-        assert (job["gpu_utilization"], job["gpus_in_use"], job["gpu_memory_used_bytes"]) == (None, None, None)
+        assert (job["gpu_utilization"], job["gpus_in_use"], job["one_gpu_memory_used_bytes"]) == (None, None, None)
+        # What was seen is a lower bound, which keeps advice from cutting below it.
+        assert job["partly_seen_gpus"] == 1 and job["gpu_memory_used_bytes"] > 0
         assert not job["gpus_never_busy"]
         assert not job["idle_nodes"]
     assert [store.job(ONE_NODE_UNSEEN)[name] for name in ("cpu_seconds", "memory_used_bytes")] == [None, None]
