@@ -16,6 +16,7 @@ from queuewise.readers.monitoring.samples import (
     labelled,
     with_points,
     within,
+    without_interface,
     without_replicas,
 )
 from queuewise.series.attribution import hosts_of
@@ -148,7 +149,7 @@ class JobSamples:
     def _on_own_nodes(self, series: pl.DataFrame) -> pl.DataFrame:
         """Leave out the series of a namesake: an attempt that is not asked for, or a job on another cluster."""
         own = self._stays.select(job_id="series_id", node="host", is_own=True).unique()
-        plain = col("node").str.replace(r"-[a-z]+[0-9]?$", "")
+        plain = without_interface(col("node"))
         checked = (
             series.join(own, on=["job_id", "node"], how="left")
             .with_columns(plain=plain)
@@ -167,7 +168,7 @@ class JobSamples:
         series = _USUAL_GPUS_IN_A_NODE if exporter.is_of_gpus else 1
         wanted = stays.select("start", "end", value="host", series=pl.lit(series))
         hosts = stays["host"].implode()
-        node = pl.when(col("node").is_in(hosts)).then("node").otherwise(col("node").str.replace(r"-[a-z]+[0-9]?$", ""))
+        node = pl.when(col("node").is_in(hosts)).then("node").otherwise(without_interface(col("node")))
         for place, label in enumerate(exporter.node_labels):
             lacking = (matcher(earlier, f"|{NO_NODE}") for earlier in exporter.node_labels[:place])
             selection = Selection(name, label, (*self._matchers, *matchers, *lacking), wanted, _AFTER_NODE)

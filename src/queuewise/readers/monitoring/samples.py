@@ -66,6 +66,11 @@ def host_name(address: pl.Expr) -> pl.Expr:
     return short_name(address.str.replace(r":\d+$", "")).str.to_lowercase()
 
 
+def without_interface(node: pl.Expr) -> pl.Expr:
+    """A node's label may go on with the name of an interface, as in g07-ib0."""
+    return node.str.replace(r"-[a-z]+[0-9]?$", "")
+
+
 def without_replicas(found: Labelled) -> Labelled:
     """Where two servers scrape one exporter, their counters do not interleave in order. Keep the earlier series."""
     keys = ("job_id", "node", "gpu", "part")

@@ -87,8 +87,10 @@ def gpu_nodes(slurm: Slurm) -> dict[str, GpuNode]:
     sinfo = ["sinfo", "--all", "--noheader", "--Node", *slurm.cluster_option]
     fields = ("NodeList", "PartitionName", "features_act", "Gres", "GresUsed", "CPUsState", "Memory", "AllocMem")
     nodes: dict[str, GpuNode] = {}
-    for names, partition, features, gres, used, *amounts, state in _rows(slurm, sinfo, (*fields, "StateLong")):
-        gpus, (_, idle_cpus, _, cpus), memory_mib, held_mib = _by_type(gres), amounts[0].split("/"), *amounts[1:]
+    for row in _rows(slurm, sinfo, (*fields, "StateLong")):
+        names, partition, features, gres, used, cpu_states, memory_mib, held_mib, state = row
+        gpus = _by_type(gres)
+        _, idle_cpus, _, cpus = cpu_states.split("/")
         for name in nodes_in(names) if gpus else ():
             nodes[name] = GpuNode(
                 partitions=frozenset({partition, *(nodes[name].partitions if name in nodes else ())}),

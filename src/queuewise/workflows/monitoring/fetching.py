@@ -43,11 +43,11 @@ class Recognised(NamedTuple):
 class Monitor:
     """One cluster's view of the site's Prometheus. Its methods raise MonitoringError rather than give less."""
 
-    def __init__(self, site: Site, cluster: str | None, timeout_seconds: float | None = None) -> None:
+    def __init__(self, site: Site, cluster: str | None) -> None:
         self._site, self._cluster, self._settings = site, cluster, site.settings.monitoring
         if not self._settings.prometheus_url:
             raise MonitoringError("The settings name no Prometheus. Set prometheus_url under [monitoring].")
-        self.prometheus = Prometheus(self._settings, timeout_seconds)
+        self.prometheus = Prometheus(self._settings)
         self.queries, self.tally = Queries(self.prometheus), Tally()
 
     def exporters_between(self, since: int, until: int) -> list[Exporter]:

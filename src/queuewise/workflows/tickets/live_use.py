@@ -6,7 +6,6 @@ import time
 
 import polars as pl
 from cachetools import TLRUCache
-from msgspec.structs import replace
 from polars import col
 
 from queuewise.config import MonitoringSettings
@@ -35,7 +34,7 @@ class _Hurried(Prometheus):
     """A job takes a dozen queries, so a limit on each is not enough. None begins once the time is up."""
 
     def __init__(self, settings: MonitoringSettings, began: float) -> None:
-        super().__init__(replace(settings, timeout_seconds=min(settings.timeout_seconds, _TIMEOUT_SECONDS)))
+        super().__init__(settings, _TIMEOUT_SECONDS)
         self._deadline = began + _TIMEOUT_SECONDS
 
     def query(self, query: str, at: int) -> Answer:

@@ -25,18 +25,8 @@ _IS_IN_LINE = (col("reason") == "Resources") | (
 # By default, Slurm's backfilling looks no further either.
 _MOST_WAITING = 500
 _REQUEST = (
-    *(
-        "queue",
-        "limit_seconds",
-        "planned_nodes",
-        "gpus",
-        "gpu_types",
-        "gpus_per_node",
-        "nodes",
-        "cpus",
-        "memory_bytes",
-        "is_exclusive",
-    ),
+    *("queue", "limit_seconds", "planned_nodes", "is_exclusive"),
+    *("gpus", "gpu_types", "gpus_per_node", "nodes", "cpus", "memory_bytes"),
     *("reservation", "required_nodes", "excluded_nodes", "constraints"),
 )
 

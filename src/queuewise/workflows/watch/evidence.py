@@ -10,6 +10,7 @@ from polars import col
 from queuewise.errors import MonitoringError
 from queuewise.jobs.schema import as_time, conform
 from queuewise.readers.monitoring.changes import changing_nodes
+from queuewise.readers.monitoring.samples import without_interface
 from queuewise.series.attribution import hosts_of
 from queuewise.series.idleness import BUSY, IDLE, IDLE_LEVEL, UNKNOWN, judge_gpus
 from queuewise.series.use import GPU
@@ -142,9 +143,8 @@ class Evidence:
             since, until = since - _PIECE_SECONDS, since
 
     def _as_slurms(self, node: pl.Expr) -> pl.Expr:
-        """A node's label may go on with the name of an interface."""
         is_known = node.is_in(hosts_of(self._jobs["node_list"])["host"].implode())
-        return pl.when(is_known).then(node).otherwise(node.str.replace(r"-[a-z]+[0-9]?$", ""))
+        return pl.when(is_known).then(node).otherwise(without_interface(node))
 
 
 def _in_doubt(jobs: pl.DataFrame, doubts: Mapping[str, str]) -> pl.DataFrame:
