@@ -61,8 +61,10 @@ def test_the_documented_defaults_are_all_the_defaults():
 
 
 def test_the_documented_machine_has_every_key(write):
-    shown = tomllib.loads(run("machine", write(examples("machine.md", "toml")[0], "machine.toml")).stdout)
-    assert set(shown) == {"version", *Machine.__struct_fields__}
+    shown, pool = (
+        tomllib.loads(run("machine", write(text, "machine.toml")).stdout) for text in examples("machine.md", "toml")
+    )
+    assert {*shown, *pool} == {"version", *Machine.__struct_fields__}
     assert shown["multifactor"] == msgspec.to_builtins(Multifactor())
 
 
@@ -81,7 +83,12 @@ def test_the_page_of_flags_is_the_help():
 
 def test_every_flag_is_explained_beyond_its_help():
     text = "".join(path.read_text() for path in PAGES if path.name != "flags.md")
-    flags = [flag.opts for _, command in commands() for flag in command.params if flag.opts[0][0] == "-"]
+    flags = [
+        flag.opts + flag.secondary_opts
+        for _, command in commands()
+        for flag in command.params
+        if flag.opts[0][0] == "-"
+    ]
     assert [names for names in flags if not re.search(rf"[ `\[]({'|'.join(names)})(?![\w-])", text)] == []
 
 

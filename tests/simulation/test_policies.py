@@ -87,7 +87,7 @@ def test_a_queue_of_100_000_jobs_is_worked_off_and_the_depth_is_told():
     jobs = [job._replace(limit=1000) for job in crowd(100_000)]
     summary = replay(jobs, *policies).summary
     assert summary["utilization"].min() > 0.6
-    assert summary["depth_hit"].to_list() == [None, *[10_000] * 6, *[2000] * 3]
+    assert summary["depth_hit"].to_list() == [None, *[10_000] * 7, *[2000] * 3]
 
 
 def test_conservative_changes_little_when_its_depth_is_just_hit():

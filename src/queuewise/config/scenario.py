@@ -29,6 +29,7 @@ class Load(SettingsSection, frozen=True):
 
 class Scenario(Machine, frozen=True):
     description: str = ""
+    cost: Annotated[float, Meta(ge=0, le=1e15)] | None = None
     policy: str | None = None
     estimates: Literal["limit", "true", "last-2", "predicted"] = "limit"
     trim_limits: bool = False
@@ -54,7 +55,10 @@ def changed(table: Mapping[str, Any], changes: Mapping[str, Any], origin: str, z
             if entry is False:
                 raise SettingsError(f"{origin}: there is no {key}.{name} to take away.")
     for name, group in _entries(result, "nodes"):
-        is_new, added = name not in table.get("nodes", {}), group.pop("add", 0)
+        is_new = name not in table.get("nodes", {})
+        if is_new and "add" in group:
+            group.setdefault("count", 0)
+        added = group.pop("add", 0)
         if is_new and not {"count", "cpus"} <= group.keys():
             known = ", ".join(table.get("nodes", {})) or "none"
             raise SettingsError(f"{origin}: nodes.{name} is a new group, and needs count and cpus. So far: {known}.")

@@ -32,6 +32,8 @@ class Calibration(NamedTuple):
     """Of the machine's capacity, which would explain the unexplained wait as well as holds do."""
     inferred: dict[str, int]
     """The numbers of `outages`, `caps` and times of `reduced_capacity`, and 1 for an `order` other than by arrival."""
+    queue_caps: tuple[str, ...] = ()
+    """The names of the inferred limits on a queue's CPUs, on a pool."""
 
 
 def judged(trials: Trials, calibrated: Selection, stated: Machine) -> Calibration:
@@ -39,7 +41,11 @@ def judged(trials: Trials, calibrated: Selection, stated: Machine) -> Calibratio
     trials.progress("Holding the replay against the log")
     stages, averages = fit_of(trials, calibrated, stated)
     causes = causes_of_waits(trials, calibrated)
-    return Calibration(causes, stages, averages, _lost_share(trials, calibrated), _counts(calibrated.machine, stated))
+    machine, lost_share = calibrated.machine, _lost_share(trials, calibrated)
+    caps = (name for name, cap in machine.limits.items() if cap.queue and cap.cpus and name not in stated.limits)
+    return Calibration(
+        causes, stages, averages, lost_share, _counts(machine, stated), () if machine.nodes else (*caps,)
+    )
 
 
 def fit_of(trials: Trials, calibrated: Selection, stated: Machine) -> tuple[pl.DataFrame, pl.DataFrame]:

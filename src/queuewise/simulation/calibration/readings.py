@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+import msgspec
 import polars as pl
 from polars import col
 
 from queuewise.simulation.studies.selection import Selection
 
+HOLDS, LOST_CAPACITY = "holds", "lost capacity"
 _DURATIONS = ("run_seconds", "limit_seconds", "predicted_seconds", "longest_seconds")
 
 
@@ -22,3 +25,12 @@ def with_lost_capacity(selection: Selection, lost_share: float) -> Selection:
     jobs = selection.jobs
     longer = ((col(name) / (1 - lost_share)).round().cast(pl.Int64) for name in _DURATIONS if name in jobs.columns)
     return replace(selection, jobs=jobs.with_columns(longer))
+
+
+def with_grown_queues(selection: Selection, baseline: Selection, caps: Iterable[str]) -> Selection:
+    """These inferred caps on a pool's queues may be the sizes of partitions, which would grow with the pool."""
+    limits, growth = dict(selection.machine.limits), selection.cpus / baseline.cpus
+    for name in caps:
+        if growth > 1 and (cap := limits.get(name)) and cap.cpus and cap == baseline.machine.limits[name]:
+            limits[name] = msgspec.structs.replace(cap, cpus=round(cap.cpus * growth))
+    return replace(selection, machine=msgspec.structs.replace(selection.machine, limits=limits))

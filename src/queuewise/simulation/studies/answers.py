@@ -11,6 +11,7 @@ from queuewise.config.machine import Machine
 from queuewise.config.scenario import BASELINE, Scenario
 from queuewise.simulation.calibration.causes import CAUSES
 from queuewise.simulation.calibration.judging import Calibration
+from queuewise.simulation.calibration.readings import HOLDS
 
 FAIR_RATIOS = 0.8, 1.25
 MOST_FORTNIGHT_ERROR = 0.5
@@ -42,20 +43,25 @@ def doubts_of_fit(ratio: float | None, calibration: Calibration | None) -> list[
     return doubts
 
 
-def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[str]) -> pl.DataFrame:
+def answers(
+    runs: pl.DataFrame, scenarios: Mapping[str, Scenario], ratio: float | None, calibration: Calibration | None
+) -> pl.DataFrame:
     """Give each scenario its `wait_change`, `wait_hours_saved` and `cost`, and tell whether it `is_choice`.
 
-    `runs` has the figures of each `scenario`, `reading` and `run`.
+    `runs` has the figures of each `scenario`, `reading` and `run`. `ratio` is as for `doubts_of_fit`.
     """
     before = runs.filter(scenario=BASELINE).select("reading", "run", before="mean_wait_seconds", had="jobs_left_out")
-    wait = col("mean_wait_seconds")
+    wait, of_fit = col("mean_wait_seconds"), doubts_of_fit(ratio, calibration)
     change = pl.when(wait == col("before")).then(0.0).when(col("before") > 0).then(wait / col("before") - 1)
+    # The wait that a replay with holds still lacks may belong to the jobs too, and no scenario would then change it.
+    replayed_share = min(ratio, 1) if ratio and calibration else 1
+    diluted = pl.when(reading=HOLDS).then(change * replayed_share)
     ends = (
         runs.join(before, on=["reading", "run"])
         .group_by("scenario")
         .agg(
-            low=change.min(),
-            high=change.max(),
+            low=pl.min_horizontal(change, diluted).min(),
+            high=pl.max_horizontal(change, diluted).max(),
             is_never_longer=(wait <= col("before")).all(),
             is_never_shorter=(wait >= col("before")).all(),
             leaves_out=(col("jobs_left_out") > col("had")).any(),
@@ -71,14 +77,16 @@ def answers(runs: pl.DataFrame, scenarios: Mapping[str, Scenario], of_fit: list[
     are_choices = [name != BASELINE and _is_choice(scenario, baseline) for name, scenario in scenarios.items()]
     costs = pl.Series([_cost(scenario, baseline) for scenario in scenarios.values()], dtype=pl.Float64)
     hours = runs.filter(scenario=BASELINE).select(col("mean_wait_seconds") * col("jobs") / 3600)[0].item()
-    low, high = (-hours * col("wait_change").struct[end] for end in ("high", "low"))
+    low, high = (-hours / replayed_share * col("wait_change").struct[end] for end in ("high", "low"))
     return pl.DataFrame(
         {"wait_change": pl.Series(changes, dtype=_CHANGE), "is_choice": are_choices, "cost": costs}
     ).with_columns(wait_hours_saved=pl.when(low.is_not_null()).then(pl.struct(low=low, high=high)))
 
 
 def _cost(scenario: Scenario, baseline: Scenario) -> float | None:
-    """Return the price of the nodes that it adds. It is None if it adds none, or one has no price."""
+    """Return its stated cost, or the price of the nodes that it adds. It is None if a price is missing."""
+    if scenario.cost is not None:
+        return scenario.cost
     had = {name: group.count for name, group in baseline.nodes.items()}
     added = [(group.count - had.get(name, 0), group.price) for name, group in scenario.nodes.items()]
     prices = [None if price is None else count * price for count, price in added if count > 0]

@@ -16,10 +16,16 @@ from queuewise.config import SimulationSettings
 from queuewise.config.scenario import BASELINE, Scenario
 from queuewise.errors import SimulationError
 from queuewise.simulation.calibration.judging import Calibration
-from queuewise.simulation.calibration.readings import with_holds, with_lost_capacity
+from queuewise.simulation.calibration.readings import (
+    HOLDS,
+    LOST_CAPACITY,
+    with_grown_queues,
+    with_holds,
+    with_lost_capacity,
+)
 from queuewise.simulation.kernel.arrivals import ThinkTimes
 from queuewise.simulation.policies.choosing import default_policy, recipes
-from queuewise.simulation.studies.answers import answers, doubts_of_fit
+from queuewise.simulation.studies.answers import answers
 from queuewise.simulation.studies.changes import factor_reached, with_load, with_requests, with_trimmed_limits
 from queuewise.simulation.studies.comparison import compare, prepare
 from queuewise.simulation.studies.selection import Selection
@@ -32,7 +38,6 @@ FIGURES = (
     *("utilization_of_gpus", "aggregate_utility", "utility_share", "jobs_per_day", "mean_lateness_seconds"),
 )
 NOTICED_SECONDS = 60
-HOLDS, LOST_CAPACITY = "holds", "lost capacity"
 _GROUPS = {"queue": col("queue"), "size": col("size"), "account": col("account"), "user": col("username")}
 
 
@@ -107,11 +112,11 @@ def what_if(
         progress("Replaying scenarios", len(done), len(tasks))
     waits = {name: run.waits for name, run in zip(scenarios, done, strict=False) if run.waits is not None}
     held, fit = done[: runs * len(scenarios)], _fit(jobs.join(waits[BASELINE], on="origin"))
-    doubts = doubts_of_fit(fit["ratio"][0] if fit.height else None, setting.calibration)
+    ratio = fit["ratio"][0] if fit.height else None
     summary = (
         _with_ranges(pl.concat(run.figures for run in held).drop("reading", "run"))
         .hstack(pl.concat(_shares_affected(waits[BASELINE], own) for own in waits.values()))
-        .hstack(answers(pl.concat(run.figures for run in done), scenarios, doubts))
+        .hstack(answers(pl.concat(run.figures for run in done), scenarios, ratio, setting.calibration))
     )
     changes = _changes(pl.concat(run.groups for run in held), list(scenarios))
     return WhatIf(summary, fit, changes, runs, notes, setting.calibration)
@@ -140,9 +145,11 @@ def _selection_for(setting: Setting, task: _Task) -> Selection:
         selection = selection.moved_to(scenario, scenario.cpus)
     except SimulationError as error:
         raise SimulationError(f"Scenario {name}: {error}") from error
-    if setting.calibration:
-        lost_share = setting.calibration.lost_share
-        selection = with_holds(selection) if reading == HOLDS else with_lost_capacity(selection, lost_share)
+    if setting.calibration and reading == HOLDS:
+        selection = with_holds(selection)
+    elif setting.calibration:
+        selection = with_lost_capacity(selection, setting.calibration.lost_share)
+        selection = with_grown_queues(selection, setting.selection, setting.calibration.queue_caps)
     return selection.jittered(run) if run else selection
 
 

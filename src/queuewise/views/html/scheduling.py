@@ -58,7 +58,8 @@ def scheduling(facts: Facts) -> Section:
         Prose(
             [
                 f"Below is the machine from {since} to {until}; choose another time with --window. Each box is one of "
-                f"the up to {replay_charts.MOST_BOXES} largest jobs, and the line counts the CPUs of all jobs."
+                f"the up to {replay_charts.MOST_BOXES} largest jobs, and the line counts the "
+                f"{comparison.selection.unit}s of all jobs."
             ]
         ),
         *(

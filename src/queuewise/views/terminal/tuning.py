@@ -85,7 +85,8 @@ def notes(
 ) -> Iterator[tuple[int, str]]:
     yield (
         logging.INFO,
-        f"Tried {found.candidates} candidates on {found.searched_jobs:,} earlier jobs and {selection.cpus:,} CPUs.",
+        f"Tried {found.candidates} candidates on {found.searched_jobs:,} earlier jobs and "
+        f"{units.counted(selection.cpus, selection.unit)}.",
     )
     yield from ((logging.INFO, note) for note in selection.notes)
     yield from left_out(selection)

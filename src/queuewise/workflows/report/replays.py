@@ -66,10 +66,11 @@ class ReportedReplays:
             if self._asked_for:
                 raise
             return describe_gap(known_in(history, _NEEDED), _NEEDED) or str(error)
-        if history.height == latest:
-            note = f"These are the latest {latest:,} jobs, on a machine that starts empty. --policy replays all."
-            chosen = replace(chosen, notes=[note, *chosen.notes])
         chosen, stated, trials = self._calibrated(chosen)
+        if history.height == latest:
+            start = "" if trials else ", on a machine that starts empty"
+            note = f"These are the latest {latest:,} jobs{start}. --policy replays all."
+            chosen = replace(chosen, notes=[note, *chosen.notes])
         calibration = judged(trials, chosen, stated) if trials else None
         chosen, think = with_sessions(experiment.site, chosen, {experiment.feedback})
         chosen = replace(with_holds(chosen) if calibration else chosen, think=think.get(experiment.feedback))

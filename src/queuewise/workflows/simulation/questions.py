@@ -77,6 +77,11 @@ class Questions:
             # A pool's size means nothing to a scenario that brings nodes.
             inherited = {key: value for key, value in baseline.items() if key != "cpus" or "nodes" not in changes}
             known = {key: value for key, value in changes.items() if key not in ignored}
+            if not baseline.get("nodes") and _buys_nodes(known):
+                raise SettingsError(
+                    f"{self._origin(name)}: it adds nodes, but the baseline is one pool of CPUs. Describe its nodes "
+                    "with --machine, or give the scenario the pool's new size in cpus, and a cost."
+                )
             table = changed(inherited, known, self._origin(name), self._zone)
             found[name] = self._checked(name, self._within_groups(table, changes))
         return found
@@ -151,10 +156,8 @@ class Questions:
         return calibrated(trials_for(self._experiment, policy, self._spread), chosen)
 
     def _names_groups(self) -> bool:
-        """Tell whether a scenario changes a group of nodes that it does not describe."""
-        nodes = (changes.get("nodes") for changes in self._file.scenarios.values())
-        entries = (entry for named in nodes if isinstance(named, dict) for entry in named.values())
-        return any(not isinstance(entry, dict) or not {"count", "cpus"} <= entry.keys() for entry in entries)
+        """Tell whether a scenario builds on groups of nodes that it does not describe."""
+        return any(map(_builds_on_groups, self._file.scenarios.values()))
 
     def _describes_whole_machines(self) -> bool:
         """Tell whether scenarios put a size or nodes of their own in the place of a pool, which must then stay one."""
@@ -170,6 +173,21 @@ class Questions:
             parents = {("account", account.parent) for account in scenario.accounts.values()}
             for column, stranger in sorted({*scenario.names(), *_names_in_load(scenario.load)} - known - parents):
                 raise SettingsError(f"{self._origin(name)}: no job has the {column} {stranger}.")
+
+
+def _groups_in(changes: Table) -> list[object]:
+    nodes = changes.get("nodes")
+    return list(nodes.values()) if isinstance(nodes, dict) else []
+
+
+def _buys_nodes(changes: Table) -> bool:
+    """Tell whether a scenario adds a new kind of node to those that there are."""
+    return any(isinstance(one, dict) and "cpus" in one and one.keys() & {"add", "price"} for one in _groups_in(changes))
+
+
+def _builds_on_groups(changes: Table) -> bool:
+    are_described = (isinstance(one, dict) and {"count", "cpus"} <= one.keys() for one in _groups_in(changes))
+    return _buys_nodes(changes) or not all(are_described)
 
 
 def _sized(scenario: Scenario, chosen: Selection) -> Scenario:
