@@ -8,17 +8,19 @@ Numba 0.68 often fails to type the `:=` operator, so compiled code does without 
 
 from __future__ import annotations
 
+import fcntl
 import hashlib
 import inspect
 import itertools
 import logging
 import sys
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
+from typing import IO, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
@@ -36,6 +38,7 @@ Variables = Any
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _OPTIONS: Any = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
+_LONGEST_WAIT_SECONDS = 180
 _PARAMETERS_OF_METHODS: dict[str, list[str]] = {}
 
 
@@ -147,18 +150,27 @@ def _compiled_with_cache(function: FunctionType, types: tuple[Any, ...]) -> Any:
     def checksum() -> bytes:
         return b" ".join(b"%08x" % zlib.crc32(path.read_bytes()) for path in sorted(folder.glob(pattern)))
 
-    try:
-        is_sound = record.read_bytes() == checksum()
-    except FileNotFoundError:
-        is_sound = False
-    if not is_sound:
-        for path in folder.glob(pattern):
-            path.unlink(missing_ok=True)
-    entry = kernel.compile(types)
-    if kernel.stats.cache_misses:
-        with suppress(OSError):
-            record.write_bytes(checksum())
+    with record.open("a+b") as file:
+        _wait_for_other_compilers(file)
+        if record.read_bytes() != checksum():
+            for path in folder.glob(pattern):
+                path.unlink(missing_ok=True)
+        entry = kernel.compile(types)
+        if kernel.stats.cache_misses:
+            with suppress(OSError):
+                record.write_bytes(checksum())
     return entry
+
+
+def _wait_for_other_compilers(record: IO[bytes]) -> None:
+    """Workers that start together then compile once. Without locks, or if one hangs, each compiles for itself."""
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    with suppress(OSError):
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            time.sleep(0.05)
 
 
 def shift(values: NDArray[Any], start: int, stop: int, by: int) -> None:
