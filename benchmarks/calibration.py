@@ -49,10 +49,10 @@ def fit(folder):
     target("the median of the six errors, %", 100 * median(errors), "<=", 20)
 
 
-def predictions(site, folder, has_targets):
+def predictions(site, seeds, folder, has_targets):
     widths = []
     for name, cpus in HIDDEN_CPUS.items():
-        for seed in (1, 2):
+        for seed in seeds:
             log, larger = folder / "site.swf", round(1.2 * cpus)
             before = site.waits(DATA / LOGS[name], HIDDEN_JOBS, cpus, seed, log, widest=cpus)
             after = site.waits(DATA / LOGS[name], HIDDEN_JOBS, larger, seed, widest=cpus)
@@ -87,7 +87,7 @@ def speed(folder):
 
 BENCHMARKS = {
     "fit": fit,
-    "hidden": lambda folder: predictions(hidden_site, folder, has_targets=True),
-    "second": lambda folder: predictions(second_site, folder, has_targets=False),
+    "hidden": lambda folder: predictions(hidden_site, (1, 2), folder, has_targets=True),
+    "second": lambda folder: predictions(second_site, (3, 4), folder, has_targets=False),
     "speed": speed,
 }

@@ -1,5 +1,8 @@
 """A damaged file of compiled code is compiled again, and a sound one is used."""
 
+import fcntl
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numba
 import pytest
 
@@ -30,3 +33,14 @@ def test_a_damaged_cache_file_is_replaced(ending, damage, tmp_path, monkeypatch)
     written = {path: path.stat().st_mtime_ns for path in file.parent.iterdir()}
     assert EntryPoint(twice)(4) == 8
     assert {path: path.stat().st_mtime_ns for path in file.parent.iterdir()} == written
+
+
+def test_one_process_waits_for_another_that_compiles(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    EntryPoint(twice)(4)
+    with ThreadPoolExecutor() as threads:
+        with next(tmp_path.rglob("*.crc")).open() as record:
+            fcntl.flock(record, fcntl.LOCK_EX)
+            answer = threads.submit(EntryPoint(twice), 4)
+            assert not wait([answer], 0.3).done
+        assert answer.result() == 8

@@ -1,6 +1,7 @@
 """What a calibration finds on made-up sites whose rules are known, and the pool's scheduler that keeps to them."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime
 from statistics import fmean
 
@@ -8,6 +9,7 @@ import hidden_site
 import plain_scheduler
 import polars as pl
 import pytest
+import second_site
 from hidden_site import DAY, HOUR
 from hypothesis import given
 from polars import col
@@ -20,6 +22,7 @@ from queuewise.query.reader import Reader
 from queuewise.simulation.calibration.causes import causes_of_waits
 from queuewise.simulation.calibration.inferring import inferred, with_rules
 from queuewise.simulation.calibration.logged import from_logged_state
+from queuewise.simulation.calibration.readings import with_grown_queues
 from queuewise.simulation.calibration.trials import Trials
 from queuewise.simulation.studies.selection import Selection
 from queuewise.workflows.simulation.options import Experiment
@@ -163,12 +166,31 @@ def test_the_true_change_on_a_hidden_site_is_near_the_answer_and_a_smaller_machi
         hidden_site.waits(workload, 10**6, 77, 1, **rules),
     )
     true = fmean(after.values()) / fmean(before.values()) - 1
-    scenarios = write('runs = 2\nscenarios = { more.cpus = 77, less.cpus = 60, reacting.feedback = "gaps" }', "s.toml")
+    asked = 'more = { cpus = 77, cost = 5 }, less.cpus = 60, reacting.feedback = "gaps"'
+    scenarios = write(f"runs = 2\nscenarios = {{ {asked} }}", "s.toml")
     found = queuewise.whatif(queuewise.Source(log), scenarios)
     _, more, less, _ = found.summary["wait_change"]
     assert more["low"] - 0.08 <= true <= more["high"] + 0.08 and more["high"] - more["low"] < 0.2
     assert (more["direction"], more["reliable"]) == ("shorter", True)
     assert (less["direction"], less["doubts"]) == ("longer", ["smaller_machine"])
     assert found.summary["is_choice"].to_list() == [False, True, True, False]
+    assert found.summary["cost"].to_list() == [None, 5, None, None]
     plain = queuewise.whatif(queuewise.Source(log), scenarios, calibrate=False).summary["wait_change"][1]
     assert plain["doubts"] == ["poor_fit"]
+
+
+def test_the_range_covers_the_truth_where_the_replay_lacks_much_of_the_wait(workload, write):
+    log = write("", "site.swf")
+    before, after = (second_site.waits(workload, 10**6, cpus, 1, out) for cpus, out in ((64, log), (77, None)))
+    found = queuewise.whatif(queuewise.Source(log), write("runs = 1\nscenarios.more.cpus = 77", "s.toml"))
+    (old, new), change = found.summary["mean_wait_seconds"], found.summary["wait_change"][1]
+    assert change["low"] - 0.08 <= fmean(after.values()) / fmean(before.values()) - 1 <= change["high"] + 0.08
+    assert change["high"] >= (new - old) / fmean(before.values()) - 1e-3 > new / old - 1
+
+
+def test_a_queue_that_may_be_a_partition_grows_with_the_pool_and_a_stated_cap_does_not():
+    limits = {"found": Limit(cpus=10, queue="a", per="all"), "stated": Limit(cpus=10, queue="b", per="all")}
+    baseline, larger = (
+        replace(selection_of([(0, 1, 1, 1, "a")], cpus), machine=Machine(limits=limits)) for cpus in (20, 30)
+    )
+    assert [cap.cpus for cap in with_grown_queues(larger, baseline, ["found"]).machine.limits.values()] == [15, 10]

@@ -172,6 +172,18 @@ def test_the_printed_machine_gives_the_same_what_if(write):
     assert direct[1][0] < direct[0][0] < direct[2][0]
 
 
+def test_nodes_of_a_new_kind_join_the_inferred_ones(write):
+    scenarios = write(
+        "runs = 1\nscenarios.added.nodes.x = { add = 2, cpus = 32 }\n"
+        "scenarios.bought.nodes.x = { count = 2, cpus = 32, price = 70 }",
+        "scenarios.toml",
+    )
+    arguments = write(scheduled(20)), "--scenario", scenarios, "--machine", write(WEIGHTS, "weights.toml")
+    baseline, added, bought = run_json("whatif", *arguments)
+    assert added["cpus"] == bought["cpus"] == baseline["cpus"] + 64
+    assert (added["cost"], bought["cost"]) == (None, 140)
+
+
 def test_a_wrong_groups_name_lists_the_groups(write):
     scenarios = write("[scenarios.more]\nnodes.gpus.add = 2", "scenarios.toml")
     arguments = write(scheduled(20)), "--scenario", scenarios, "--machine", write(WEIGHTS, "weights.toml")

@@ -95,6 +95,7 @@ def test_who_gains_and_who_loses(write, ask):
         ("[scenarios.a]\npolcy = 'easy'", "scenario a: unknown key polcy. Did you mean policy?"),
         ("[scenarios.a]\nmultifactor.fairshare = 1", "unknown key fairshare in multifactor. Did you mean fair_share?"),
         ("[scenarios.a]\nnodes.gpu.add = 2", "nodes.gpu is a new group, and needs count and cpus"),
+        ("[scenarios.a]\nnodes.n = {count = 2, cpus = 8, price = 5}", "it adds nodes, but the baseline is one pool"),
         ("[scenarios.a]\npolicy = 'eazy'", "Unknown policy 'eazy'"),
         ("[scenarios.a]\nload = {factor = 2, queues = ['gpuu']}", "no job has the queue gpuu"),
         ("[scenarios.a]\nload.factor = 0", "No job is left"),

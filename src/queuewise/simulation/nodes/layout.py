@@ -71,6 +71,8 @@ class Closures(NamedTuple):
 
     def open_from(self, block: int, reservation: int, now: int, start: int, seconds: int) -> int:
         """Return the first start from this one on that no known closure is in the way of."""
+        if not len(self.start):
+            return start
         closures = self.of_block.row(block)
         while self.past[block] < len(closures) and self.end[closures[self.past[block]]] <= now:
             self.past[block] += 1
@@ -91,6 +93,8 @@ class Chunks(NamedTuple):
     """Each chunk's first node, and then the number of nodes."""
     block: Integers
     of_node: Integers
+    of_block: Integers
+    """Each block's first chunk, and then the number of chunks."""
     of_lane: Ragged
     """In the order of the lane's blocks."""
 
@@ -179,7 +183,7 @@ def _chunks(first_of_block: Integers, lanes: Lanes) -> Chunks:
         for lane in range(len(lanes.region))
     ]
     block = np.arange(len(borders) - 1).repeat(np.diff(borders))
-    return Chunks(first, block, np.arange(len(firsts)).repeat(np.diff(first)), ragged(of_lane))
+    return Chunks(first, block, np.arange(len(firsts)).repeat(np.diff(first)), borders, ragged(of_lane))
 
 
 def _closures(closures: Sequence[Downtime], reservations: int, blocks: Sequence[_Block]) -> Closures:

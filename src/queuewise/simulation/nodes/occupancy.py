@@ -11,14 +11,28 @@ from queuewise.simulation.kernel.heap import NEVER
 from queuewise.simulation.nodes.layout import Layout
 
 
+class Need(NamedTuple):
+    """What a job needs of one node, and until when."""
+
+    cpus: int
+    gpus: int
+    mib: int
+    until: int
+
+
+@compiled_methods
 class Free(NamedTuple):
-    """On each node. Loops over slices of these compile to vector instructions."""
+    """On each node. A loop over unsigned numbers of nodes compiles to vector instructions."""
 
     cpus: Integers
     gpus: Integers
     mib: Integers
     until: Integers
     """When the first job that backfilling has planned on it starts; or NEVER."""
+
+    def suits(self, node: int | np.uint64, need: Need) -> bool:
+        has_room = (self.cpus[node] >= need.cpus) & (self.gpus[node] >= need.gpus) & (self.mib[node] >= need.mib)
+        return bool(has_room & (self.until[node] >= need.until))
 
 
 @compiled_methods
@@ -84,6 +98,8 @@ class Occupancy(NamedTuple):
     free: Free
     block_cpus: Integers
     """Free in each block."""
+    most_cpus: Integers
+    """No node of a chunk has more free. A search that finds fewer lowers it."""
     tenants: Tenants
     holdings: Holdings
     changes: ChangedNodes
@@ -103,23 +119,25 @@ class Occupancy(NamedTuple):
         return self.layout.closures.open_from(block, reservation, now, now, seconds) == now
 
     def has_nodes(self, shape: int, now: int, seconds: int) -> bool:
-        shapes, wanted = self.layout.shapes, self.layout.shapes.nodes[shape]
+        shapes, chunks, wanted = self.layout.shapes, self.layout.chunks, self.layout.shapes.nodes[shape]
         for block in self.layout.lanes.blocks.row(shapes.lane[shape]):
             if self.is_usable(shape, block, now, seconds):
-                first, stop = self.layout.blocks.first[block], self.layout.blocks.first[block + 1]
-                cpus, gpus = self.free.cpus[first:stop], self.free.gpus[first:stop]
-                mib, until = self.free.mib[first:stop], self.free.until[first:stop]
-                need = self.cpus_taken(shape, block), shapes.gpus[shape], shapes.mib[shape], now + seconds
-                for node in range(len(cpus)):
-                    wanted -= (
-                        (cpus[node] >= need[0])
-                        & (gpus[node] >= need[1])
-                        & (mib[node] >= need[2])
-                        & (until[node] >= need[3])
-                    )
-                if wanted <= 0:
-                    return True
+                need = Need(self.cpus_taken(shape, block), shapes.gpus[shape], shapes.mib[shape], now + seconds)
+                for chunk in range(chunks.of_block[block], chunks.of_block[block + 1]):
+                    if self.most_cpus[chunk] >= need.cpus:
+                        wanted -= self.count_suited(chunk, need)
+                        if wanted <= 0:
+                            return True
         return False
+
+    def count_suited(self, chunk: int, need: Need) -> int:
+        first, stop = self.layout.chunks.first[chunk], self.layout.chunks.first[chunk + 1]
+        count, most = 0, 0
+        for node in range(np.uint64(first), np.uint64(stop)):
+            count += self.free.suits(node, need)
+            most = max(most, self.free.cpus[node])
+        self.most_cpus[chunk] = most
+        return count
 
     def has_room_on(self, shape: int, nodes: Integers) -> bool:
         """Tell whether any of these nodes has as much free as the shape needs of one."""
@@ -140,28 +158,33 @@ class Occupancy(NamedTuple):
 
     def occupy_in(self, block: int, job: int, wanted: int, end: int) -> int:
         """Returns how many nodes are still wanted."""
-        shapes, shape = self.layout.shapes, self.layout.shapes.of_job[job]
-        first, stop = self.layout.blocks.first[block], self.layout.blocks.first[block + 1]
-        cpus, gpus = self.free.cpus[first:stop], self.free.gpus[first:stop]
-        mib, until = self.free.mib[first:stop], self.free.until[first:stop]
-        least, need = self.cpus_taken(shape, block), (shapes.gpus[shape], shapes.mib[shape])
+        shapes, shape, chunks = self.layout.shapes, self.layout.shapes.of_job[job], self.layout.chunks
+        need = Need(self.cpus_taken(shape, block), shapes.gpus[shape], shapes.mib[shape], end)
         while wanted:
-            # The fewest CPUs and then the lowest node, as one number.
-            best = NEVER
-            for node in range(len(cpus)):
-                suits = (cpus[node] >= least) & (gpus[node] >= need[0]) & (mib[node] >= need[1]) & (until[node] >= end)
-                best = min(best, (cpus[node] << 32) + node if suits else NEVER)
+            best = self.tightest_fit(block, need)
             if best == NEVER:
                 break
-            least = best >> 32
-            for node in range(best - (least << 32), len(cpus)):
-                if cpus[node] == least and gpus[node] >= need[0] and mib[node] >= need[1] and until[node] >= end:
-                    self.take_node(job, first + node)
+            cpus = best >> 32
+            for node in range(best - (cpus << 32), chunks.first[chunks.of_block[block + 1]]):
+                if self.free.cpus[node] == cpus and self.free.suits(np.uint64(node), need):
+                    self.take_node(job, node)
                     wanted -= 1
                     if not wanted:
                         break
-            least += 1
+            need = Need(cpus + 1, need.gpus, need.mib, end)
         return wanted
+
+    def tightest_fit(self, block: int, need: Need) -> int:
+        """Return the fewest free CPUs that will do and the first node with so many, as one number; or NEVER."""
+        chunks, best = self.layout.chunks, NEVER
+        for chunk in range(chunks.of_block[block], chunks.of_block[block + 1]):
+            if self.most_cpus[chunk] >= need.cpus:
+                for node in range(np.uint64(chunks.first[chunk]), np.uint64(chunks.first[chunk + 1])):
+                    fit = (self.free.cpus[node] << 32) + np.int64(node)
+                    best = min(best, fit if self.free.suits(node, need) else NEVER)
+                if best >> 32 == need.cpus:
+                    break
+        return best
 
     def overbook(self, job: int) -> None:
         """Give a job the nodes that it still lacks, although they have no room for it."""
@@ -226,6 +249,8 @@ class Occupancy(NamedTuple):
         changes.state.number += 1
         self.block_cpus[block] += sign * self.cpus_taken(shape, block)
         self.free.cpus[node] += sign * self.cpus_taken(shape, block)
+        chunk = self.layout.chunks.of_node[node]
+        self.most_cpus[chunk] = max(self.most_cpus[chunk], self.free.cpus[node])
         self.free.gpus[node] += sign * self.layout.shapes.gpus[shape]
         self.free.mib[node] += sign * self.layout.shapes.mib[shape]
 
@@ -241,6 +266,7 @@ def idle_nodes(layout: Layout, due: Integers) -> Occupancy:
         np.arange(len(sizes)).repeat(sizes),
         Free(cpus, gpus, mib, integers(len(cpus), NEVER)),
         blocks.cpus * sizes,
+        blocks.cpus[layout.chunks.block],
         Tenants(room.cumsum() - room, integers(len(cpus)), integers(int(room.sum())), due),
         Holdings(integers(len(due), -1), integers(links), np.arange(1, links + 1), variables(spare=0)),
         ChangedNodes(integers(1 << len(cpus).bit_length()), integers(len(cpus)), variables(number=0)),

@@ -14,10 +14,11 @@ from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.nodes.layout import lay_out
 from queuewise.simulation.nodes.occupancy import Occupancy, idle_nodes
 from queuewise.simulation.nodes.planning import NodePlan, empty_plan, place_in
+from queuewise.simulation.nodes.refusals import Refusals, no_refusals
 
 
 class Round(NamedTuple):
-    """What one round keeps track of."""
+    """What a round keeps track of."""
 
     tried: Integers
     """The jobs that backfilling tries, in the queue's order; -1 once started."""
@@ -29,9 +30,6 @@ class Round(NamedTuple):
     """How many jobs of each lane have."""
     stalled: Integers
     """The lanes whose first job does not fit."""
-    refused_in: Integers
-    refused_seconds: Integers
-    """For each shape: in which round it last found no nodes, and for how short an estimate."""
 
 
 @compiled_methods
@@ -40,10 +38,9 @@ class OnNodes(NamedTuple):
     rules: Rules
     nodes: Occupancy
     bookings: NodePlan
+    refusals: Refusals
     quotas: Quotas
     round: Round
-    lane: Integers
-    """Of each job."""
     waiting: Integers
     """In each lane."""
     state: Variables
@@ -51,10 +48,12 @@ class OnNodes(NamedTuple):
 
     def overran(self, cluster: Cluster) -> None:
         self.state.moved = cluster.state.predicted
+        self.refusals.note_change_everywhere()
         self.stir(cluster.state.now)
 
     def submitted(self, cluster: Cluster, job: int) -> None:
         self.waiting[self.lane_of(job)] += 1
+        self.note_change(job)
         # Slurm tries a job as it comes in, so that the next second's jobs cannot take its place.
         if self.rules.delay_seconds and self.waiting[self.lane_of(job)] == 1:
             self.start_in_order(cluster)
@@ -63,6 +62,7 @@ class OnNodes(NamedTuple):
     def ended(self, cluster: Cluster, job: int) -> None:
         self.nodes.vacate(job)
         self.quotas.add_room(job, 1)
+        self.note_change(job)
         self.stir(cluster.state.now)
 
     def settle(self, cluster: Cluster) -> int:
@@ -85,6 +85,7 @@ class OnNodes(NamedTuple):
         changes = self.nodes.layout.closures.changes
         while changes[self.state.change] <= cluster.state.now:
             self.state.change += 1
+            self.refusals.note_change_everywhere()
             self.stir(cluster.state.now)
         return int(changes[self.state.change])
 
@@ -94,6 +95,7 @@ class OnNodes(NamedTuple):
         self.order.arrange(cluster)
         stalled = self.round.stalled
         stalled[:] = 0
+        self.refusals.note_change_everywhere()
         for place in range(self.list_tried(cluster)):
             job = self.round.tried[place]
             if not stalled[self.lane_of(job)] and self.may_start(cluster, job) and self.plan_ahead_of(cluster, place):
@@ -118,7 +120,14 @@ class OnNodes(NamedTuple):
             self.state.backfill_due = -(-soonest // interval) * interval
 
     def lane_of(self, job: int) -> int:
-        return int(self.lane[job])
+        shapes = self.nodes.layout.shapes
+        return int(shapes.lane[shapes.of_job[job]])
+
+    def note_change(self, job: int) -> None:
+        """A quota may span regions."""
+        self.refusals.note_change_for(self.nodes.layout.shapes.of_job[job])
+        if len(self.quotas.room):
+            self.refusals.note_change_everywhere()
 
     def start_in_order(self, cluster: Cluster) -> None:
         """A job that does not fit bars its lane's nodes to all behind it. One that a quota holds bars nothing."""
@@ -126,6 +135,7 @@ class OnNodes(NamedTuple):
         stalled[:] = 0
         place, undecided = 0, cluster.queue.length()
         while undecided > 0 and place < cluster.queue.length():
+            place = self.next_unstalled(cluster, place)
             job = cluster.queue.job_at(place)
             lane = self.lane_of(job)
             if not stalled[lane] and self.quotas.allows(job):
@@ -143,10 +153,20 @@ class OnNodes(NamedTuple):
             place += 1
         self.nodes.barred[:] = 0
 
+    def next_unstalled(self, cluster: Cluster, first: int) -> int:
+        """Return the next place whose lane is not stalled, or else the last one."""
+        jobs = cluster.queue.in_sight()
+        for place in range(first, len(jobs)):
+            if not self.round.stalled[self.lane_of(jobs[place])]:
+                return place
+        return len(jobs) - 1
+
     def backfill(self, cluster: Cluster) -> None:
         """Reservations are made only once a job behind them would fit without, which saves most of them."""
         count = self.list_tried(cluster)
-        for place in self.round.turns[:count]:
+        turn = self.next_turn(cluster, 0, count)
+        while turn < count:
+            place = self.round.turns[turn]
             job = self.round.tried[place]
             if self.may_start(cluster, job):
                 if self.state.moved:
@@ -155,12 +175,25 @@ class OnNodes(NamedTuple):
                 if self.plan_ahead_of(cluster, place):
                     self.round.tried[place] = -1
                     self.start_job(cluster, place_in(cluster.queue.in_sight(), job))
+            turn = self.next_turn(cluster, turn + 1, count)
         self.bookings.forget(self.nodes)
+
+    def next_turn(self, cluster: Cluster, first: int, count: int) -> int:
+        """Pass over the jobs that are refused already, as most are. A loop of their own is several times faster."""
+        for turn in range(first, count):
+            job = self.round.tried[self.round.turns[turn]]
+            if cluster.estimate[job] < self.refusals.seconds[self.nodes.layout.shapes.of_job[job]]:
+                return turn
+        return count
 
     def list_tried(self, cluster: Cluster) -> int:
         tried, turns, count = self.round.tried, self.round.turns, 0
         self.round.booked_up_to[:] = 0
         self.round.reserved[:] = 0
+        # Only Slurm's backfilling has a timer. Other rounds may be far apart, and follow a new order.
+        if self.rules.interval_seconds == 1:
+            self.refusals.note_change_everywhere()
+        self.refusals.drop_outdated()
         for job in cluster.queue.in_sight():
             if count == self.rules.depth:
                 break
@@ -178,15 +211,13 @@ class OnNodes(NamedTuple):
         return count
 
     def may_start(self, cluster: Cluster, job: int) -> bool:
-        """By the plan so far. A round only ever takes nodes, so a refusal holds for longer jobs of that shape too."""
-        shape, seconds, round = self.nodes.layout.shapes.of_job[job], cluster.estimate[job], self.round
-        if round.refused_in[shape] == cluster.state.rounds and round.refused_seconds[shape] <= seconds:
-            return False
-        if not self.quotas.allows(job):
+        """Tell whether the plan so far has room for this job."""
+        shape, seconds = self.nodes.layout.shapes.of_job[job], cluster.estimate[job]
+        if seconds >= self.refusals.seconds[shape] or not self.quotas.allows(job):
             return False
         if self.nodes.has_nodes(shape, cluster.state.now, seconds):
             return True
-        round.refused_in[shape], round.refused_seconds[shape] = cluster.state.rounds, seconds
+        self.refusals.refuse(shape, seconds)
         return False
 
     def plan_ahead_of(self, cluster: Cluster, place: int) -> bool:
@@ -217,20 +248,21 @@ class OnNodes(NamedTuple):
             cluster.speed[job] = self.nodes.slowest_speed(job)
         self.quotas.add_room(job, -1)
         self.waiting[self.lane_of(job)] -= 1
+        self.note_change(job)
 
 
 def on_nodes(stage: Stage, order: Order, rules: Rules) -> OnNodes:
     machine, jobs = stage.workload.machine, stage.workload.jobs
     layout = lay_out(machine, jobs)
-    lanes, shapes, depth = len(layout.lanes.region), len(layout.shapes.lane), min(rules.depth, jobs.height)
+    lanes, depth = len(layout.lanes.region), min(rules.depth, jobs.height)
     return OnNodes(
         order,
         rules,
         idle_nodes(layout, stage.cluster.machine.due),
         empty_plan(layout, rules.window_seconds, rules.resolution_seconds),
+        no_refusals(layout),
         quotas(machine, jobs),
-        Round(*map(integers, (depth, depth, lanes, lanes, lanes, shapes, shapes))),
-        layout.shapes.lane[layout.shapes.of_job],
+        Round(*map(integers, (depth, depth, lanes, lanes, lanes))),
         integers(lanes),
         variables(strict_due=NEVER, backfill_due=NEVER, change=0, moved=False),
     )
