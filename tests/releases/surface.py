@@ -47,6 +47,7 @@ RELEASED = Path(__file__).with_name("surface.txt")
 SCENARIOS = """runs = 2
 machine = "slurm.conf"
 scenarios.more.nodes.g.add = 1
+scenarios.fewer.nodes.c.add = -1
 """
 ASKED = (
     *(

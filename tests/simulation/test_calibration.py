@@ -135,6 +135,28 @@ def test_a_cap_on_every_user_is_found(logged):
     assert list(with_rules(TRIALS, logged(user_cap=4)).machine.limits.values()) == [Limit(jobs=4)]
 
 
+def test_a_stated_limit_is_taken_as_given_and_a_scenarios_replaces_the_inferred_one(logged, write):
+    selection = replace(logged(user_cap=2), machine=Machine(limits={"stated": Limit(jobs=5)}))
+    assert "each-user-jobs" not in with_rules(TRIALS, selection).machine.limits
+    scenarios = write("runs = 1\nbaseline.policy = 'easy'\nscenarios.raised.limits.each.jobs = 6", "s.toml")
+    assert queuewise.whatif(queuewise.Source("site.swf"), scenarios, cpus=64).summary["wait_change"][1]["high"] < -0.2
+
+
+def test_a_stated_policy_explains_its_own_waits(logged):
+    selection, trials = logged(), Trials(SimulationSettings(), "fcfs")
+    waits = trials.replay(selection, Machine().with_scheduler())["wait_seconds"]
+    calibrated = inferred(trials, selection.with_column(queued_seconds=waits), 0)
+    assert calibrated.machine == Machine().with_scheduler()
+    assert calibrated.jobs["hold_seconds"].sum() < 0.01 * waits.sum()
+
+
+def test_a_size_that_the_log_never_came_near_gives_no_figure(logged, write):
+    logged()
+    scenarios = write("runs = 1\nbaseline.policy = 'easy'\nscenarios.more.cpus = 160", "s.toml")
+    change = queuewise.whatif(queuewise.Source("site.swf"), scenarios, cpus=128).summary["wait_change"][1]
+    assert "unused_size" in change["doubts"]
+
+
 def test_a_week_at_half_the_size_is_found(logged):
     selection = logged()
     week = Downtime(at(21 * DAY), at(28 * DAY), share=0.5)
@@ -157,6 +179,7 @@ def test_a_replay_begins_with_the_jobs_that_were_running_and_waiting(logged):
     plain, begun = (TRIALS.replay(one, Machine().with_scheduler()) for one in (later, from_logged_state(later)))
     assert (begun["wait_seconds"] == begun["queued_seconds"]).all()
     assert (plain["wait_seconds"] != plain["queued_seconds"]).any()
+    assert 0 < shares_of_causes(inferred(Trials(SimulationSettings(), "easy"), later, 0))["unexplained"] < 0.1
 
 
 def test_the_true_change_on_a_hidden_site_is_near_the_answer_and_a_smaller_machine_gets_no_figure(workload, write):

@@ -182,6 +182,7 @@ def test_nodes_of_a_new_kind_join_the_inferred_ones(write):
     baseline, added, bought = run_json("whatif", *arguments)
     assert added["cpus"] == bought["cpus"] == baseline["cpus"] + 64
     assert (added["cost"], bought["cost"]) == (None, 140)
+    assert "smaller_machine" not in added["wait_change"]["doubts"]
 
 
 def test_a_wrong_groups_name_lists_the_groups(write):

@@ -188,14 +188,13 @@ def test_jobs_and_nodes_that_suit_none_are_named():
 
 
 @pytest.mark.parametrize("estimates", ["limit", "true"])
-def test_a_job_runs_at_the_speed_of_its_slowest_node_up_to_its_limit(estimates):
+def test_a_job_runs_at_the_speed_of_its_slowest_node_and_loses_no_work(estimates):
     nodes = {"fast": {"count": 1, "cpus": 8, "speed": 2}, "slow": {"count": 1, "cpus": 8, "speed": 0.5}}
     jobs = [job(0, 100, 8), job(0, 100, 8, limit=150), job(1, 100, 16, nodes=2, limit=999)]
     found = compared(jobs, estimates=estimates, nodes=nodes)
-    assert found.schedule_of("multifactor").select("start", "end").rows() == [(0, 50), (0, 150), (150, 350)]
-    assert found.summary["utilization"][0] == pytest.approx((50 + 150 + 2 * 200) / (2 * 350))
+    assert found.schedule_of("multifactor").select("start", "end").rows() == [(0, 50), (0, 200), (200, 400)]
+    assert found.summary["utilization"][0] == pytest.approx((50 + 200 + 2 * 200) / (2 * 400))
     assert found.selection.jobs["run_seconds"].to_list() == [100] * 3
-    assert found.selection.notes[-1].startswith("Up to 2 jobs would reach the time limit")
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,10 @@ def test_many_wrong_start_times_do_not_inflate_a_machine_for_jobs_of_its_whole_s
     assert size_of(moved, full(400, range(700, 705), cpus=100)) == 100
 
 
+def test_one_wrong_start_time_does_not_inflate_a_log_that_is_long_enough_to_calibrate():
+    assert size_of(full(100, range(300), cpus=100), full(50, [7], cpus=50)) == 100
+
+
 def test_in_a_small_log_it_is_the_peak():
     assert size_of([(0, 1000 * HOUR, 1)], full(40, [5])) == 41
 

@@ -169,3 +169,14 @@ def test_a_result_of_the_first_release_gets_a_verdict(store, ratio, words):
     assert words in Outcomes(opened).verdict["Mean wait"]
     assert "reacting" not in Outcomes(opened).verdict["Mean wait"]
     assert "An earlier release saved this result" in for_people(opened)
+
+
+def test_a_gain_that_nobody_would_notice_wins_nothing():
+    found = verdict(scenario("gpus", -0.002, -0.001, cost=50_000))
+    assert all(found[line].startswith("No choice clearly") for line in ("Mean wait", "Long waits", "For the money"))
+
+
+def test_slow_nodes_are_said_to_lengthen_the_runs():
+    found = result(scenario("slow", -0.5, -0.4))
+    found = found._replace(summary=found.summary.with_columns(mean_run_seconds=pl.Series([100, 150])))
+    assert "jobs run 50% longer on average" in Outcomes(found).verdict["Who loses"]

@@ -36,6 +36,7 @@ def test_the_examples_do_what_they_say(examples):
     assert rows["more-gpus"]["utilization_of_gpus"] == pytest.approx(base["utilization_of_gpus"] * 37 / 45, rel=0.05)
     gainers = examples.changes.filter("clear", pl.col("hours_gained") > 0, scenario="more-gpus", by="queue")
     assert gainers["name"].to_list() == ["gpu"]
+    assert examples.changes.filter(scenario="more-gpus", by="queue", name="compute")["hours_gained"].item() == 0
     assert rows["more-gpus"]["cost"] == rows["more-cpus"]["cost"] == 96_000
     assert rows["advice"]["ranges"]["mean_wait_seconds"]["high"] < base["ranges"]["mean_wait_seconds"]["low"]
     assert rows["growth"]["utilization"] / base["utilization"] == pytest.approx(1.2, abs=0.08)
@@ -85,7 +86,18 @@ def test_who_gains_and_who_loses(write, ask):
     gains = picked(larger["changes"], "by", "name", "baseline_mean_wait_seconds", "mean_wait_seconds")
     assert ("user", "2", 3500, 0) in gains
     assert "smaller: it leaves out 1 job" in done.stderr
+    assert 'Some jobs could never run under "smaller" (1 job)' in " ".join(lines)
     assert "same: every job waits as long" in done.stderr
+
+
+def test_a_scenario_may_put_a_pool_in_the_place_of_stated_nodes_and_weights_say_what_they_replace(ask):
+    done = ask(
+        "runs = 1\nbaseline.nodes.a = { count = 1, cpus = 8 }\nscenarios.more.nodes.a.add = 1\n"
+        "scenarios.pool = { nodes = false, cpus = 20 }\nscenarios.fair.multifactor.fair_share = 1",
+        "--format=json",
+    )
+    assert [row["cpus"] for row in json.loads(done.stdout)] == [8, 16, 20, 8]
+    assert "fair: its weights replace the baseline's whole policy, easy" in done.stderr
 
 
 @pytest.mark.parametrize(

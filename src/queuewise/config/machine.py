@@ -68,6 +68,9 @@ class Account(SettingsSection, frozen=True):
     users: dict[str, Shares] = {}
 
 
+_WHOSE_LIMIT = ("per", "user", "account", "queue", "qos")
+
+
 class Limit(SettingsSection, frozen=True):
     """The jobs that match may run so many at once, or hold so many CPUs or GPUs together."""
 
@@ -87,6 +90,11 @@ class Limit(SettingsSection, frozen=True):
     @property
     def amounts(self) -> dict[str, int]:
         return {name: amount for name in ("jobs", "cpus", "gpus") if (amount := getattr(self, name))}
+
+    def restates(self, other: Limit) -> bool:
+        """Tell whether this limits all that the other does, for the same jobs."""
+        is_for_same_jobs = all(getattr(self, key) == getattr(other, key) for key in _WHOSE_LIMIT)
+        return is_for_same_jobs and self.amounts.keys() >= other.amounts.keys()
 
 
 class Downtime(SettingsSection, frozen=True):
@@ -244,6 +252,10 @@ class Machine(SettingsSection, frozen=True):
         """A queue that no group serves, such as one that is gone, may use all."""
         serving = [name for name, group in self.nodes.items() if not group.queues or queue in group.queues]
         return serving or list(self.nodes)
+
+    def cpus_of(self, queue: str | None) -> int:
+        """Return the CPUs of the nodes that serve this queue."""
+        return sum(self.nodes[name].count * self.nodes[name].cpus for name in self.groups_of(queue))
 
     def lineage(self, account: str) -> list[str]:
         """The account, its parent, and so on."""

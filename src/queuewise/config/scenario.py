@@ -60,7 +60,7 @@ def changed(table: Mapping[str, Any], changes: Mapping[str, Any], origin: str, z
             group.setdefault("count", 0)
         added = group.pop("add", 0)
         if is_new and not {"count", "cpus"} <= group.keys():
-            known = ", ".join(table.get("nodes", {})) or "none"
+            known = ", ".join(table.get("nodes", {})) or "none. They come from --machine, or from a calibration"
             raise SettingsError(f"{origin}: nodes.{name} is a new group, and needs count and cpus. So far: {known}.")
         if type(added) is not int:
             raise SettingsError(f"{origin}: nodes.{name}.add must be a whole number.")

@@ -20,6 +20,8 @@ _REASONS = {
     "no_waits": "the log has no waits to check the replay against",
     "poor_fit": "the replay's waits are far from the logged ones",
     "unexplained": "most of the logged wait has no cause that the log shows",
+    "unused_size": "a fifth or more of the stated size was never in use, so it counts as out of service. The baseline "
+    "must be the machine that made the log, and another size belongs in a scenario",
     "smaller_machine": "the machine shrinks, and near its capacity a small error makes a large difference",
     "more_load": "the load grows, and near the machine's capacity a small error makes a large difference",
     "jobs_left_out": "some jobs no longer fit the machine, and their waits are missing",
@@ -76,13 +78,15 @@ def _shares(calibration: Calibration) -> pl.DataFrame:
 
 
 def why_jobs_waited(calibration: Calibration) -> str:
-    """Say in one sentence whether more nodes can help."""
+    """Say whether more nodes can help, and in which queue."""
     whole = _shares(calibration).row(0, named=True)
     if not whole["wait_seconds"]:
         return "These jobs did not wait, so more nodes cannot help them."
     nodes, rules = whole["contention"] + whole["reduced_capacity"], whole["outage"] + whole["cap"]
     if whole["unexplained"] > 0.5:
         answer = "We cannot tell how much more nodes would help"
+    elif calibration.queue_caps and whole["cap"] > _SMALL_SHARE:
+        answer = "We cannot tell how much more nodes would help, since a queue's cap may be its partition's size"
     elif nodes > 0.5:
         answer = "More nodes can help with most of the wait"
     elif nodes > _SMALL_SHARE:
@@ -92,8 +96,16 @@ def why_jobs_waited(calibration: Calibration) -> str:
     return (
         f"{answer}: {units.percent(nodes)} of the logged wait was for nodes that were busy or out of service, "
         f"{units.percent(rules)} came from outages of the whole machine and caps on users or queues, and "
-        f"{units.percent(whole['unexplained'])} has no cause that the log shows."
+        f"{units.percent(whole['unexplained'])} has no cause that the log shows.{_longest_queue(calibration)}"
     )
+
+
+def _longest_queue(calibration: Calibration) -> str:
+    queues = _shares(calibration).filter(by="queue").with_columns(waited=col("wait_seconds") * col("jobs"))
+    if queues.height < 2 or not queues["waited"].sum():
+        return ""
+    name, share = queues.select("name", col("waited") / col("waited").sum()).sort("waited", "name").row(-1)
+    return f" Jobs of the queue {name} did {units.percent(share)} of all waiting." if share > 2 / 3 else ""
 
 
 def causes_table(calibration: Calibration) -> Titled:

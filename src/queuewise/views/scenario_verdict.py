@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import polars as pl
 from polars import col
 
 from queuewise.jobs import units
@@ -17,6 +18,9 @@ Row = dict[str, Any]
 NO_FIGURE = "there is no reliable figure"
 _DIRECTIONS = {"shorter": "shorter", "longer": "longer", "same": "the same", "unclear": "shorter or longer"}
 _MOST_NAMED = 5
+_LEAST_GAIN, _LEAST_LOSS = 0.01, 0.1
+# Among many users and accounts, some wait a good deal longer by chance.
+_LEAST_LOSS_OF_ONE = 0.5
 
 
 class _Entry(NamedTuple):
@@ -135,24 +139,35 @@ def _gain_in_words(least: float, most: float) -> str:
     return _shares_in_words(-most, -least)
 
 
+def _entry_of_share(name: str, direction: str, gain: tuple[float, float] | None) -> _Entry:
+    """A gain that nobody would notice wins nothing."""
+    return _Entry(name, "same" if direction == "shorter" and gain and gain[1] < _LEAST_GAIN else direction, gain)
+
+
 def _on_mean_wait(row: Row) -> _Entry:
     change = row["wait_change"]
     gain = _as_gain(change["low"], change["high"]) if is_reliable(row) else None
-    return _Entry(row["scenario"], change["direction"], gain)
+    return _entry_of_share(row["scenario"], change["direction"], gain)
 
 
 def _on_long_waits(baseline: Row, row: Row) -> _Entry:
-    change = _change_of_long_waits(baseline, row)
-    return _Entry(row["scenario"], direction_of(baseline, row, "p95_wait_seconds"), change and _as_gain(*change))
+    change, direction = _change_of_long_waits(baseline, row), direction_of(baseline, row, "p95_wait_seconds")
+    return _entry_of_share(row["scenario"], direction, change and _as_gain(*change))
 
 
-def _for_the_money(priced: Sequence[Row]) -> tuple[str, list[str]]:
+def refused_jobs(found: WhatIf, row: Row) -> str | None:
+    """Count the baseline's jobs that this scenario cannot run, if there are any."""
+    count = row["jobs_left_out"] - found.summary["jobs_left_out"][0]
+    return units.counted(count, "job") if count > 0 else None
+
+
+def _for_the_money(baseline: Row, priced: Sequence[Row]) -> tuple[str, list[str]]:
     unit = 10 ** max(0, math.floor(math.log10(min(row["cost"] for row in priced))))
 
     def entry(row: Row) -> _Entry:
         saved, scale = row["wait_hours_saved"], unit / row["cost"]
         gain = (saved["low"] * scale, saved["high"] * scale) if is_reliable(row) and saved else None
-        return _Entry(row["scenario"], row["wait_change"]["direction"], gain)
+        return _Entry(row["scenario"], _on_mean_wait(row).direction, gain)
 
     def amount(least: float, most: float) -> str:
         ends = ("-" * (hours < 0) + units.number(abs(hours)) for hours in (least, most))
@@ -161,15 +176,17 @@ def _for_the_money(priced: Sequence[Row]) -> tuple[str, list[str]]:
     entries = [entry(row) for row in priced]
     words, named = _contest(entries, amount)
     if any(one.gain and one.direction == "shorter" for one in entries):
-        words += " These are hours of waiting, summed over the log's jobs, and more is better."
+        days = units.counted(max(1, round(baseline["jobs"] / baseline["jobs_per_day"])), "day")
+        words += f" These are hours of waiting, summed over the jobs of {days}, and more is better."
     return words, named
 
 
 def greatest_loser(found: WhatIf, row: Row) -> Row | None:
     """Among many users a few lose by chance, so a queue or a size that loses comes first."""
-    is_noticed = col("mean_wait_seconds") > col("baseline_mean_wait_seconds") + NOTICED_SECONDS
-    losers = found.changes.filter("clear", is_noticed, scenario=row["scenario"])
-    losers = losers.sort(col("by").is_in(["account", "user"]), "hours_gained")
+    is_one, before = col("by").is_in(["account", "user"]), col("baseline_mean_wait_seconds")
+    least = before * pl.when(is_one).then(_LEAST_LOSS_OF_ONE).otherwise(_LEAST_LOSS)
+    is_noticed = col("mean_wait_seconds") - before > pl.max_horizontal(least, NOTICED_SECONDS)
+    losers = found.changes.filter("clear", is_noticed, scenario=row["scenario"]).sort(is_one, "hours_gained")
     return losers.row(0, named=True) if losers.height else None
 
 
@@ -184,6 +201,9 @@ def _who_loses(found: WhatIf, baseline: Row, row: Row) -> str:
         amount = f" from {before} to {after}" if is_reliable(row) and before != after else ""
         jobs = units.counted(loser["jobs"], "job")
         losses.append(f"the mean wait of {group_in_words(loser)} ({jobs}) grows{amount}")
+    # Release 1.0.0 did not save the runs' lengths.
+    if (longer := row.get("mean_run_seconds", 1) / baseline.get("mean_run_seconds", 1) - 1) >= _LEAST_GAIN:
+        losses.append(f"jobs run {units.percent(longer)} longer on average")
     if direction_of(baseline, row, "max_wait_seconds") == "longer":
         losses.append("the longest wait of all grows")
     return f"Under {_quoted(row['scenario'])}, {', and '.join(losses) or 'nobody clearly loses'}."
@@ -213,18 +233,22 @@ def _how_sure(found: WhatIf) -> Iterator[str]:
 
 
 def _best_choices(found: WhatIf) -> Iterator[tuple[str, str]]:
-    baseline, rows = found.summary.row(0, named=True), choices(found)
+    baseline, rows = found.summary.row(0, named=True), [row for row in choices(found) if not refused_jobs(found, row)]
     mean, long = (units.span(baseline[name]) for name in ("mean_wait_seconds", "p95_wait_seconds"))
     words, named = _contest([_on_mean_wait(row) for row in rows], _gain_in_words)
     yield "Mean wait", f"{words} In the baseline, which is the replay with nothing changed, it is {mean}."
     words, others = _contest([_on_long_waits(baseline, row) for row in rows], _gain_in_words)
     yield "Long waits", f"{words} This is the wait that 1 job in 20 exceeds, {long} in the baseline."
     if priced := [row for row in rows if row["cost"]]:
-        words, bought = _for_the_money(priced)
+        words, bought = _for_the_money(baseline, priced)
         others += bought
         yield "For the money", words
     if longer := [row["scenario"] for row in rows if row["wait_change"]["direction"] == "longer"]:
         yield "Worse", f"The mean wait is longer under {_names(longer)}."
+    if refusing := [
+        f"{_quoted(row['scenario'])} ({jobs})" for row in choices(found) if (jobs := refused_jobs(found, row))
+    ]:
+        yield "Not ranked", f"Some jobs could never run under {units.listed(refusing)}, so the waits do not compare."
     if put_forward := [row for row in rows if row["scenario"] in {*named, *others}]:
         yield "Who loses", " ".join(_who_loses(found, baseline, row) for row in put_forward)
 

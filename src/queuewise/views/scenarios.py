@@ -35,6 +35,7 @@ from queuewise.views.scenario_verdict import (
     group_in_words,
     is_reliable,
     long_waits_in_words,
+    refused_jobs,
     verdict,
 )
 from queuewise.views.terminal import labelled, plain, titled_table
@@ -98,12 +99,13 @@ def overviews(found: WhatIf) -> Iterator[Titled]:
     baseline = found.summary.row(0, named=True)
 
     def cells(row: Row) -> Row:
-        loser = greatest_loser(found, row)
+        loser, refused = greatest_loser(found, row), refused_jobs(found, row)
+        losers = group_in_words(loser) if loser else "nobody"
         return {
             "scenario": row["scenario"],
             "mean": change_in_words(row),
             "long": long_waits_in_words(baseline, row),
-            "loser": group_in_words(loser) if loser else "nobody",
+            "loser": f"{refused} that could never run" if refused else losers,
             "cost": row["cost"] and float(row["cost"]),
         }
 

@@ -32,7 +32,8 @@ def causes_of_waits(trials: Trials, selection: Selection) -> pl.DataFrame:
         cap=without_caps - without_steps,
         reduced_capacity=without_steps - unexplained,
         contention=col("logged_start") - col("arrival") - without_any,
-        unexplained=unexplained,
+        # Before the log is whole, it does not tell why a job waited.
+        unexplained=col("waited_seconds") + unexplained,
     ).filter("reported")
 
     def by(label: str, key: pl.Expr) -> pl.DataFrame:

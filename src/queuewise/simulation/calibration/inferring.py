@@ -35,11 +35,12 @@ def with_rules(trials: Trials, selection: Selection) -> Selection:
     machine, jobs = selection.machine.with_scheduler(), selection.jobs
     if machine.complete:
         return dataclasses.replace(selection, machine=machine)
-    trials.progress("Looking for outages")
-    machine = _with_downtime(machine, "outage", outages(jobs, trials.walk(selection, machine), selection.cpus))
-    trials.progress("Looking for caps")
-    found = {name: cap for name, cap in caps(jobs, trials.walk(selection, machine)) if not _is_size(cap, machine)}
-    machine = replace(machine, limits=found | machine.limits)
+    trials.progress("Looking for outages and caps")
+    closed = _with_outages(trials, selection, machine)
+    if found := {name: cap for name, cap in caps(jobs, trials.walk(selection, closed)) if _is_new(cap, machine)}:
+        # An hour in which caps held every job has looked like an outage so far.
+        closed = _with_outages(trials, selection, replace(machine, limits=found | machine.limits))
+    machine = closed
     trials.progress("Looking for reduced capacity")
     if dips := list(steps.dips(selection)):
         within = trials.walk(selection, _with_downtime(machine, "reduced", (dip for dip, _ in dips)))
@@ -57,10 +58,14 @@ def inferred(trials: Trials, stated: Selection, most_searched_jobs: int) -> Sele
     return selection.with_column(hold_seconds=holds)
 
 
-def _is_size(cap: Limit, machine: Machine) -> bool:
-    """Tell whether a cap is just what its queue's nodes have. It would keep new nodes idle."""
-    groups = [machine.nodes[name] for name in machine.groups_of(cap.queue)]
-    return bool(groups and cap.cpus and cap.cpus >= sum(group.count * group.cpus for group in groups))
+def _with_outages(trials: Trials, selection: Selection, machine: Machine) -> Machine:
+    return _with_downtime(machine, "outage", outages(selection.jobs, trials.walk(selection, machine), selection.cpus))
+
+
+def _is_new(cap: Limit, machine: Machine) -> bool:
+    """A stated limit is taken as given. A cap that is just what its queue's nodes have would keep new nodes idle."""
+    is_size = machine.nodes and cap.cpus and cap.cpus >= machine.cpus_of(cap.queue)
+    return not is_size and not any(stated.restates(cap) for stated in machine.limits.values())
 
 
 def _with_downtime(machine: Machine, kind: str, found: Iterable[Downtime]) -> Machine:

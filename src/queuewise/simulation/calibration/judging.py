@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -13,6 +14,7 @@ from queuewise.simulation.calibration.fit import fortnight_error, moving_average
 from queuewise.simulation.calibration.readings import with_holds, with_lost_capacity
 from queuewise.simulation.calibration.trials import Trials
 from queuewise.simulation.studies.selection import Selection
+from queuewise.simulation.studies.size import busy_cpus
 
 STAGES = ("plain", "rules", "holds")
 """A replay with only what is stated; with the inferred rules and order too; and with the holds as well."""
@@ -32,8 +34,10 @@ class Calibration(NamedTuple):
     """Of the machine's capacity, which would explain the unexplained wait as well as holds do."""
     inferred: dict[str, int]
     """The numbers of `outages`, `caps` and times of `reduced_capacity`, and 1 for an `order` other than by arrival."""
-    queue_caps: tuple[str, ...] = ()
-    """The names of the inferred limits on a queue's CPUs, on a pool."""
+    queue_caps: Sequence[str] = ()
+    """The names of the inferred limits on whole queues."""
+    used_share: float = 1
+    """Of a pool, the most that was ever in use."""
 
 
 def judged(trials: Trials, calibrated: Selection, stated: Machine) -> Calibration:
@@ -42,10 +46,15 @@ def judged(trials: Trials, calibrated: Selection, stated: Machine) -> Calibratio
     stages, averages = fit_of(trials, calibrated, stated)
     causes = causes_of_waits(trials, calibrated)
     machine, lost_share = calibrated.machine, _lost_share(trials, calibrated)
-    caps = (name for name, cap in machine.limits.items() if cap.queue and cap.cpus and name not in stated.limits)
-    return Calibration(
-        causes, stages, averages, lost_share, _counts(machine, stated), () if machine.nodes else (*caps,)
-    )
+    caps = [name for name, cap in machine.limits.items() if cap.queue and name not in stated.limits]
+    return Calibration(causes, stages, averages, lost_share, _counts(machine, stated), caps, _used_share(calibrated))
+
+
+def _used_share(selection: Selection) -> float:
+    if selection.machine.nodes:
+        return 1
+    _, busy = busy_cpus(*(selection.jobs[name].to_numpy() for name in ("logged_start", "run_seconds", "cpus")))
+    return float(busy.max() / selection.cpus)
 
 
 def fit_of(trials: Trials, calibrated: Selection, stated: Machine) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -28,9 +28,11 @@ def with_lost_capacity(selection: Selection, lost_share: float) -> Selection:
 
 
 def with_grown_queues(selection: Selection, baseline: Selection, caps: Iterable[str]) -> Selection:
-    """These inferred caps on a pool's queues may be the sizes of partitions, which would grow with the pool."""
-    limits, growth = dict(selection.machine.limits), selection.cpus / baseline.cpus
+    """These inferred caps on queues may be what the queues' nodes can take, which would grow with the machine."""
+    limits = dict(selection.machine.limits)
     for name in caps:
-        if growth > 1 and (cap := limits.get(name)) and cap.cpus and cap == baseline.machine.limits[name]:
-            limits[name] = msgspec.structs.replace(cap, cpus=round(cap.cpus * growth))
+        if (cap := limits.get(name)) and cap == baseline.machine.limits[name]:
+            after, before = (one.machine.cpus_of(cap.queue) or one.cpus for one in (selection, baseline))
+            grown = {kind: round(amount * max(1, after / before)) for kind, amount in cap.amounts.items()}
+            limits[name] = msgspec.structs.replace(cap, **grown)
     return replace(selection, machine=msgspec.structs.replace(selection.machine, limits=limits))

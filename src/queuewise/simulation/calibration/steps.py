@@ -53,7 +53,7 @@ def dips(selection: Selection) -> Iterator[tuple[Downtime, list[int]]]:
     levels = levels_of_use(*(jobs[name].to_numpy() for name in ("logged_start", "run_seconds", "cpus")))
     for start, end, level in levels:
         if 0 < level < cpus:
-            yield Downtime(as_datetime(start), as_datetime(end), share=1 - level / cpus), queues
+            yield Downtime(as_datetime(start), as_datetime(end), share=round(1 - level / cpus, 9)), queues
 
 
 def _dips_of_groups(selection: Selection) -> Iterator[tuple[Downtime, list[int]]]:

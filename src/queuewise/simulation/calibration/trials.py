@@ -11,6 +11,7 @@ from queuewise.config import SimulationSettings
 from queuewise.config.machine import Machine
 from queuewise.simulation.calibration.walk import Startable, walk
 from queuewise.simulation.policies.choosing import RECIPES, default_policy
+from queuewise.simulation.policies.recipe import Recipe
 from queuewise.simulation.replay import replay
 from queuewise.simulation.studies.comparison import prepare
 from queuewise.simulation.studies.selection import Selection
@@ -34,11 +35,14 @@ class Trials:
         return Trials(self.settings, self.policy)
 
     def walk(self, selection: Selection, machine: Machine) -> Startable:
-        return walk(prepare(replace(selection, machine=machine), self.settings), selection.jobs)
+        return walk(prepare(replace(selection, machine=machine), self.settings), selection.jobs, self._recipe(machine))
+
+    def _recipe(self, machine: Machine) -> Recipe:
+        return RECIPES[self.policy or default_policy(machine)]
 
     def replay(self, selection: Selection, machine: Machine) -> pl.DataFrame:
         """Return the jobs with their `wait_seconds`."""
-        jobs, recipe = selection.jobs, RECIPES[self.policy or default_policy(machine)]
+        jobs, recipe = selection.jobs, self._recipe(machine)
         workload = prepare(replace(selection, machine=machine, think=None), self.settings)
         done = replay(workload, jobs["run_seconds"].to_numpy(writable=True), recipe)
         return jobs.with_columns(wait_seconds=done.start - done.arrival + selection.waited_seconds)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -12,13 +12,11 @@ from polars import col
 from queuewise.compiling import Flags, Integers, Variables, compiled_methods, integers, variables
 from queuewise.simulation.kernel.events import Cluster, Policy
 from queuewise.simulation.kernel.heap import NEVER
-from queuewise.simulation.kernel.rules import Rules
-from queuewise.simulation.kernel.site_order import site_order, unchanged_order
 from queuewise.simulation.kernel.stage import Stage
 from queuewise.simulation.kernel.workload import Workload
-from queuewise.simulation.policies.multifactor import backfilling_rules, prioritized, unweighted
+from queuewise.simulation.policies.choosing import policy_for
+from queuewise.simulation.policies.multifactor import Prioritized
 from queuewise.simulation.policies.recipe import Recipe
-from queuewise.simulation.policies.schedulers import scheduler_for
 from queuewise.simulation.replay import replay
 
 HOUR = 3600
@@ -105,22 +103,26 @@ class Walk(NamedTuple):
         found.by_hour[looked // HOUR - found.first_hour, self.queue_of[job]] += now - looked
 
 
-def walk(workload: Workload, jobs: pl.DataFrame) -> Startable:
-    """These are the workload's jobs, with their `run_seconds` and `logged_start`."""
+def walk(workload: Workload, jobs: pl.DataFrame, recipe: Recipe) -> Startable:
+    """These are the workload's jobs, with their `run_seconds` and `logged_start`. `recipe` is the site's policy."""
     start, run_seconds = (jobs[name].to_numpy(writable=True) for name in ("logged_start", "run_seconds"))
     queue_of = workload.array(col("queue").fill_null("").rank("dense")) - 1
     first_hour = workload.jobs["arrival"][0] // HOUR
     by_hour = np.zeros((start.max() // HOUR - first_hour + 1, queue_of.max() + 1), np.int64)
     found = Startable(integers(workload.count), start.copy(), first_hour, by_hour)
 
-    def make(stage: Stage) -> Policy:
-        weights = workload.machine.multifactor
+    def following(scheduler: Any) -> Walk:
         # Without a delay, the scheduler starts no job of its own accord.
-        rules = backfilling_rules(workload, weights)._replace(delay_seconds=0) if weights else Rules(1, workload.count)
-        scheduler = scheduler_for(stage, unchanged_order() if weights else site_order(workload), rules)
+        asked = scheduler._replace(rules=scheduler.rules._replace(delay_seconds=0))
         arrays = start, np.argsort(start, kind="stable"), queue_of, np.zeros(workload.count, np.bool_)
-        policy = Walk(scheduler, *arrays, found, variables(started=0, looked=0))
-        return prioritized(stage, policy) if weights else unweighted(stage, policy)
+        return Walk(asked, *arrays, found, variables(started=0, looked=0))
 
-    replay(replace(workload, think=None), run_seconds, Recipe(make, depth=None, keeps_runs=True))
+    def make(stage: Stage) -> Policy:
+        policy = policy_for(recipe, stage)
+        if isinstance(policy, Prioritized):
+            return policy._replace(scheduler=following(policy.scheduler))
+        return following(policy)
+
+    walked = replace(workload, think=None, machine=workload.machine.with_scheduler())
+    replay(walked, run_seconds, recipe._replace(make=make, depth=None, keeps_runs=True))
     return found

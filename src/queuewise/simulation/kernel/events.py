@@ -86,7 +86,9 @@ def run_events(
         while timed < machine.state.started:
             job = machine.started[timed]
             if len(cluster.speed):
-                run_seconds[job] = min(max(1, round(run_seconds[job] / cluster.speed[job])), estimates.limit[job])
+                run_seconds[job] = max(1, round(run_seconds[job] / cluster.speed[job]))
+                # To end a job at its limit would let slow nodes shorten the queue by losing work.
+                estimates.limit[job] = max(estimates.limit[job], run_seconds[job])
             ends.push(now + run_seconds[job], timed)
             timed += 1
 

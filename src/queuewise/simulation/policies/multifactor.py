@@ -146,11 +146,11 @@ def _goes_before(job: int, other: int, priority: Integers) -> bool:
 def multifactor(stage: Stage) -> Prioritized:
     workload, given = stage.workload, stage.workload.machine.multifactor or Multifactor()
     if workload.machine.is_plain_pool:
-        return prioritized(stage, Easy(ByRank(), IN_ORDER if given.backfill else NO_BACKFILLING))
-    return prioritized(stage, scheduler_for(stage, unchanged_order(), backfilling_rules(workload, given)))
+        return _prioritized(stage, Easy(ByRank(), IN_ORDER if given.backfill else NO_BACKFILLING))
+    return _prioritized(stage, scheduler_for(stage, unchanged_order(), _backfilling_rules(workload, given)))
 
 
-def backfilling_rules(workload: Workload, given: Multifactor) -> Rules:
+def _backfilling_rules(workload: Workload, given: Multifactor) -> Rules:
     """On a pool of CPUs, EASY backfills."""
     if not workload.machine.nodes:
         return Rules(int(given.backfill), workload.count)
@@ -164,7 +164,7 @@ def backfilling_rules(workload: Workload, given: Multifactor) -> Rules:
     )
 
 
-def prioritized(stage: Stage, scheduler: Policy) -> Prioritized:
+def _prioritized(stage: Stage, scheduler: Policy) -> Prioritized:
     workload, given = stage.workload, stage.workload.machine.multifactor or Multifactor()
     decay = 0.5 ** (given.period_seconds / 3600 / given.half_life_hours) if given.half_life_hours else 1.0
     max_age = max(1.0, given.max_age_hours * 3600.0)

@@ -15,7 +15,8 @@ from queuewise.simulation.calibration.readings import HOLDS
 
 FAIR_RATIOS = 0.8, 1.25
 MOST_FORTNIGHT_ERROR = 0.5
-DOUBTS = ("no_waits", "poor_fit", "unexplained", "smaller_machine", "more_load", "jobs_left_out")
+_LEAST_USED_SHARE = 0.8
+DOUBTS = ("no_waits", "poor_fit", "unexplained", "unused_size", "smaller_machine", "more_load", "jobs_left_out")
 """The reasons for which a change has only a direction."""
 # By whether the wait was never longer, and never shorter.
 _DIRECTIONS = {(True, True): "same", (True, False): "shorter", (False, True): "longer", (False, False): "unclear"}
@@ -40,6 +41,8 @@ def doubts_of_fit(ratio: float | None, calibration: Calibration | None) -> list[
         whole = calibration.causes.row(0, named=True)
         if whole["unexplained_seconds"] > sum(whole[f"{cause}_seconds"] for cause in CAUSES) / 2:
             doubts.append("unexplained")
+        if calibration.used_share < _LEAST_USED_SHARE and calibration.inferred["reduced_capacity"]:
+            doubts.append("unused_size")
     return doubts
 
 
@@ -109,7 +112,7 @@ def _is_smaller(machine: Machine, other: Machine) -> bool:
     queues = {None, *(queue for group in other.nodes.values() for queue in group.queues)}
 
     def amounts(of: Machine, queue: str | None) -> tuple[float, float]:
-        groups = [of.nodes[name] for name in of.groups_of(queue)]
+        groups = [of.nodes[name] for name in (of.groups_of(queue) if queue else of.nodes)]
         cpus = sum(one.count * one.speed * one.cpus for one in groups)
         return cpus, sum(one.count * one.speed * one.gpus for one in groups)
 

@@ -107,8 +107,12 @@ def compare(
     workload: Workload,
     policies: Mapping[str, Recipe],
     progress: Callable[[str, int | None], None] = lambda *_: None,
+    known_starts: Integers | None = None,
 ) -> Comparison:
-    """The figures are those of the jobs that are `reported`. `progress` gets a policy and its ended jobs."""
+    """The figures are those of the jobs that are `reported`. `progress` gets a policy and its ended jobs.
+
+    `known_starts` take the place of the replay's own, where they are not -1.
+    """
     for name, recipe in policies.items():
         if recipe.needs_pool and not workload.machine.is_plain_pool:
             raise SimulationError(
@@ -129,6 +133,8 @@ def compare(
         solving = replay(workload, measure.run_seconds, recipe, partial(progress, name))._asdict()
         starts[name], arrival = solving.pop("start"), solving.pop("arrival")
         run_seconds = solving.pop("run_seconds")
+        if known_starts is not None:
+            starts[name] = np.where(known_starts == -1, starts[name], known_starts)
         if selection.machine.has_speeds:
             runs[name] = run_seconds
         if workload.think is not None or selection.has_waited:

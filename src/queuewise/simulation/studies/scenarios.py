@@ -9,9 +9,11 @@ from logging import WARNING
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 import polars as pl
 from polars import col
 
+from queuewise.compiling import Integers
 from queuewise.config import SimulationSettings
 from queuewise.config.scenario import BASELINE, Scenario
 from queuewise.errors import SimulationError
@@ -27,7 +29,8 @@ from queuewise.simulation.kernel.arrivals import ThinkTimes
 from queuewise.simulation.policies.choosing import default_policy, recipes
 from queuewise.simulation.studies.answers import answers
 from queuewise.simulation.studies.changes import factor_reached, with_load, with_requests, with_trimmed_limits
-from queuewise.simulation.studies.comparison import compare, prepare
+from queuewise.simulation.studies.comparison import Comparison, compare, prepare
+from queuewise.simulation.studies.reach import untouched_queues
 from queuewise.simulation.studies.selection import Selection
 from queuewise.simulation.studies.size import SIZE_CLASS, SIZE_CLASSES
 from queuewise.simulation.utility import Utility, of_jobs
@@ -107,7 +110,7 @@ def what_if(
     tasks = [_Task(*one, run, reading) for reading in readings for run in range(runs) for one in scenarios.items()]
     done: list[_Run] = []
     progress("Compiling, if it is the first time", 0, None)
-    for result in spread(partial(_run, setting), tasks):
+    for result in spread(partial(_run, setting, scenarios[BASELINE]), tasks):
         done.append(result)
         progress("Replaying scenarios", len(done), len(tasks))
     waits = {name: run.waits for name, run in zip(scenarios, done, strict=False) if run.waits is not None}
@@ -153,12 +156,30 @@ def _selection_for(setting: Setting, task: _Task) -> Selection:
     return selection.jittered(run) if run else selection
 
 
-def _run(setting: Setting, task: _Task) -> _Run:
-    (name, scenario, run, reading), selection = task, _selection_for(setting, task)
-    settings = msgspec.structs.replace(setting.settings, weighted=scenario.weighted, seed=setting.settings.seed + run)
+def _replayed(setting: Setting, task: _Task, selection: Selection, known_starts: Integers | None = None) -> Comparison:
+    scenario, seed = task.scenario, setting.settings.seed + task.run
+    settings = msgspec.structs.replace(setting.settings, weighted=scenario.weighted, seed=seed)
     utility = of_jobs(setting.utility, selection.jobs["origin"].to_numpy())
     workload = replace(prepare(selection, settings, scenario.estimates), utility=utility)
-    replayed = compare(selection, workload, recipes([policy_of(scenario)]))
+    return compare(selection, workload, recipes([policy_of(scenario)]), known_starts=known_starts)
+
+
+def _untouched_starts(setting: Setting, baseline: Scenario, task: _Task, selection: Selection) -> Integers | None:
+    """Other partitions keep the baseline's schedule. Their chance ups and downs would drown a purchase's effect."""
+    queues = selection.jobs["queue"]
+    if not (untouched := untouched_queues(baseline, task.scenario, queues.unique().to_list())):
+        return None
+    unchanged = task._replace(name=BASELINE, scenario=baseline)
+    before = _selection_for(setting, unchanged)
+    if not before.jobs["origin"].equals(selection.jobs["origin"]):
+        return None
+    (starts,) = _replayed(setting, unchanged, before).starts.values()
+    return np.where(queues.is_in(pl.Series(untouched, dtype=pl.String).implode(), nulls_equal=True), starts, -1)
+
+
+def _run(setting: Setting, baseline: Scenario, task: _Task) -> _Run:
+    (name, scenario, run, reading), selection = task, _selection_for(setting, task)
+    replayed = _replayed(setting, task, selection, _untouched_starts(setting, baseline, task, selection))
     jobs = replayed.times_of(*replayed.starts).filter("reported")
     figures = replayed.summary.select(
         pl.lit(name).alias("scenario"),
@@ -166,6 +187,7 @@ def _run(setting: Setting, task: _Task) -> _Run:
         description=pl.lit(scenario.description),
         feedback=pl.lit(scenario.feedback),
         jobs_cut=pl.lit(jobs["was_cut"].sum(), pl.Int64),
+        mean_run_seconds=pl.lit(jobs["run_seconds"].mean()),
         reading=pl.lit(reading),
         run=pl.lit(run),
     )

@@ -183,7 +183,6 @@ def _with_longest_time(jobs: pl.DataFrame, machine: Machine) -> pl.DataFrame:
 
 
 def _notes_on_time(jobs: pl.DataFrame, machine: Machine) -> Iterator[str]:
-    limit = col("limit_seconds")
     if "longest_seconds" in jobs.columns:
         asked, ran = ((jobs[name] > jobs["longest_seconds"]).sum() for name in ("limit_seconds", "run_seconds"))
         pieces = (
@@ -192,13 +191,6 @@ def _notes_on_time(jobs: pl.DataFrame, machine: Machine) -> Iterator[str]:
         )
         lowered = f"max_time_hours lowers the time limit of {units.counted(int(asked), 'job')}."
         yield lowered + pieces if ran else lowered
-        limit = pl.min_horizontal(limit, "longest_seconds")
-    slowest = min((group.speed for group in machine.nodes.values() if group.count), default=1)
-    if slowest < 1 and (at_risk := jobs.select((col("run_seconds") / slowest > limit).sum()).item()):
-        yield (
-            f"Up to {units.counted(at_risk, 'job')} would reach the time limit on the slowest nodes. "
-            "Such a job ends there, and its lost work is not made up."
-        )
 
 
 def _notes_on_unused_groups(jobs: pl.DataFrame, machine: Machine) -> Iterator[str]:

@@ -11,7 +11,7 @@ from queuewise.compiling import Integers
 _FORTNIGHT = 14 * 86_400
 _SIZE_EDGES = (1, 8, 64, 512, 4096, 32_768)
 # Among so few jobs, a short peak is more likely the one busy hour than a wrong start time.
-_FEW_JOBS = 1000
+_FEW_JOBS = 200
 CPU, NODE, GPU = "CPU", "node", "GPU"
 UNITS = pl.Enum([CPU, NODE, GPU])
 """What a job's `cpus` count. They are nodes or GPUs if the log has no CPU counts."""

@@ -87,6 +87,6 @@ def _changes(rows: list[Row]) -> Plot:
         for place, row in enumerate(rows)
     ]
     names = {"tickvals": list(range(len(rows))), "ticktext": [plot_text(row["scenario"], 24) + " " for row in rows]}
-    x_axis = axis("Change of the mean wait", tickformat="+.1~%", rangemode="tozero", zeroline=True, zerolinewidth=2)
+    x_axis = axis("Change of the mean wait", tickformat="+.3~p", rangemode="tozero", zeroline=True, zerolinewidth=2)
     y_axis = axis("Choice", range=[len(rows) - 0.5, -0.5], **names)
     return figure(traces, x_axis, y_axis, 90 + 32 * len(rows), showlegend=False)

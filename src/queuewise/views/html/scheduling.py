@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from queuewise.jobs import units
 from queuewise.simulation.studies.comparison import Comparison
+from queuewise.simulation.studies.scenarios import NOTICED_SECONDS
 from queuewise.simulation.studies.timeline import period_for
 from queuewise.views.calibration import fit_in_words, inferred_in_words, warnings_of_fit
 from queuewise.views.columns import policy_columns
@@ -18,6 +19,8 @@ from queuewise.views.html.facts import Facts
 from queuewise.views.replays import caveats
 
 _TITLE = "Scheduling policies"
+# Ties and chance move a single replay's mean wait by about this factor.
+_NOISE = 1.1
 
 
 def scheduling(facts: Facts) -> Section:
@@ -77,13 +80,16 @@ def scheduling(facts: Facts) -> Section:
 
 def lead(comparison: Comparison) -> Iterator[str]:
     yield "The same jobs, replayed under each policy."
-    rows = comparison.summary.drop_nulls("utility_share").sort("utility_share").to_dicts()
-    if rows and len({units.percent(row["utility_share"], True) for row in rows}) > 1:
-        least, most = (
-            (row["policy"], units.percent(row["utility_share"], True), units.percent(row["utilization"], True))
-            for row in (rows[0], rows[-1])
-        )
-        yield "Users get the most from {}, which keeps {} of their jobs' worth at {} utilization,".format(*most)
-        yield "and the least from {}, which keeps {} at {}.".format(*least)
-    elif len(rows) > 1:
-        yield f"Each keeps {units.percent(rows[0]['utility_share'], True)} of what the jobs are worth to their users."
+    if "site" in comparison.starts:
+        yield "The policy site is the order of the queue that fits the logged waits best."
+    if comparison.summary.height < 2:
+        return
+    waits = comparison.summary.sort("mean_wait_seconds", maintain_order=True).select("policy", "mean_wait_seconds")
+    (_, least), (worst, most) = waits.row(0), waits.row(-1)
+    best = [policy for policy, seconds in waits.rows() if seconds <= least * _NOISE + NOTICED_SECONDS]
+    if worst in best:
+        yield f"Their mean waits are too close to tell apart, at about {units.span(least)}."
+    else:
+        yield f"The mean wait is shortest under {units.listed(best)}, at about {units.span(least)},"
+        yield f"and longest under {worst}, at {units.span(most)}."
+    yield "Each is a single replay. For a range, and to see who loses, try them in queuewise whatif."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -43,7 +44,22 @@ def calibrated(trials: Trials, chosen: Selection, most_searched_jobs: int = MOST
     trials.progress("Looking for groups of nodes")
     placed = with_nodes(chosen)
     stated = replace_fields(placed.machine, downtime=chosen.machine.downtime)
-    return Calibrated(_without_lists(inferred(trials, placed, most_searched_jobs)), stated, trials)
+    found = _without_lists(inferred(trials, placed, most_searched_jobs))
+    return Calibrated(replace(found, notes=[*found.notes, *_notes_on_caps(found.machine, stated)]), stated, trials)
+
+
+def _notes_on_caps(machine: Machine, stated: Machine) -> Iterator[str]:
+    caps = {name: cap for name, cap in machine.limits.items() if name not in stated.limits}
+    if caps:
+        named = [f"{name} ({amount:,})" for name, cap in caps.items() for amount in cap.amounts.values()]
+        yield f"The waits suggest these limits, which a scenario can change by name: {_first_of(named)}."
+    if any(cap.queue for cap in caps.values()):
+        yield "A limit on a whole queue may only be what its nodes can take. A larger machine's range covers that too."
+
+
+def _first_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
 
 
 def with_nodes(chosen: Selection, even_alike: bool = False) -> Selection:
@@ -60,9 +76,8 @@ def with_nodes(chosen: Selection, even_alike: bool = False) -> Selection:
     machine = replace_fields(given, nodes=found.groups, queues=given.queues | whole, downtime=downtime)
     jobs, cut = cut_to_fit(chosen.jobs, machine)
     listed = [f"{name} ({group.count:,})" for name, group in found.groups.items()]
-    more = f" and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
     notes = [note for note in chosen.notes if not note.startswith("The machine's size is")]
-    notes.append(f"The node lists show these groups of nodes: {', '.join(listed[:_MOST_LISTED])}{more}.")
+    notes.append(f"The node lists show these groups of nodes: {_first_of(listed)}.")
     if cut:
         notes.append(f"{units.counted(cut, 'job')} held more than such nodes have, and had to be cut to fit them.")
     return replace(chosen, jobs=jobs, notes=notes).moved_to(machine, None)

@@ -16,6 +16,7 @@ from queuewise.query.reader import Reader
 from queuewise.query.source import Source
 from queuewise.simulation.calibration.inferring import why_not_calibrated, with_rules
 from queuewise.simulation.studies.selection import Selection
+from queuewise.simulation.studies.size import CPU
 from queuewise.views.machine_file import inferred_machine
 from queuewise.workflows.simulation.calibrating import calibrated, machine_table, trials_for, with_nodes
 from queuewise.workflows.simulation.options import Experiment
@@ -45,7 +46,7 @@ def with_inferred_downtime(reader: Reader, machines: dict[str | None, Machine]) 
     for cluster, stated in machines.items():
         try:
             chosen = choose_jobs(experiment, history.filter(pl.col("cluster").eq_missing(cluster)), stated, None)
-            why_not = why_not_calibrated(chosen.jobs)
+            why_not = why_not_calibrated(chosen.jobs) if chosen.unit == CPU else "the log has no CPU counts"
         except SimulationError:
             why_not = "none of its jobs can be replayed"
         if why_not:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
+from logging import WARNING
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -35,7 +36,7 @@ from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.replay_jobs import Needs, choose_jobs, load_for_replay, with_sessions
 from queuewise.workflows.spreading import spread_over
 
-_INFERRED = ("nodes", "queues", "limits", "downtime", "reservations", "order")
+_INFERRED = ("queues", "limits", "downtime", "reservations", "order")
 
 
 class Questions:
@@ -62,8 +63,10 @@ class Questions:
         changes = file.baseline | {name: value for name, value in flags.items() if value}
         self._stated = changed(start, changes, self._origin(BASELINE), self._zone)
         # What a scenario says of the machine's parts can be checked only once those are inferred.
-        self._early = self._scenarios(self._stated, _INFERRED if calibrate else ())
-        for name, changes in file.scenarios.items() if self._names_groups() else ():
+        unknown = _INFERRED if self._stated.get("nodes") else ("nodes", *_INFERRED)
+        self._early = self._scenarios(self._stated, unknown if calibrate else ())
+        infers_groups = calibrate and self._names_groups() and not self._early[BASELINE].nodes
+        for name, changes in file.scenarios.items() if infers_groups else ():
             if "cpus" in changes:
                 raise SettingsError(
                     f"{self._origin(name)}: cpus is the size of a pool, and these scenarios also change groups of "
@@ -83,8 +86,20 @@ class Questions:
                     "with --machine, or give the scenario the pool's new size in cpus, and a cost."
                 )
             table = changed(inherited, known, self._origin(name), self._zone)
-            found[name] = self._checked(name, self._within_groups(table, changes))
+            scenario = self._checked(name, self._within_groups(table, changes))
+            found[name] = self._without_restated_caps(scenario, found[BASELINE])
         return found
+
+    def _without_restated_caps(self, scenario: Scenario, baseline: Scenario) -> Scenario:
+        """A scenario's own limit takes the place of an inferred one for the same jobs, whatever its name."""
+        own = {name: limit for name, limit in scenario.limits.items() if limit != baseline.limits.get(name)}
+        inferred = scenario.limits.keys() - own.keys() - self._stated.get("limits", {}).keys()
+        kept = {
+            name: limit
+            for name, limit in scenario.limits.items()
+            if name not in inferred or not any(one.restates(limit) for one in own.values())
+        }
+        return msgspec.structs.replace(scenario, limits=kept)
 
     def _within_groups(self, table: Table, changes: Table) -> Table:
         """Where a scenario takes nodes away, an inferred downtime closes no more of them than are left."""
@@ -142,7 +157,17 @@ class Questions:
         utility = prepare(chosen, experiment.settings, own_utility=experiment.own_utility).utility
         setting = scenarios.Setting(chosen, experiment.settings, utility, requests, think, calibration)
         found = scenarios.what_if(setting, asked, self._file.runs, self._spread, site.source.progress)
-        return found._replace(notes=[*caveats(found, chosen), *found.notes])
+        return found._replace(notes=[*caveats(found, chosen), *self._changes_of_policy(asked), *found.notes])
+
+    def _changes_of_policy(self, asked: Mapping[str, Scenario]) -> Iterator[tuple[int, str]]:
+        for name, changes in self._file.scenarios.items():
+            before, after = asked[BASELINE].policy, asked[name].policy
+            if after == "multifactor" != before and "policy" not in changes:
+                yield (
+                    WARNING,
+                    f"{name}: its weights replace the baseline's whole policy, {before}, and those that it does not "
+                    "state are 0. To judge one weight, give your slurm.conf with --machine.",
+                )
 
     def _calibrated(self, chosen: Selection) -> Calibrated:
         if not self._calibrates:

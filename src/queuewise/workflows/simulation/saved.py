@@ -56,8 +56,8 @@ def saved_what_if(store: Store, name: str) -> WhatIf:
         saved.notes.insert(0, (WARNING, _OLDER))
     calibration = None
     if saved.calibration:
-        fields: Row = {key: _frame(one) if isinstance(one, list) else one for key, one in saved.calibration.items()}
-        calibration = Calibration(**fields)
+        tables: Row = {key: _frame(saved.calibration[key]) for key in ("causes", "stages", "averages")}
+        calibration = Calibration(**saved.calibration | tables)
     changes = pl.DataFrame(saved.changes, _CHANGES)
     return WhatIf(_frame(saved.summary), _frame(saved.fit), changes, saved.runs, saved.notes, calibration)
 
