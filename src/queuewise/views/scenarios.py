@@ -100,7 +100,8 @@ def overviews(found: WhatIf) -> Iterator[Titled]:
 
     def cells(row: Row) -> Row:
         loser, refused = greatest_loser(found, row), refused_jobs(found, row)
-        losers = group_in_words(loser) if loser else "nobody"
+        nobody = "no group stands out" if row["wait_change"]["direction"] == "longer" else "nobody"
+        losers = group_in_words(loser) if loser else nobody
         return {
             "scenario": row["scenario"],
             "mean": change_in_words(row),

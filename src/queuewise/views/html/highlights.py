@@ -25,6 +25,6 @@ def highlights(facts: Facts) -> Iterator[tuple[str, str]]:
     else:
         error = next(predictions.headlines(facts.trial[1]))
         yield "Predictions", f"{error.value} {error.label}. {error.note}."
-    yield "Policies", facts.replays if isinstance(facts.replays, str) else " ".join(scheduling.lead(facts.replays[0]))
+    yield "Policies", facts.replays if isinstance(facts.replays, str) else scheduling.waits_compared(facts.replays[0])
     if facts.scenarios and (purchase := dict(verdict(facts.scenarios)).get("For the money")):
         yield "What to buy", purchase

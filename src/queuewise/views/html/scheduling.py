@@ -75,21 +75,25 @@ def scheduling(facts: Facts) -> Section:
         ),
         Prose([sentence for level, sentence in notes if level != WARNING], "points"),
     ]
-    return Section(_TITLE, " ".join(lead(comparison)), blocks)
+    return Section(_TITLE, " ".join(_lead(comparison)), blocks)
 
 
-def lead(comparison: Comparison) -> Iterator[str]:
+def _lead(comparison: Comparison) -> Iterator[str]:
     yield "The same jobs, replayed under each policy."
     if "site" in comparison.starts:
         yield "The policy site is the order of the queue that fits the logged waits best."
-    if comparison.summary.height < 2:
-        return
+    if comparison.summary.height > 1:
+        yield waits_compared(comparison)
+        yield "Each is a single replay. For a range, and to see who loses, try them in queuewise whatif."
+
+
+def waits_compared(comparison: Comparison) -> str:
     waits = comparison.summary.sort("mean_wait_seconds", maintain_order=True).select("policy", "mean_wait_seconds")
     (_, least), (worst, most) = waits.row(0), waits.row(-1)
     best = [policy for policy, seconds in waits.rows() if seconds <= least * _NOISE + NOTICED_SECONDS]
     if worst in best:
-        yield f"Their mean waits are too close to tell apart, at about {units.span(least)}."
-    else:
-        yield f"The mean wait is shortest under {units.listed(best)}, at about {units.span(least)},"
-        yield f"and longest under {worst}, at {units.span(most)}."
-    yield "Each is a single replay. For a range, and to see who loses, try them in queuewise whatif."
+        return f"The policies' mean waits are too close to tell apart, at about {units.span(least)}."
+    return (
+        f"The mean wait is shortest under {units.listed(best)}, at about {units.span(least)}, "
+        f"and longest under {worst}, at {units.span(most)}."
+    )
