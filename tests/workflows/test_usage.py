@@ -110,3 +110,62 @@ def test_downtime_that_cannot_be_inferred_is_unknown(write):
     done = run("usage", write(LOG), "--downtime", "--format=csv")
     assert "cannot be inferred" in done.stderr
     assert done.stdout.splitlines()[1].endswith(",,")
+
+
+def test_several_keys_add_up_to_each_alone_and_come_in_order(write):
+    log = write(LOG)
+    rows = run_json("usage", log, "--by", "User, month")
+    expected = [("a", "2025-01", 16), ("a", "2025-02", 26), ("a", "2025-03", 4), ("b", "2025-02", 2)]
+    assert picked(rows, "username", "month", "core_hours") == list(map(pytest.approx, expected))
+    assert picked(run_json("usage", log, "--by=quarter,year"), "quarter", "year", "jobs") == [("2025-Q1", "2025", 4)]
+    days = picked(run_json("usage", log, "--by=day,user"), "day", "username", "core_hours")
+    assert days[:2] == [("2025-01-31", "a", 16), ("2025-02-01", "a", 24)]
+    assert len(run_json("usage", log, "--by=day")) == 30
+    assert picked(run_json("usage", log, "--by=job"), "job_id", "core_hours")[:2] == [("1", 40), ("4", 6)]
+    assert "'weak' is not one of" in run("usage", log, "--by=user,weak", status=2).stderr
+
+
+def test_a_day_on_which_the_clocks_change_has_its_own_length(write):
+    log = write("JobID|State|Start|End|AllocCPUS\n1|COMPLETED|2025-03-29T00:00:00|2025-04-01T00:00:00|2\n")
+    rows = run_json("usage", log, "--by=day", "--timezone=Europe/Oslo", "--config", write("cpus = 4", "s.toml"))
+    assert picked(rows, "core_hours", "utilization")[:3] == [(48, 0.5), (46, 0.5), (48, 0.5)]
+
+
+def full_days(*days, cpus=5):
+    rows = (f"{day[5:].replace('-', '')}|COMPLETED|{day}T00:00:00|1-00:00:00|{cpus}\n" for day in days)
+    return "JobID|State|Start|Elapsed|AllocCPUS\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_utilization_counts_only_the_time_that_the_log_covers(write, is_stored):
+    log = write(full_days("2025-02-01", "2025-02-04", "2025-09-01"))
+    where = [run("ingest", log) and "--quiet"] if is_stored else [log]
+    options = *where, "--config", write("cpus = 10", "s.toml"), "--since=2025-01", "--until=2026-01"
+    assert picked(run_json("usage", *options, "--by=year"), "utilization") == [(pytest.approx(3 * 5 / (5 * 10)),)]
+    assert picked(run_json("usage", *options, "--by=quarter"), "utilization") == [(0.25,), (None,), (0.5,)]
+
+
+def test_the_capacity_changes_on_its_dates_and_each_cluster_has_its_own(write):
+    north, south = write(full_days("2025-02-01", "2025-02-02")), write(full_days("2025-02-02", cpus=1))
+    settings = "clusters.north = { cpus = 5, capacity.2025-02-02.cpus = 20 }\nclusters.south.cpus = 2"
+    options = f"north={north}", f"south={south}", "--config", write(settings, "s.toml")
+    assert picked(run_json("usage", *options, "--by=day"), "utilization")[:2] == [(1,), (pytest.approx(6 / 22),)]
+    assert picked(run_json("usage", *options, "--by=cluster"), "cluster", "utilization") == [
+        ("north", 0.4),
+        ("south", 0.5),
+    ]
+    unknown_before = write("capacity.2025-02-02.cpus = 20", "s.toml")
+    assert picked(run_json("usage", north, "--config", unknown_before, "--by=day"), "utilization")[:2] == [
+        (None,),
+        (0.25,),
+    ]
+
+
+def test_accounts_roll_up_along_their_parents(write):
+    write('accounts = { x.parent = "science", y.parent = "x", science.parent = "all" }', "machine.toml")
+    options = write(LOG), "--by=account", "--tree", "--config", write('machine = "machine.toml"', "s.toml")
+    assert picked(run_json("usage", *options), "account", "parent", "depth", "core_hours") == [
+        *(("all", None, 0, 48), ("science", "all", 1, 48), ("x", "science", 2, 48), ("y", "x", 3, 2))
+    ]
+    assert picked(run_json("usage", *options, "--account=x"), "account", "core_hours") == [("x", 48), ("y", 2)]
+    assert "No account is known to have a parent" in run("usage", *options[:3]).stderr

@@ -26,6 +26,13 @@ def choice(name: str, choices: object, text: str = "What a row stands for.") -> 
     )
 
 
+class Choices(click.Choice[str]):
+    """Several of a Literal's values, with commas between them."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return ",".join(click.Choice.convert(self, one.strip().lower(), param, ctx) for one in value.split(","))
+
+
 def _one_of(names: Collection[str]) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Complete the last name of a list with commas."""
 

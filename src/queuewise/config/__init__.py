@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from datetime import date
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -213,6 +214,34 @@ class WatchSettings(SettingsSection, frozen=True):
             raise ValueError("cancel needs warn = true, since no job is cancelled without a warning")
 
 
+Rate = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class GpuRates(SettingsSection, frozen=True):
+    gpu_hour: Rate | None = None
+    gpu_watts: Rate | None = None
+
+
+class QueueRates(GpuRates, frozen=True):
+    core_hour: Rate | None = None
+    billing_hour: Rate | None = None
+    core_watts: Rate | None = None
+
+
+class Rates(QueueRates, frozen=True):
+    """No price and no wattage has a default."""
+
+    pue: Annotated[float, Meta(ge=1, le=10)] = 1
+    carbon_grams_per_kwh: Rate | None = None
+    queues: dict[str, QueueRates] = {}
+    gpu_models: dict[str, GpuRates] = {}
+
+
+class Capacity(SettingsSection, frozen=True):
+    cpus: Count | None = None
+    gpus: Count | None = None
+
+
 class ClusterSettings(SettingsSection, frozen=True):
     """These may also stand at the top of the file, for every cluster."""
 
@@ -221,6 +250,9 @@ class ClusterSettings(SettingsSection, frozen=True):
     lsf_memory_per: Literal["job", "host", "slot"] | None = None
     cpus: Size | None = None
     gpus: Count | None = None
+    capacity: dict[date, Capacity] | None = None
+    """What the size became on each of these days."""
+    rates: Rates | None = None
     machine: str | list[str] | None = None
     queue_priorities: dict[str, int] | None = None
     large_above_nodes: Positive | None = None
@@ -230,6 +262,7 @@ class ClusterSettings(SettingsSection, frozen=True):
 class Settings(ClusterSettings, frozen=True):
     version: int = SETTINGS_VERSION
     rule: str | None = None
+    currency: Annotated[str, Meta(max_length=12)] = ""
     findings: FindingSettings = FindingSettings()
     collect: CollectSettings = CollectSettings()
     simulation: SimulationSettings = SimulationSettings()

@@ -69,7 +69,7 @@ MEASURED = Basis(
         *hours.COLUMNS,
         *OWNER,
         *("job_id", "attempt", "array_id", "started", "limit_seconds", "category", "rule_id", "implausible"),
-        *("submit_time", "start_time", "end_time", "queued_seconds"),
+        *("submit_time", "start_time", "end_time", "queued_seconds", "billing", "energy_joules"),
     ),
     lambda jobs, terms: with_measures(jobs, terms.settings),
 )

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import polars as pl
 from polars import col
 
+from queuewise.config import Settings
 from queuewise.efficiency.hours import ENDED_BADLY
 from queuewise.efficiency.measuring import CORE_PARTS, GPU_PARTS, IS_INEFFICIENT, IS_UNRATED, MEASURED, WORST_FIRST
-from queuewise.jobs import plausibility
+from queuewise.jobs import plausibility, rates
 from queuewise.jobs.gpus import CARD
 from queuewise.jobs.measures import ENDED, RUN_HOURS, ratio, total
 from queuewise.jobs.summaries import OWNER, Summary
@@ -52,6 +53,7 @@ _COUNTS = {
 _SUMS = {
     **_HOURS,
     **{name: col(name) for name in ("wasted_core_hours", "idle_core_hours", "idle_gpu_hours", "cost_core_hours")},
+    **rates.METERED,
     **{f"weighted_{share}": col(share) * weight for share, weight in _WEIGHTS.items()},
     **{f"weight_of_{share}": weight * col(share).is_not_null() for share, weight in _WEIGHTS.items()},
 }
@@ -111,14 +113,35 @@ _FINISHED = {
 }
 
 
+_PRICED = ("cost", "wasted_cost", "total_kwh", "estimated_kwh", "carbon_kg", "failed_carbon_kg")
+
+
+def priced(rows: pl.DataFrame, settings: Settings) -> pl.DataFrame:
+    """Give rows of TOTALS their cost and carbon, if the site has rates. Waste is the idle hours and the lost ones."""
+    if not rates.has_rates(settings):
+        return rows
+    cores, gpus = (col(f"unused_{name}") + col(f"failed_{name}") for name in ("core_hours", "gpu_hours"))
+    # A job with GPUs is mostly billed for those.
+    share = pl.coalesce(ratio(gpus, col("gpu_hours")), ratio(cores, col("core_hours")), 0)
+    figures = rates.with_figures(rates.with_rates(rows, settings)).with_columns(
+        wasted_cost=rates.price_of(cores, gpus, share * col("billing_hours")),
+        failed_carbon_kg=col("carbon_kg") * ENDED_BADLY,
+    )
+    return rows.hstack(figures.select(_PRICED))
+
+
+def _prices(rows: pl.DataFrame) -> dict[str, pl.Expr]:
+    return {name: rates.whole_sum(name) for name in _PRICED if name in rows.columns}
+
+
 def grouped(rows: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
     """Finish the rows of TOTALS for each value of these keys, the most wasteful first."""
-    found = rows.lazy().group_by(keys).agg(**_FINISHED).sort(keys)
+    found = rows.lazy().group_by(keys).agg(**_FINISHED, **_prices(rows)).sort(keys)
     return found.sort(WORST_FIRST, descending=True, maintain_order=True).collect()
 
 
 def together(rows: pl.DataFrame) -> dict[str, Any]:
-    return rows.select(**_FINISHED).row(0, named=True)
+    return rows.select(**_FINISHED, **_prices(rows)).row(0, named=True)
 
 
 def of_jobs(measured: pl.DataFrame) -> dict[str, Any]:

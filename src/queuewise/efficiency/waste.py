@@ -30,6 +30,7 @@ class Waste:
     zone: str
     filters: list[str]
     """In words."""
+    currency: str
 
     @property
     def rated_by_current_rule(self) -> bool:

@@ -38,6 +38,10 @@ def _signed(seconds: float | None) -> str:
     return units.UNKNOWN if seconds is None else "-" * (round(seconds) < 0) + units.duration(abs(seconds))
 
 
+def _money(amount: float | None) -> str:
+    return units.UNKNOWN if amount is None else f"{amount:,.2f}"
+
+
 class Display(NamedTuple):
     label: str
     write: Callable[[Any], str] = _text
@@ -92,9 +96,16 @@ DISPLAYS = {
     "share_of_core_hours": _number("Share of core-hours", units.percent),
     "reason": Display("Rating"),
     "finding": Display("Finding", lambda finding: FINDING_TITLES.get(finding, finding)),
-    "month": Display("Month"),
+    **{unit: Display(unit.capitalize()) for unit in ("day", "month", "quarter", "year")},
+    "qos": Display("QOS"),
+    "group_name": Display("Group"),
+    "cost": _number("Cost", _money),
+    "wasted_cost": _number("Money wasted", _money),
+    "estimated_kwh": _number("Estimated, kWh"),
+    "total_kwh": _number("Energy, kWh"),
+    "carbon_kg": _number("CO2e, kg"),
     "billing_hours": _number("Billing-hours"),
-    "energy_kwh": _number("Energy, kWh"),
+    "energy_kwh": _number("Measured, kWh"),
     "median_wait_seconds": _number("Median wait", units.duration),
     "policy": Display("Policy"),
     "mean_wait_seconds": _number("Mean wait", units.duration),
@@ -130,6 +141,11 @@ POLICY_COLUMNS = (
     *("policy", "mean_wait_seconds", "p95_wait_seconds", "max_wait_seconds", "mean_bounded_slowdown"),
     *("expansion_factor_quartiles", "aggregate_utility", "utility_share", "utilization", "rounds", "solve_seconds"),
 )
+
+
+def priced_columns(totals: pl.DataFrame) -> list[str]:
+    """These are there only if the site has rates."""
+    return [name for name in ("cost", "wasted_cost") if name in totals.columns and totals[name].count()]
 
 
 def policy_columns(summary: pl.DataFrame) -> list[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import polars as pl
 
 from queuewise.jobs import units
@@ -9,6 +11,7 @@ from queuewise.jobs.gpus import UNKNOWN_MODEL, UNKNOWN_SIZE
 from queuewise.views.columns import DISPLAYS, Display
 
 NO_CAPACITY = "For utilization, set cpus and gpus in the settings."
+NO_HIERARCHY = "No account is known to have a parent. `queuewise collect` learns them from Slurm: see docs/usage.md."
 NO_GPUS = "None of these jobs held a GPU."
 SLICES = "A MIG slice counts as its share of a card, such as 1/7 for 1g.10gb."
 METHOD = (
@@ -31,16 +34,32 @@ def describe_unknown_sizes(models: pl.DataFrame) -> str | None:
     return f"The GPU-hours leave out {units.counted(jobs, 'job')} on parts of GPUs whose size the log does not tell."
 
 
-def usage_columns(rows: pl.DataFrame) -> dict[str, Display]:
-    """Without those that say nothing."""
-    key, *figures = rows.columns
-    if key == "gpu_model":
+def usage_columns(rows: pl.DataFrame, keys: Sequence[str] = ()) -> dict[str, Display]:
+    """Leave out the figures that say nothing. `keys` take the place of the rows' own."""
+    count = rows.columns.index("jobs")
+    keys, hidden = keys or rows.columns[:count], {"parent", "depth"}
+    if "gpu_model" in keys:
         # That of all the cluster's cores would be read as the model's own.
-        figures = [name for name in figures if name not in ("utilization", "utilization_in_service")]
-    order = sorted(figures, key=lambda name: name.endswith("wait_seconds"))
-    return {
-        name: DISPLAYS[name]
-        for name in (key, *order)
-        if name in (key, *_ALWAYS)
-        or (rows[name].count() and (name.endswith(("seconds", "lost_core_hours")) or rows[name].sum()))
-    }
+        hidden |= {"utilization", "utilization_in_service"}
+    if "total_kwh" in rows.columns and rows["total_kwh"].sum():
+        hidden.add("energy_kwh")
+    figures = [
+        name
+        for name in rows.columns[count:]
+        if name in _ALWAYS
+        or (
+            name not in hidden
+            and rows[name].count()
+            and (name.endswith(("seconds", "lost_core_hours")) or rows[name].sum())
+        )
+    ]
+    return {name: DISPLAYS[name] for name in (*keys, *sorted(figures, key=lambda name: name.endswith("wait_seconds")))}
+
+
+def indented(rows: pl.DataFrame) -> pl.DataFrame:
+    """Show the accounts of a tree by their depth."""
+    if "depth" not in rows.columns:
+        return rows
+    return rows.with_columns(
+        account=pl.lit("  ").repeat_by(pl.col("depth").fill_null(0)).list.join("") + pl.col("account")
+    )

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from queuewise import usage
 from queuewise.efficiency import distributions, measuring, timeline, totals
 from queuewise.efficiency.findings import similar
 from queuewise.errors import StoreError
@@ -16,13 +15,14 @@ from queuewise.jobs.summaries import Summary
 from queuewise.query.months import CONTENTS, recipe
 from queuewise.query.reader import Reader
 from queuewise.query.source import Source
+from queuewise.usage import hours
 from queuewise.workflows.findings import STANDING, renewed_standing
 
 log = logging.getLogger(__name__)
 
 KEPT: Sequence[Summary] = (
     *(known.KNOWN, totals.TOTALS, timeline.DAYS, distributions.CELLS, measuring.WORST_JOBS, sightings.UNFINISHED),
-    *(usage.BY_MONTH, usage.BY_OWNER, *similar.SUMMARIES),
+    *(hours.MONTHLY, hours.DAILY, *similar.SUMMARIES),
 )
 # Fewer jobs than these are read about as quickly as their summaries.
 LEAST_JOBS_IN_A_STORE, LEAST_JOBS_IN_A_MONTH = 200_000, 10_000

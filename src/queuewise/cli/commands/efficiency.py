@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 import click
 
 import queuewise
 from queuewise import views
 from queuewise.cli.command import Output, command
-from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, choice
+from queuewise.cli.options import ANALYSIS, FORMAT, LIMIT, RULE, Choices, choice
 from queuewise.cli.output import most_rows, rows_as, width
 from queuewise.query.choices import EfficiencyBy, UsageBy
 from queuewise.query.source import Source
@@ -40,7 +42,15 @@ def findings(source: Source, chosen: str, limit: int | None) -> Output:
 
 
 @command(
-    choice("--by", UsageBy),
+    click.Option(
+        ["--by"],
+        type=Choices(get_args(UsageBy)),
+        metavar="KEY,...",
+        default="month",
+        show_default=True,
+        help=f"What a row stands for, such as user,month. The keys are {', '.join(get_args(UsageBy))}.",
+    ),
+    click.Option(["--tree"], is_flag=True, help="Also count each account under the accounts above it."),
     click.Option(
         ["--downtime"],
         is_flag=True,
@@ -51,15 +61,15 @@ def findings(source: Source, chosen: str, limit: int | None) -> Output:
     *ANALYSIS,
     example="queuewise usage jobs.txt --by account --since 2025-01-01 --until 2025-02-01",
 )
-def usage(source: Source, by: str, downtime: bool, chosen: str, limit: int | None) -> Output:
-    """Add up core-, GPU- and billing-hours, energy and waits.
+def usage(source: Source, by: str, tree: bool, downtime: bool, chosen: str, limit: int | None) -> Output:
+    """Add up core-, GPU- and billing-hours, cost, energy and waits.
 
     A job's hours are split at the edges of the period, as sreport splits them."""
 
     return rows_as(
         chosen,
-        queuewise.summarize_usage(source, by, downtime=downtime),
-        lambda rows: [views.terminal.stacked_table(rows, views.usage.usage_columns(rows))],
+        queuewise.summarize_usage(source, by, downtime=downtime, tree=tree),
+        lambda rows: [views.terminal.stacked_table(views.usage.indented(rows), views.usage.usage_columns(rows))],
         limit,
     )
 

@@ -6,27 +6,33 @@ from queuewise.dashboard.page import Audience, Menu, Page, Visit
 from queuewise.dashboard.paging import Rows
 from queuewise.dashboard.parameters import Listed
 from queuewise.dashboard.scope import why_empty
-from queuewise.query.choices import UsageBy
+from queuewise.errors import UsageError
+from queuewise.query.choices import usage_columns_for
 from queuewise.views.dashboard import Content, sections
-from queuewise.workflows.usage import usage_by
+from queuewise.workflows.usage import WHOLE, usage_by
 
 
 class UsageQuery(Listed, frozen=True, kw_only=True):
-    by: UsageBy = "month"
+    by: str = "month"
+    tree: bool = False
+
+    def __post_init__(self) -> None:
+        if "job_id" in usage_columns_for(self.by):
+            raise UsageError("The hours of each job are too many for a page. Use `queuewise usage --by job`.")
 
 
 def rows(visit: Visit[UsageQuery]) -> Rows:
-    by = visit.query.by
-    return Rows(visit.keep(("usage", by), lambda: usage_by(visit.reader, [by]))[by].lazy())
+    by, tree = visit.query.by, visit.query.tree
+    return Rows(visit.keep(("usage", by, tree), lambda: usage_by(visit.reader, [by], tree=tree))[by].lazy())
 
 
 def view(visit: Visit[UsageQuery]) -> Content:
-    by = visit.query.by
-    found = visit.keep(("usage page", by), lambda: usage_by(visit.reader, ["all", "month", by]))
-    if found["all"].is_empty():
-        return why_empty(visit.reader, visit.parameters)
-    page = visit.page_of(Rows(found[by].lazy()))
-    section = sections.usage(page, by, found["all"], found["month"], visit.reader.zone, visit.parameters)
+    by, tree, reader = visit.query.by, visit.query.tree, visit.reader
+    found = visit.keep(("usage page", by, tree), lambda: usage_by(reader, [WHOLE, "month", by], tree=tree))
+    if found[WHOLE].is_empty():
+        return why_empty(reader, visit.parameters)
+    page, currency = visit.page_of(Rows(found[by].lazy())), reader.site.settings.currency
+    section = sections.usage(page, by, found[WHOLE], found["month"], reader.zone, currency, visit.parameters)
     return Content("Usage", "", {"usage": section}, leads_to="usage")
 
 

@@ -19,6 +19,7 @@ from queuewise.views.dashboard.listing import Links, PageOfRows, listing
 from queuewise.views.html.blocks import Block, Cell, Figure, Figures, HtmlTable, Prose, Row, Section, cells, lacking
 from queuewise.views.html.findings import advice_table
 from queuewise.views.html.mentions import OWNERS, Phrase, joined, mention, with_jobs_mentioned
+from queuewise.views.rates import cost_of_jobs
 from queuewise.views.terminal.job_card import (
     bars_of,
     caveats,
@@ -77,7 +78,7 @@ def job_sections(
             blocks.append(Prose(["Attempts" if jobs["job_id"].n_unique() == 1 else "Parts"], "part"))
     if jobs.height > 1:
         blocks.append(_table(page, jobs, _COLUMNS, zone, parameters))
-    if lowering := list(lowering_in_words(jobs)):
+    if lowering := [*cost_of_jobs(jobs), *lowering_in_words(jobs)]:
         blocks.append(Prose(lowering))
     if notes := list(caveats(jobs)):
         blocks.append(Prose(notes, "gap"))

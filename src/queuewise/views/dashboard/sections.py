@@ -12,7 +12,15 @@ from queuewise.efficiency.findings import NEEDS
 from queuewise.efficiency.totals import GROUPINGS
 from queuewise.efficiency.waste import Waste
 from queuewise.jobs import units
-from queuewise.views.columns import DISPLAYS, GPU_MODEL_COLUMNS, JOB_COLUMNS, TOTAL_COLUMNS, Display, describe_cost
+from queuewise.views.columns import (
+    DISPLAYS,
+    GPU_MODEL_COLUMNS,
+    JOB_COLUMNS,
+    TOTAL_COLUMNS,
+    Display,
+    describe_cost,
+    priced_columns,
+)
 from queuewise.views.dashboard.addresses import Parameters, filters_in, link
 from queuewise.views.dashboard.listing import Field, Form, Links, PageOfRows, choices, listing
 from queuewise.views.gaps import describe_gap
@@ -22,6 +30,7 @@ from queuewise.views.html.blocks import Block, HtmlTable, Prose, Row, Section, t
 from queuewise.views.io_tables import IO_DISPLAYS, shown
 from queuewise.views.usage import METHOD, NO_GPUS, SLICES, usage_columns
 
+_USAGE_GROUPINGS = ("month", "day", "quarter", "year", "account", "user", "group", "queue", "qos", "cluster")
 _RATINGS = {
     "category": DISPLAYS["category"]._replace(label="Now"),
     "new_category": DISPLAYS["category"]._replace(label="With this rule"),
@@ -32,7 +41,7 @@ def _efficiency_columns(rows: pl.DataFrame, by: str) -> dict[str, Display]:
     if by == "gpu_model":
         return {name: DISPLAYS[name] for name in GPU_MODEL_COLUMNS}
     names = JOB_COLUMNS if by == "job" else (*(key for key in GROUPINGS[by] if key != "cluster"), *TOTAL_COLUMNS)
-    has_gpus = bool(rows["gpu_hours"].sum())
+    names, has_gpus = (*names, *priced_columns(rows)), bool(rows["gpu_hours"].sum())
     return {name: DISPLAYS[name] for name in names if has_gpus or "gpu" not in name}
 
 
@@ -68,13 +77,21 @@ def findings(page: PageOfRows, waste: Waste, parameters: Parameters) -> Section:
 
 
 def usage(
-    page: PageOfRows, by: str, whole: pl.DataFrame, months: pl.DataFrame, zone: str, parameters: Parameters
+    page: PageOfRows,
+    by: str,
+    whole: pl.DataFrame,
+    months: pl.DataFrame,
+    zone: str,
+    currency: str,
+    parameters: Parameters,
 ) -> Section:
-    displays = usage_columns(whole.rename({"all": page.rows.columns[0]}))
-    groupings = _groupings(("month", "account", "user", "queue"), by, float(whole["gpu_hours"].sum()), parameters)
+    displays = usage_columns(whole, page.rows.columns[: page.rows.columns.index("jobs")])
+    if "parent" in page.rows.columns:
+        displays = {"account": displays["account"], "parent": Display("Part of")} | displays
+    groupings = _groupings(_USAGE_GROUPINGS, by, float(whole["gpu_hours"].sum()), parameters)
     table = Prose([NO_GPUS], "gap") if by == "gpu_model" and not page.total else listing(page, displays, parameters)
     lead = f"{METHOD} {SLICES}" if by == "gpu_model" else METHOD
-    return Section("", lead, [*usage_view.overview(whole, months, zone), groupings, table])
+    return Section("", lead, [*usage_view.overview(whole, months, zone, currency), groupings, table])
 
 
 def io(page: PageOfRows, by: str, parameters: Parameters) -> Section:

@@ -23,6 +23,7 @@ from queuewise.views.columns import (
     describe_name,
     describe_waste,
     policy_columns,
+    priced_columns,
     with_clusters_shown,
     written,
 )
@@ -54,7 +55,9 @@ def efficiency_table(rows: pl.DataFrame, width: int) -> Table:
     if "gpu_model" in rows.columns:
         return _table(rows, {name: _with_stacked_label(DISPLAYS[name]) for name in GPU_MODEL_COLUMNS})
     keys = [name for name in ("array_id", "username", "account", "queue") if name in rows.columns]
-    return fitted_table(rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *TOTAL_COLUMNS], width)
+    return fitted_table(
+        rows, _JOB_COLUMNS if "job_id" in rows.columns else [*keys, *TOTAL_COLUMNS, *priced_columns(rows)], width
+    )
 
 
 def policy_table(rows: pl.DataFrame, width: int) -> Table:

@@ -22,6 +22,7 @@ from queuewise.jobs.schema import UNRATED
 from queuewise.views import arrays
 from queuewise.views.columns import CATEGORIES
 from queuewise.views.curves import hint_at_tasks, use_over_time
+from queuewise.views.rates import cost_of_jobs
 from queuewise.views.terminal import findings_list, fitted_table, plain
 from queuewise.views.terminal.sparklines import Sparklines
 
@@ -51,7 +52,7 @@ def job_card(
             if job["explanation"]:
                 yield from map(plain, [*job["explanation"].splitlines(), ""])
             yield from _curves(job, use, "Use over time")
-    if notes := [*lowering_in_words(jobs), *caveats(jobs)]:
+    if notes := [*cost_of_jobs(jobs), *lowering_in_words(jobs), *caveats(jobs)]:
         yield from map(plain, [*notes, ""])
     if has_io:
         yield from map(plain, [*io_in_words(jobs), ""])

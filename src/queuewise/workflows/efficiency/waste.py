@@ -85,7 +85,7 @@ class WasteOf:
     def __init__(self, reader: Reader, *also: Summary) -> None:
         self._reader, kinds = reader, (totals.TOTALS, KNOWN, *also)
         self._rows = dict(zip(kinds, reader.summaries(*kinds), strict=True))
-        self._totals = self._rows[totals.TOTALS].collect()
+        self._totals = totals.priced(self._rows[totals.TOTALS].collect(), reader.site.settings)
         self.count = int(self._totals["jobs"].sum())
 
     @cached_property
@@ -93,7 +93,15 @@ class WasteOf:
         reader, site = self._reader, self._reader.site
         known = known_of(self._rows[KNOWN])
         whole = totals.Totals.of(self._totals, reader.zone)
-        return Waste(whole, known, site.settings.findings, site.rule, reader.zone, in_words(reader.source))
+        return Waste(
+            whole,
+            known,
+            site.settings.findings,
+            site.rule,
+            reader.zone,
+            in_words(reader.source),
+            site.settings.currency,
+        )
 
     def grouped(self, by: str) -> pl.DataFrame:
         if by == "gpu_model":

@@ -21,6 +21,7 @@ from queuewise.efficiency.measuring import with_measures
 from queuewise.errors import NotFoundError, QueuewiseError, SchedulerError, SlowSchedulerError
 from queuewise.jobs.contents import stated_zones
 from queuewise.jobs.live_queue import TOLD
+from queuewise.jobs.rates import has_rates, with_job_figures
 from queuewise.jobs.schema import BOOKKEEPING, RETRIED_STATES, SCHEMA
 from queuewise.jobs.sightings import IS_OPEN
 from queuewise.jobs.summaries import Terms
@@ -196,6 +197,8 @@ def details_of(reader: Reader, jobs: pl.DataFrame, are_known: bool, unended: Ope
     )
     explained = use.so_far(unended.explain(explained) if unended else explained)
     explained = (unended.with_use(explained) if unended else explained).drop(BOOKKEEPING).with_columns(use.notes)
+    if has_rates(site.settings):
+        explained = with_job_figures(explained, site.settings).with_columns(currency=pl.lit(site.settings.currency))
     return JobDetails(explained, found, too_short and found.is_empty(), any(have_io), zone, use.rows)
 
 

@@ -1,0 +1,64 @@
+"""Cost, energy and carbon, where the site gives its rates."""
+
+import pytest
+from support import picked, run, run_json
+
+TIMES = "2025-01-01T00:00:00|2025-01-01T00:00:00|2025-01-01T10:00:00"
+LOG = f"""\
+JobID|User|Account|Partition|State|Submit|Start|End|AllocTRES|TotalCPU|ConsumedEnergyRaw
+1|a|x|cpu|COMPLETED|{TIMES}|cpu=4,mem=8G,billing=4|10:00:00|
+2|b|y|gpu|FAILED|{TIMES}|cpu=2,mem=4G,billing=30,gres/gpu=1,gres/gpu:a100=1|20:00:00|
+3|b|z|cpu|COMPLETED|{TIMES}|cpu=1,mem=1G,billing=1|10:00:00|7200000
+"""
+RATES = """\
+currency = "EUR"
+[rates]
+core_hour = 0.1
+gpu_hour = 1
+core_watts = 10
+pue = 1.5
+carbon_grams_per_kwh = 200
+queues.gpu.core_hour = 0
+gpu_models.A100 = { gpu_hour = 2, gpu_watts = 300 }
+"""
+CPU_JOB_KWH = 1.5 * (10 * 10 + 10 * 8 * 0.3725) / 1000
+GPU_JOB_KWH = 1.5 * (20 * 10 + 10 * 300 + 10 * 4 * 0.3725) / 1000
+
+
+@pytest.fixture
+def at(write):
+    return lambda rates: (write(LOG), "--config", write(rates, "s.toml"))
+
+
+def test_measured_energy_is_used_and_the_rest_is_estimated(at):
+    rows = run_json("usage", *at(RATES), "--by=account")
+    assert picked(rows, "account", "cost", "energy_kwh", "estimated_kwh", "total_kwh", "carbon_kg") == [
+        pytest.approx(("x", 4, None, CPU_JOB_KWH, CPU_JOB_KWH, CPU_JOB_KWH / 5)),
+        pytest.approx(("y", 20, None, GPU_JOB_KWH, GPU_JOB_KWH, GPU_JOB_KWH / 5)),
+        pytest.approx(("z", 1, 2, 0, 3, 0.6)),
+    ]
+
+
+def test_a_job_says_what_it_cost_and_that_its_energy_is_an_estimate(at):
+    assert "It cost 4.00 EUR and took an estimated 0.19 kWh, or 0.04 kg of CO2e." in run("job", 1, *at(RATES)).stdout
+    assert "It cost 1.00 EUR and took 3.0 kWh" in run("job", 3, *at(RATES)).stdout
+
+
+@pytest.mark.parametrize(("rates", "wasted"), [(RATES, [3, 20]), ("rates.billing_hour = 1", [30, 300])])
+def test_the_waste_has_its_price(at, rates, wasted):
+    rows = sorted(run_json("efficiency", *at(rates), "--by=account"), key=lambda row: row["account"])
+    assert [row["wasted_cost"] for row in rows] == pytest.approx([*wasted, 0])
+    assert rows[1]["failed_carbon_kg"] == rows[1]["carbon_kg"] and not rows[0]["failed_carbon_kg"]
+
+
+def test_without_rates_nothing_has_a_price(write):
+    assert "cost" not in run_json("usage", write(LOG))[0]
+    assert "It cost" not in run("job", 1, write(LOG)).stdout
+
+
+def test_a_sum_with_an_unknown_part_is_left_out(at):
+    options = at("rates = { queues.cpu.core_hour = 1, core_watts = 10 }")
+    assert picked(run_json("usage", *options), "cost", "total_kwh") == [(None, None)]
+    assert picked(run_json("usage", *options, "--by=queue"), "queue", "cost") == [("cpu", 50), ("gpu", None)]
+    warnings = run("usage", *options).stderr
+    assert "no price in [rates] applies" in warnings and "gpu_watts" in warnings
