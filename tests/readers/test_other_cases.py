@@ -305,3 +305,9 @@ def test_a_stamp_from_a_wrong_clock_loses_neither_the_job_nor_its_run(writer, st
     jobs, rejected = rows_as_read(write(changed(writer(JOB), (str(getattr(JOB, stamp)), str(wrong)))))
     assert (jobs["run_seconds"].to_list(), rejected.height) == ([7200], 0)
     assert jobs[f"{stamp}_time"].dt.epoch("s").item() == wrong
+
+
+@pytest.mark.parametrize(("count", "state"), [(999, "failed"), (1000, "unknown")])
+def test_a_status_of_0_on_every_job_of_a_long_swf_log_is_a_placeholder(read, count, state):
+    rows = (f"{number} {number} 0 60 1 -1 -1 1 60 -1 0 1 1 1 1 1 -1 -1\n" for number in range(1, count + 1))
+    assert {job["state"] for job in read("".join(rows))} == {state}

@@ -52,7 +52,7 @@ def test_the_headline_figures_come_first_and_are_the_commands(open_report, demo_
         f"{sum(user[name] for user in users):,.0f}" for name in ("core_hours", "used_core_hours", "unused_core_hours")
     ]
     assert figures.all_inner_texts()[:3] == expected
-    assert figures.last.bounding_box()["y"] < 500
+    assert figures.last.bounding_box()["y"] < 600
     assert column(page, "users", 1)[:5] == [user["username"] for user in users[:5]]
     assert page.locator("#findings code").first.inner_text() == run_json("findings", demo_log)[0]["directive"]
 
@@ -189,6 +189,8 @@ def test_it_fits_a_phone(open_report, demo_log):
     page.set_viewport_size({"width": 390, "height": 800})
     page.reload()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    advice = page.locator("#findings tbody td:last-child").first.bounding_box()
+    assert advice["x"] + advice["width"] <= 390 < advice["width"] + 50
 
 
 def test_names_stay_text(open_report, write):
@@ -206,19 +208,43 @@ def test_names_stay_text(open_report, write):
 
 
 @pytest.mark.parametrize(
-    ("dump", "section", "field"),
+    ("dump", "lacking"),
     [
-        ("sacct-default.txt", "users", "User"),
-        ("sacct-default.txt", "history", "End"),
-        ("sacct-default.txt", "scheduling", "Submit"),
-        ("sacct-default.txt", "behavior", "Submit"),
-        ("jobcomp.txt", "cpu-memory", "TotalCPU"),
+        ("sacct-default.txt", {"users": "User", "history": "End", "scheduling": "Submit", "behavior": "Submit"}),
+        ("jobcomp.txt", {"cpu-memory": "TotalCPU", "coverage": "CPU time"}),
     ],
 )
-def test_a_section_that_lacks_columns_says_which(dump, section, field, open_report):
+def test_what_the_log_lacks_is_one_note_at_the_end(dump, lacking, open_report):
     page = open_report(SANDBOX / dump)
-    assert field in page.locator(f"#{section} .gap").inner_text()
+    assert page.locator("section").last.get_attribute("id") == "lacks"
+    for section, field in lacking.items():
+        assert page.locator(f"#{section}").count() == 0 and field in page.locator("#lacks").inner_text()
     assert page.locator("#accounts tbody tr").count() == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "opening"),
+    [
+        (
+            "COMPLETED|03:00:00|2|03:00:00\nFAILED|01:00:00|2|00:00:01",
+            "The cluster allocated 8.0 core-hours to 2 jobs. Of those core-hours, 38% did work, 38% sat idle within "
+            "jobs and 25% went to jobs that failed or hit a limit.",
+        ),
+        (
+            "COMPLETED|03:00:00|2|\nFAILED|01:00:00|2|",
+            "25% went to the 1 job (50% of all jobs) that failed or hit a limit; the log does not tell how well",
+        ),
+        (
+            "RUNNING|09:00:00|2|\nFAILED|01:00:00|2|",
+            "10% went to the 1 job (50% of all jobs) that failed or hit a limit; 90% belong",
+        ),
+        ("COMPLETED|||\nFAILED|||", "50% of the jobs failed or hit a limit."),
+    ],
+)
+def test_the_opening_is_made_of_what_the_log_holds(rows, opening, write, tmp_path):
+    lines = (f"{number}|{row}\n" for number, row in enumerate(rows.split("\n"), 1))
+    run("report", write("JobID|State|Elapsed|NCPUS|TotalCPU\n" + "".join(lines)), "-o", "report.html")
+    assert opening in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize(

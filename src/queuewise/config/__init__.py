@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from datetime import date
+from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -107,6 +108,10 @@ class BehaviorSettings(SettingsSection, frozen=True):
     def __post_init__(self) -> None:
         if 0 < self.resamples < 100:
             raise ValueError("resamples must be 0, or at least 100 to give an interval")
+
+    def field_of(self, account: str) -> str | None:
+        matching = (name for pattern, name in self.fields.items() if fnmatchcase(account, pattern))
+        return self.fields.get(account) or next(matching, None)
 
 
 class IoSettings(SettingsSection, frozen=True):

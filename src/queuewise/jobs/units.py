@@ -17,6 +17,14 @@ def number(value: float | None) -> str:
     return f"{value:.1f}" if abs(value) >= 0.995 else "<0.01" if 0 < value < 0.005 else f"{value:.2f}"
 
 
+def roughly(value: float) -> str:
+    """Write a large amount as people say it: 6.98 million."""
+    for size, word in ((1e9, "billion"), (1e6, "million")):
+        if value >= 0.9995 * size:
+            return f"{float(f'{value / size:.3g}'):,g} {word}"
+    return number(value)
+
+
 def percent(share: float | None, exact: bool = False) -> str:
     """`exact` keeps a decimal, for shares that are compared."""
     if share is None:

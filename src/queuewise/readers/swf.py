@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -15,6 +16,8 @@ from queuewise.readers.parsing.checked import as_job_table, first_case, positive
 from queuewise.readers.parsing.copies import Copies
 from queuewise.readers.parsing.lines import BLOCK_LINES, Block
 from queuewise.readers.parsing.reading import Batch, Log, ReadOptions
+
+logger = logging.getLogger(__name__)
 
 _FIELDS = (
     *("job", "submit", "wait", "run", "cpus", "cpu_each", "used_kb_each", "asked_cpus", "limit", "asked_kb_each"),
@@ -35,6 +38,7 @@ _ROW = rf"^[ \t]*{_NUMBER}(?:[ \t]+{_NUMBER}){{17}}(?:[ \t].*)?$"
 _REQUESTS, _UNLIMITED = ("limit", "asked_kb_each"), [2.0**31 - 1, 2.0**32 - 1]
 _FAILED, _COMPLETED, _CANCELLED = 0, 1, 5
 _PART, _LAST_PART_COMPLETED, _LAST_PART_FAILED = 2, 3, 4
+_TOO_MANY_TO_FAIL = 1000
 
 
 def recognizes(head: str, options: ReadOptions) -> bool:
@@ -49,6 +53,9 @@ def read(log: Log, options: ReadOptions) -> Iterator[Batch]:
         rows = rows.with_columns(col(*_HEADER).forward_fill(), interactive=_is_interactive(rows)).filter(
             ~col("in_header")
         )
+        if rows.height >= _TOO_MANY_TO_FAIL and rows["status"].eq_missing(_FAILED).all():
+            logger.info("Every job has the status 0, which is taken for a placeholder, and not for a failure.")
+            rows = rows.with_columns(status=pl.lit(None, rows["status"].dtype))
         for some in _fold_parts(rows).iter_slices(BLOCK_LINES):
             yield Batch(as_job_table(_job_columns(some), "swf"), REJECTED.to_frame())
 

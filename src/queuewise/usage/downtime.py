@@ -22,9 +22,9 @@ def closures_of(machine: Machine) -> list[Downtime]:
     ]
 
 
-def losses(machine: Machine, offer: Offer, jobs: pl.LazyFrame, is_inferred: bool) -> Accrued:
+def losses(machine: Machine, offer: Offer, jobs: pl.LazyFrame) -> Accrued:
     """Count the CPUs that were out of service and idle, since jobs that ran on into a downtime did use theirs."""
-    closures = closures_of(machine)
+    closures, is_inferred = closures_of(machine), "downtime" in offer.inferred
     starts, ends = (np.array([getattr(one, edge).timestamp() for one in closures]) for edge in ("start", "end"))
     timed = jobs.filter(col("started").fill_null(True)).select(
         "cpus", "run_seconds", start=STARTED.dt.epoch("s"), end=HELD_UNTIL.dt.epoch("s")

@@ -46,6 +46,8 @@ class Offer(NamedTuple):
     """In order. The first holds from before all jobs."""
     lost: Accrued | None = None
     """The core-hours that downtime has cost, if they are known."""
+    inferred: Sequence[str] = ()
+    """Which of its size and its downtime come from the log's use, and not from the settings."""
 
     def size_at(self, times: _Numbers, resource: str) -> _Numbers:
         """It is NaN where the size is unknown, and 0 where the log covers nothing."""
@@ -60,6 +62,9 @@ class Offer(NamedTuple):
     @property
     def changes(self) -> _Numbers:
         return np.unique([0, *np.ravel(self.covered), *(size.since for size in self.sizes[1:])]).astype(np.float64)
+
+    def covered_hours(self, since: _Numbers, until: _Numbers) -> _Numbers:
+        return Accrued.at_rates(self.changes, self.is_covered(self.changes) * 1.0).between(since, until)
 
     def hours(self, resource: str, since: _Numbers, until: _Numbers) -> _Numbers:
         """Return the hours of `cpus` or `gpus` in these stretches. They are NaN if the size is unknown for a part."""

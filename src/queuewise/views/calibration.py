@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -26,7 +26,7 @@ _REASONS = {
     "more_load": "the load grows, and near the machine's capacity a small error makes a large difference",
     "jobs_left_out": "some jobs no longer fit the machine, and their waits are missing",
 }
-_CAUSE_LABELS = {
+CAUSE_LABELS = {
     "contention": "Contention",
     "reduced_capacity": "Reduced capacity",
     "outage": "Outages",
@@ -71,47 +71,53 @@ def groups_shown(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(name=pl.when(by="queue").then("queue " + col("name")).otherwise("name"))
 
 
-def _shares(calibration: Calibration) -> pl.DataFrame:
+def shares_of_causes(calibration: Calibration) -> pl.DataFrame:
     wait = pl.sum_horizontal(f"{cause}_seconds" for cause in CAUSES)
     shares = {cause: pl.when(wait > 0).then(col(f"{cause}_seconds") / wait) for cause in CAUSES}
     return calibration.causes.with_columns(wait_seconds=wait, **shares)
 
 
 def why_jobs_waited(calibration: Calibration) -> str:
-    """Say whether more nodes can help, and in which queue."""
-    whole = _shares(calibration).row(0, named=True)
+    """Say whether more nodes can help, why, and in which queue."""
+    if not shares_of_causes(calibration)["wait_seconds"][0]:
+        return f"{whether_nodes_help(calibration)}."
+    return f"{whether_nodes_help(calibration)}: {causes_in_words(calibration)}"
+
+
+def whether_nodes_help(calibration: Calibration) -> str:
+    whole = shares_of_causes(calibration).row(0, named=True)
     if not whole["wait_seconds"]:
-        return "These jobs did not wait, so more nodes cannot help them."
-    nodes, rules = whole["contention"] + whole["reduced_capacity"], whole["outage"] + whole["cap"]
+        return "These jobs did not wait, so more nodes cannot help them"
     if whole["unexplained"] > 0.5:
-        answer = "We cannot tell how much more nodes would help"
-    elif calibration.queue_caps and whole["cap"] > _SMALL_SHARE:
-        answer = "We cannot tell how much more nodes would help, since a queue's cap may be its partition's size"
-    elif nodes > 0.5:
-        answer = "More nodes can help with most of the wait"
-    elif nodes > _SMALL_SHARE:
-        answer = "More nodes can help with a part of the wait"
-    else:
-        answer = "More nodes can help with little of the wait"
-    return (
-        f"{answer}: {units.percent(nodes)} of the logged wait was for nodes that were busy or out of service, "
+        return "We cannot tell how much more nodes would help"
+    if calibration.queue_caps and whole["cap"] > _SMALL_SHARE:
+        return "We cannot tell how much more nodes would help, since a queue's cap may be its partition's size"
+    nodes = whole["contention"] + whole["reduced_capacity"]
+    part = "most" if nodes > 0.5 else "a part" if nodes > _SMALL_SHARE else "little"
+    return f"More nodes can help with {part} of the wait"
+
+
+def causes_in_words(calibration: Calibration, is_private: Callable[[str], bool] = lambda _: False) -> str:
+    """The queue that did most of the waiting is named too, unless its name `is_private`."""
+    shares = shares_of_causes(calibration).with_columns(waited=col("wait_seconds") * col("jobs"))
+    whole, queues = shares.row(0, named=True), shares.filter(by="queue")
+    nodes, rules = whole["contention"] + whole["reduced_capacity"], whole["outage"] + whole["cap"]
+    words = (
+        f"{units.percent(nodes)} of the logged wait was for nodes that were busy or out of service, "
         f"{units.percent(rules)} came from outages of the whole machine and caps on users or queues, and "
-        f"{units.percent(whole['unexplained'])} has no cause that the log shows.{_longest_queue(calibration)}"
+        f"{units.percent(whole['unexplained'])} has no cause that the log shows."
     )
-
-
-def _longest_queue(calibration: Calibration) -> str:
-    queues = _shares(calibration).filter(by="queue").with_columns(waited=col("wait_seconds") * col("jobs"))
-    if queues.height < 2 or not queues["waited"].sum():
-        return ""
-    name, share = queues.select("name", col("waited") / col("waited").sum()).sort("waited", "name").row(-1)
-    return f" Jobs of the queue {name} did {units.percent(share)} of all waiting." if share > 2 / 3 else ""
+    if queues.height > 1:
+        name, waited = queues.sort("waited", "name").select("name", "waited").row(-1)
+        if waited > 2 / 3 * whole["waited"] and not is_private(name):
+            words += f" Jobs of the queue {name} did {units.percent(waited / whole['waited'])} of all waiting."
+    return words
 
 
 def causes_table(calibration: Calibration) -> Titled:
     displays = {"name": Display("Group"), "jobs": DISPLAYS["jobs"], "wait_seconds": wait_column("Logged mean wait")}
-    displays |= {cause: Display(label, units.percent, numeric=True) for cause, label in _CAUSE_LABELS.items()}
-    return Titled("Why jobs waited, as shares of their wait", groups_shown(_shares(calibration)), displays)
+    displays |= {cause: Display(label, units.percent, numeric=True) for cause, label in CAUSE_LABELS.items()}
+    return Titled("Why jobs waited, as shares of their wait", groups_shown(shares_of_causes(calibration)), displays)
 
 
 def stages_table(calibration: Calibration) -> Titled:

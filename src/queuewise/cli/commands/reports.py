@@ -67,6 +67,7 @@ def demo(source: Source, output: str, days: int, seed: int) -> Output:
 @command(
     output_file("queuewise-report.html"),
     click.Option(["--title"], help="The report's heading."),
+    click.Option(["--brief"], is_flag=True, help="Write two pages for a director, which print well and name no user."),
     RULE,
     policy_option("the site's own, fcfs, easy and sjbf, on the last 50,000 jobs"),
     click.Option(["--window"], metavar="FROM[,UNTIL]", help="The time that the Gantt charts show: 2025-03-04T09:00."),

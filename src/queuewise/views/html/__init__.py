@@ -14,6 +14,7 @@ from queuewise.prediction.evaluation import Trial
 from queuewise.simulation.studies.scenarios import WhatIf
 from queuewise.views.html import (
     behavior,
+    brief,
     coverage,
     findings,
     headline,
@@ -27,7 +28,8 @@ from queuewise.views.html import (
     usage_maps,
     waits,
 )
-from queuewise.views.html.blocks import Section
+from queuewise.views.html.blocks import Section, with_lacks_gathered
+from queuewise.views.html.brief_facts import BriefFacts
 from queuewise.views.html.facts import Facts
 
 SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
@@ -53,7 +55,12 @@ SECTIONS: dict[str, Callable[[Facts], Section | None]] = {
 
 def render_report(facts: Facts, title: str | None = None) -> str:
     sections = {anchor: section for anchor, build in SECTIONS.items() if (section := build(facts))}
-    return _render(title or headline.title(facts), headline.subtitle(facts), sections)
+    return _render(title or headline.title(facts), headline.subtitle(facts), with_lacks_gathered(sections))
+
+
+def render_brief(facts: BriefFacts, title: str | None = None) -> str:
+    sections = with_lacks_gathered(brief.sections(facts), with_titles=False)
+    return _render(title or brief.title(facts), brief.subtitle(facts), sections, asset("brief.css"))
 
 
 def render_evaluation(trial: Trial, scores: pl.DataFrame) -> str:
@@ -87,8 +94,8 @@ def asset(name: str) -> str:
     return (folder / name).read_text(encoding="utf-8")
 
 
-def _render(title: str, subtitle: str, sections: dict[str, Section]) -> str:
-    assets = {"style": asset("page.css"), "script": asset("page.js"), "plotly": asset("plotly.min.js")}
+def _render(title: str, subtitle: str, sections: dict[str, Section], style: str = "") -> str:
+    assets = {"style": asset("page.css") + style, "script": asset("page.js"), "plotly": asset("plotly.min.js")}
     page = templates().get_template("page.html")
     return page.render(
         title=title, subtitle=subtitle, sections=sections, version=metadata.version("queuewise"), **assets

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -102,7 +103,9 @@ class Prose:
     lines: list[str]
     kind: str = "paragraphs"
     """Or "points", for a list; "gap", for what the log lacks; "code"; "part", for the title of a part of a section;
-    "explanation", for why a job waits or has failed."""
+    "explanation", for why a job waits or has failed; "opening", for a report's first sentences; "plain"."""
+    is_lack: bool = False
+    """A report gathers these in one note at its end."""
 
 
 class Extra:
@@ -119,8 +122,25 @@ class Section:
     blocks: Sequence[Block] = field(default_factory=list)
 
 
+def lack(gap: str) -> Prose:
+    return Prose([gap], "gap", is_lack=True)
+
+
 def lacking(title: str, gap: str) -> Section:
-    return Section(title, blocks=[Prose([gap], "gap")])
+    return Section(title, blocks=[lack(gap)])
+
+
+def with_lacks_gathered(sections: Mapping[str, Section], with_titles: bool = True) -> dict[str, Section]:
+    """Move what the log lacks into one last section, and drop the sections that had nothing else to say."""
+    kept, titles = {}, defaultdict[str, list[str]](list)
+    for anchor, section in sections.items():
+        lacks = [block for block in section.blocks if isinstance(block, Prose) and block.is_lack]
+        for block in lacks:
+            titles[" ".join(block.lines)].append(section.title)
+        if not lacks or len(lacks) < len(section.blocks):
+            kept[anchor] = replace(section, blocks=[block for block in section.blocks if block not in lacks])
+    lines = [f"{'; '.join(names)}: {gap}" if with_titles else gap for gap, names in titles.items()]
+    return kept | ({"lacks": Section("What this report leaves out", blocks=[Prose(lines, "points")])} if lines else {})
 
 
 def cells(row: dict[str, Any], names: Iterable[str], displays: Mapping[str, Display] = DISPLAYS) -> list[Cell]:

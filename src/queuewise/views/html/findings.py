@@ -20,7 +20,7 @@ from queuewise.views.columns import (
     with_clusters_shown,
 )
 from queuewise.views.gaps import describe_gap
-from queuewise.views.html.blocks import MOST_LISTED, Cell, HtmlTable, Prose, Row, Section, cells
+from queuewise.views.html.blocks import MOST_LISTED, Cell, HtmlTable, Prose, Row, Section, cells, lack
 from queuewise.views.html.facts import Facts
 from queuewise.views.html.mentions import Phrase, mention
 
@@ -38,7 +38,7 @@ def findings(facts: Facts) -> Section:
     rows = [Row(finding_cells(finding, rank)) for rank, finding in enumerate(found.head(MOST_LISTED).to_dicts())]
     blocks: list[HtmlTable | Prose] = [HtmlTable(list(COLUMNS.values()), rows)] if rows else []
     if gap := describe_gap(facts.known, NEEDS):
-        blocks.append(Prose([f"Some findings cannot be made. {gap}"], "gap"))
+        blocks.append(lack(f"Some findings cannot be made. {gap}"))
     listed = f" The first {MOST_LISTED} are listed." * (found.height > MOST_LISTED)
     return Section("Findings", lead(found.height, facts.settings) + listed, blocks)
 

@@ -11,7 +11,7 @@ from queuewise.efficiency.waste import Overview, Waste
 from queuewise.jobs.units import counted, number, percent
 from queuewise.views.columns import GPU_MODEL_COLUMNS
 from queuewise.views.gaps import describe_gap
-from queuewise.views.html.blocks import Block, Chart, Prose, Section, lacking, table
+from queuewise.views.html.blocks import Block, Chart, Prose, Section, lack, lacking, table
 from queuewise.views.html.charts import BLUE, GREY, ORANGE, VERMILION, ranked_bars, stacked_bars
 from queuewise.views.usage import SLICES, describe_unknown_sizes, has_models
 
@@ -43,7 +43,7 @@ def gpu_hours(facts: Overview) -> Section | None:
         if facts.known["is_slurm"]:
             gap += " Slurm records it as gres/gpuutil, and Jobstats in AdminComment."
         models = _by_model(facts, ["gpu_model", "jobs", "gpu_hours"])
-        return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), *models, Prose([gap], "gap")])
+        return Section("GPU-hours", blocks=[table(users, names, "Who held the most"), *models, lack(gap)])
     chart = _over_time(facts, GPU_PARTS, "GPU-hours")
     worst = table(users, [*names, *GPU_PARTS], "Who left the most idle")
     is_peak = facts.totals.whole["gpu_utilization_is_peak"]

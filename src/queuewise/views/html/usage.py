@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from queuewise.jobs import units
-from queuewise.views.html.blocks import MOST_LISTED, Block, Chart, Figure, Figures, Prose, Section, table_of
+from queuewise.views.html.blocks import MOST_LISTED, Block, Chart, Figure, Figures, Prose, Section, lack, table_of
 from queuewise.views.html.charts import BLUE, stacked_bars
 from queuewise.views.html.facts import Facts
 from queuewise.views.rates import ESTIMATE, money
@@ -29,7 +29,7 @@ def overview(whole: pl.DataFrame, months: pl.DataFrame, zone: str, currency: str
         if row.get("estimated_kwh"):
             yield Prose([ESTIMATE], "gap")
         if row["utilization"] is None:
-            yield Prose([NO_CAPACITY], "gap")
+            yield lack(NO_CAPACITY)
     if months.height > 1 and months["core_hours"].sum():
         series = {"Core-hours": (months["core_hours"].fill_null(0).round(2).to_list(), BLUE)}
         plot = stacked_bars(months["month"].to_list(), series, f"Month ({zone.removeprefix('Etc/')})", "Core-hours")

@@ -8,10 +8,10 @@ from typing import Unpack
 
 from queuewise.efficiency.distributions import CELLS
 from queuewise.efficiency.timeline import DAYS
-from queuewise.errors import QueuewiseError
+from queuewise.errors import QueuewiseError, UsageError
 from queuewise.query.reader import Reader
 from queuewise.query.source import AnyPath, Source, paths_in
-from queuewise.views.html import render_report
+from queuewise.views.html import render_brief, render_report
 from queuewise.views.html.blocks import MOST_LISTED
 from queuewise.views.html.facts import Facts
 from queuewise.workflows.behavior import behavior_for_report
@@ -20,11 +20,12 @@ from queuewise.workflows.findings import findings_of
 from queuewise.workflows.io.assessing import io_for_report
 from queuewise.workflows.outputs import refuse_overwriting, write_text
 from queuewise.workflows.prediction.evaluating import trial_for_report
+from queuewise.workflows.report.brief import gather_brief
 from queuewise.workflows.report.replays import Moments, ReportedReplays
 from queuewise.workflows.simulation.options import Experiment, SimulationOptions
 from queuewise.workflows.simulation.questions import Questions
 from queuewise.workflows.simulation.simulating import Policies
-from queuewise.workflows.usage import usage_by
+from queuewise.workflows.usage import WHOLE, usage_by
 
 # These keep the file small enough to mail, however many jobs there are.
 _MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL = 20, 4000
@@ -40,6 +41,7 @@ def write_report(
     io: AnyPath | Sequence[AnyPath] = (),
     scenario: AnyPath | None = None,
     calibrate: bool = True,
+    brief: bool = False,
     **options: Unpack[SimulationOptions],
 ) -> None:
     """Write one HTML file that opens offline.
@@ -47,7 +49,15 @@ def write_report(
     `policy` and the options are those of `simulate`. `window` is when the Gantt charts start, and perhaps end.
     `io` are I/O series, and `scenario` is a file for `whatif`.
     Unless `calibrate` is false, the replays and the scenarios are calibrated from the log.
+    With `brief`, it has two pages for a director, which name no user.
     """
+    if brief:
+        if policy or window or io or scenario:
+            raise UsageError("--brief has no room for --policy, --window, --io or --scenario.")
+        experiment = Experiment(Reader.of(source), options)
+        refuse_overwriting(source, Path(output), other_inputs=experiment.files)
+        write_text(Path(output), [render_brief(gather_brief(experiment, calibrate), title)])
+        return
     facts = gather_facts(Reader.of(source), Path(output), policy, window, io, scenario, options, calibrate)
     write_facts(source, facts, Path(output), title)
 
@@ -79,7 +89,7 @@ def gather_facts(
         rankings={
             by: waste.ranking(by, MOST_LISTED, _MOST_JOBS_IN_A_ROW, _MOST_JOBS_IN_ALL) for by in ("user", "account")
         },
-        usage=usage_by(reader, ["all", "month", "account", "gpu_model"]),
+        usage=usage_by(reader, [WHOLE, "month", "account", "gpu_model"]),
         replays=replays.run(),
         trial=trial_for_report(reader),
         behavior=behavior_for_report(reader),

@@ -42,7 +42,7 @@ def describe_inferred(source: Source, files: Sequence[str], cpus: int | None) ->
 def with_inferred_downtime(reader: Reader, machines: dict[str | None, Machine]) -> Iterator[tuple[str | None, Machine]]:
     """Yield each of these clusters with its machine's size and downtime, if its log can tell them."""
     experiment = Experiment(reader, {})
-    history = load_for_replay(reader, _NEEDS).with_columns(reported=True)
+    history = load_for_replay(reader, _NEEDS)
     for cluster, stated in machines.items():
         try:
             chosen = choose_jobs(experiment, history.filter(pl.col("cluster").eq_missing(cluster)), stated, None)

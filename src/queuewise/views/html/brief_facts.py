@@ -1,0 +1,56 @@
+"""What the brief is built from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from queuewise.config import Settings
+from queuewise.efficiency.waste import Waste
+from queuewise.simulation.calibration.judging import Calibration
+from queuewise.usage.comparing import Span
+from queuewise.usage.demand import Demand
+from queuewise.usage.offer import Offer
+
+
+@dataclass(frozen=True)
+class PeriodFacts:
+    span: Span | None
+    """None if the log has no dates."""
+    covered_days: float
+    usage: Mapping[str, Any]
+    """The one row of all usage. It is empty if no job ran."""
+    logins: Sequence[str]
+    owners: Mapping[str, pl.DataFrame]
+    """The usage by account, by group and by queue, each with its key as `name`."""
+    waste: Waste
+    """Of the jobs that ended in the period."""
+
+
+@dataclass(frozen=True)
+class BriefFacts:
+    now: PeriodFacts
+    before: PeriodFacts | None
+    demand: Demand | None
+    waits: Calibration | str
+    """A clause says why there is none."""
+    findings: int
+    offers: Sequence[Offer]
+    logins: frozenset[str]
+    """The brief shows no name that is one of these."""
+    filters: Mapping[str, int]
+    """How many users, accounts and queues were chosen."""
+    settings: Settings
+
+    def is_login(self, name: str | None) -> bool:
+        """A log that numbers its users and its accounts names nobody."""
+        return bool(name and not name.isdigit() and name.lower() in map(str.lower, self.logins))
+
+    def growth(self, now: float | None, before: float | None) -> float | None:
+        """Return by what share an amount has grown per day, since periods differ in length."""
+        if now is None or not (before and self.before and self.now.covered_days):
+            return None
+        return now / self.now.covered_days / (before / self.before.covered_days) - 1

@@ -1,0 +1,121 @@
+"""The brief's sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from queuewise.jobs import units
+from queuewise.usage.comparing import Span
+from queuewise.views.calibration import whether_nodes_help
+from queuewise.views.html.brief_facts import BriefFacts, PeriodFacts
+from queuewise.views.html.opening import base_of, hours_in_words, what_became_of_the_hours
+from queuewise.views.rates import energy_in_words, money
+
+HOURS = {"core_hours": "core-hours", "gpu_hours": "GPU-hours"}
+_NOTICED_SHARE = 0.01
+# With a greater difference in how much was measured, two periods' idle hours do not compare.
+_MOST_UNMEASURED_DIFFERENCE = 0.1
+
+
+def name_of(span: Span) -> str:
+    since, last = span.since, max(span.since, span.until - timedelta(seconds=1))
+    if span.months == 1:
+        return f"{since:%B %Y}"
+    if span.months == 3 and since.month % 3 == 1:
+        return f"Q{since.month // 3 + 1} {since.year}"
+    if span.months == 12 and since.month == 1:
+        return str(since.year)
+    return " to ".join(dict.fromkeys(f"{day.day} {day:%B %Y}" for day in (since, last)))
+
+
+def name_before(facts: BriefFacts) -> str:
+    assert facts.before and facts.before.span
+    name = name_of(facts.before.span)
+    return "the period before" if " to " in name else name
+
+
+def conclusion(facts: BriefFacts) -> list[str]:
+    return list(filter(None, (_delivered(facts), _became(facts), _waits(facts))))
+
+
+def _delivered(facts: BriefFacts) -> str:
+    usage = facts.now.usage
+    jobs = units.counted(usage.get("jobs", 0), "job")
+    if not (usage and (base := base_of(usage))):
+        return f"The log has {jobs}, and no hours were allocated to them as far as it tells."
+    sentence = f"The cluster delivered {hours_in_words(usage)}"
+    if (share := usage["utilization" if base == "core_hours" else "utilization_of_gpus"]) is not None:
+        whose = "its CPUs' capacity" if base == "core_hours" and usage["gpu_hours"] else "its capacity"
+        sentence += f", which is {units.percent(share)} of {whose}"
+    if facts.before and (growth := facts.growth(usage[base], facts.before.usage.get(base))) is not None:
+        amount = f"{units.percent(abs(growth))} {'more' if growth > 0 else 'fewer'} {HOURS[base]} a day than"
+        sentence += (
+            f" and {amount if abs(growth) >= _NOTICED_SHARE else 'about as much a day as'} in {name_before(facts)}"
+        )
+    return f"{sentence}."
+
+
+def _became(facts: BriefFacts) -> str | None:
+    waste = facts.now.waste
+    if not waste.totals.whole["jobs"]:
+        return None
+    is_all = waste.totals.whole["jobs"] == facts.now.usage.get("jobs") and not facts.before
+    whose = "those {}" if is_all else "the {} of the jobs that ended in this period"
+    return what_became_of_the_hours(waste.totals, waste.known["state"], whose)
+
+
+def _waits(facts: BriefFacts) -> str | None:
+    median, long = (facts.now.usage.get(f"{name}_wait_seconds") for name in ("median", "p95"))
+    if median is None or long is None:
+        return None
+    if long < 1:
+        return "Jobs hardly waited."
+    half = f"within {units.span(median)}" if median >= 1 else "at once"
+    sentence = f"Half of the jobs started {half}, and 19 in 20 within {units.span(long)}"
+    if isinstance(facts.waits, str):
+        return f"{sentence}."
+    answer = whether_nodes_help(facts.waits)
+    return f"{sentence}; {answer[0].lower()}{answer[1:]}."
+
+
+def wasted_share(period: PeriodFacts, part: str = "") -> float | None:
+    """Return the share of the ended jobs' hours that sat idle or were lost, or that of one `part`."""
+    whole = period.waste.totals.whole
+    if not (base := base_of(whole)):
+        return None
+    return float(sum(whole[f"{one}_{base}"] or 0 for one in ([part] if part else ["unused", "failed"])) / whole[base])
+
+
+def recovery(facts: BriefFacts) -> str:
+    """Say how many hours less were wasted than at the last period's rate."""
+    if not facts.before or not (was := wasted_share(facts.before)) or (now := wasted_share(facts.now)) is None:
+        return "We cannot tell what was recovered, since the log shows no waste in the period before to compare with."
+    measured = [
+        (wasted_share(one, "used") or 0) + (wasted_share(one, "unused") or 0) for one in (facts.now, facts.before)
+    ]
+    unknown = [wasted_share(one, "unknown") or 0 for one in (facts.now, facts.before)]
+    if any(measured) and abs(unknown[0] - unknown[1]) > _MOST_UNMEASURED_DIFFERENCE:
+        return f"We cannot tell what was recovered, since use was not measured as widely as in {name_before(facts)}."
+    whole = facts.now.waste.totals.whole
+    base = base_of(whole) or ""
+    what = "Idle and lost hours" if any(measured) else "Lost hours"
+    shares = f"{what} were {units.percent(now)} of the whole, against {units.percent(was)} in {name_before(facts)}"
+    if was - now < _NOTICED_SHARE:
+        return f"{shares}, so nothing was recovered."
+    hours = f"{units.roughly((was - now) * whole[base])} {HOURS[base]}"
+    return f"{shares}. That recovered {hours}. The log cannot tell how much of that is due to advice, or to other work."
+
+
+def cost_and_energy(facts: BriefFacts) -> Iterator[str]:
+    usage, waste, currency = facts.now.usage, facts.now.waste.totals.whole, facts.settings.currency
+    if cost := usage.get("cost"):
+        yield f"At the site's rates, the delivered hours cost {money(cost, currency)}."
+        if wasted := waste.get("wasted_cost"):
+            yield f"The idle and lost hours of the jobs that ended in this period cost {money(wasted, currency)}."
+    if energy := energy_in_words(usage):
+        yield f"The jobs took {energy}."
+        if failed := waste.get("failed_carbon_kg"):
+            yield f"Jobs that failed or hit a limit caused {units.number(failed)} kg."
+    elif measured := usage.get("energy_kwh"):
+        yield f"The jobs whose energy was measured took {units.number(measured)} kWh."
