@@ -174,6 +174,8 @@ def test_a_result_of_the_first_release_gets_a_verdict(store, ratio, words):
 def test_a_gain_that_nobody_would_notice_wins_nothing():
     found = verdict(scenario("gpus", -0.002, -0.001, cost=50_000))
     assert all(found[line].startswith("No choice clearly") for line in ("Mean wait", "Long waits", "For the money"))
+    beside = verdict(scenario("tiny", -0.009, -0.007, cost=10), scenario("large", -0.5, -0.4, cost=50_000))
+    assert beside["For the money"].startswith('"large"')
 
 
 def test_slow_nodes_are_said_to_lengthen_the_runs():

@@ -68,7 +68,7 @@ class Account(SettingsSection, frozen=True):
     users: dict[str, Shares] = {}
 
 
-_WHOSE_LIMIT = ("per", "user", "account", "queue", "qos")
+_WHOSE_LIMIT = ("user", "account", "queue", "qos")
 
 
 class Limit(SettingsSection, frozen=True):
@@ -94,7 +94,8 @@ class Limit(SettingsSection, frozen=True):
     def restates(self, other: Limit) -> bool:
         """Tell whether this limits all that the other does, for the same jobs."""
         is_for_same_jobs = all(getattr(self, key) == getattr(other, key) for key in _WHOSE_LIMIT)
-        return is_for_same_jobs and self.amounts.keys() >= other.amounts.keys()
+        counts_alike = self.per == other.per or (self.user is not None and "account" not in (self.per, other.per))
+        return is_for_same_jobs and counts_alike and self.amounts.keys() >= other.amounts.keys()
 
 
 class Downtime(SettingsSection, frozen=True):
@@ -254,8 +255,9 @@ class Machine(SettingsSection, frozen=True):
         return serving or list(self.nodes)
 
     def cpus_of(self, queue: str | None) -> int:
-        """Return the CPUs of the nodes that serve this queue."""
-        return sum(self.nodes[name].count * self.nodes[name].cpus for name in self.groups_of(queue))
+        """Return the CPUs of the nodes that serve this queue, or without one, of all."""
+        groups = [self.nodes[name] for name in (self.groups_of(queue) if queue else self.nodes)]
+        return sum(group.count * group.cpus for group in groups)
 
     def lineage(self, account: str) -> list[str]:
         """The account, its parent, and so on."""

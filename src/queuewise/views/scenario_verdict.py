@@ -141,7 +141,8 @@ def _gain_in_words(least: float, most: float) -> str:
 
 def _entry_of_share(name: str, direction: str, gain: tuple[float, float] | None) -> _Entry:
     """A gain that nobody would notice wins nothing."""
-    return _Entry(name, "same" if direction == "shorter" and gain and gain[1] < _LEAST_GAIN else direction, gain)
+    is_tiny = direction == "shorter" and gain and gain[1] < _LEAST_GAIN
+    return _Entry(name, "same", None) if is_tiny else _Entry(name, direction, gain)
 
 
 def _on_mean_wait(row: Row) -> _Entry:
@@ -166,8 +167,8 @@ def _for_the_money(baseline: Row, priced: Sequence[Row]) -> tuple[str, list[str]
 
     def entry(row: Row) -> _Entry:
         saved, scale = row["wait_hours_saved"], unit / row["cost"]
-        gain = (saved["low"] * scale, saved["high"] * scale) if is_reliable(row) and saved else None
-        return _Entry(row["scenario"], _on_mean_wait(row).direction, gain)
+        found = _on_mean_wait(row)
+        return found._replace(gain=found.gain and (saved["low"] * scale, saved["high"] * scale))
 
     def amount(least: float, most: float) -> str:
         ends = ("-" * (hours < 0) + units.number(abs(hours)) for hours in (least, most))

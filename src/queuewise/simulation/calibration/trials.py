@@ -24,6 +24,7 @@ class Trials:
     policy: str | None = None
     """The site's own, if it is stated."""
     spread: Spread = on_all_threads
+    estimates: str = "limit"
     tell: Callable[[str, int, int | None], None] | None = None
 
     def progress(self, task: str, done: int = 0, count: int | None = None) -> None:
@@ -32,10 +33,14 @@ class Trials:
 
     def for_workers(self) -> Trials:
         """Return these without what belongs to this process."""
-        return Trials(self.settings, self.policy)
+        return Trials(self.settings, self.policy, estimates=self.estimates)
 
     def walk(self, selection: Selection, machine: Machine) -> Startable:
-        return walk(prepare(replace(selection, machine=machine), self.settings), selection.jobs, self._recipe(machine))
+        return walk(
+            prepare(replace(selection, machine=machine), self.settings, self.estimates),
+            selection.jobs,
+            self._recipe(machine),
+        )
 
     def _recipe(self, machine: Machine) -> Recipe:
         return RECIPES[self.policy or default_policy(machine)]
@@ -43,6 +48,6 @@ class Trials:
     def replay(self, selection: Selection, machine: Machine) -> pl.DataFrame:
         """Return the jobs with their `wait_seconds`."""
         jobs, recipe = selection.jobs, self._recipe(machine)
-        workload = prepare(replace(selection, machine=machine, think=None), self.settings)
+        workload = prepare(replace(selection, machine=machine, think=None), self.settings, self.estimates)
         done = replay(workload, jobs["run_seconds"].to_numpy(writable=True), recipe)
         return jobs.with_columns(wait_seconds=done.start - done.arrival + selection.waited_seconds)

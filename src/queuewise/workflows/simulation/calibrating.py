@@ -34,7 +34,7 @@ class Calibrated(NamedTuple):
 
 
 def trials_for(experiment: Experiment, policy: str | None = None, spread: Spread = on_all_threads) -> Trials:
-    return Trials(experiment.settings, policy, spread, experiment.site.source.progress)
+    return Trials(experiment.settings, policy, spread, tell=experiment.site.source.progress)
 
 
 def calibrated(trials: Trials, chosen: Selection, most_searched_jobs: int = MOST_SEARCHED_JOBS) -> Calibrated:

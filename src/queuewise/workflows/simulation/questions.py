@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Mapping
+from dataclasses import replace
 from logging import WARNING
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -175,10 +176,12 @@ class Questions:
         for name, recipe in recipes([scenarios.policy_of(one) for one in self._early.values()]).items():
             if recipe.needs_pool:
                 return uncalibrated(chosen, f"{name} knows neither downtime nor limits")
-        policy = self._early[BASELINE].policy if "policy" in self._stated else None
+        baseline = self._early[BASELINE]
+        trials = trials_for(self._experiment, baseline.policy if "policy" in self._stated else None, self._spread)
+        settings = msgspec.structs.replace(trials.settings, weighted=baseline.weighted)
         if self._names_groups() and not why_not_calibrated(chosen.jobs):
             chosen = with_nodes(chosen, even_alike=True)
-        return calibrated(trials_for(self._experiment, policy, self._spread), chosen)
+        return calibrated(replace(trials, settings=settings, estimates=baseline.estimates), chosen)
 
     def _names_groups(self) -> bool:
         """Tell whether a scenario builds on groups of nodes that it does not describe."""
