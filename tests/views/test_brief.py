@@ -56,8 +56,8 @@ def test_it_holds_the_latest_quarter_against_the_one_before_on_two_pages_that_na
         page.locator(".opening")
         .inner_text()
         .startswith(
-            "The cluster delivered 13,104 core-hours, which is 30% of its capacity and 50% more core-hours a day "
-            "than in Q1 2025."
+            "The cluster delivered 13,104 core-hours to 182 jobs of 2 users. That is 30% of its capacity, and 50% more "
+            "core-hours a day than in Q1 2025."
         )
     )
     assert cells(page, "delivered")[0] == ["Core-hours", "13,104", "8,640", "+50% a day"]

@@ -9,6 +9,7 @@ import polars as pl
 from polars import col
 
 from queuewise.jobs import units
+from queuewise.simulation.studies.answers import doubts_of_fit
 from queuewise.views.calibration import CAUSE_LABELS, causes_in_words, shares_of_causes
 from queuewise.views.columns import Display
 from queuewise.views.escapes import shortened
@@ -25,6 +26,7 @@ _NOT_ALL_RECOVERABLE = (
     "No program keeps every core busy, and a job that hit its limit may have saved its work, so not all waste can be "
     "won back."
 )
+_MAY_MISLEAD = "in which nodes that were reserved, or that no waiting job could use, look out of service too"
 _CAUSES_DEFINED = (
     "Contention is waiting for busy nodes, and reduced capacity for nodes that were out of service. A cap limits how "
     "much one user or queue runs at once. These shares are inferred from the log."
@@ -113,13 +115,15 @@ def _figures_of(period: PeriodFacts) -> dict[str, Any]:
 def _notes_on_delivery(facts: BriefFacts, figures: dict[str, Any]) -> Iterator[Block]:
     if not facts.before:
         yield lack("The log does not cover the period before, so there is nothing to compare with.")
+    if "gpu_hours" in figures and "utilization_of_gpus" not in figures:
+        yield lack("The utilization of the GPUs needs their number, as gpus in the settings.")
     if "utilization" not in figures and "core_hours" in figures:
         yield lack("Utilization and downtime need the machine's size, as cpus in the settings.")
     elif "downtime" not in figures and "core_hours" in figures:
         yield lack("The downtime is neither stated nor can it be inferred from this log.")
     elif inferred := sorted({what for offer in facts.offers for what in offer.inferred}):
         are = "are estimates" if len(inferred) > 1 else "is an estimate"
-        yield Prose([f"The machine's {units.listed(inferred)} {are} from the log."])
+        yield Prose([f"The machine's {units.listed(inferred)} {are} from the log, {_MAY_MISLEAD}."])
 
 
 def _trend(facts: BriefFacts) -> Section:
@@ -141,6 +145,8 @@ def _why_jobs_waited(facts: BriefFacts) -> Section:
         return Section(title, blocks=[Prose(["These jobs did not wait."], "plain")])
     bar = brief_charts.shares({label: whole[cause] for cause, label in CAUSE_LABELS.items()}, "The wait by its causes")
     words = causes_in_words(facts.waits, facts.is_login)
+    if doubts_of_fit(facts.waits.stages["ratio"][-1], facts.waits):
+        words += " The log explains these waits poorly, so take the shares as rough."
     return Section(title, blocks=[Prose([words], "plain"), bar, Prose([_CAUSES_DEFINED])])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from datetime import timedelta
 
@@ -44,24 +45,26 @@ def _delivered(facts: BriefFacts) -> str:
     jobs = units.counted(usage.get("jobs", 0), "job")
     if not (usage and (base := base_of(usage))):
         return f"The log has {jobs}, and no hours were allocated to them as far as it tells."
-    sentence = f"The cluster delivered {hours_in_words(usage)}"
+    users = f" of {units.counted(len(facts.now.logins), 'user')}" if len(facts.now.logins) > 1 else ""
+    comparisons = []
     if (share := usage["utilization" if base == "core_hours" else "utilization_of_gpus"]) is not None:
         whose = "its CPUs' capacity" if base == "core_hours" and usage["gpu_hours"] else "its capacity"
-        sentence += f", which is {units.percent(share)} of {whose}"
+        comparisons.append(f"{units.percent(share)} of {whose}")
     if facts.before and (growth := facts.growth(usage[base], facts.before.usage.get(base))) is not None:
         amount = f"{units.percent(abs(growth))} {'more' if growth > 0 else 'fewer'} {HOURS[base]} a day than"
-        sentence += (
-            f" and {amount if abs(growth) >= _NOTICED_SHARE else 'about as much a day as'} in {name_before(facts)}"
-        )
-    return f"{sentence}."
+        amount = amount if abs(growth) >= _NOTICED_SHARE else "about as much a day as"
+        comparisons.append(f"{amount} in {name_before(facts)}")
+    delivered = f"The cluster delivered {hours_in_words(usage)} to {jobs}{users}."
+    return f"{delivered} That is {', and '.join(comparisons)}." if comparisons else delivered
 
 
 def _became(facts: BriefFacts) -> str | None:
     waste = facts.now.waste
     if not waste.totals.whole["jobs"]:
         return None
-    is_all = waste.totals.whole["jobs"] == facts.now.usage.get("jobs") and not facts.before
-    whose = "those {}" if is_all else "the {} of the jobs that ended in this period"
+    base = base_of(waste.totals.whole)
+    are_the_same = base and math.isclose(waste.totals.whole[base], facts.now.usage.get(base) or 0, rel_tol=1e-3)
+    whose = "those {}" if are_the_same else "the {} of the jobs that ended in this period"
     return what_became_of_the_hours(waste.totals, waste.known["state"], whose)
 
 
@@ -71,12 +74,16 @@ def _waits(facts: BriefFacts) -> str | None:
         return None
     if long < 1:
         return "Jobs hardly waited."
-    half = f"within {units.span(median)}" if median >= 1 else "at once"
-    sentence = f"Half of the jobs started {half}, and 19 in 20 within {units.span(long)}"
+    half = f"within {_unbroken(median)}" if median >= 1 else "at once"
+    sentence = f"Half of the jobs started {half}, and 19 in 20 within {_unbroken(long)}"
     if isinstance(facts.waits, str):
         return f"{sentence}."
     answer = whether_nodes_help(facts.waits)
     return f"{sentence}; {answer[0].lower()}{answer[1:]}."
+
+
+def _unbroken(seconds: float) -> str:
+    return units.span(seconds).replace(" ", "\N{NO-BREAK SPACE}")
 
 
 def wasted_share(period: PeriodFacts, part: str = "") -> float | None:

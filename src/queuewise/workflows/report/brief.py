@@ -32,7 +32,7 @@ from queuewise.workflows.usage import WHOLE, usage_against
 
 log = logging.getLogger(__name__)
 
-_MOST_CALIBRATED_JOBS, _MOST_SEARCHED_JOBS = 200_000, 10_000
+_MOST_CALIBRATED_JOBS, _MOST_SEARCHED_JOBS = 50_000, 10_000
 _TREND_PERIODS = 4
 _OWNERS = ("account", "group", "queue")
 
