@@ -20,25 +20,36 @@ def reacting_users(
     confounded=False,
     waiting=1,
     own_pace=(7.5, 2),
+    heeded=1,
+    size_follows_run=False,
+    phases=False,
 ):
     """A table of jobs. Think time is longer by the share `wait` for each doubling of the wait, and so on.
 
     `confounded` makes the slower users those with the longer and larger jobs. The share `waiting` of the users
-    wait for results. The others' gaps have a logarithm with the mean and deviation `own_pace`.
+    wait for results, after the share `heeded` of their jobs. All other gaps have a logarithm with the mean and
+    deviation `own_pace`. With `size_follows_run`, a user's longest jobs are also the largest. With `phases`, every
+    20 jobs a user turns to longer or shorter jobs, and that pace changes with them.
     """
     chance, shape = np.random.default_rng(seed), (users, jobs)
     scale = chance.normal(0, 0.7, (users, 1))
-    waits = np.exp(chance.normal(7 + scale, 1.2, shape)).round()
-    runs = np.exp(chance.normal(7.5 + scale, 1, shape)).round()
+    phase = chance.normal(0, 1, shape)[:, np.arange(jobs) // 20] if phases else 0
+    waits = np.exp(chance.normal(7 + scale + phase, 1.2, shape)).round()
+    runs = np.exp(chance.normal(7.5 + scale + phase, 1, shape)).round()
     nodes = 2 ** np.clip(chance.normal(3 + scale, 1.5, shape).round(), 0, 10)
+    if size_follows_run:
+        nodes = np.where(runs > np.quantile(runs, 0.8, axis=1, keepdims=True), 16 * nodes, nodes)
     user = np.arange(users)[:, None] + np.zeros(shape, int)
     notify = chance.random(shape) < 0.4
     pace = scale if confounded else chance.normal(0, 0.4, (users, 1))
     think = 900 * np.exp(pace + chance.normal(0, 0.8, shape)) * (1 + mail * notify) * (1 + physics * (user % 3 == 2))
     for effect, values in ((wait, waits / 1000), (size, nodes / 8), (response, (waits + runs) / 4000)):
         think *= (1 + effect) ** np.log2(np.maximum(values, 0.001))
-    gaps = np.where(user < waiting * users, waits + runs + think, np.exp(chance.normal(*own_pace, shape))).round()
-    submits = FIRST_SECOND + chance.integers(86_400, size=(users, 1)) + gaps.cumsum(axis=1) - gaps
+    own_gaps = np.exp(chance.normal(*own_pace, shape) + phase)
+    firsts = FIRST_SECOND + chance.integers(86_400, size=(users, 1))
+    waits_for_it = (user < waiting * users) & (chance.random(shape) < heeded)
+    gaps = np.where(waits_for_it, waits + runs + think, own_gaps).round()
+    submits = firsts + gaps.cumsum(axis=1) - gaps
     numbers = {"submit_time": submits, "wait_seconds": waits, "run_seconds": runs, "nodes": nodes, "cpus": 32 * nodes}
     table = pl.DataFrame({name: values.ravel().astype(int) for name, values in numbers.items()}).with_columns(
         username=pl.format("user{}", pl.Series(user.ravel())),

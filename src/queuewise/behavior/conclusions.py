@@ -19,7 +19,6 @@ SCHEMA = pl.Schema(
     | {"pairs": pl.Int64}
 )
 CANNOT_TELL = "cannot tell"
-_DIFFERENT = ("longer", "shorter")
 _NOT_RESAMPLED = "the users were not resampled"
 
 
@@ -38,37 +37,34 @@ QUESTIONS = {
     "mail": _Question("Mail", "after a job that asked for mail", ("wait", "run", "size"), 0.2),
 }
 
-
-# With other gaps than those that users keep after an end, think time follows these by arithmetic alone.
+# Think time can follow these by arithmetic alone, so they get no answer without the shuffle.
 _DURATIONS = ("response", "wait", "run")
-_FEW_HEEDLESS = 0.1
+# A day of short jobs and short gaps beats the shuffle too, but does not put more than half after the end.
+_HALF = 0.5
+_FEW_WAIT = 0.1
 
 
 class Evidence(NamedTuple):
     feedback: Feedback
     regression: Regression
     shuffled: Regression
-    """The same with each user's gaps shuffled."""
+    """The same if nobody reacted."""
     has_mail: bool
     is_resampled: bool
 
 
 class _Placebo(NamedTuple):
-    effect: Estimate | None
-    excess: Estimate | None
+    effect: float
+    excess: Estimate
 
 
 def conclusions(evidence: Evidence) -> pl.DataFrame:
     rows = [_feedback(evidence)]
-    heedless = 1 - rows[0]["effect"] if rows[0]["answer"] == "yes" else 1
     for name, question in QUESTIONS.items():
-        effect, placebo = evidence.regression.effect(name, question.beside), None
-        if obstacle := _obstacle(name, effect, evidence):
+        effect, placebo = evidence.regression.effect(name, question.beside), _placebo(name, evidence)
+        if obstacle := _obstacle(name, effect, placebo, evidence):
             row: dict[str, Any] = {"answer": CANNOT_TELL, "sentence": f"the log cannot tell, as {obstacle}."}
         else:
-            if name in _DURATIONS and not _is_clean(effect.within, heedless):
-                excess = evidence.regression.excess(name, question.beside, evidence.shuffled)
-                placebo = _Placebo(evidence.shuffled.effect(name, question.beside).within, excess)
             row = _answer(question, effect, placebo)
         sentence = f"{question.title}: {row['sentence']}"
         rows.append(row | {"question": name, "sentence": sentence, "pairs": evidence.regression.pairs})
@@ -78,23 +74,39 @@ def conclusions(evidence: Evidence) -> pl.DataFrame:
 def _feedback(evidence: Evidence) -> dict[str, Any]:
     near, after, excess = evidence.feedback
     row = {"question": "feedback", "answer": CANNOT_TELL, "pairs": near}
-    if not (after and excess and after.low is not None and excess.low is not None and excess.high is not None):
+    if not after or not excess or after.low is None or after.high is None or excess.low is None or excess.high is None:
         few = "submissions come" if after is None else "users submit"
         cause = f"too few {few} close to the end of a job" if evidence.is_resampled else _NOT_RESAMPLED
         return row | {"sentence": f"The log cannot tell whether users wait for their results, as {cause}."}
-    value, low, high, by_chance = (f"{share:z.0%}" for share in (*after, after.value - excess.value))
-    figures = (
-        f"of {near:,} submissions close to the end of the user's last job, {value} ({low} to {high}) came after it. "
-        f"With each user's gaps shuffled, {by_chance} would."
-    )
-    # A day of short jobs and short gaps would beat the shuffle too, but not one half.
-    answer = "yes" if after.low > 0.5 and excess.low > 0 else "no" if excess.high < 0.1 else CANNOT_TELL
-    claim = "Users wait" if answer == "yes" else "There is no clear sign that users wait"
-    words = {"answer": answer, "sentence": f"{claim} for their results: {figures}"}
-    return row | _figures(after) | _figures(excess, "_excess") | words | {"effect_shuffled": after.value - excess.value}
+
+    by_chance = after.value - excess.value
+    share = f"{after.value:.0%}"
+    share_with_range = f"{share} ({_beside(after.low, _HALF)}% to {_beside(after.high, _HALF)}%)"
+    lead = f"{100 * excess.value:+z.0f} points ({_beside(excess.low, 0, '+')} to {_beside(excess.high, 0, '+')})"
+    shuffled = f"With each user's gaps shuffled, {by_chance:.0%} would, a difference of {lead}."
+    answer, claim = CANNOT_TELL, "The log cannot tell whether users wait for their results"
+    if after.low > _HALF and excess.low > 0:
+        answer, claim, share, reason = "yes", "Users wait for their results", share_with_range, shuffled
+    elif excess.high < _FEW_WAIT:
+        answer, claim, reason = "no", "Users seldom or never wait for their results", shuffled
+    elif excess.low > 0:
+        share = share_with_range
+        reason = "That is not clearly over 50%, which users who ignore their jobs can reach too."
+    else:
+        reason = shuffled
+    sentence = f"{claim}: of {near:,} submissions close to the end of the user's last job, {share} came after it."
+    words = {"answer": answer, "sentence": f"{sentence} {reason}"}
+    return row | _figures(after) | _figures(excess, "_excess") | words | {"effect_shuffled": by_chance}
 
 
-def _obstacle(name: str, effect: Effect, evidence: Evidence) -> str | None:
+def _placebo(name: str, evidence: Evidence) -> _Placebo | None:
+    beside = QUESTIONS[name].beside
+    excess = evidence.regression.excess(name, beside, evidence.shuffled)
+    shuffled = evidence.shuffled.effect(name, beside).within
+    return _Placebo(shuffled.value, excess) if shuffled and excess and excess.low is not None else None
+
+
+def _obstacle(name: str, effect: Effect, placebo: _Placebo | None, evidence: Evidence) -> str | None:
     pairs, users = evidence.regression.pairs, evidence.regression.users
     if name == "mail" and not evidence.has_mail:
         return "it shows no job that asked for mail (notify)"
@@ -105,60 +117,83 @@ def _obstacle(name: str, effect: Effect, evidence: Evidence) -> str | None:
         return "its jobs do not differ in this alone"
     if not evidence.is_resampled:
         return _NOT_RESAMPLED
-    return None if any(found and found.low is not None for found in effect) else "too few users' jobs differ in this"
+    if placebo:
+        return None
+    if effect.within and effect.within.low is not None:
+        return "too few pairs count once they are shuffled"
+    return "too few users' jobs differ in this" if name in _DURATIONS or effect.across.low is None else None
 
 
 def _answer(question: _Question, effect: Effect, placebo: _Placebo | None) -> dict[str, Any]:
-    is_within = effect.within is not None and effect.within.low is not None
-    found = effect.within if is_within else effect.across
-    shuffled, excess = placebo or (None, None)
+    """Answer within users where there is a placebo, and else across them."""
+    found = effect.within if placebo else effect.across
     assert found and effect.across
-    answer, whose = _verdict(found, question), "the same user's think time" if is_within else "think time"
-    change = f"{abs(found.value):.0%} {'shorter' if found.value < 0 else 'longer'}"
-    sentence = f"{question.after}, {whose} is {change if abs(found.value) >= 0.005 else 'the same'} {_interval(found)}."
-    if answer in _DIFFERENT and placebo:
-        gives = f"Shuffling each user's gaps gives {shuffled.value:+z.0%}." if shuffled else ""
-        if excess and _is_beyond(found, excess) and abs(found.value) > question.negligible:
-            sentence += f" {gives} On top of that come {excess.value:+.0%} {_interval(excess)}."
-        else:
-            answer, sentence = CANNOT_TELL, f"{sentence} {gives} This may be only users' own pace."
+    row: dict[str, Any] = _figures(found) | _figures(effect.across, "_across")
+    if placebo:
+        answer, words = _against_the_shuffle(question, found, placebo)
+        words = f"the same user's think time is {words}"
+        if _direction(effect.across) and not _direction(found) and not _is_negligible(effect.across, question):
+            words += f" Between users, who differ otherwise too, it is {_signed(effect.across)}."
+        row |= _figures(placebo.excess, "_excess") | {"effect_shuffled": placebo.effect, "compared": "within users"}
+    else:
+        answer = _verdict(found, question)
+        words = f"think time is {_change(found)} {_interval(found)}."
+        words += " This compares different users, since too few vary it from job to job."
+        row |= {"compared": "across users"}
+    sentence = f"{question.after}, {words}"
     if opening := {"none": "next to no difference", CANNOT_TELL: "the log cannot tell"}.get(answer):
         sentence = f"{opening}. {sentence[0].upper()}{sentence[1:]}"
-    if not is_within:
-        sentence += " This compares different users, since too few vary it from job to job."
-    elif _verdict(effect.across, question) in _DIFFERENT and _verdict(found, question) not in _DIFFERENT:
-        sentence += (
-            f" Between users, who differ otherwise too, it is {effect.across.value:+.0%} {_interval(effect.across)}."
-        )
-    words = {"answer": answer, "sentence": sentence, "compared": "within users" if is_within else "across users"}
-    against = {"effect_shuffled": shuffled and shuffled.value} | (_figures(excess, "_excess") if excess else {})
-    return words | _figures(found) | _figures(effect.across, "_across") | against
+    return row | {"answer": answer, "sentence": sentence}
 
 
-def _is_clean(found: Estimate | None, heedless: float) -> bool:
-    """Few submissions come just before an end, and their share, which bounds what they can add, is below the effect."""
-    if found is None or found.low is None or found.high is None:
-        return False
-    return heedless <= min(_FEW_HEEDLESS, max(found.low, -found.high, 0))
-
-
-def _is_beyond(found: Estimate, excess: Estimate | None) -> bool:
-    if excess is None or excess.low is None or excess.high is None:
-        return False
-    return excess.low > 0 if found.value > 0 else excess.high < 0
+def _against_the_shuffle(question: _Question, found: Estimate, placebo: _Placebo) -> tuple[str, str]:
+    """Give the answer, and words that show the intervals that decide it."""
+    answer, beyond = _verdict(found, question), _direction(placebo.excess)
+    measured = f"{_change(found)} {_interval(found)}."
+    pace = f"own pace would give {placebo.effect:+z.0%}, and on top of that comes {_signed(placebo.excess)}"
+    if answer == beyond:
+        return answer, f"{measured} Users' {pace}."
+    if beyond and (answer != "none" or abs(placebo.excess.value) > question.negligible):
+        return CANNOT_TELL, f"{measured} Users' {pace}. The two ranges do not agree."
+    if answer in ("none", CANNOT_TELL):
+        return answer, measured
+    return CANNOT_TELL, f"{_change(found)}, but users' {pace}, which may be nothing."
 
 
 def _verdict(found: Estimate, question: _Question) -> str:
+    return "none" if _is_negligible(found, question) else _direction(found) or CANNOT_TELL
+
+
+def _is_negligible(found: Estimate, question: _Question) -> bool:
+    return all(end is not None and abs(end) < question.negligible for end in (found.low, found.high))
+
+
+def _direction(found: Estimate) -> str | None:
+    """Say on which side of 0 the whole interval lies, if it does."""
     if found.low is None or found.high is None:
-        return CANNOT_TELL
-    if -question.negligible < found.low and found.high < question.negligible:
-        return "none"
-    return "longer" if found.low > 0 else "shorter" if found.high < 0 else CANNOT_TELL
+        return None
+    return "longer" if found.low > 0 else "shorter" if found.high < 0 else None
+
+
+def _change(found: Estimate) -> str:
+    if abs(found.value) < 0.005:
+        return "the same"
+    return f"{abs(found.value):.0%} {'shorter' if found.value < 0 else 'longer'}"
+
+
+def _signed(found: Estimate) -> str:
+    return f"{found.value:+z.0%} {_interval(found)}"
 
 
 def _interval(found: Estimate) -> str:
-    ends = (f"{end:+.{int(abs(end) < 0.005)}%}" for end in found[1:] if end is not None)
+    ends = (f"{_beside(end, 0, '+')}%" for end in (found.low, found.high) if end is not None)
     return f"({' to '.join(ends)})"
+
+
+def _beside(share: float, border: float, sign: str = "") -> str:
+    """Write a share in percent, with as many decimals as show on which side of the border it lies."""
+    decimals = next((count for count in range(3) if round(100 * share, count) != 100 * border), 3)
+    return f"{100 * share:{sign}.{decimals}f}"
 
 
 def _figures(found: Estimate, suffix: str = "") -> dict[str, float | None]:

@@ -10,7 +10,16 @@ import polars as pl
 from numpy.typing import NDArray
 from polars import col
 
-from queuewise.behavior.resampling import Draws, Estimate, Numbers, capped, divided, effective_users, estimate
+from queuewise.behavior.resampling import (
+    CONCLUSIONS,
+    Draws,
+    Estimate,
+    Numbers,
+    capped,
+    divided,
+    effective_users,
+    estimate,
+)
 
 LEAST_PAIRS = 30
 # Nobody tells a wait of two seconds from one of twenty.
@@ -26,6 +35,8 @@ _TERMS = {
 _PLACES = {name: place for place, name in enumerate(_TERMS)}
 # Less spread than this, for each pair, is rounding.
 _NO_SPREAD = 1e-8
+# The shuffle only estimates who waited. On large synthetic logs it errs by about this, for a doubling of the response.
+_SHUFFLE_ERROR = 0.03
 
 
 class Effect(NamedTuple):
@@ -40,14 +51,14 @@ class Effect(NamedTuple):
 class Regression:
     """Least squares on the logarithm of think time. It keeps each user's sums of products, which is all it needs."""
 
-    def __init__(self, pairs: pl.DataFrame, draws: Draws) -> None:
-        """`pairs` are in the order of their users. Scripted ones are left out."""
+    def __init__(self, pairs: pl.DataFrame, draws: Draws, copies: int = 1) -> None:
+        """`pairs` are in the order of their users, and hold so many `copies` of a log. Scripted ones are left out."""
         pairs = pairs.filter(~col("scripted"))
-        self._draws, self.pairs = draws, pairs.height
+        self._draws, self.pairs = draws, pairs.height // copies
         self._users, firsts = np.unique(pairs["user"].to_numpy(), return_index=True)
         terms = pairs.with_columns(**_TERMS).select(*_TERMS).to_numpy(order="c")
         products = [own.T @ own for own in np.split(terms, firsts[1:]) if len(own)]
-        sums = np.reshape(products, (-1, len(_TERMS), len(_TERMS)))
+        sums = np.reshape(products, (-1, len(_TERMS), len(_TERMS))) / copies
         self._across = sums * capped(sums[:, :1, :1])
         self._within = _about_the_mean(self._across)
         self.users = len(self._users)
@@ -64,13 +75,16 @@ class Regression:
             self._estimate(self._across, x, [0, *others], spread),
         )
 
-    def excess(self, name: str, beside: Sequence[str], other: Regression) -> Estimate | None:
-        """How far the effect within users goes beyond the other's, which is of the same users."""
-        if min(self.pairs, other.pairs) < LEAST_PAIRS:
+    def excess(self, name: str, beside: Sequence[str], shuffled: Regression) -> Estimate | None:
+        """Say how far the effect within users goes beyond the shuffled one, allowing for the shuffle's own error."""
+        if min(self.pairs, shuffled.pairs) < LEAST_PAIRS:
             return None
         x, others = _PLACES[name], [_PLACES[one] for one in beside]
-        slopes = self._all_slopes(self._within, x, others) - other._all_slopes(other._within, x, others)
-        return _as_share(slopes, self._within[:, x, x])
+        slopes = self._all_slopes(self._within, x, others) - shuffled._all_slopes(shuffled._within, x, others)
+        # That error comes through the response, so an attribute has as much of it as it moves the response.
+        total = self._within.sum(axis=0, keepdims=True)
+        (doublings,) = _slopes(total, x, others, _NO_SPREAD * self.pairs, of="response")
+        return _as_share(slopes, self._within[:, x, x], _SHUFFLE_ERROR * abs(doublings))
 
     def _estimate(self, sums: Numbers, x: int, others: list[int], influence: Numbers) -> Estimate | None:
         return _as_share(self._all_slopes(sums, x, others), influence)
@@ -81,24 +95,30 @@ class Regression:
         return _slopes(totals, x, others, _NO_SPREAD * self.pairs)
 
 
-def _as_share(slopes: Numbers, influence: Numbers) -> Estimate | None:
+def _as_share(slopes: Numbers, influence: Numbers, allowance: float = 0) -> Estimate | None:
     if not np.isfinite(slopes[0]):
         return None
-    found = estimate(float(slopes[0]), slopes[1:], effective_users(np.where(influence > _NO_SPREAD, influence, 0)))
-    value, low, high = (None if end is None else float(np.expm1(min(end, 50))) for end in found)
-    return Estimate(value or 0.0, low, high)
+    users = effective_users(np.where(influence > _NO_SPREAD, influence, 0))
+    value, low, high = estimate(float(slopes[0]), slopes[1:], users, CONCLUSIONS)
+    if low is None or high is None:
+        return Estimate(_share(value))
+    return Estimate(_share(value), _share(low - allowance), _share(high + allowance))
+
+
+def _share(slope: float) -> float:
+    return float(np.expm1(min(slope, 50)))
 
 
 def _about_the_mean(sums: Numbers) -> Numbers:
     return np.asarray(sums - sums[:, :, :1] * sums[:, :1, :] / sums[:, :1, :1])
 
 
-def _slopes(sums: Numbers, x: int, others: list[int], least: float) -> Numbers:
+def _slopes(sums: Numbers, x: int, others: list[int], least: float, of: str = "think") -> Numbers:
     """For each matrix of sums, by taking out what the others explain, one at a time."""
     for other in others:
         column, spread = sums[:, :, [other]], sums[:, other, other, None, None]
         sums = sums - column * column.transpose(0, 2, 1) / np.where(spread > least, spread, np.inf)
-    return divided(sums[:, x, _PLACES["think"]], np.where(sums[:, x, x] > least, sums[:, x, x], 0))
+    return divided(sums[:, x, _PLACES[of]], np.where(sums[:, x, x] > least, sums[:, x, x], 0))
 
 
 class Feedback(NamedTuple):
@@ -110,19 +130,21 @@ class Feedback(NamedTuple):
     """That share, less the one with shuffled gaps."""
 
 
-def feedback(pairs: pl.DataFrame, shuffled: pl.DataFrame, draws: Draws) -> Feedback:
+def feedback(pairs: pl.DataFrame, shuffled: pl.DataFrame, copies: int, draws: Draws) -> Feedback:
+    """Compare the submissions near an end with those of `shuffled`, which holds so many `copies` of the log."""
     (users, count, after), (other_users, other_count, other_after) = map(_near_the_end, (pairs, shuffled))
     if count.sum() < LEAST_PAIRS:
         return Feedback(int(count.sum()))
-    weights, other_weights = capped(count), capped(other_count)
-    value, low, high = draws.ratio(users, after * weights, count * weights)
+    weights, other_weights = capped(count), capped(other_count / copies)
+    effective = effective_users(count * weights)
+    drawn = draws.ratios(users, after * weights, count * weights)
+    value, low, high = estimate(float(after @ weights / (count @ weights)), drawn, effective, CONCLUSIONS)
     share = Estimate(value, low and max(low, 0), high and min(high, 1))
     if not other_count.sum():
         return Feedback(int(count.sum()), share)
-    drawn = draws.ratios(users, after * weights, count * weights)
     drawn -= draws.ratios(other_users, other_after * other_weights, other_count * other_weights)
-    by_chance = (other_after * other_weights).sum() / (other_count * other_weights).sum()
-    return Feedback(int(count.sum()), share, estimate(value - by_chance, drawn, effective_users(count * weights)))
+    by_chance = float(other_after @ other_weights / (other_count @ other_weights))
+    return Feedback(int(count.sum()), share, estimate(value - by_chance, drawn, effective, CONCLUSIONS))
 
 
 def _near_the_end(pairs: pl.DataFrame) -> NDArray[np.uint32]:

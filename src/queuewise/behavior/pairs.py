@@ -60,14 +60,6 @@ def splits(counted: pl.DataFrame, borders: Borders, settings: BehaviorSettings) 
     return found | {"pace": either(is_scripted(settings), "by hand", "scripted")}
 
 
-def with_shuffled_gaps(jobs: pl.DataFrame) -> pl.DataFrame:
-    """The pairs as they would be if each user submitted at the same intervals, but with no regard to the jobs."""
-    paired = jobs.drop("experiment", "gap", "field", "workload").drop_nulls("think")
-    order = np.argsort(paired["user"].to_numpy() + np.random.default_rng(0).random(paired.height) / 2)
-    lasts = col("end") - col("submit")
-    return paired.with_columns(think=(col("think") + lasts).gather(order) - lasts)
-
-
 def after_latest_end(jobs: pl.DataFrame, still_open: pl.DataFrame) -> pl.DataFrame:
     """For each submit, the user's job that ended last before it, with `think` from that end.
 

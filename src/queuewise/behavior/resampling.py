@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 Numbers = NDArray[np.float64]
 
 LEAST_USERS = 5
-# A handful of questions are put to each log. At 95%, one log in four would get a false answer.
 CONFIDENCE = 0.99
+# The conclusions hold at that confidence all together, so each gets an equal share of the risk (Bonferroni).
+CONCLUSIONS = 6
 # More users than this are drawn in groups, which is as valid, and bounds the work.
 _MOST_UNITS = 2000
 _FULL_WEIGHT_PAIRS = 100
@@ -64,12 +65,16 @@ def effective_users(influence: Numbers) -> float:
     return float(influence.sum() ** 2 / (influence**2).sum()) if influence.any() else 0
 
 
-def estimate(value: float, drawn: Numbers, users: float) -> Estimate:
-    """With few users, the draws' own percentiles are too narrow. So this takes their spread, and Student's t."""
+def estimate(value: float, drawn: Numbers, users: float, among: int = 1) -> Estimate:
+    """Give the value an interval, as one `among` so many that must all hold.
+
+    With few users, the draws' own percentiles are too narrow. So this takes their spread, and Student's t.
+    """
     drawn = drawn[np.isfinite(drawn)]
     if round(users) < LEAST_USERS or len(drawn) < 2:
         return Estimate(value)
     from scipy.special import stdtrit
 
-    margin = float(stdtrit(users - 1, (1 + CONFIDENCE) / 2) * drawn.std() * np.sqrt(users / (users - 1)))
+    risk = (1 - CONFIDENCE) / among
+    margin = float(stdtrit(users - 1, 1 - risk / 2) * drawn.std() * np.sqrt(users / (users - 1)))
     return Estimate(value, value - margin, value + margin)

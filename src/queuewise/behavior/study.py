@@ -15,6 +15,7 @@ from queuewise.behavior.conclusions import Evidence, conclusions
 from queuewise.behavior.effects import Regression, feedback
 from queuewise.behavior.model import ThinkTimeModel
 from queuewise.behavior.resampling import Draws
+from queuewise.behavior.shuffling import shuffle
 from queuewise.behavior.submissions import as_jobs, by_user, open_submissions, size_unit
 from queuewise.config import BehaviorSettings, ClusterSettings
 
@@ -137,10 +138,10 @@ def _counted(rows: pl.DataFrame, settings: BehaviorSettings) -> pl.DataFrame:
 
 
 def _evidence(ordered: pl.DataFrame, counted: pl.DataFrame, settings: BehaviorSettings, draws: Draws) -> Evidence:
-    shuffled = pairs.with_shuffled_gaps(ordered if draws.count else ordered.clear())
-    near = feedback(ordered, shuffled.with_columns(scripted=pairs.is_scripted(settings)), draws)
-    by_chance = Regression(_counted(shuffled, settings), draws)
-    del shuffled
+    nobody_waits, nobody_reacts, copies = shuffle(ordered if draws.count else ordered.clear())
+    near = feedback(ordered, nobody_waits.with_columns(scripted=pairs.is_scripted(settings)), copies, draws)
+    by_chance = Regression(_counted(nobody_reacts, settings), draws, copies)
+    del nobody_waits, nobody_reacts
     return Evidence(near, Regression(counted, draws), by_chance, ordered["mail"].any(), draws.count > 0)
 
 

@@ -19,9 +19,11 @@ from queuewise.views.columns import DISPLAYS, Display
 from queuewise.views.json_csv import to_json
 
 CAUTION = (
-    f"Ranges are {CONFIDENCE:.0%} intervals from resampling users. Each comparison is among jobs that are otherwise "
-    "alike, and leaves scripted submissions out. These are associations, and show no cause: a long wait also makes a "
-    "job end at another hour of the day."
+    f"The ranges come from resampling users, and a cluster's answers hold together with {CONFIDENCE:.0%} confidence. "
+    "Users' own pace is what shuffling each user's submissions gives: someone who ignores a job can only submit after "
+    "its end if the gap outlasts it, so think time follows a job's length even if nobody reacts. Each comparison is "
+    "among jobs that are otherwise alike, and leaves scripted submissions out. These are associations, and show no "
+    "cause: a long wait also makes a job end at another hour of the day."
 )
 DEFINITION = (
     "Think time runs from a job's end to its user's next submission, and counts if it is above 0 and at most 8 h."

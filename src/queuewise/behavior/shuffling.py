@@ -1,0 +1,107 @@
+"""The pairs as they would be if nobody reacted: each user's submissions, dealt out anew among that user's jobs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from queuewise.behavior.resampling import Numbers, capped
+
+# A short log is shuffled several times over, so that the luck of one shuffle does not widen the intervals.
+_ENOUGH_PAIRS = 100_000
+_MOST_COPIES = 8
+# Bins of time are equal below about this, and above it two of them span a doubling.
+_FINE_SECONDS = 30
+_BIN_GROWTH = 2**0.5
+# A user with few pairs leans on all users, as if by this many more pairs.
+_BORROWED_PAIRS = 40
+_ROUNDS = 12
+
+
+class Shuffled(NamedTuple):
+    nobody_waits: pl.DataFrame
+    """Each job gets the gap that followed any one of its user's jobs."""
+    nobody_reacts: pl.DataFrame
+    """Each job gets what followed its user's previous or next job: the think time if the user waited, else the gap."""
+    copies: int
+    """How often each pair is in them."""
+
+
+def shuffle(jobs: pl.DataFrame) -> Shuffled:
+    """Shuffle the pairs of these jobs, which are in the order of their users, as the results are."""
+    paired = jobs.drop("experiment", "gap", "field", "workload").drop_nulls("think")
+    if paired.is_empty():
+        return Shuffled(paired, paired, 1)
+    user, think = paired["user"].to_numpy(), paired["think"].to_numpy()
+    gap = think + (paired["end"] - paired["submit"]).to_numpy()
+    waited = _waiting_chances(user, think, gap, paired["scripted"].to_numpy())
+
+    copies = min(max(_ENOUGH_PAIRS // paired.height, 1), _MOST_COPIES)
+    rows = np.arange(paired.height).repeat(copies)
+    copied = paired.gather(rows) if copies > 1 else paired
+    lasts, chance = (gap - think)[rows], np.random.default_rng(0)
+    anywhere = rows[np.argsort(user[rows] + chance.random(len(rows)) / 2)]
+    # A neighbour is of the same phase of work, so a week of long jobs and long pauses does not pass for a reaction.
+    near = _neighbours(user, copies)
+    by_habit = np.where(chance.random(len(rows)) < waited[near], think[near], gap[near] - lasts)
+    return Shuffled(copied.with_columns(think=gap[anywhere] - lasts), copied.with_columns(think=by_habit), copies)
+
+
+def _neighbours(user: NDArray[np.uint32], copies: int) -> NDArray[np.intp]:
+    """Find for each copy of a row the user's next row or the previous one, in turn. The last is next to the first."""
+    counts = np.bincount(user)
+    own_count, own_first = counts[user, None], (counts.cumsum() - counts)[user, None]
+    steps = np.where((user[:, None] + np.arange(copies)) % 2, 1, -1)
+    places = np.arange(len(user))[:, None] - own_first
+    return np.ravel(own_first + (places + steps) % own_count)
+
+
+def _waiting_chances(
+    user: NDArray[np.integer], think: NDArray[np.int64], gap: NDArray[np.int64], is_scripted: NDArray[np.bool_]
+) -> Numbers:
+    """Estimate for each pair the chance that the user waited for the end, and did not just happen to submit after it.
+
+    Each user is a mixture of two habits: one has its own think times, and the other its own gaps. A submission before
+    the end is of the second. The rest are shared out in rounds, by how well each habit explains them.
+    """
+    gap_bin = _bin(gap)
+    # Bin 0 is for the submissions before the end.
+    think_bin = np.where((think > 0) | is_scripted, _bin(think), 0)
+    shape = (int(user.max()) + 1, gap_bin.max() + 1, think_bin.max() + 1)
+    cells, cell_of_pair, counts = np.unique(
+        np.ravel_multi_index((user, gap_bin, think_bin), shape), return_inverse=True, return_counts=True
+    )
+    user, gap_bin, think_bin = np.unravel_index(cells, shape)
+    weights = counts * capped(np.bincount(user, counts))[user]
+
+    chances = np.where(think_bin > 0, 0.5, 0)
+    for _ in range(_ROUNDS):
+        waiting = _density(user, think_bin, chances, counts, weights)
+        heedless = _density(user, gap_bin, 1 - chances, counts, weights)
+        chances = np.divide(waiting, waiting + heedless, out=np.zeros(len(cells)), where=waiting > 0)
+    return np.asarray(chances[cell_of_pair])
+
+
+def _bin(seconds: NDArray[np.int64]) -> NDArray[np.int64]:
+    return 1 + (np.log1p(np.maximum(seconds, 0) / _FINE_SECONDS) / np.log(_BIN_GROWTH)).astype(np.int64)
+
+
+def _density(
+    user: NDArray[np.integer], bins: NDArray[np.intp], shares: Numbers, counts: NDArray[np.intp], weights: Numbers
+) -> Numbers:
+    """Say how densely a habit, which has these `shares` of the cells, puts the user's submissions in each cell's bin.
+
+    A pair is left out of its own evidence, or it would vouch for whichever habit it was given first.
+    """
+    places = user * (bins.max() + 1) + bins
+    own_pairs = np.bincount(user, counts * shares)[user] - shares
+    own_in_bin = np.bincount(places, counts * shares)[places] - shares
+    everyone = np.bincount(bins, weights * shares) / weights.sum()
+    if not everyone.any():
+        return np.zeros(len(shares))
+    in_bin = (own_in_bin + _BORROWED_PAIRS * everyone[bins] / everyone.sum()) / (own_pairs + _BORROWED_PAIRS)
+    widths = _BIN_GROWTH ** np.arange(len(everyone))
+    return np.asarray((own_pairs + everyone.sum()) * in_bin / widths[bins])
