@@ -25,12 +25,21 @@ LEAST_PAIRS = 30
 # Nobody tells a wait of two seconds from one of twenty.
 _SHORTEST_SECONDS = 60
 _NEAR_SECONDS = 3600
+# A job that ends in the evening is answered in the morning, so every comparison allows for the hour of the end.
+_TURN_OF_THE_DAY = col("end") % 86_400 * (2 * np.pi / 86_400)
+_HOUR_TERMS = {
+    "daily sine": _TURN_OF_THE_DAY.sin(),
+    "daily cosine": _TURN_OF_THE_DAY.cos(),
+    "half-daily sine": (2 * _TURN_OF_THE_DAY).sin(),
+    "half-daily cosine": (2 * _TURN_OF_THE_DAY).cos(),
+}
 _TERMS = {
     "one": pl.lit(1.0),
     "think": col("think").log(),
     **{name: col(name).clip(lower_bound=_SHORTEST_SECONDS).log(2) for name in ("response", "wait", "run")},
     "size": col("size").fill_null(col("size").median()).fill_null(1).clip(lower_bound=1).log(2),
     "mail": col("mail").cast(pl.Float64),
+    **_HOUR_TERMS,
 }
 _PLACES = {name: place for place, name in enumerate(_TERMS)}
 # Less spread than this, for each pair, is rounding.
@@ -67,7 +76,7 @@ class Regression:
         """Of a doubling of this attribute, or of mail, among jobs that are alike in those `beside` it."""
         if self.pairs < LEAST_PAIRS:
             return Effect(None, None)
-        x, others = _PLACES[name], [_PLACES[other] for other in beside]
+        x, others = _PLACES[name], _controls(beside)
         mean = self._across[:, 0, x].sum() / self._across[:, 0, 0].sum()
         spread = self._across[:, x, x] - 2 * mean * self._across[:, 0, x] + mean**2 * self._across[:, 0, 0]
         return Effect(
@@ -79,7 +88,7 @@ class Regression:
         """Say how far the effect within users goes beyond the shuffled one, allowing for the shuffle's own error."""
         if min(self.pairs, shuffled.pairs) < LEAST_PAIRS:
             return None
-        x, others = _PLACES[name], [_PLACES[one] for one in beside]
+        x, others = _PLACES[name], _controls(beside)
         slopes = self._all_slopes(self._within, x, others) - shuffled._all_slopes(shuffled._within, x, others)
         # That error comes through the response, so an attribute has as much of it as it moves the response.
         total = self._within.sum(axis=0, keepdims=True)
@@ -93,6 +102,10 @@ class Regression:
         """That of the users as they are, and then each draw's."""
         totals = np.concatenate([sums.sum(axis=0, keepdims=True), self._draws.totals(self._users, sums)])
         return _slopes(totals, x, others, _NO_SPREAD * self.pairs)
+
+
+def _controls(beside: Sequence[str]) -> list[int]:
+    return [_PLACES[name] for name in (*beside, *_HOUR_TERMS)]
 
 
 def _as_share(slopes: Numbers, influence: Numbers, allowance: float = 0) -> Estimate | None:
