@@ -1,8 +1,7 @@
 """`behavior` against its targets, and the figures of docs/behavior.md. `public` needs QUEUEWISE_TEST_DATA."""
 
-from collections import Counter
+from statistics import fmean
 
-import polars as pl
 from measuring import BIN, DATA, command, measure, row, target, timed
 from polars import col
 from reacting_users import reacting_users
@@ -29,7 +28,11 @@ PLANTED = {
     "nothing, and two thirds wait": {"waiting": 2 / 3},
     "nothing, and users submit every 4 h": {"waiting": 0, "own_pace": (9.575, 0)},
     "nothing, and users submit about every 2 h": {"waiting": 0, "own_pace": (8.9, 0.7)},
+    "nothing, and users wait for half of their jobs": {"heeded": 0.5},
+    "nothing, and jobs and gaps grow and shrink together": {"waiting": 0, "phases": True},
+    "nothing, and users keep office hours": {"office_hours": True},
     "wait +15%": {"wait": 0.15},
+    "wait +15%, and only a third of the users wait": {"wait": 0.15, "waiting": 1 / 3},
     "size +10%": {"size": 0.1},
     "mail -30%": {"mail": -0.3},
 }
@@ -63,31 +66,39 @@ def speed(folder):
 
 def planted(folder):
     for name, reaction in PLANTED.items():
-        answers, effects = Counter(), []
+        question = next((one for one in ("wait", "size", "mail") if one in reaction), None)
+        # A longer wait is a longer response too, and where users do wait for their results, to say so is right.
+        true = {question, "response"} if question == "wait" else {question}
+        if reaction.get("waiting", 1):
+            true.add("feedback")
+        found_in, false_in, effects = 0, 0, []
         for seed in range(100):
             reacting_users(seed, **reaction).write_csv(folder / "jobs.csv")
             found = queuewise.study_behavior(queuewise.Source(folder / "jobs.csv")).tables["conclusions"]
-            effects.append(found.select("question", "effect"))
-            answers.update(found.filter(col("answer").is_in(["longer", "shorter", "yes"]))["question"])
-        means = dict(pl.concat(effects).group_by("question").mean().rows())
-        question = next(iter(reaction.keys() & means.keys()), None)
-        # A longer wait is a longer response too, and where users do wait for their results, to say so is right.
-        true = {question, *["response"] * (question == "wait"), *["feedback"] * bool(reaction.get("waiting", 1))}
+            claims = set(found.filter(col("answer").is_in(["longer", "shorter", "yes"]))["question"])
+            found_in += question in claims
+            false_in += bool(claims - true)
+            if question:
+                effects.append(found.filter(question=question)["effect"].item())
         row(
             {
                 "planted": name,
-                "found in": answers[question] if question else "",
-                "mean estimate": f"{means[question]:+.1%}" if question else "",
-                "logs with a false answer, for the worst question": max(answers[one] for one in means.keys() - true),
+                "found in": found_in if question else "",
+                "mean estimate": f"{fmean(effects):+.1%}" if question else "",
+                "logs with any false answer": false_in,
             }
         )
 
 
 def _effect(found, sign="+"):
-    text = f"{found['effect']:{sign}.0%}"
+    text = f"{found['effect']:{sign}z.0%}"
     text = f"**{text}**" if found["answer"] in ("yes", "longer") else text
-    shuffled = "" if found["effect_shuffled"] is None else f"; {found['effect_shuffled']:{sign}.0%}"
-    return f"{text} ({100 * found['low']:.0f} to {100 * found['high']:.0f}){shuffled}"
+    return f"{text} ({100 * found['low']:z.0f} to {100 * found['high']:z.0f})"
+
+
+def _with_excess(found):
+    low, high = (100 * found[f"{end}_excess"] for end in ("low", "high"))
+    return f"{_effect(found)}; {found['effect_excess']:+z.0%} ({low:z.0f} to {high:z.0f})"
 
 
 def public(_):
@@ -96,6 +107,7 @@ def public(_):
     for cluster, pairs in tables["clusters"]["cluster", "counted_pairs"].rows():
         own = {name: rows.filter(cluster=cluster) for name, rows in tables.items()}
         found = own["conclusions"].rows_by_key("question", named=True, unique=True)
+        by_chance = found["feedback"]["effect_shuffled"]
         small, large = own["groups"].filter(split="size")["mean_think_seconds"] / 60
         gain, low, high = (
             100 * one for one in own["model_scores"].filter(metric="crps_log")["gain", "low", "high"].row(0)
@@ -105,9 +117,9 @@ def public(_):
             {
                 "log": cluster,
                 "counted pairs": f"{pairs:,}",
-                "near submissions after the end; shuffled": _effect(found["feedback"], ""),
-                "response; shuffled": _effect(found["response"]),
-                "wait; shuffled": _effect(found["wait"]),
+                "near submissions after the end; shuffled": f"{_effect(found['feedback'], '')}; {by_chance:.0%}",
+                "response; excess": _with_excess(found["response"]),
+                "wait; excess": _with_excess(found["wait"]),
                 "size": _effect(found["size"]),
                 "mean think time, small and large jobs": f"{small:.0f}, {large:.0f} min",
                 "RMSE of no grouping, and of bags by user": ", ".join(f"{error:.0f} s" for error in errors),

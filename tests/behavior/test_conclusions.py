@@ -1,5 +1,7 @@
 """On synthetic users, a planted reaction is found at its size, and none is found where there is none."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -20,6 +22,12 @@ def answers(found):
 
 def differences(found):
     return {name: row["answer"] for name, row in answers(found).items() if row["answer"] in ("longer", "shorter")}
+
+
+def ranges(row):
+    """The ranges that a sentence gives for its answer."""
+    own = row["sentence"].partition("Between users")[0]
+    return [(float(low), float(high)) for low, high in re.findall(r"\(([-+\d.]+)%? to ([-+\d.]+)%?\)", own)]
 
 
 @pytest.mark.parametrize(("question", "size"), [("wait", 0.15), ("size", 0.1), ("mail", -0.3), ("response", 0.25)])
@@ -62,10 +70,41 @@ def test_users_on_a_clock_of_their_own_neither_wait_nor_react(study, own_pace):
     assert (answers(found)["feedback"]["answer"], differences(found)) == ("no", {})
 
 
-def test_users_who_wait_lend_no_credit_to_the_gaps_of_those_who_do_not(study):
-    found = study(reacting_users(4, waiting=1 / 3))
-    assert answers(found)["response"]["low"] > 0
-    assert (answers(found)["feedback"]["answer"], differences(found)) == ("yes", {})
+@pytest.mark.parametrize(
+    "habits",
+    [{"waiting": 1 / 3}, {"waiting": 1 / 2, "jobs": 15, "users": 2000}, {"waiting": 0, "phases": True}],
+    ids=["a third wait", "few jobs each", "phases of work"],
+)
+def test_a_rise_without_a_reaction_gets_no_answer_however_many_users_show_it(study, habits):
+    """A biased test passes on few users, whose wide intervals hide the bias."""
+    found = study(reacting_users(4, **{"users": 400} | habits))
+    response = answers(found)["response"]
+    assert response["low"] > 0.02
+    assert differences(found) == {}
+    ((low, high),) = ranges(response)
+    assert low < 0 < high
+    assert (low, high) == pytest.approx((100 * response["low_excess"], 100 * response["high_excess"]), abs=0.5)
+
+
+def test_office_hours_are_no_reaction(study):
+    found = answers(study(reacting_users(4, users=400, office_hours=True)))
+    assert abs(found["response"]["effect"]) < 0.02
+    assert [row["answer"] for row in found.values()] == ["yes", *["none"] * 5]
+
+
+def test_a_reaction_is_found_where_users_wait_for_only_half_of_their_jobs(study):
+    wait = answers(study(reacting_users(4, heeded=0.5, wait=0.15)))["wait"]
+    assert wait["answer"] == "longer"
+    assert [low > 0 for low, _ in ranges(wait)] == [True, True]
+
+
+def test_a_share_that_beats_the_shuffle_but_not_one_half_is_shown_against_one_half(public_data):
+    gaia = queuewise.Source(public_data / "swf/UniLu-Gaia-2014-2.swf.gz")
+    feedback = answers(queuewise.study_behavior(gaia))["feedback"]
+    assert (feedback["answer"], feedback["low_excess"] > 0) == ("cannot tell", True)
+    ((low, high),) = ranges(feedback)
+    assert low < 50 < high
+    assert "not clearly over 50%" in feedback["sentence"]
 
 
 def test_a_strong_reaction_shows_beyond_the_shuffle(study):

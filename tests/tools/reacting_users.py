@@ -23,13 +23,15 @@ def reacting_users(
     heeded=1,
     size_follows_run=False,
     phases=False,
+    office_hours=False,
 ):
     """A table of jobs. Think time is longer by the share `wait` for each doubling of the wait, and so on.
 
     `confounded` makes the slower users those with the longer and larger jobs. The share `waiting` of the users
     wait for results, after the share `heeded` of their jobs. All other gaps have a logarithm with the mean and
     deviation `own_pace`. With `size_follows_run`, a user's longest jobs are also the largest. With `phases`, every
-    20 jobs a user turns to longer or shorter jobs, and that pace changes with them.
+    20 jobs a user turns to longer or shorter jobs, and that pace changes with them. With `office_hours`, what
+    would be submitted between 18:00 and 8:00 is submitted the next morning.
     """
     chance, shape = np.random.default_rng(seed), (users, jobs)
     scale = chance.normal(0, 0.7, (users, 1))
@@ -50,6 +52,8 @@ def reacting_users(
     waits_for_it = (user < waiting * users) & (chance.random(shape) < heeded)
     gaps = np.where(waits_for_it, waits + runs + think, own_gaps).round()
     submits = firsts + gaps.cumsum(axis=1) - gaps
+    if office_hours:
+        submits = _by_day(firsts, gaps, chance)
     numbers = {"submit_time": submits, "wait_seconds": waits, "run_seconds": runs, "nodes": nodes, "cpus": 32 * nodes}
     table = pl.DataFrame({name: values.ravel().astype(int) for name, values in numbers.items()}).with_columns(
         username=pl.format("user{}", pl.Series(user.ravel())),
@@ -59,3 +63,13 @@ def reacting_users(
         state=pl.lit("completed"),
     )
     return table.sort("submit_time", maintain_order=True).with_row_index("job_id", 1)
+
+
+def _by_day(firsts, gaps, chance):
+    submits = [firsts.ravel()]
+    for gap in gaps.T[:-1]:
+        due = submits[-1] + gap
+        since_morning = (due - 8 * 3600) % 86_400
+        next_morning = due + 86_400 - since_morning + chance.integers(3600, size=len(due))
+        submits.append(np.where(since_morning < 10 * 3600, due, next_morning))
+    return np.column_stack(submits)

@@ -53,19 +53,17 @@ class Evidence(NamedTuple):
     is_resampled: bool
 
 
-class _Placebo(NamedTuple):
-    effect: float
-    excess: Estimate
-
-
 def conclusions(evidence: Evidence) -> pl.DataFrame:
     rows = [_feedback(evidence)]
     for name, question in QUESTIONS.items():
-        effect, placebo = evidence.regression.effect(name, question.beside), _placebo(name, evidence)
-        if obstacle := _obstacle(name, effect, placebo, evidence):
+        effect = evidence.regression.effect(name, question.beside)
+        excess = evidence.regression.excess(name, question.beside, evidence.shuffled)
+        if excess and excess.low is None:
+            excess = None
+        if obstacle := _obstacle(name, effect, excess, evidence):
             row: dict[str, Any] = {"answer": CANNOT_TELL, "sentence": f"the log cannot tell, as {obstacle}."}
         else:
-            row = _answer(question, effect, placebo)
+            row = _answer(question, effect, excess)
         sentence = f"{question.title}: {row['sentence']}"
         rows.append(row | {"question": name, "sentence": sentence, "pairs": evidence.regression.pairs})
     return pl.DataFrame(rows, schema=SCHEMA)
@@ -99,14 +97,7 @@ def _feedback(evidence: Evidence) -> dict[str, Any]:
     return row | _figures(after) | _figures(excess, "_excess") | words | {"effect_shuffled": by_chance}
 
 
-def _placebo(name: str, evidence: Evidence) -> _Placebo | None:
-    beside = QUESTIONS[name].beside
-    excess = evidence.regression.excess(name, beside, evidence.shuffled)
-    shuffled = evidence.shuffled.effect(name, beside).within
-    return _Placebo(shuffled.value, excess) if shuffled and excess and excess.low is not None else None
-
-
-def _obstacle(name: str, effect: Effect, placebo: _Placebo | None, evidence: Evidence) -> str | None:
+def _obstacle(name: str, effect: Effect, excess: Estimate | None, evidence: Evidence) -> str | None:
     pairs, users = evidence.regression.pairs, evidence.regression.users
     if name == "mail" and not evidence.has_mail:
         return "it shows no job that asked for mail (notify)"
@@ -117,24 +108,25 @@ def _obstacle(name: str, effect: Effect, placebo: _Placebo | None, evidence: Evi
         return "its jobs do not differ in this alone"
     if not evidence.is_resampled:
         return _NOT_RESAMPLED
-    if placebo:
+    if excess:
         return None
     if effect.within and effect.within.low is not None:
         return "too few pairs count once they are shuffled"
     return "too few users' jobs differ in this" if name in _DURATIONS or effect.across.low is None else None
 
 
-def _answer(question: _Question, effect: Effect, placebo: _Placebo | None) -> dict[str, Any]:
-    """Answer within users where there is a placebo, and else across them."""
-    found = effect.within if placebo else effect.across
+def _answer(question: _Question, effect: Effect, excess: Estimate | None) -> dict[str, Any]:
+    """Answer within users where the excess over the shuffle is known, and else across them."""
+    found = effect.within if excess else effect.across
     assert found and effect.across
     row: dict[str, Any] = _figures(found) | _figures(effect.across, "_across")
-    if placebo:
-        answer, words = _against_the_shuffle(question, found, placebo)
+    if excess:
+        shuffled = (1 + found.value) / (1 + excess.value) - 1
+        answer, words = _against_the_shuffle(question, found, shuffled, excess)
         words = f"the same user's think time is {words}"
         if _direction(effect.across) and not _direction(found) and not _is_negligible(effect.across, question):
             words += f" Between users, who differ otherwise too, it is {_signed(effect.across)}."
-        row |= _figures(placebo.excess, "_excess") | {"effect_shuffled": placebo.effect, "compared": "within users"}
+        row |= _figures(excess, "_excess") | {"effect_shuffled": shuffled, "compared": "within users"}
     else:
         answer = _verdict(found, question)
         words = f"think time is {_change(found)} {_interval(found)}."
@@ -146,14 +138,14 @@ def _answer(question: _Question, effect: Effect, placebo: _Placebo | None) -> di
     return row | {"answer": answer, "sentence": sentence}
 
 
-def _against_the_shuffle(question: _Question, found: Estimate, placebo: _Placebo) -> tuple[str, str]:
+def _against_the_shuffle(question: _Question, found: Estimate, shuffled: float, excess: Estimate) -> tuple[str, str]:
     """Give the answer, and words that show the intervals that decide it."""
-    answer, beyond = _verdict(found, question), _direction(placebo.excess)
+    answer, beyond = _verdict(found, question), _direction(excess)
     measured = f"{_change(found)} {_interval(found)}."
-    pace = f"own pace would give {placebo.effect:+z.0%}, and on top of that comes {_signed(placebo.excess)}"
+    pace = f"own pace would give {shuffled:+z.0%}, and on top of that comes {_signed(excess)}"
     if answer == beyond:
         return answer, f"{measured} Users' {pace}."
-    if beyond and (answer != "none" or abs(placebo.excess.value) > question.negligible):
+    if beyond and (answer != "none" or abs(excess.value) > question.negligible):
         return CANNOT_TELL, f"{measured} Users' {pace}. The two ranges do not agree."
     if answer in ("none", CANNOT_TELL):
         return answer, measured

@@ -63,14 +63,15 @@ class Regression:
     def __init__(self, pairs: pl.DataFrame, draws: Draws, copies: int = 1) -> None:
         """`pairs` are in the order of their users, and hold so many `copies` of a log. Scripted ones are left out."""
         pairs = pairs.filter(~col("scripted"))
-        self._draws, self.pairs = draws, pairs.height // copies
-        self._users, firsts = np.unique(pairs["user"].to_numpy(), return_index=True)
+        users, firsts = np.unique(pairs["user"].to_numpy(), return_index=True)
+        self.pairs, self.users = pairs.height // copies, len(users)
         terms = pairs.with_columns(**_TERMS).select(*_TERMS).to_numpy(order="c")
         products = [own.T @ own for own in np.split(terms, firsts[1:]) if len(own)]
         sums = np.reshape(products, (-1, len(_TERMS), len(_TERMS))) / copies
         self._across = sums * capped(sums[:, :1, :1])
         self._within = _about_the_mean(self._across)
-        self.users = len(self._users)
+        self._across_totals, self._within_totals = (_totals(one, users, draws) for one in (self._across, self._within))
+        self._least_spread = _NO_SPREAD * self.pairs
 
     def effect(self, name: str, beside: Sequence[str]) -> Effect:
         """Of a doubling of this attribute, or of mail, among jobs that are alike in those `beside` it."""
@@ -80,8 +81,8 @@ class Regression:
         mean = self._across[:, 0, x].sum() / self._across[:, 0, 0].sum()
         spread = self._across[:, x, x] - 2 * mean * self._across[:, 0, x] + mean**2 * self._across[:, 0, 0]
         return Effect(
-            self._estimate(self._within, x, others, self._within[:, x, x]),
-            self._estimate(self._across, x, [0, *others], spread),
+            _as_share(_slopes(self._within_totals, x, others, self._least_spread), self._within[:, x, x]),
+            _as_share(_slopes(self._across_totals, x, [0, *others], self._least_spread), spread),
         )
 
     def excess(self, name: str, beside: Sequence[str], shuffled: Regression) -> Estimate | None:
@@ -89,19 +90,16 @@ class Regression:
         if min(self.pairs, shuffled.pairs) < LEAST_PAIRS:
             return None
         x, others = _PLACES[name], _controls(beside)
-        slopes = self._all_slopes(self._within, x, others) - shuffled._all_slopes(shuffled._within, x, others)
+        slopes = _slopes(self._within_totals, x, others, self._least_spread)
+        slopes -= _slopes(shuffled._within_totals, x, others, self._least_spread)
         # That error comes through the response, so an attribute has as much of it as it moves the response.
-        total = self._within.sum(axis=0, keepdims=True)
-        (doublings,) = _slopes(total, x, others, _NO_SPREAD * self.pairs, of="response")
+        (doublings,) = _slopes(self._within_totals[:1], x, others, self._least_spread, of="response")
         return _as_share(slopes, self._within[:, x, x], _SHUFFLE_ERROR * abs(doublings))
 
-    def _estimate(self, sums: Numbers, x: int, others: list[int], influence: Numbers) -> Estimate | None:
-        return _as_share(self._all_slopes(sums, x, others), influence)
 
-    def _all_slopes(self, sums: Numbers, x: int, others: list[int]) -> Numbers:
-        """That of the users as they are, and then each draw's."""
-        totals = np.concatenate([sums.sum(axis=0, keepdims=True), self._draws.totals(self._users, sums)])
-        return _slopes(totals, x, others, _NO_SPREAD * self.pairs)
+def _totals(sums: Numbers, users: NDArray[np.integer], draws: Draws) -> Numbers:
+    """Add up the users' sums: first as the users are, and then for each draw."""
+    return np.concatenate([sums.sum(axis=0, keepdims=True), draws.totals(users, sums)])
 
 
 def _controls(beside: Sequence[str]) -> list[int]:
@@ -119,7 +117,7 @@ def _as_share(slopes: Numbers, influence: Numbers, allowance: float = 0) -> Esti
 
 
 def _share(slope: float) -> float:
-    return float(np.expm1(min(slope, 50)))
+    return float(np.expm1(np.clip(slope, -30, 50)))
 
 
 def _about_the_mean(sums: Numbers) -> Numbers:
@@ -128,10 +126,12 @@ def _about_the_mean(sums: Numbers) -> Numbers:
 
 def _slopes(sums: Numbers, x: int, others: list[int], least: float, of: str = "think") -> Numbers:
     """For each matrix of sums, by taking out what the others explain, one at a time."""
-    for other in others:
-        column, spread = sums[:, :, [other]], sums[:, other, other, None, None]
-        sums = sums - column * column.transpose(0, 2, 1) / np.where(spread > least, spread, np.inf)
-    return divided(sums[:, x, _PLACES[of]], np.where(sums[:, x, x] > least, sums[:, x, x], 0))
+    places = [*others, x, _PLACES[of]]
+    sums = sums.transpose(1, 2, 0)[np.ix_(places, places)]
+    for _ in others:
+        column, spread = sums[1:, :1], sums[0, 0]
+        sums = sums[1:, 1:] - column * (column.transpose(1, 0, 2) / np.where(spread > least, spread, np.inf))
+    return divided(sums[0, 1], np.where(sums[0, 0] > least, sums[0, 0], 0))
 
 
 class Feedback(NamedTuple):

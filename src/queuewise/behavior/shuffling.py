@@ -25,7 +25,7 @@ class Shuffled(NamedTuple):
     nobody_waits: pl.DataFrame
     """Each job gets the gap that followed any one of its user's jobs."""
     nobody_reacts: pl.DataFrame
-    """Each job gets what followed its user's previous or next job: the think time if the user waited, else the gap."""
+    """A job that was waited for gets the think time of its user's nearest such job. Any other gets a gap likewise."""
     copies: int
     """How often each pair is in them."""
 
@@ -44,19 +44,24 @@ def shuffle(jobs: pl.DataFrame) -> Shuffled:
     copied = paired.gather(rows) if copies > 1 else paired
     lasts, chance = (gap - think)[rows], np.random.default_rng(0)
     anywhere = rows[np.argsort(user[rows] + chance.random(len(rows)) / 2)]
+    has_waited = chance.random(len(rows)) < waited[rows]
     # A neighbour is of the same phase of work, so a week of long jobs and long pauses does not pass for a reaction.
-    near = _neighbours(user, copies)
-    by_habit = np.where(chance.random(len(rows)) < waited[near], think[near], gap[near] - lasts)
+    copy = np.arange(len(rows)) % copies
+    kinds = (2 * user[rows].astype(np.int64) + has_waited) * copies + copy
+    near = rows[_neighbours(kinds)]
+    by_habit = np.where(has_waited, think[near], gap[near] - lasts)
     return Shuffled(copied.with_columns(think=gap[anywhere] - lasts), copied.with_columns(think=by_habit), copies)
 
 
-def _neighbours(user: NDArray[np.uint32], copies: int) -> NDArray[np.intp]:
-    """Find for each copy of a row the user's next row or the previous one, in turn. The last is next to the first."""
-    counts = np.bincount(user)
-    own_count, own_first = counts[user, None], (counts.cumsum() - counts)[user, None]
-    steps = np.where((user[:, None] + np.arange(copies)) % 2, 1, -1)
-    places = np.arange(len(user))[:, None] - own_first
-    return np.ravel(own_first + (places + steps) % own_count)
+def _neighbours(kinds: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Find each row's next row of its kind, or for every other kind the one before. The last is next to the first."""
+    order = np.argsort(kinds, kind="stable")
+    kinds, counts = kinds[order], np.bincount(kinds)
+    firsts = (counts.cumsum() - counts)[kinds]
+    places = np.arange(len(kinds)) - firsts + np.where(kinds % 2, 1, -1)
+    neighbours = np.empty_like(order)
+    neighbours[order] = order[firsts + places % counts[kinds]]
+    return neighbours
 
 
 def _waiting_chances(

@@ -22,8 +22,8 @@ CAUTION = (
     f"The ranges come from resampling users, and a cluster's answers hold together with {CONFIDENCE:.0%} confidence. "
     "Users' own pace is what shuffling each user's submissions gives: someone who ignores a job can only submit after "
     "its end if the gap outlasts it, so think time follows a job's length even if nobody reacts. Each comparison is "
-    "among jobs that are otherwise alike, and leaves scripted submissions out. These are associations, and show no "
-    "cause: a long wait also makes a job end at another hour of the day."
+    "among jobs that are otherwise alike, also in the hour of their end, and leaves scripted submissions out. These "
+    "are associations, and show no cause."
 )
 DEFINITION = (
     "Think time runs from a job's end to its user's next submission, and counts if it is above 0 and at most 8 h."
