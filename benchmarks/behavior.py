@@ -4,10 +4,12 @@ from statistics import fmean
 
 from measuring import BIN, DATA, command, measure, row, target, timed
 from polars import col
+from polars.testing import assert_frame_equal
 from reacting_users import reacting_users
 
 import queuewise
-from queuewise.behavior.study import side_by_side, study
+from queuewise.behavior.resampling import Draws
+from queuewise.behavior.study import conclude, side_by_side, study, with_think_times
 from queuewise.behavior.submissions import COLUMNS
 from queuewise.config import BehaviorSettings, ClusterSettings
 from queuewise.query.reader import Reader
@@ -64,7 +66,30 @@ def speed(folder):
             )
 
 
+def _conclusions(table):
+    """Work out the conclusions alone, since reading a log and drawing its curves take several times as long."""
+    response, settings = col("wait_seconds") + col("run_seconds"), BehaviorSettings()
+    jobs = table.select(
+        user=col("username").rank("dense") - 1,
+        submit="submit_time",
+        end=col("submit_time") + response,
+        wait="wait_seconds",
+        run="run_seconds",
+        response=response,
+        size="nodes",
+        mail="notify",
+        reported=True,
+    )
+    ordered = with_think_times(jobs.sort("user", "submit", maintain_order=True), settings)
+    return conclude(ordered, settings, Draws(jobs["user"].n_unique(), settings.resamples))
+
+
 def planted(folder):
+    sample = reacting_users(0, waiting=1 / 3)
+    sample.write_csv(folder / "jobs.csv")
+    whole = queuewise.study_behavior(queuewise.Source(folder / "jobs.csv")).tables["conclusions"]
+    assert_frame_equal(_conclusions(sample), whole.drop("cluster"))
+
     for name, reaction in PLANTED.items():
         question = next((one for one in ("wait", "size", "mail") if one in reaction), None)
         # A longer wait is a longer response too, and where users do wait for their results, to say so is right.
@@ -73,8 +98,7 @@ def planted(folder):
             true.add("feedback")
         found_in, false_in, effects = 0, 0, []
         for seed in range(100):
-            reacting_users(seed, **reaction).write_csv(folder / "jobs.csv")
-            found = queuewise.study_behavior(queuewise.Source(folder / "jobs.csv")).tables["conclusions"]
+            found = _conclusions(reacting_users(seed, **reaction))
             claims = set(found.filter(col("answer").is_in(["longer", "shorter", "yes"]))["question"])
             found_in += question in claims
             false_in += bool(claims - true)

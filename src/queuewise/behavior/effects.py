@@ -62,10 +62,10 @@ class Regression:
 
     def __init__(self, pairs: pl.DataFrame, draws: Draws, copies: int = 1) -> None:
         """`pairs` are in the order of their users, and hold so many `copies` of a log. Scripted ones are left out."""
-        pairs = pairs.filter(~col("scripted"))
+        pairs = pairs.lazy().filter(~col("scripted")).select("user", **_TERMS).collect()
         users, firsts = np.unique(pairs["user"].to_numpy(), return_index=True)
         self.pairs, self.users = pairs.height // copies, len(users)
-        terms = pairs.with_columns(**_TERMS).select(*_TERMS).to_numpy(order="c")
+        terms = pairs.select(*_TERMS).to_numpy(order="c")
         products = [own.T @ own for own in np.split(terms, firsts[1:]) if len(own)]
         sums = np.reshape(products, (-1, len(_TERMS), len(_TERMS))) / copies
         self._across = sums * capped(sums[:, :1, :1])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from queuewise.behavior.resampling import Numbers, capped
 
+_COLUMNS = ("user", "submit", "end", "wait", "run", "response", "size", "mail", "think", "scripted", "reported")
 # A short log is shuffled several times over, so that the luck of one shuffle does not widen the intervals.
 _ENOUGH_PAIRS = 100_000
 _MOST_COPIES = 8
@@ -32,7 +33,7 @@ class Shuffled(NamedTuple):
 
 def shuffle(jobs: pl.DataFrame) -> Shuffled:
     """Shuffle the pairs of these jobs, which are in the order of their users, as the results are."""
-    paired = jobs.drop("experiment", "gap", "field", "workload").drop_nulls("think")
+    paired = jobs.select(_COLUMNS).drop_nulls("think")
     if paired.is_empty():
         return Shuffled(paired, paired, 1)
     user, think = paired["user"].to_numpy(), paired["think"].to_numpy()

@@ -89,7 +89,7 @@ def study(attempts: pl.DataFrame, settings: BehaviorSettings, cluster: ClusterSe
     """`attempts` are all of a cluster's, and those with `reported` count. A pair goes by its earlier job."""
     jobs = as_jobs(attempts, settings)
     ordered, usernames = by_user(jobs)
-    ordered = ordered.with_columns(think=pairs.THINK, gap=pairs.GAP).with_columns(scripted=pairs.is_scripted(settings))
+    ordered = with_think_times(ordered, settings)
     still_open = open_submissions(jobs, usernames)
     has_calendar, jobs = workload.has_calendar(jobs), jobs.filter("reported")
     tables = {
@@ -111,7 +111,7 @@ def study(attempts: pl.DataFrame, settings: BehaviorSettings, cluster: ClusterSe
     before = before.with_columns(split=pl.lit("measure"), group=pl.lit("from the job before"))
     fitted = ThinkTimeModel.fit(counted, borders.workload) if counted.height >= model.LEAST_PAIRS else None
     tables |= {
-        "conclusions": conclusions(_evidence(ordered, counted, settings, draws)),
+        "conclusions": conclude(ordered, settings, draws),
         "groups": curves.groups(counted, splits, draws),
         "curves": pl.concat([own_curves, before, latest_curve, bag_curves]),
         "scripted": _scripting_users(ordered, usernames),
@@ -133,16 +133,22 @@ def study(attempts: pl.DataFrame, settings: BehaviorSettings, cluster: ClusterSe
     return Study({"clusters": summary} | tables, fitted, counted.select("think", "wait", "run"))
 
 
-def _counted(rows: pl.DataFrame, settings: BehaviorSettings) -> pl.DataFrame:
-    return rows.filter("reported", pairs.COUNTS).with_columns(scripted=pairs.is_scripted(settings))
+def with_think_times(ordered: pl.DataFrame, settings: BehaviorSettings) -> pl.DataFrame:
+    return ordered.with_columns(think=pairs.THINK, gap=pairs.GAP).with_columns(scripted=pairs.is_scripted(settings))
 
 
-def _evidence(ordered: pl.DataFrame, counted: pl.DataFrame, settings: BehaviorSettings, draws: Draws) -> Evidence:
+def conclude(ordered: pl.DataFrame, settings: BehaviorSettings, draws: Draws) -> pl.DataFrame:
+    """Answer the questions about jobs that have their think times, and are in the order of their users."""
     nobody_waits, nobody_reacts, copies = shuffle(ordered if draws.count else ordered.clear())
     near = feedback(ordered, nobody_waits.with_columns(scripted=pairs.is_scripted(settings)), copies, draws)
     by_chance = Regression(_counted(nobody_reacts, settings), draws, copies)
     del nobody_waits, nobody_reacts
-    return Evidence(near, Regression(counted, draws), by_chance, ordered["mail"].any(), draws.count > 0)
+    as_logged = Regression(_counted(ordered, settings), draws)
+    return conclusions(Evidence(near, as_logged, by_chance, ordered["mail"].any(), draws.count > 0))
+
+
+def _counted(rows: pl.DataFrame, settings: BehaviorSettings) -> pl.DataFrame:
+    return rows.filter("reported", pairs.COUNTS).with_columns(scripted=pairs.is_scripted(settings))
 
 
 def _from_the_latest_end(
