@@ -19,6 +19,8 @@ _FINE_SECONDS = 30
 _BIN_GROWTH = 2**0.5
 # A user with few pairs leans on all users, as if by this many more pairs.
 _BORROWED_PAIRS = 40
+# Long after an end both habits explain a submission about as well, and the first guess lingers. So it is a low one.
+_FIRST_CHANCE = 0.1
 _ROUNDS = 12
 
 
@@ -83,7 +85,7 @@ def _waiting_chances(
     user, gap_bin, think_bin = np.unravel_index(cells, shape)
     weights = counts * capped(np.bincount(user, counts))[user]
 
-    chances = np.where(think_bin > 0, 0.5, 0)
+    chances = np.where(think_bin > 0, _FIRST_CHANCE, 0)
     for _ in range(_ROUNDS):
         waiting = _density(user, think_bin, chances, counts, weights)
         heedless = _density(user, gap_bin, 1 - chances, counts, weights)
