@@ -83,7 +83,7 @@ def _waiting_chances(
         np.ravel_multi_index((user, gap_bin, think_bin), shape), return_inverse=True, return_counts=True
     )
     user, gap_bin, think_bin = np.unravel_index(cells, shape)
-    weights = counts * capped(np.bincount(user, counts))[user]
+    weights = counts * capped(np.bincount(user, counts).astype(np.float64))[user]
 
     chances = np.where(think_bin > 0, _FIRST_CHANCE, 0)
     for _ in range(_ROUNDS):
@@ -94,7 +94,7 @@ def _waiting_chances(
 
 
 def _bin(seconds: NDArray[np.int64]) -> NDArray[np.int64]:
-    return 1 + (np.log1p(np.maximum(seconds, 0) / _FINE_SECONDS) / np.log(_BIN_GROWTH)).astype(np.int64)
+    return np.asarray(1 + np.log1p(np.maximum(seconds, 0) / _FINE_SECONDS) / np.log(_BIN_GROWTH), np.int64)
 
 
 def _density(
