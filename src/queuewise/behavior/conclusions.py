@@ -168,9 +168,7 @@ def _direction(found: Estimate) -> str | None:
 
 
 def _change(found: Estimate) -> str:
-    if abs(found.value) < 0.005:
-        return "the same"
-    return f"{abs(found.value):.0%} {'shorter' if found.value < 0 else 'longer'}"
+    return f"{abs(found.value):.0%} {'shorter' if found.value <= -0.005 else 'longer'}"
 
 
 def _signed(found: Estimate) -> str:
