@@ -212,7 +212,8 @@ PARSERS = {
     "scenarios": Parser(
         lambda path: Questions(Reader.of(source(path)), path, {}),
         [
-            "[baseline]\nnodes = {g = {count = 2, cpus = 8, gpus = 1}, c = {count = 2, cpus = 8}}\nmultifactor.age = 1\n"
+            "[baseline]\nnodes = {g = {count = 2, cpus = 8, gpus = 1}, c = {count = 2, cpus = 8}}\n"
+            "multifactor.age = 1\n"
             + (ROOT / "src/queuewise/synthetic/scenarios.toml").read_text().partition('"slurm.conf"')[2]
         ],
     ),
