@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from fnmatch import fnmatchcase
-
 import numpy as np
 import polars as pl
 from polars import col
@@ -50,12 +48,7 @@ def _field(attempts: pl.DataFrame, settings: BehaviorSettings) -> pl.Expr:
     field = col(settings.field_column).cast(pl.String)
     if not settings.fields:
         return field
-
-    def field_of(account: str) -> str | None:
-        matching = (name for pattern, name in settings.fields.items() if fnmatchcase(account, pattern))
-        return settings.fields.get(account) or next(matching, None)
-
-    mapping = {account: field_of(account) for account in attempts["account"].drop_nulls().unique()}
+    mapping = {account: settings.field_of(account) for account in attempts["account"].drop_nulls().unique()}
     return pl.coalesce(field, col("account").replace_strict(mapping, default=None, return_dtype=pl.String))
 
 
