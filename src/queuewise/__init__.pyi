@@ -4,6 +4,7 @@ from .query.reader import load_jobs as load_jobs
 from .query.source import Source as Source
 from .simulation.policies.own_order import WaitingJobs as WaitingJobs
 from .workflows.behavior import study_behavior as study_behavior
+from .workflows.budgets import summarize_budgets as summarize_budgets
 from .workflows.daemon.keeping import restore as restore
 from .workflows.digest.letters import digest as digest
 from .workflows.efficiency.dismissing import dismiss as dismiss

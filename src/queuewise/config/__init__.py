@@ -194,6 +194,9 @@ class DigestSettings(SettingsSection, frozen=True):
     smtp_security: Literal["none", "starttls", "tls"] = "none"
     smtp_user: str = ""
     exempt: Exemptions = Exemptions()
+    budget_warnings: bool = True
+    budget_warning_days: Count = 30
+    budget_warning_share: Share = 0.9
 
 
 MORE_TIME_KEYWORD = "keep-idle"
@@ -242,6 +245,27 @@ class Capacity(SettingsSection, frozen=True):
     gpus: Count | None = None
 
 
+GrantedHours = Annotated[float, Meta(ge=0, le=1e15)]
+
+
+class Budget(SettingsSection, frozen=True):
+    start: date
+    end: date | None = None
+    """The last day, which is included."""
+    core_hours: GrantedHours | None = None
+    gpu_hours: GrantedHours | None = None
+    billing_hours: GrantedHours | None = None
+    cluster: str | None = None
+    new: bool = False
+    """The account may have no jobs yet, so its name is not checked."""
+
+    def __post_init__(self) -> None:
+        if self.end and self.end < self.start:
+            raise ValueError(f"its end, {self.end}, comes before its start, {self.start}")
+        if self.core_hours is None and self.gpu_hours is None and self.billing_hours is None:
+            raise ValueError("it needs core_hours, gpu_hours or billing_hours")
+
+
 class ClusterSettings(SettingsSection, frozen=True):
     """These may also stand at the top of the file, for every cluster."""
 
@@ -274,6 +298,7 @@ class Settings(ClusterSettings, frozen=True):
     access: AccessSettings = AccessSettings()
     digest: DigestSettings = DigestSettings()
     watch: WatchSettings = WatchSettings()
+    budgets: dict[str, Budget] = {}
     clusters: dict[str, ClusterSettings] = {}
 
     def of_cluster(self, cluster: str | None) -> ClusterSettings:

@@ -13,6 +13,7 @@ import webencodings
 from msgspec.structs import replace
 
 from queuewise.config import SETTINGS_VERSION, Settings, SettingsSection
+from queuewise.config.budgets import with_plain_days
 from queuewise.config.places import check_zone, with_home
 from queuewise.errors import QueuewiseError, SettingsError
 
@@ -24,7 +25,10 @@ _Checked = TypeVar("_Checked", bound=SettingsSection)
 
 def load_settings(path: Path) -> Settings:
     """The paths in it are taken from the file's own folder."""
-    settings = checked(read_toml(path, SETTINGS_VERSION), Settings, str(path))
+    table = read_toml(path, SETTINGS_VERSION)
+    if isinstance(budgets := table.get("budgets"), dict):
+        table["budgets"] = {name: _checked_budget(name, budget, path) for name, budget in budgets.items()}
+    settings = checked(table, Settings, str(path))
     for zone in (settings.timezone, *(cluster.timezone for cluster in settings.clusters.values())):
         if zone is not None:
             check_zone(zone, str(path))
@@ -35,6 +39,18 @@ def load_settings(path: Path) -> Settings:
     digest = replace(settings.digest, templates=templates)
     monitoring = replace(settings.monitoring, ca_file=ca_file)
     return replace(settings, rule=rule, io=io, digest=digest, monitoring=monitoring, machine=machine, clusters=clusters)
+
+
+def _checked_budget(account: str, budget: object, path: Path) -> object:
+    """Check a budget by itself, so that an error can name its account."""
+    budget = with_plain_days(budget, origin := f"{path}: [budgets.{account}]")
+    try:
+        checked({"budgets": {account: budget}}, Settings, origin)
+    except SettingsError as error:
+        raise SettingsError(
+            re.sub(r" in budgets\.\*(\.(?=\w))?", lambda at: " in " if at[1] else "", str(error))
+        ) from error
+    return budget
 
 
 def beside(path: Path, names: str | list[str] | None) -> list[str] | None:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from queuewise.errors import DamagedStoreError, StoreError
+from queuewise.jobs.accounts import SlurmAccounts
 from queuewise.jobs.schema import REJECTED, SCHEMA
 from queuewise.store.actions import WATCH, Actions
 from queuewise.store.dismissals import Dismissals
@@ -46,13 +47,14 @@ _UNSAFE_IN_PATH = "%\\[]|*?#^"
 
 
 # What the store remembers of a cluster beside its jobs, and what that looks like.
-Fact = Literal["timezone", "collected_until", "io_fetched_until", "io_limits", "slurm_releases", "caution"]
+Fact = Literal["timezone", "collected_until", "io_fetched_until", "io_limits", "slurm_releases", "caution", "accounts"]
 _FACTS = {
     "timezone": r"[A-Za-z][\w/+-]*",
     "collected_until": r"[0-9]{1,11}",
     "io_fetched_until": r"[0-9]{1,11}",
     "io_limits": r"\[.*\]",
     "caution": r"\{.*\}",
+    "accounts": r"\{.*\}",
     "slurm_releases": r"(?:[0-9.]+ [0-9]{1,11} [0-9]{1,11}(?:\n|$))+",
 }
 _DERIVED_FACTS: tuple[Fact, ...] = ("caution", "io_limits")
@@ -201,6 +203,21 @@ class Store:
         with writing(self.path):
             make_folder(self.path / "clusters")
             replace_file(self._fact_file(cluster, fact), f"{value}\n".encode())
+
+    def accounts(self, cluster: str | None) -> SlurmAccounts | None:
+        """Return what `collect` last saw of a cluster's accounts."""
+        text = self.recall(cluster, "accounts")
+        try:
+            return msgspec.json.decode(text, type=SlurmAccounts) if text else None
+        except msgspec.DecodeError as error:
+            raise self._damaged(self._fact_file(cluster, "accounts")) from error
+
+    def save_accounts(self, cluster: str | None, accounts: SlurmAccounts) -> None:
+        self.remember(cluster, "accounts", msgspec.json.encode(accounts).decode())
+
+    def accounts_version(self) -> tuple[int, ...]:
+        """Return a value that changes whenever accounts are saved."""
+        return tuple(path.stat().st_mtime_ns for path in sorted(self.path.glob("clusters/*.accounts")))
 
     def _read_fact(self, file: Path) -> str | None:
         try:

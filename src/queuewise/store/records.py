@@ -71,6 +71,8 @@ class Sent(msgspec.Struct, frozen=True):
     subject: str
     cluster: str | None = None
     """If the digest was of only one."""
+    kind: str = "findings"
+    """Or "budget", for a warning to a manager. Each kind has its own cool-down."""
 
 
 class SentMail:

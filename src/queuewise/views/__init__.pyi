@@ -11,6 +11,7 @@ from .curves import with_use as with_use
 from .html.highlights import highlights as highlights
 from .terminal.advice_trial import advice_trial as advice_trial
 from .terminal.behavior import overview as overview
+from .terminal.budgets import budget_list as budget_list
 from .terminal.job_card import job_card as job_card
 from .terminal.job_card import with_advice as with_advice
 from .terminal.output_tails import last_lines as last_lines

@@ -74,4 +74,19 @@ def usage(source: Source, by: str, tree: bool, downtime: bool, chosen: str, limi
     )
 
 
-COMMANDS = (efficiency, findings, usage)
+@command(
+    click.Option(["--output", "-o"], metavar="FILE.html", help="Also write a burn-down chart of each budget."),
+    FORMAT,
+    LIMIT,
+    *ANALYSIS,
+    example="queuewise budget -o budgets.html",
+)
+def budget(source: Source, output: str | None, chosen: str, limit: int | None) -> Output:
+    """Show what is left of each account's budget, and when it will run out.
+
+    Budgets come from [budgets.ACCOUNT] in the settings, and from Slurm's GrpTRESMins as `collect` last saw them.
+    The filters choose budgets, and --until the time of the balance. All of an account's jobs always count."""
+    return rows_as(chosen, queuewise.summarize_budgets(source, output), views.budget_list, limit) or ["No budgets.\n"]
+
+
+COMMANDS = (efficiency, findings, usage, budget)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import metadata, resources
 
 import jinja2
@@ -12,8 +12,10 @@ from queuewise.behavior.study import Behavior
 from queuewise.io.assessment import Assessment
 from queuewise.prediction.evaluation import Trial
 from queuewise.simulation.studies.scenarios import WhatIf
+from queuewise.usage.budgets.balances import Balance
 from queuewise.views.html import (
     behavior,
+    budgets,
     coverage,
     findings,
     headline,
@@ -63,6 +65,10 @@ def render_evaluation(trial: Trial, scores: pl.DataFrame) -> str:
 
 def render_behavior(found: Behavior) -> str:
     return _render("How users react to the queue", behavior.subtitle(found), behavior.sections(found))
+
+
+def render_budgets(rows: pl.DataFrame, balances: Sequence[Balance], notes: Sequence[str]) -> str:
+    return _render("Budgets", " ".join(notes), budgets.sections(rows, balances))
 
 
 def render_io(found: Assessment) -> str:

@@ -15,7 +15,7 @@ from queuewise.errors import MailError
 from queuewise.views.columns import describe_advice, describe_name, describe_waste
 from queuewise.views.escapes import printable
 
-TEMPLATES = ("user.txt", "staff.txt")
+TEMPLATES = ("user.txt", "staff.txt", "budget.txt")
 _LONGEST_LINE = 998
 
 

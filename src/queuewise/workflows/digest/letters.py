@@ -1,4 +1,4 @@
-"""A mail for each user with their worst findings, and a summary for staff."""
+"""A mail for each user with their worst findings, a warning for managers of low budgets, and a summary for staff."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ from queuewise.query.site import Site
 from queuewise.query.source import AnyPath, Source
 from queuewise.store.records import Sent
 from queuewise.views import mail
+from queuewise.workflows.digest.budget_warnings import budget_warnings
 from queuewise.workflows.digest.mailing import address_of, check_mail_settings, exempt_names, is_exempt, sending
 from queuewise.workflows.findings import findings_of
 from queuewise.workflows.outputs import write_text
@@ -34,7 +35,7 @@ DUE, SENT, COOLING_DOWN, NO_ADDRESS = STATUSES = "due", "sent", "cooling_down", 
 _GRACE = timedelta(hours=2)
 _ROWS = pl.Schema(
     {
-        **dict.fromkeys(("username", "address", "status"), TEXT),
+        **dict.fromkeys(("username", "address", "kind", "status"), TEXT),
         **{"core_hours": NUMBER, "last_sent_time": TIME, "subject": TEXT, "body": TEXT},
     }
 )
@@ -45,8 +46,9 @@ class Letter:
     username: str | None
     """None for the staff's summary."""
     address: str | None
+    kind: str
     status: str
-    core_hours: float
+    core_hours: float | None
     last_sent_time: datetime | None
     message: EmailMessage | None = None
     refusal: str | None = None
@@ -64,7 +66,10 @@ class Letter:
 
 
 def digest(source: Source, *, send: bool = False) -> pl.DataFrame:
-    """A row for each user with enough waste, and for each of the staff's addresses. Only `send` sends anything."""
+    """A row for each user with enough waste, each manager of a low budget, and each of the staff's addresses.
+
+    Only `send` sends anything.
+    """
     site = (reader := Reader.of(source)).site
     check_mail_settings(site.settings.digest, send)
     if send and source.paths:
@@ -74,7 +79,7 @@ def digest(source: Source, *, send: bool = False) -> pl.DataFrame:
             letters = _Digest(reader, will_send=True).send(record)
     else:
         found = _Digest(reader, will_send=False)
-        letters = [*found.to_users, *found.to_staff()]
+        letters = [*found.to_users, *found.to_managers, *found.to_staff()]
     return pl.DataFrame([letter.as_row() for letter in letters], _ROWS)
 
 
@@ -102,7 +107,7 @@ class _Digest:
         site = reader.site
         self._site, self._settings = site, site.settings.digest
         self._last_sent = {
-            one.username or one.address: one.time
+            (one.kind, one.username or one.address): one.time
             for one in site.store.sent_mail.entries()
             if one.username or one.cluster == site.source.cluster
         }
@@ -126,6 +131,10 @@ class _Digest:
         self.to_users = [
             self._letter("user.txt", user["username"], address_of(user["username"], self._settings), cost, user)
             for user, cost in costs
+        ]
+        self.to_managers = [
+            self._letter("budget.txt", one["username"], address_of(one["username"], self._settings), None, one)
+            for one in budget_warnings(reader, will_send)
         ]
         # So that a fault in this template shows before any mail is sent.
         list(self.to_staff())
@@ -160,7 +169,7 @@ class _Digest:
 
     def to_staff(self) -> Iterator[Letter]:
         users = [user | {"status": letter.in_words()} for user, letter in zip(self._users, self.to_users, strict=True)]
-        cost = sum(letter.core_hours for letter in self.to_users)
+        cost = sum(letter.core_hours or 0 for letter in self.to_users)
         values = {"users": users, "core_hours": units.number(cost), "doubtful_jobs": self._doubtful}
         addresses: list[str | None] = [*self._settings.staff_addresses] or [None]
         # A summary of some users would use up the cool-down of the whole one.
@@ -168,13 +177,15 @@ class _Digest:
             yield self._letter("staff.txt", None, address, cost, values)
 
     def _letter(
-        self, template: str, username: str | None, address: str | None, cost: float, values: dict[str, Any]
+        self, template: str, username: str | None, address: str | None, cost: float | None, values: dict[str, Any]
     ) -> Letter:
-        last, cool_down = self._last_sent.get(username or address or ""), timedelta(days=self._settings.cool_down_days)
+        kind = "budget" if template == "budget.txt" else "findings"
+        last = self._last_sent.get((kind, username or address or ""))
+        cool_down = timedelta(days=self._settings.cool_down_days)
         if last and datetime.now(UTC) < last + cool_down - min(_GRACE, cool_down / 10):
-            return Letter(username, address, COOLING_DOWN, cost, last)
+            return Letter(username, address, kind, COOLING_DOWN, cost, last)
         message = mail.compose(*self._template(template), self._settings.sender, address or "", self._shared | values)
-        return Letter(username, address, DUE if address else NO_ADDRESS, cost, last, message)
+        return Letter(username, address, kind, DUE if address else NO_ADDRESS, cost, last, message)
 
     def _template(self, name: str) -> tuple[str, str]:
         folder = self._settings.templates
@@ -197,12 +208,13 @@ class _Digest:
                             letter.address,
                             str(letter.message["Subject"]),
                             self._site.source.cluster,
+                            letter.kind,
                         )
                     )
             return letter
 
         with sending(self._settings, "Run it again: those who were mailed are skipped.") as send:
-            letters = list(map(deliver, self.to_users))
+            letters = list(map(deliver, [*self.to_users, *self.to_managers]))
             letters += map(deliver, self.to_staff())
         if refused := [one for one in letters if one.refusal]:
             sent = units.counted(sum(one.status == SENT for one in letters), "mail")

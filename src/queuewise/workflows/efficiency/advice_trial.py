@@ -61,5 +61,6 @@ def try_advice(reader: Reader) -> AdviceTrial:
 
 
 def _mails(site: Site, cluster: str | None) -> pl.DataFrame:
-    sent = [(one.username, one.time) for one in site.store.sent_mail.entries() if one.cluster in (None, cluster)]
+    advice = (one for one in site.store.sent_mail.entries() if one.kind == "findings")
+    sent = [(one.username, one.time) for one in advice if one.cluster in (None, cluster)]
     return pl.DataFrame(sent, {"username": TEXT, "mailed_time": TIME}, orient="row").drop_nulls().unique()

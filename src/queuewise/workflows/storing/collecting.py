@@ -21,6 +21,7 @@ from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
 from queuewise.readers.parsing.reading import Batch
+from queuewise.readers.slurm.accounts import fetch_accounts
 from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm
 from queuewise.readers.slurm.releases import extended, releases_as_text, releases_from_text
 from queuewise.readers.slurm.survey import in_full, survey
@@ -85,6 +86,7 @@ def collect_jobs(source: Source) -> Ingested:
         if slurm.releases:
             site.store.remember(cluster, "slurm_releases", releases_as_text(slurm.releases))
     _forget_revoked(site, slurm, cluster, batch.jobs)
+    _save_accounts(site, cluster)
     site.warn_of_inverted_rule(batch.jobs)
     if site.settings.monitoring.prometheus_url:
         _measure(source, cluster)
@@ -92,6 +94,16 @@ def collect_jobs(source: Source) -> Ingested:
     # So that `job` is quick for users, who cannot write to the store.
     site_caution(Reader.of(Source(store=source.store, config=source.config)), cluster)
     return totals
+
+
+def _save_accounts(site: Site, cluster: str | None) -> None:
+    try:
+        accounts = fetch_accounts(Slurm(site.source.cluster, CONTROLLER_TIMEOUT_SECONDS))
+    except SchedulerError as error:
+        log.warning("The accounts' hierarchy and budgets were not renewed. %s", error)
+        return
+    if accounts and site.store.exists():
+        site.store.save_accounts(cluster, accounts)
 
 
 def _measure(source: Source, cluster: str | None) -> None:

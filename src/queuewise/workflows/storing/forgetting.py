@@ -79,6 +79,7 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
     count = jobs.height
     if yes:
         store.remove(files)
+        _forget_accounts(reader, set(filters))
         blank_values(store.jobs, "canceller", scope.is_canceller() & ~is_chosen)
         count = remove_rows(store.jobs, lambda rows: rows.filter(is_chosen), partial(source.progress, "Forgetting"))
         # The daemon may have worked some of them out again meanwhile.
@@ -89,6 +90,16 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
         jobs=pl.len(), users=col("username").drop_nulls().n_unique(), first=col("dated").min(), last=col("dated").max()
     )
     return Forgotten(count, clusters.sort("cluster"), others)
+
+
+def _forget_accounts(reader: Reader, flags: set[str]) -> None:
+    """Remove the saved accounts that are forgotten whole. Many sites name an account after its only user."""
+    source, store = reader.source, reader.site.store
+    if flags - {"--cluster"} not in ({"--account"}, {"--user"}):
+        return
+    for cluster in [source.cluster] if source.cluster else reader.site.clusters:
+        if saved := store.accounts(cluster):
+            store.save_accounts(cluster, saved.without([*listed(source.account), *listed(source.user)]))
 
 
 def _filters(reader: Reader, time: pl.Expr, unnamed: bool) -> dict[str, pl.Expr]:

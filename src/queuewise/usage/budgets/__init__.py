@@ -1,0 +1,1 @@
+"""How much of an account's budget is left, and when it will run out."""
