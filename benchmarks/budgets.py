@@ -69,8 +69,8 @@ def backtest(_):
 
 def ranges(_):
     true, is_near = col("true"), col("expected") <= NEAR_DAYS
-    # A range that reaches beyond the days followed can be judged only by its early end.
-    can_judge = (col("latest") <= FOLLOWED_DAYS) | (true <= FOLLOWED_DAYS)
+    # A range that reaches beyond the days followed cannot be judged at its late end.
+    can_judge = col("latest") <= FOLLOWED_DAYS
     is_close = (true / col("expected")).is_between(0.5, 2)
     shares = {
         "given a date": col("is_telling").filter(is_near),

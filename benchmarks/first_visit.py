@@ -10,7 +10,7 @@ from statistics import median
 
 import polars as pl
 from daemons import Daemon
-from dashboard import fetch
+from dashboard import budgets_for, fetch
 from logs import add_io, later_logs, store_of
 from measuring import BIN, command, judged, measure, row, target, timed
 
@@ -19,7 +19,7 @@ ROUNDS, ADDED_JOBS = 5, 1000
 BASELINE = "eaf6566"
 PAGES = (
     *("/", "/efficiency", "/efficiency?by=user", "/efficiency?by=job", "/findings", "/usage", "/usage?by=user"),
-    *("/io", "/behavior", "/job?job_id=2500000", "/rule", "/whatif", "/metrics"),
+    *("/budget", "/io", "/behavior", "/job?job_id=2500000", "/rule", "/whatif", "/metrics"),
 )
 COMMANDS = ("efficiency", "usage", "findings")
 
@@ -63,6 +63,7 @@ def first_visits(jobs, most, folder):
     logs, seconds = later_logs(folder, jobs, ROUNDS, ADDED_JOBS), {name: [] for name in ("ingest", "bare", *PAGES)}
     before, old_store = baseline(folder), as_format_1(store, folder / "old")
     old_ingest = median(before("ingest", log, "--store", old_store) for log in logs)
+    budgets = budgets_for(store)
     with Daemon(folder, "--store", store, "--poll-seconds=3600", PATH="/nowhere") as daemon:
         fetch(daemon, "/whatif")
         for log in logs:
@@ -71,7 +72,7 @@ def first_visits(jobs, most, folder):
             seconds["bare"].append(timed(bare_group_by, store, runs=3)[0])
             for page in PAGES:
                 # This empties the caches, so that no page gains from the one before it.
-                (store / "queuewise.toml").write_text(f"# {page} {time.time()}")
+                (store / "queuewise.toml").write_text(f"# {page} {time.time()}\n{budgets if page == '/budget' else ''}")
                 took, status = fetch(daemon, page)
                 assert status == 200, page
                 seconds[page].append(took)

@@ -65,6 +65,7 @@ ASKED = (
     *(f"io assess --by {by}" for by in ("job", "user", "segment", "node", "metric")),
     *(
         "findings",
+        "budget --config budgets.toml",
         "job 100500",
         "behavior users.csv",
         "behavior log",
@@ -188,13 +189,14 @@ def results(folder):
     reacting_users(1).write_csv(folder / "users.csv")
     (folder / "slurm.conf").write_text(example_files("")[0])
     (folder / "s.toml").write_text(SCENARIOS)
+    (folder / "budgets.toml").write_text("budgets.vision = { gpu_hours = 9000, start = 2025-01-06 }")
     found = {asked: run_json(*asked.split(), "--store", "store") for asked in ASKED}
     (folder / "waiting").write_text("JobID|Partition|State|Submit\n1|batch|PENDING|2025-01-08T09:00:00\n")
     run("ingest", "waiting", "--store", "queued")
     with patch.dict(os.environ, PATH="/nowhere"):
         found |= {asked: run_json(*asked.split(), "--store", "queued") for asked in ("queue", "queue --by cause")}
     keys = {
-        f"json {re.split(' log| users.csv| --machine', asked)[0]}: {key}"
+        f"json {re.split(' log| users.csv| --machine| --config', asked)[0]}: {key}"
         for asked in found
         for key in json_keys(found[asked])
     }

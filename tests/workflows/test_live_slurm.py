@@ -52,7 +52,7 @@ def change_record(sandbox, job_id, settings):
     in_database(sandbox, f"UPDATE sandbox_job_table SET {settings} WHERE id_job={job_id}")
 
 
-def test_usage_equals_sreport_also_across_the_periods_edges(sandbox):
+def test_usage_equals_sreport_along_the_hierarchy_and_across_the_periods_edges(sandbox):
     """sreport counts whole hours of the past, so real jobs are moved there in Slurm's database."""
     midnight, hour = int(datetime(2025, 2, 1, tzinfo=UTC).timestamp()), 3600
     spans = [
@@ -63,7 +63,12 @@ def test_usage_equals_sreport_also_across_the_periods_edges(sandbox):
         (23 * hour + 7, 25 * hour),
         (25 * hour, 26 * hour),
     ]
-    ids = [submit(f"-c{cpus}") for cpus in range(1, 7)]
+    for line in ("science", "physics parent=science", "optics parent=physics", "bio parent=science"):
+        shell("sacctmgr", "-i", "add", "account", *line.split())
+    shell("sacctmgr", "-i", "add", "user", "root", "account=physics,optics,bio")
+    until(lambda: shell("scontrol", "show", "assoc_mgr", "flags=assoc").count("UserName=root") == 4)
+    accounts = ("bio", "optics", "physics", "root", "bio", "optics")
+    ids = [submit(f"-c{cpus}", "-A", account) for cpus, account in enumerate(accounts, 1)]
     for job_id, (start, end) in zip(ids, spans, strict=True):
         wait_for(job_id, "COMPLETED")
         times = f"time_submit={midnight + start}, time_eligible=time_submit, time_start=time_submit"
@@ -73,20 +78,13 @@ def test_usage_equals_sreport_also_across_the_periods_edges(sandbox):
     shell("sacctmgr", "-i", "rollup", "2025-01-31", "2025-02-03")
     run("collect", "--since=2025-01-31", "--until=2025-02-03")
     for since, end in (("2025-02-01", "2025-02-02"), ("2025-01-31T22:00", "2025-02-01T01:00")):
-        report = (
-            "cluster",
-            "AccountUtilizationByUser",
-            "accounts=root",
-            f"start={since}",
-            f"end={end}",
-            "format=Used",
-        )
-        theirs = [
-            int(shell("sreport", "-nP", "-tSeconds", f"-T{kind}", *report).split()[0]) for kind in ("cpu", "billing")
-        ]
-        (ours,) = run_json("usage", "--by=account", f"--since={since}", f"--until={end}")
-        assert [ours["core_hours"] * hour, ours["billing_hours"] * hour] == pytest.approx(theirs, abs=0.01)
-        assert theirs[0] > 0
+        report = ("cluster", "AccountUtilizationByUser", f"start={since}", f"end={end}", "format=Account,Login,Used")
+        ours = run_json("usage", "--by=account", "--tree", f"--since={since}", f"--until={end}")
+        for kind, amount in (("cpu", "core_hours"), ("billing", "billing_hours")):
+            lines = (line.split("|") for line in shell("sreport", "-nP", "-tSeconds", f"-T{kind}", *report).split())
+            theirs = {account: int(seconds) for account, login, seconds in lines if not login}
+            assert {row["account"]: row[amount] * hour for row in ours} == pytest.approx(theirs, abs=0.01)
+            assert theirs["science"] >= theirs["physics"] > theirs["optics"] > 0
 
 
 def test_predict_heeds_the_running_jobs_the_reservations_and_what_the_machine_cannot_hold(write):

@@ -19,6 +19,7 @@ CONFIGURATION = """
 AccountingStorageEnforce=associations,limits,qos
 PrivateData=jobs
 PriorityType=priority/multifactor
+PriorityUsageResetPeriod=YEARLY
 PriorityWeightFairshare=1000
 PriorityWeightQOS=5000
 Licenses=solver:2
@@ -390,3 +391,40 @@ def test_forget_takes_the_saved_queue_too(jobs, store):
     assert list((store / "queues").iterdir())
     run("forget", "--user=daemon", "--yes")
     assert not (store / "queues").exists()
+
+
+def test_a_budget_is_slurms_own_balance_also_after_a_reset(jobs):
+    """Slurm counts whole minutes, so memory shows a short job's use best."""
+    for line in (
+        "add account grant GrpTRESMins=cpu=600,mem=6000000",
+        "add account project parent=grant GrpTRESMins=billing=300",
+        "add user root account=project",
+    ):
+        shell("sacctmgr", "-i", *line.split())
+    until(lambda: "Account=project UserName=root" in shell("scontrol", "show", "assoc_mgr", "flags=assoc"))
+
+    def slurms():
+        lines = shell("sshare", "-nP", "-A", "grant,project", "-o", "Account,GrpTRESMins,GrpTRESRaw").splitlines()
+        return {
+            (account.strip(), tres): int(most) - int(re.search(rf"\b{tres}=(\d+)", used)[1])
+            for account, limits, used in (line.split("|") for line in lines)
+            for tres, most in re.findall(r"(\w+)=(\d+)", limits)
+        }
+
+    def agreed():
+        """Decay may take a step between two looks."""
+        before = slurms()
+        run("collect", "--since=1h")
+        ours = {(row["account"], row["resource"]): row["remaining_hours"] * 60 for row in run_json("budget")}
+        assert ours == pytest.approx(before) or slurms() != before
+        return ours == pytest.approx(before) and before
+
+    submit("root", "-A", "project", "-c30", "-t1", script="sleep 3")
+    until(lambda: slurms()["grant", "cpu"] < 600)
+    assert until(agreed)["project", "billing"] < 300
+    for row in run_json("budget"):
+        assert (row["source"], row["end"]) == ("slurm", f"{row['as_of'][:4]}-12-31")
+        assert "Slurm halves past use every 7 days" in row["explanation"]
+    shell("sacctmgr", "-i", "modify", "account", "grant", "set", "RawUsage=0")
+    until(lambda: slurms()["grant", "cpu"] == 600)
+    assert until(agreed) == {("grant", "cpu"): 600, ("grant", "mem"): 6_000_000, ("project", "billing"): 300}

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 # Whoever ran a job under an account this recently is still one of its users when a new budget begins.
 _MEMBER_DAYS = 90
 _OLD_DAYS = 2
+_MOST_FAULTS = 3
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ def summarize_budgets(source: Source, output: AnyPath | None = None) -> pl.DataF
         refuse_overwriting(source, Path(output))
     found = budgets_of(Reader.of(source))
     if found.faults:
-        raise SettingsError(f"{settings_path(source)}: {' '.join(found.faults)}")
+        others = len(found.faults) - _MOST_FAULTS
+        more = [f"There are {others:,} more. If the log is of only some accounts, name them with --account."]
+        sentences = [*found.faults[:_MOST_FAULTS], *(more if others > 0 else [])]
+        raise SettingsError(f"{settings_path(source)}: {' '.join(sentences)}")
     for note in found.notes:
         log.warning("%s", note)
     if output:

@@ -177,9 +177,9 @@ def _balance(grant: Grant, rows: pl.DataFrame, covered: Covered, latest: float) 
 
 
 def _gaps(cluster: str | None, stretches: Sequence[tuple[float, float]], since: float, until: float) -> Iterator[Gap]:
-    """Give the times of a day or more that none of these sorted stretches covers."""
+    """Give the times that hold a whole day, and that none of these sorted stretches covers."""
     for first, last in (*stretches, (until, until)):
-        if min(first, until) - since >= 1:
+        if math.floor(min(first, until)) > math.ceil(since):
             yield Gap(cluster, since, min(first, until))
         since = max(since, last)
 

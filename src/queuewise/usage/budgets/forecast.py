@@ -12,8 +12,7 @@ Hours = NDArray[np.float64]
 
 WINDOW_DAYS = 14
 LEAST_BUSY_DAYS = 7
-_SPREAD_DAYS = 28
-_LEAST_SPREAD, _SPREAD_PER_VARIATION = 1.2, 3
+_VARIATION_DAYS = 28
 
 
 class Pace(NamedTuple):
@@ -21,8 +20,8 @@ class Pace(NamedTuple):
     days: int
     """The days that the rate is the mean of. Jobs ran on `busy_days` of them."""
     busy_days: int
-    spread: float
-    """The rate to come may well be so many times as high, or as low."""
+    variation: float
+    """The standard deviation of the daily hours, over their mean."""
 
     @property
     def is_telling(self) -> bool:
@@ -31,7 +30,9 @@ class Pace(NamedTuple):
     @property
     def rates(self) -> tuple[float, float, float]:
         """The rates that give the earliest, the expected and the latest date."""
-        return self.hours_per_day * self.spread, self.hours_per_day, self.hours_per_day / self.spread
+        # An account's use stops more often than it multiplies, so the range reaches further on the slow side.
+        faster, slower = 1.1 + 1.5 * self.variation, 1.2 + 4 * self.variation
+        return self.hours_per_day * faster, self.hours_per_day, self.hours_per_day / slower
 
 
 def pace_of(daily_hours: Hours, window_days: int = WINDOW_DAYS) -> Pace | None:
@@ -39,10 +40,9 @@ def pace_of(daily_hours: Hours, window_days: int = WINDOW_DAYS) -> Pace | None:
     if not len(daily_hours):
         return None
     hours = daily_hours[np.argmax(daily_hours > 0) :]
-    recent, longer = hours[-window_days:], hours[-_SPREAD_DAYS:]
+    recent, longer = hours[-window_days:], hours[-_VARIATION_DAYS:]
     variation = float(longer.std() / longer.mean()) if longer.any() else 0
-    spread = _LEAST_SPREAD + _SPREAD_PER_VARIATION * variation
-    return Pace(float(recent.mean()), len(recent), int(np.count_nonzero(recent)), spread)
+    return Pace(float(recent.mean()), len(recent), int(np.count_nonzero(recent)), variation)
 
 
 def days_left(granted_hours: float, used_hours: float, hours_per_day: float, decay_per_day: float = 0) -> float:

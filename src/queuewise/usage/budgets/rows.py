@@ -68,9 +68,11 @@ def _verdict(balance: Balance, earliest: date | None, expected: date | None, lat
                 "that needs AccountingStorageEnforce=limits and PriorityType=priority/multifactor."
             )
         return f"We cannot tell how much is used, as the log does not have these jobs' {unit_of(grant.resource)}."
-    if balance.status in ("ended", "used_up"):
-        spent = f"It was used up on {expected}." if expected else "It is used up." if balance.status != "ended" else ""
-        return f"It ended on {date_before(grant.until)}. {spent}".strip() if balance.status == "ended" else spent
+    if balance.status == "ended":
+        spent = f", and was used up on {expected}" if expected else ""
+        return f"It ended on {date_before(grant.until)}{spent}."
+    if balance.status == "used_up":
+        return f"It was used up on {expected}." if expected else "It is used up."
     if not pace or balance.status == "unknown":
         return f"We cannot tell when it will run out, as {_why_unknown(balance)}."
     lead, lasts = f"At the rate of the last {pace.days} days", _lasting(balance)
@@ -112,8 +114,9 @@ def _caveats(balance: Balance) -> Iterator[str]:
         return
     for gap in balance.gaps:
         whose = f"The log of {gap.cluster}" if gap.cluster else "The log"
-        days = " to ".join(dict.fromkeys((str(date_at(gap.since)), str(date_at(gap.until - 1)))))
-        yield f"{whose} has no jobs {'from' if ' ' in days else 'on'} {days}, so more may have been used."
+        first, last = date_at(math.ceil(gap.since)), date_at(gap.until - 1)
+        days = f"on {first}" if first == last else f"from {first} to {last}"
+        yield f"{whose} has no jobs {days}, so more may have been used."
     if balance.lacks_some:
         yield f"The log lacks the {unit_of(grant.resource)} of some jobs, so more may have been used."
     if grant.decay_per_day:

@@ -28,7 +28,7 @@ def budget_warnings(reader: Reader, will_send: bool) -> list[dict[str, Any]]:
     for fault in found.faults:
         log.warning("%s", fault)
     days_left = (col("run_out_date") - col("as_of")).dt.total_days()
-    # A count that decays can stay near its limit for good, and one that ends soon is meant to be nearly spent.
+    # A budget that will last to its end is meant to be nearly spent by then.
     is_nearly_spent = (col("used_share") >= settings.budget_warning_share) & (col("status") != "lasts")
     low = found.rows.filter(
         is_nearly_spent | (days_left <= settings.budget_warning_days),
