@@ -190,6 +190,14 @@ def test_the_chart_of_slurms_budget_begins_where_staff_reset_it(collected):
     assert "4,280 of 5,000 left on 2025-01-31" in Path("budgets.html").read_text()
 
 
+@pytest.mark.parametrize("end", ["2025-01-20", "2025-03-31", "9999-12-31"])
+def test_a_stated_budget_has_its_chart(budgets, end):
+    budgets(f"physics = {{ core_hours = 9000, start = 2025-01-01, end = {end} }}", "-o", "budgets.html")
+    page = Path("budgets.html").read_text()
+    assert '"y": [9000.0, 8760.0, 8520.0,' in page
+    assert ("At the present rate" in page) == (end != "2025-01-20")
+
+
 def test_users_and_managers_see_their_accounts_totals_alone(collected, store):
     def seen(*caller):
         found = budgets_of(Reader.of(Restricted(caller=Caller(*caller))))

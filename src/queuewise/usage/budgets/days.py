@@ -19,7 +19,7 @@ def day_of(when: date) -> int:
 
 
 def clock_at(day: float) -> datetime:
-    return _EPOCH + timedelta(days=day)
+    return _EPOCH + timedelta(days=float(day))
 
 
 def date_at(day: float) -> date:
