@@ -227,3 +227,10 @@ def test_saved_accounts_are_private_backed_up_and_forgotten(collected, store):
     assert "bio" not in saved.read_text() and picked(run_json("budget"), "account") == [("science",)]
     run("forget", "--cluster=north", "--yes")
     assert not saved.exists()
+
+
+def test_slurms_limits_show_before_any_job_is_stored(store):
+    Store(store).create()
+    quotas = [Quota("physics", "gres/gpu", 600, 0)]
+    Store(store).save_accounts("north", SlurmAccounts(int(FIRST.timestamp()), PARENTS, quotas, True, 0, "NONE", False))
+    assert picked(run_json("budget", "-o", "b.html"), "resource", "remaining_hours") == [("gpu", 10)]

@@ -134,16 +134,16 @@ class Answers:
 
     def _state(self, name: str) -> object:
         store, saved, dismissed = self._site.store, {}, frozenset[str]()
-        accounts: tuple[int, ...] = ()
+        accounts: dict[str, int] = {}
         with suppress(OSError, StoreError):
-            accounts = store.accounts_version()
+            accounts = store.accounts_versions()
             saved, dismissed = store.what_ifs.listed(), store.dismissals.ids()
         return (
             store.jobs.log.last_flushed(),
             store.io.log.last_flushed(),
             tuple(saved.items()),
             dismissed,
-            accounts,
+            tuple(accounts.items()),
             self._settings.version(),
             time.time() // _FRESH_SECONDS,
             dashboard.follows_queue(name) and self._queue_state(),

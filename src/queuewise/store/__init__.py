@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, get_args
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 
@@ -215,9 +215,10 @@ class Store:
     def save_accounts(self, cluster: str | None, accounts: SlurmAccounts) -> None:
         self.remember(cluster, "accounts", msgspec.json.encode(accounts).decode())
 
-    def accounts_version(self) -> tuple[int, ...]:
-        """Return a value that changes whenever accounts are saved."""
-        return tuple(path.stat().st_mtime_ns for path in sorted(self.path.glob("clusters/*.accounts")))
+    def accounts_versions(self) -> dict[str, int]:
+        """Give each cluster whose accounts are saved a number that changes with them."""
+        paths = sorted(self.path.glob("clusters/*.accounts"))
+        return {unquote(path.stem.removeprefix("cluster=")): path.stat().st_mtime_ns for path in paths}
 
     def _read_fact(self, file: Path) -> str | None:
         try:

@@ -56,5 +56,7 @@ def balance_in_words(row: Mapping[str, Any]) -> str:
     granted, left = _hours(row["granted_hours"]), row["remaining_hours"]
     if left is None:
         return f"{granted} granted"
-    amount = f"{_hours(left)} of {granted} left" if left >= 0 else f"{_hours(-left)} over the {granted} granted"
-    return f"{amount} on {min(row['as_of'], row['end'] or row['as_of'])}"
+    day = min(row["as_of"], row["end"] or row["as_of"])
+    if left < 0:
+        return f"{_hours(row['used_hours'])} used by {day}, of {granted} granted"
+    return f"{_hours(left)} of {granted} left on {day}"

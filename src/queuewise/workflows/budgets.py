@@ -28,8 +28,8 @@ from queuewise.usage.budgets.grants import Grant, slurm_grants, stated_grants
 from queuewise.usage.budgets.rows import as_rows
 from queuewise.usage.hours import DAILY, MONTHLY
 from queuewise.views.budgets import NO_BUDGETS, NONE_CHOSEN
+from queuewise.workflows.offers import offers_of
 from queuewise.workflows.outputs import refuse_overwriting, write_text
-from queuewise.workflows.usage import offers_of
 
 log = logging.getLogger(__name__)
 
@@ -78,10 +78,12 @@ def summarize_budgets(source: Source, output: AnyPath | None = None) -> pl.DataF
 def budgets_of(reader: Reader) -> Budgets:
     """Return the budgets that the reader's filters choose, of the accounts that its caller manages or uses."""
     site, zone, (since, until) = reader.site, reader.zone, reader.period
+    clusters = reader.origin.clusters
     if not reader.source.paths:
-        site.existing_store()
-        reader.refuse_unknown_cluster()
-    clusters = reader.origin.clusters or [reader.source.cluster]
+        # A cluster may have limits before it has jobs.
+        clusters = list(dict.fromkeys([*clusters, *filter(None, site.existing_store().accounts_versions())]))
+        if reader.source.cluster not in clusters:
+            reader.refuse_unknown_cluster()
     saved = {cluster: found for cluster in clusters if (found := saved_accounts(site, cluster))}
     # Jobs that name no cluster take the accounts of the store's only one, whose quotas count once.
     saved = {cluster: found for cluster, found in saved.items() if cluster or len(saved) == 1}

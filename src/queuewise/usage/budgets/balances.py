@@ -132,7 +132,7 @@ def _leading_to(used_hours: float, daily_hours: Hours, decay_per_day: float) -> 
     counts = [0.0]
     for hours in daily_hours[-needed_days:]:
         counts.append(counts[-1] * kept_share + hours)
-    used = np.array(counts)
+    used: Hours = np.array(counts)
     return used * (used_hours / counts[-1]) if counts[-1] > used_hours else used + (used_hours - counts[-1])
 
 

@@ -97,7 +97,7 @@ def _forget_accounts(reader: Reader, flags: set[str]) -> None:
     source, store = reader.source, reader.site.store
     if flags - {"--cluster"} not in ({"--account"}, {"--user"}):
         return
-    for cluster in [source.cluster] if source.cluster else reader.site.clusters:
+    for cluster in [source.cluster] if source.cluster else store.accounts_versions():
         if saved := store.accounts(cluster):
             store.save_accounts(cluster, saved.without([*listed(source.account), *listed(source.user)]))
 
