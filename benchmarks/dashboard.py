@@ -12,6 +12,8 @@ from logs import store_of
 from measuring import target, watch_memory
 from serve import questions, timed_call
 
+import queuewise
+
 JOBS, BROWSERS, SECONDS, DEADLINE_MS = 3_000_000, 20, 60, 500
 
 
@@ -19,6 +21,15 @@ def fetch(daemon, path, headers=STAFF):
     began = time.perf_counter()
     status = daemon.call(path, headers=headers, seconds=600).status
     return time.perf_counter() - began, status
+
+
+def budgets_for(store):
+    """Return settings that give each account twice the hours that it has used."""
+    rows = queuewise.summarize_usage(queuewise.Source(store=store), "account").drop_nulls("account")
+    return "".join(
+        f'[budgets."{account}"]\ncore_hours = {2 * hours}\nstart = 2020-01-01\n'
+        for account, hours in rows.select("account", "core_hours").rows()
+    )
 
 
 def crowd(daemon, users, question):
@@ -29,6 +40,7 @@ def crowd(daemon, users, question):
         chance, visits = random.Random(number), []
         headers = STAFF if number % 2 else {"X-Remote-User": users[number], "X-Queuewise-Proxy-Secret": "test-secret"}
         paths = ["/", "/efficiency", "/findings", "/usage", "/behavior", "/findings?page=2", "/usage?by=queue"]
+        paths.append("/budget")
         while time.monotonic() < end:
             visits.append(fetch(daemon, chance.choice(paths), headers))
             time.sleep(1)
@@ -59,7 +71,8 @@ def under_load(folder):
     store = store_of(folder, JOBS, trained=True, varied=True)
     question, peak, done = questions(store), [0, 0], threading.Event()
     users = sorted({json.loads(question())["username"] for _ in range(200)})
-    daemon = Daemon(folder, "--store", store, PATH="/nowhere")
+    (settings := folder / "budgets.toml").write_text(budgets_for(store))
+    daemon = Daemon(folder, "--store", store, "--config", settings, PATH="/nowhere")
     threading.Thread(target=watch_memory, args=(daemon.process.pid, peak, done), daemon=True).start()
     with daemon:
         target("peak GB while the predictions' history loads", peak[1] / 1000, "<=", 2, "with the loader")

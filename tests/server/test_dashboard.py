@@ -27,7 +27,14 @@ from queuewise.workflows.efficiency.waste import gauges_of
 
 NASTY_USER, NASTY_JOB = "=cmd<img src=x onerror=alert(1)>", '@</script><b id="nasty">'
 HEADER = "JobID|Cluster|User|Account|Partition|JobName|State|Submit|Start|End|Elapsed|AllocCPUS|TotalCPU\n"
-SETTINGS = 'cpus = 1152\n[access]\nmanagers = { economics = ["manager1"] }\n'
+SETTINGS = """cpus = 1152
+[access]
+managers = { economics = ["manager1"] }
+[budgets]
+economics = { core_hours = 50000, start = 2025-01-06, end = 2025-03-31 }
+vision = { gpu_hours = 9000, start = 2025-01-06 }
+odd = { core_hours = 100, start = 2025-01-06 }
+"""
 FOR_STAFF = ("/whatif", "/rule", "/metrics")
 
 
@@ -146,6 +153,7 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         "efficiency": ["", "by=job&limit=10000", "by=user&format=csv", "by=array", "account=vision", "sort=x"],
         "usage": ["", "by=user", "by=account&format=csv"],
         "io": ["", "by=user&format=csv"],
+        "budget": ["", "format=csv", "account=vision", "queue=compute"],
         "findings": ["", "format=csv"],
         "jobs": ["", "limit=10000", "format=csv", "state=failed", "search=secret", "search=8", "account=vision"],
         "overview": ["", "account=vision", "first_day=2030-01-01", "account=%22%22"],
@@ -189,6 +197,12 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         assert_shows_their_own(
             {path: text for (who, path), (_, text, _) in before.items() if who == name}, visible[name]
         )
+    for (name, path), (_, text, _) in before.items():
+        if "budget" in path:
+            named = set(re.findall(r"\b(economics|vision|odd)\b", text.partition("</form>")[2] or text))
+            assert named - set(re.findall(r"account=(\w+)", path)) <= set(visible[name]["account"]), (name, path)
+    (managed,) = json.loads(before["manager1", "/api/v1/budget?"][1])
+    assert managed in json.loads(rounded(site.call("/api/v1/budget").text)) and managed["account"] == "economics"
     assert all(before[name, "/?"] == before[name, "/mine?"] for name in visible)
     assert "Your top advice" in before["user08", "/?"][1] and "You have no jobs yet" in before["new", "/?"][1]
     assert f"Job {own}" in before["user08", f"/job?job_id={own}"][1]
@@ -209,6 +223,7 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
         ("efficiency?by=gpu_model", "efficiency --by=gpu_model"),
         ("usage?by=queue&until=2025-01-09&account=", "usage --by=queue --until=2025-01-09"),
         ("io?by=user", "io assess --by=user"),
+        ("budget?until=2025-01-12", "budget --until=2025-01-12"),
         ("jobs/7", "job 7"),
     ],
 )

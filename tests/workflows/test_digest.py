@@ -193,3 +193,26 @@ def test_a_trial_on_some_users_keeps_the_summary_for_the_whole_run(site, inbox):
 def test_an_exemption_that_cannot_be_checked_is_refused(site):
     site(job(1, "user1", owner="lab|batch|"), settings='exempt.qos = ["paid"]')
     assert "exempt by qos, and no job has one" in run("digest", status=1).stderr
+
+
+def test_a_manager_is_warned_of_a_low_budget_with_a_cool_down_of_its_own(site, inbox):
+    start = (datetime.now(UTC) - timedelta(days=3)).date()
+    settings = (
+        '[access]\nmanagers = { lab = ["user1", "leader"], rich = ["other"] }\n'
+        f"[budgets]\nrich = {{ core_hours = 9000, start = {start} }}\nlab = {{ start = {start}, core_hours = "
+    )
+    site(job(1, "user1"), job(2, "user2", cpus=1, owner="rich|batch|normal"), settings=settings + "9000 }")
+    assert picked(run_json("digest", "--send"), "username", "kind") == [("user1", "findings"), (None, "findings")]
+    site(settings=settings + "340 }")
+    assert picked(run_json("digest", "--user=leader"), "username", "status") == [("leader", "due")]
+    assert picked(run_json("digest", "--send"), "username", "kind", "status")[:3] == [
+        ("user1", "findings", "cooling_down"),
+        ("leader", "budget", "sent"),
+        ("user1", "budget", "sent"),
+    ]
+    _, mail = inbox.mails[2]
+    assert mail["Subject"] == "The budget of lab is running low"
+    assert "20.0 of 340 left" in mail.get_content() and "rich" not in mail.get_content()
+    assert {row["status"] for row in run_json("digest", "--send")} == {"cooling_down"}
+    site(settings="budget_warnings = false\n" + settings + "340 }")
+    assert {row["kind"] for row in run_json("digest")} == {"findings"}
