@@ -56,15 +56,14 @@ class Offer(NamedTuple):
         return np.where(self.is_covered(times), sizes[places], 0)
 
     def is_covered(self, times: _Numbers) -> NDArray[np.bool_]:
-        passed: NDArray[np.int64] = np.searchsorted(np.ravel(self.covered), times, "right")
-        return passed % 2 == 1
+        return (np.searchsorted(np.ravel(self.covered), times, "right") % 2).astype(np.bool_)
 
     @property
     def changes(self) -> _Numbers:
         return np.unique([0, *np.ravel(self.covered), *(size.since for size in self.sizes[1:])]).astype(np.float64)
 
     def covered_hours(self, since: _Numbers, until: _Numbers) -> _Numbers:
-        return Accrued.at_rates(self.changes, self.is_covered(self.changes) * 1.0).between(since, until)
+        return Accrued.at_rates(self.changes, self.is_covered(self.changes).astype(np.float64)).between(since, until)
 
     def hours(self, resource: str, since: _Numbers, until: _Numbers) -> _Numbers:
         """Return the hours of `cpus` or `gpus` in these stretches. They are NaN if the size is unknown for a part."""

@@ -106,7 +106,7 @@ def _delivered(facts: BriefFacts) -> Section:
 
 
 def _figures_of(period: PeriodFacts) -> dict[str, Any]:
-    figures = dict(period.usage) | {"users": len(period.logins) if len(period.logins) > 1 else None}
+    figures: dict[str, Any] = dict(period.usage) | {"users": len(period.logins) if len(period.logins) > 1 else None}
     if figures.get("utilization") and figures["lost_core_hours"] is not None:
         figures["downtime"] = figures["lost_core_hours"] * figures["utilization"] / figures["core_hours"]
     return {name: figure for name, figure in figures.items() if figure or name.endswith(("seconds", "downtime"))}
@@ -189,7 +189,7 @@ def _waste(facts: BriefFacts) -> Section:
     sentences = [brief_words.recovery(facts)] if facts.before else []
     if facts.findings:
         sentences.append(f"The full report has {units.counted(facts.findings, 'finding')} on what users could change.")
-    blocks = [
+    blocks: list[Block] = [
         Prose([" ".join([lead, *sentences])], "plain"),
         brief_charts.shares(shares, "The hours by what became of them"),
     ]

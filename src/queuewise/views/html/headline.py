@@ -81,7 +81,7 @@ def _points(facts: Overview) -> Iterator[str]:
     hours = wasted if wasted.sum() else users["core_hours"].fill_null(0)
     if (hours > 0).sum() > 2 * _TOP_USERS:
         noun = "idle and lost core-hours" if users["unused_core_hours"].sum() else "lost core-hours"
-        share, noun = float(hours.top_k(_TOP_USERS).sum() / hours.sum()), noun if wasted.sum() else "core-hours"
+        share, noun = float(hours.top_k(_TOP_USERS).sum()) / float(hours.sum()), noun if wasted.sum() else "core-hours"
         yield f"{_TOP_USERS} of the {users.height:,} users account for {percent(share)} of the {noun}."
     for finding in facts.first_findings.filter(col("cost_core_hours") > 0).head(_TOP_FINDINGS).iter_rows(named=True):
         owner = shortened(finding["username"] or "an unknown user")
