@@ -214,7 +214,7 @@ PARSERS = {
         [
             "[baseline]\nnodes = {g = {count = 2, cpus = 8, gpus = 1}, c = {count = 2, cpus = 8}}\n"
             "multifactor.age = 1\n"
-            + (ROOT / "src/queuewise/synthetic/scenarios.toml").read_text().partition('"slurm.conf"')[2]
+            + (ROOT / "src/queuewise/synthetic/scenarios.toml").read_text().partition("runs = 3")[2]
         ],
     ),
     "settings": Parser(load_settings, documented("settings.md", "toml")),

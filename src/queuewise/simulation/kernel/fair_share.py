@@ -96,7 +96,7 @@ def _billing(machine: Machine) -> pl.Expr:
         for name, rules in machine.queues.items()
         if rules.billing
     ]
-    return pl.coalesce(*weighed, pl.coalesce("billing", "cpus").round()).clip(0, 2**40)
+    return pl.coalesce(*weighed, pl.coalesce("billing", "cpus").round()).clip(0, 2**40).cast(pl.Float64)
 
 
 def _weighed(weights: Billing, takes_dearest: bool) -> pl.Expr:

@@ -15,8 +15,10 @@ def untouched_queues(baseline: Scenario, scenario: Scenario, queues: Collection[
     There are none if the scenario changes more than its nodes, or if something else ties the queues together: users
     who react to their waits, a limit on several queues, or a reservation of some nodes.
     """
-    rest = replace(scenario, nodes=baseline.nodes, description=baseline.description, cost=baseline.cost)
-    if not (baseline.nodes and scenario.nodes) or rest != baseline:
+    others = (key for key in Scenario.__struct_fields__ if key not in ("nodes", "description", "cost"))
+    if not (baseline.nodes and scenario.nodes) or any(
+        getattr(baseline, key) != getattr(scenario, key) for key in others
+    ):
         return []
     is_shared = [
         *(not one.queue for one in scenario.limits.values()),
