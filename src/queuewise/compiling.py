@@ -19,11 +19,13 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import IO, Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import overload, overload_method, register_jitable
 from numpy.typing import NDArray
 
@@ -82,7 +84,32 @@ def _look_up_in_class(name: str, like: Callable[..., Any]) -> None:
 
 def _options_for(function: Callable[..., Any]) -> Any:
     """Numba returns a view of an array only where it counts references. These arrays have no count to change."""
-    return _OPTIONS | {"_nrt": function.__annotations__["return"] in ("Integers", "Numbers")}
+    returns_view = function.__annotations__["return"] in ("Integers", "Numbers")
+    return _OPTIONS | {"_nrt": returns_view, "pipeline_class": _InlinedCompiler}
+
+
+class _InlinedCode(JITCodeLibrary):
+    """Code that is only ever inlined. Numba would optimize it, and make machine code, at each level of calls."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda *_: None)
+
+
+class _InlinedCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state: Any = self.state
+        state.library = cast("Any", _InlinedCode)(state.targetctx.codegen(), state.func_id.func_qualname)
+        return cast("Any", super()).define_pipelines()
 
 
 @compiled_methods
