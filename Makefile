@@ -6,9 +6,9 @@ BIN := .venv/bin
 demo: .venv/.installed
 	$(BIN)/queuewise demo
 
-# Two workers often only wait for Slurm, and the other two then keep two cores busy.
+# Up to three workers only wait for Slurm, and the others then keep two cores busy.
 test: bytecode
-	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

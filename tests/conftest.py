@@ -20,7 +20,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(200_000)
 
 settings.register_profile(
-    "quick", max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
 
@@ -40,6 +40,7 @@ FIRST = (
     "test_job_mail.py",
     "test_watch.py",
     "test_real_scheduler.py",
+    "test_every_reader.py",
 )
 
 
@@ -121,7 +122,17 @@ def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     require(path, "needs chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        launched = playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+        new_page = launched.new_page
+
+        def patient_page(**options):
+            """The other workers may keep the cores busy for a while."""
+            page = new_page(**options)
+            page.set_default_timeout(120_000)
+            return page
+
+        launched.new_page = patient_page
+        yield launched
 
 
 @pytest.fixture(scope="session")

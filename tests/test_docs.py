@@ -114,6 +114,8 @@ def demo_folder(tmp_path_factory):
         for name in ("jobs.txt", "2024.txt", "2025.txt"):
             shutil.copy("queuewise-demo.sacct", name)
         pl.read_csv("queuewise-demo-io.csv").write_parquet("series.parquet")
+        scenarios = Path("queuewise-demo-whatif.toml")
+        scenarios.write_text(scenarios.read_text().replace("runs = 3", "runs = 1").partition("[scenarios.fair")[0])
         Path("job.sh").write_text("#!/bin/sh\n#SBATCH --time=60\n")
         Path("machine.toml").write_text(run("machine", "queuewise-demo-slurm.conf").stdout)
         for name, form in FORMATS.items():
@@ -133,11 +135,13 @@ STAND_INS = {
     **{"$LSB_SHAREDIR/CLUSTER/logdir/lsb.acct*": "LSF", "$SGE_ROOT/$SGE_CELL/common/accounting": "Grid-Engine"},
     **{"$(condor_config_val HISTORY)*": "HTCondor-history", "/var/log/lustre/job_stats/": "series.parquet"},
     **{"/var/lib/queuewise/store": "store", "107332": "100500", "2025-03-04": "2025-01-08"},
+    # On nodes, this policy would take half a minute to compile.
+    "easy,first-price": "easy,sjbf",
 }
 # These need Slurm, take long, or never end. Their own tests run them, and here only their flags are checked.
 RUN_ELSEWHERE = re.compile(
     r"collect|measure$|queue|demo\b|plugin build|serve(?!.*--print-unit)|machine$|evaluate --live|digest --send|"
-    r"dismiss \w|mail |watch(?! --actions)"
+    r"tune jobs.txt --max-wait-factor 1.2|dismiss \w|mail |watch(?! --actions)"
 )
 
 

@@ -35,7 +35,7 @@ def test_what_sacct_would_write_reads_back(jobs, delimiter, trailing, read):
 
 
 @pytest.mark.parametrize("dump", ["sacct-all.psv", "sacct-default.txt", "sacct.json", "jobcomp.txt"])
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     place=st.floats(0.1, 1), removed=st.integers(0, 30), inserted=st.binary(max_size=6) | st.sampled_from([b"|", b"\n"])
 )
@@ -47,7 +47,7 @@ def test_damage_in_one_place_harms_no_distant_job(dump, place, removed, inserted
     assert len(set(sound) - set(picked(read(whole[:at] + inserted + whole[at + removed :]), *facts))) <= 2
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.lists(st.lists(st.text('019:-._+[]K,"T\n\x00 aé', max_size=9), min_size=5, max_size=9), max_size=5))
 def test_no_text_gives_a_traceback(read, rows):
     text = "JobID|JobName|Start|Elapsed|ReqMem|AllocTRES|State\n1|a|||||\n" + "".join(

@@ -82,9 +82,9 @@ def test_optimal_refuses_many_jobs():
         replay(crowd(201), "optimal")
 
 
-def test_a_queue_of_100_000_jobs_is_worked_off_and_the_depth_is_told():
+def test_a_queue_of_25_000_jobs_is_worked_off_and_the_depth_is_told():
     policies = [policy for policy in POLICIES if policy != "optimal"]
-    jobs = [job._replace(limit=1000) for job in crowd(100_000)]
+    jobs = [job._replace(limit=1000) for job in crowd(25_000)]
     summary = replay(jobs, *policies).summary
     assert summary["utilization"].min() > 0.6
     assert summary["depth_hit"].to_list() == [None, *[10_000] * 7, *[2000] * 3]

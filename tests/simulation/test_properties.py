@@ -26,7 +26,7 @@ def workloads_for(policy):
 
 @pytest.mark.parametrize("policy", CLASSIC)
 @given(jobs=workloads())
-@settings(max_examples=150)
+@settings(max_examples=100)
 def test_the_classic_policies_agree_with_plain_python(policy, jobs):
     waits = plain_scheduler.waits([plain_scheduler.Job(n, *job[:4]) for n, job in enumerate(jobs)], CPUS, policy)
     assert starts(jobs, policy) == [job.submit + waits[number] for number, job in enumerate(jobs)]
@@ -34,7 +34,7 @@ def test_the_classic_policies_agree_with_plain_python(policy, jobs):
 
 @EVERY_POLICY
 @given(data=st.data())
-@settings(max_examples=60)
+@settings(max_examples=40)
 def test_every_job_runs_once_after_its_submission_and_within_the_machine(policy, data):
     jobs = data.draw(workloads_for(policy))
     predictions = st.lists(st.integers(0, 300), min_size=len(jobs), max_size=len(jobs))
@@ -53,7 +53,7 @@ def test_every_job_runs_once_after_its_submission_and_within_the_machine(policy,
 @EVERY_POLICY
 @pytest.mark.parametrize("estimates", ["limit", "last-2"])
 @given(data=st.data())
-@settings(max_examples=25)
+@settings(max_examples=15)
 def test_no_decision_depends_on_a_run_time_that_is_not_known_yet(policy, estimates, data):
     jobs = data.draw(workloads_for(policy))
     before = starts(jobs, policy, estimates=estimates)

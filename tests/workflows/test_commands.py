@@ -192,7 +192,7 @@ def test_columns_describes_the_table_that_sql_sees(log):
     assert [row["column"] for row in described] == list(run_json("sql", "FROM jobs", log)[0]) == SCHEMA.names()
 
 
-@pytest.mark.parametrize("name", ["<script>", "=1+1", "[red]", "[/x]", ":smile:", "@cmd", "\x1b[2J"])
+@pytest.mark.parametrize("name", ["<script>[red]:smile:", "=1+1[/x]", "@cmd\x1b[2J"])
 def test_a_name_stays_text(name, write):
     log = write(LOG.replace("|fit|", f"|{name}|").replace("user1", name))
     for command in (["efficiency"], ["efficiency", "--by", "job"], ["findings"], ["job", "1"], ["sql", "FROM jobs"]):

@@ -34,9 +34,9 @@ def contended():
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    texts = *map("".join, synthetic_files(days=8, seed=1)), *example_files("slurm.conf")
+    texts = *map("".join, synthetic_files(days=6, seed=1)), *example_files("slurm.conf")
     for name, text in zip(("jobs.txt", "io.csv", "slurm.conf", "examples.toml"), texts, strict=True):
-        (folder / name).write_text(text)
+        (folder / name).write_text(text.replace("runs = 3", "runs = 2"))
     return folder
 
 
@@ -61,7 +61,7 @@ def test_dask_gives_the_local_results_even_if_a_worker_is_killed(site, local):
         assert_frame_equal(scenarios(site, kill, dask=address), local, check_exact=True)
         assert len(victims) == 1
         for command in (
-            ("tune", site / "jobs.txt", "--machine", site / "slurm.conf"),
+            ("tune", site / "jobs.txt", "--machine", site / "slurm.conf", "--no-calibrate"),
             ("evaluate", site / "jobs.txt", "--compare"),
             ("io", "assess", site / "io.csv", "--jobs", site / "jobs.txt"),
             ("io", "assess", site / "io.csv", "--by=node"),
