@@ -31,6 +31,7 @@ PLANTED = {
     "nothing, and users submit every 4 h": {"waiting": 0, "own_pace": (9.575, 0)},
     "nothing, and users submit about every 2 h": {"waiting": 0, "own_pace": (8.9, 0.7)},
     "nothing, and users wait for half of their jobs": {"heeded": 0.5},
+    "nothing, and two thirds wait, but only for short jobs": {"waiting": 2 / 3, "patience": 3600},
     "nothing, and jobs and gaps grow and shrink together": {"waiting": 0, "phases": True},
     "nothing, and users keep office hours": {"office_hours": True},
     "wait +15%": {"wait": 0.15},

@@ -18,9 +18,11 @@ ROUNDS, ADDED_JOBS = 5, 1000
 # The last commit that kept no summaries.
 BASELINE = "eaf6566"
 PAGES = (
-    *("/", "/efficiency", "/efficiency?by=user", "/efficiency?by=job", "/findings", "/usage", "/usage?by=user"),
-    *("/budget", "/io", "/behavior", "/job?job_id=2500000", "/rule", "/whatif", "/metrics"),
+    *("/", "/efficiency", "/efficiency?by=user", "/efficiency?by=job", "/findings"),
+    *("/io", "/behavior", "/job?job_id=2500000", "/rule", "/whatif", "/metrics"),
 )
+KEYS = ("month", "day", "quarter", "year", "cluster", "account", "user", "group", "queue", "qos", "gpu_model")
+ACCOUNTING_PAGES = (*(f"/usage?by={by}" for by in (*KEYS, "user,month", "account,day", "account&tree=true")), "/budget")
 COMMANDS = ("efficiency", "usage", "findings")
 
 
@@ -58,12 +60,39 @@ def as_format_1(store, copy):
     return copy
 
 
+def first_visit(daemon, store, page, settings=""):
+    # This empties the caches, so that no page gains from the one before it.
+    (store / "queuewise.toml").write_text(f"# {page} {time.time()}\n{settings}")
+    seconds, status = fetch(daemon, page)
+    assert status == 200, page
+    return seconds
+
+
+def against_the_group_by(pages, bare, most):
+    row({"page": "the bare group-by", "seconds": f"{bare:.2f}", f"times that, at most {most}": 1})
+    for page, seconds in pages.items():
+        ratio = judged(seconds / bare, most=most, text=f"{seconds / bare:.1f}")
+        row({"page": f"`{page}`", "seconds": f"{seconds:.2f}", f"times that, at most {most}": ratio})
+
+
+def accounting(folder):
+    """The pages on usage and budgets, at a site that has rates."""
+    store = store_of(folder, 10_000_000, varied=True)
+    settings = "rates = { core_hour = 0.02, core_watts = 5, gpu_watts = 300 }\n" + budgets_for(store)
+    with Daemon(folder, "--store", store, "--poll-seconds=3600", PATH="/nowhere") as daemon:
+        fetch(daemon, "/whatif")
+        wait_until_idle(daemon)
+        pages = {
+            page: median(first_visit(daemon, store, page, settings) for _ in range(ROUNDS)) for page in ACCOUNTING_PAGES
+        }
+        against_the_group_by(pages, timed(bare_group_by, store, runs=ROUNDS)[0], 3)
+
+
 def first_visits(jobs, most, folder):
     add_io(folder, store := store_of(folder, jobs, varied=True))
     logs, seconds = later_logs(folder, jobs, ROUNDS, ADDED_JOBS), {name: [] for name in ("ingest", "bare", *PAGES)}
     before, old_store = baseline(folder), as_format_1(store, folder / "old")
     old_ingest = median(before("ingest", log, "--store", old_store) for log in logs)
-    budgets = budgets_for(store)
     with Daemon(folder, "--store", store, "--poll-seconds=3600", PATH="/nowhere") as daemon:
         fetch(daemon, "/whatif")
         for log in logs:
@@ -71,16 +100,9 @@ def first_visits(jobs, most, folder):
             wait_until_idle(daemon)
             seconds["bare"].append(timed(bare_group_by, store, runs=3)[0])
             for page in PAGES:
-                # This empties the caches, so that no page gains from the one before it.
-                (store / "queuewise.toml").write_text(f"# {page} {time.time()}\n{budgets if page == '/budget' else ''}")
-                took, status = fetch(daemon, page)
-                assert status == 200, page
-                seconds[page].append(took)
+                seconds[page].append(first_visit(daemon, store, page))
     took = {name: median(times) for name, times in seconds.items()}
-    row({"page": "the bare group-by", "seconds": f"{took['bare']:.2f}", f"times that, at most {most}": 1})
-    for page in PAGES:
-        ratio = judged(took[page] / took["bare"], most=most, text=f"{took[page] / took['bare']:.1f}")
-        row({"page": f"`{page}`", "seconds": f"{took[page]:.2f}", f"times that, at most {most}": ratio})
+    against_the_group_by({page: took[page] for page in PAGES}, took["bare"], most)
     detail = f"{took['ingest']:.1f} s against {old_ingest:.1f} s; the longest took {max(seconds['ingest']):.1f} s"
     target(
         f"adding {ADDED_JOBS:,} jobs, times as long as without summaries", took["ingest"] / old_ingest, "<=", 2, detail
@@ -94,4 +116,8 @@ def first_visits(jobs, most, folder):
         )
 
 
-BENCHMARKS = {"ten": partial(first_visits, 10_000_000, 3), "three": partial(first_visits, 3_000_000, 8)}
+BENCHMARKS = {
+    "ten": partial(first_visits, 10_000_000, 3),
+    "three": partial(first_visits, 3_000_000, 8),
+    "accounting": accounting,
+}

@@ -21,6 +21,7 @@ def reacting_users(
     waiting=1,
     own_pace=(7.5, 2),
     heeded=1,
+    patience=None,
     size_follows_run=False,
     phases=False,
     office_hours=False,
@@ -31,7 +32,8 @@ def reacting_users(
     wait for results, after the share `heeded` of their jobs. All other gaps have a logarithm with the mean and
     deviation `own_pace`. With `size_follows_run`, a user's longest jobs are also the largest. With `phases`, every
     20 jobs a user turns to longer or shorter jobs, and that pace changes with them. With `office_hours`, what
-    would be submitted between 18:00 and 8:00 is submitted the next morning.
+    would be submitted between 18:00 and 8:00 is submitted the next morning. With `patience`, users wait only for a
+    job that returns within about so many seconds.
     """
     chance, shape = np.random.default_rng(seed), (users, jobs)
     scale = chance.normal(0, 0.7, (users, 1))
@@ -50,6 +52,8 @@ def reacting_users(
     own_gaps = np.exp(chance.normal(*own_pace, shape) + phase)
     firsts = FIRST_SECOND + chance.integers(86_400, size=(users, 1))
     waits_for_it = (user < waiting * users) & (chance.random(shape) < heeded)
+    if patience:
+        waits_for_it &= waits + runs < patience * np.exp(chance.normal(0, 1, shape))
     gaps = np.where(waits_for_it, waits + runs + think, own_gaps).round()
     submits = firsts + gaps.cumsum(axis=1) - gaps
     if office_hours:

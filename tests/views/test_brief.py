@@ -21,7 +21,7 @@ def three_quarters():
         day = date(2025, 1, 1) + timedelta(number)
         cpus, second_busy = (4, 0) if day.month < 4 else (6, 1)
         for place, (user, account, busy) in enumerate(
-            (("alovelace", "physics", 1), ("cbabbage", "CBabbage", second_busy))
+            (("alovelace", "physics", 1), ("cbabbage", "def-CBabbage", second_busy))
         ):
             times = f"{day}T00:00:00|{day}T01:00:00|43200"
             rows.append(
@@ -56,7 +56,7 @@ def test_it_holds_the_latest_quarter_against_the_one_before_on_two_pages_that_na
         page.locator(".opening")
         .inner_text()
         .startswith(
-            "The cluster delivered 13,104 core-hours to 182 jobs of 2 users. That is 30% of its capacity, and 50% more "
+            "The cluster delivered 13,104 core-hours to 182 jobs of 2 users. That is 30% of the capacity, and 50% more "
             "core-hours a day than in Q1 2025."
         )
     )
@@ -82,7 +82,7 @@ def test_a_period_that_the_log_covers_in_part_is_compared_by_the_day(brief, writ
 
 
 def test_fields_take_the_place_of_accounts(brief):
-    settings = 'behavior.fields = { "phy*" = "Physics", CBabbage = "Computing" }'
+    settings = 'behavior.fields = { "phy*" = "Physics", "def-*" = "Computing" }'
     page = brief(three_quarters(), "--no-calibrate", settings=settings)
     assert [row[0] for row in cells(page, "owners")] == ["Computing", "Physics"]
     assert "give the site's rates" in page.locator("#lacks").inner_text()
@@ -99,3 +99,14 @@ def test_a_period_without_jobs_and_flags_of_the_full_report_are_refused(write):
     arguments = "report", write(three_quarters()), "--brief"
     assert "no jobs in this period" in run(*arguments, "--since=2026-01", "--until=2026-04", status=1).stderr
     assert "no room for --policy" in run(*arguments, "--policy=easy", status=2).stderr
+
+
+def test_a_user_of_an_earlier_period_is_not_named_and_a_rise_of_waste_from_nothing_is_told(brief):
+    rows = three_quarters().splitlines(keepends=True)
+    earlier = [row.replace("|0:00:01", "|48:00:01") for row in rows[:181]]
+    later = [
+        row.replace("cbabbage|", "student|").replace("CBabbage|q|COMPLETED", "CBabbage|q|FAILED") for row in rows[181:]
+    ]
+    page = brief("".join(earlier + later), "--no-calibrate")
+    assert "babbage" not in page.inner_text("body").lower()
+    assert "50% of the whole, against 0% in Q1 2025, so nothing was recovered" in page.inner_text("#waste")

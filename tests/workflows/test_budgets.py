@@ -97,6 +97,9 @@ def test_both_the_first_and_the_last_day_count(budgets, days):
         ("bio = { core_hours = -1, start = 2025-01-01 }", ("[budgets.bio]", "in core_hours")),
         ("bio = { start = 2025-01-01 }", ("[budgets.bio]", "needs core_hours")),
         ('bio = { core_hours = 1, start = 2025-01-01, cluster = "nort" }', ("[budgets.bio]", "Did you mean north?")),
+        ("phsyics = { core_hours = 5, start = 2030-01-01 }", ["[budgets.phsyics]", "Did you mean physics?"]),
+        ("physics = { cpu_hours = 5, start = 2025-01-01 }", ["Write core_hours"]),
+        ("physics = [{ core_hours = 5, start = 2025-01-01 }]", ["one period"]),
     ],
 )
 def test_a_wrong_budget_is_refused_by_name(write, settings, words):
@@ -107,8 +110,8 @@ def test_a_wrong_budget_is_refused_by_name(write, settings, words):
 def test_a_new_account_needs_no_jobs(budgets):
     rows = budgets(
         'fresh = { core_hours = 5, start = "2025-01", end = "2025-02", new = true }\n'
-        "later = { core_hours = 5, start = 2025-06-01 }\n"
-        "endless = { core_hours = 5, start = 9999-12-31, end = 9999-12-31 }"
+        "later = { core_hours = 5, start = 2025-06-01, new = true }\n"
+        "endless = { core_hours = 5, start = 9999-12-31, end = 9999-12-31, new = true }"
     )
     assert picked(rows, "account", "remaining_hours", "status", "end") == [
         ("fresh", 5, "unknown", "2025-02-28"),

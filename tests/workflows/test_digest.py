@@ -214,5 +214,7 @@ def test_a_manager_is_warned_of_a_low_budget_with_a_cool_down_of_its_own(site, i
     assert mail["Subject"] == "The budget of lab is running low"
     assert "20.0 of 340 left" in mail.get_content() and "rich" not in mail.get_content()
     assert {row["status"] for row in run_json("digest", "--send")} == {"cooling_down"}
+    site(settings=settings + "300 }")
+    assert picked(run_json("digest", "--user=leader"), "status", "subject") == [("due", "The budget of lab is used up")]
     site(settings="budget_warnings = false\n" + settings + "340 }")
     assert {row["kind"] for row in run_json("digest")} == {"findings"}

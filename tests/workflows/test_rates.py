@@ -62,3 +62,8 @@ def test_a_sum_with_an_unknown_part_is_left_out(at):
     assert picked(run_json("usage", *options, "--by=queue"), "queue", "cost") == [("cpu", 50), ("gpu", None)]
     warnings = run("usage", *options).stderr
     assert "no price in [rates] applies" in warnings and "gpu_watts" in warnings
+
+
+def test_a_clusters_own_rate_changes_only_that_rate(at):
+    options = at("rates.core_hour = 1\nclusters.north.rates.gpu_hour = 2")
+    assert picked(run_json("usage", *options, "--cluster=north"), "cost") == [(70 + 20,)]

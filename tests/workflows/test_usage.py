@@ -169,3 +169,11 @@ def test_accounts_roll_up_along_their_parents(write):
     ]
     assert picked(run_json("usage", *options, "--account=x"), "account", "core_hours") == [("x", 48), ("y", 2)]
     assert "No account is known to have a parent" in run("usage", *options[:3]).stderr
+
+
+def test_a_cluster_with_its_own_size_ignores_the_sites_growth_and_one_without_gpus_offers_none(write):
+    north = write(full_days("2025-02-02"))
+    south = write("JobID|State|Start|Elapsed|AllocTRES\n1|COMPLETED|2025-02-02T00:00:00|1-00:00:00|cpu=2,gres/gpu=1\n")
+    settings = "cpus = 5\ncapacity.2025-02-01.cpus = 10\nclusters.south = { cpus = 2, gpus = 4 }"
+    (row,) = run_json("usage", f"north={north}", f"south={south}", "--config", write(settings, "s.toml"))
+    assert (row["utilization"], row["utilization_of_gpus"]) == pytest.approx((7 / 12, 0.25))

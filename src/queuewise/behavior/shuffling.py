@@ -17,6 +17,7 @@ _MOST_COPIES = 8
 # Bins of time are equal below about this, and above it two of them span a doubling.
 _FINE_SECONDS = 30
 _BIN_GROWTH = 2**0.5
+_BINS_IN_A_LENGTH = 2
 # A user with few pairs leans on all users, as if by this many more pairs.
 _BORROWED_PAIRS = 40
 # Long after an end both habits explain a submission about as well, and the first guess lingers. So it is a low one.
@@ -73,24 +74,31 @@ def _waiting_chances(
     """Estimate for each pair the chance that the user waited for the end, and did not just happen to submit after it.
 
     Each user is a mixture of two habits: one has its own think times, and the other its own gaps. A submission before
-    the end is of the second. The rest are shared out in rounds, by how well each habit explains them.
+    the end is of the second. The rest are shared out in rounds, by how well each habit explains them. Users
+    may wait more often for short jobs, so the mixture also tilts with the response, alike for all users.
     """
     gap_bin = _bin(gap)
     # Bin 0 is for the submissions before the end.
     think_bin = np.where((think > 0) | is_scripted, _bin(think), 0)
-    shape = (int(user.max()) + 1, gap_bin.max() + 1, think_bin.max() + 1)
-    cells, cell_of_pair, counts = np.unique(
-        np.ravel_multi_index((user, gap_bin, think_bin), shape), return_inverse=True, return_counts=True
-    )
-    user, gap_bin, think_bin = np.unravel_index(cells, shape)
+    keys = user, gap_bin, think_bin, _bin(gap - think) // _BINS_IN_A_LENGTH
+    shape = [int(key.max()) + 1 for key in keys]
+    cells, cell_of_pair, counts = np.unique(np.ravel_multi_index(keys, shape), return_inverse=True, return_counts=True)
+    user, gap_bin, think_bin, length = np.unravel_index(cells, shape)
     weights = counts * capped(np.bincount(user, counts).astype(np.float64))[user]
 
     chances = np.where(think_bin > 0, _FIRST_CHANCE, 0)
     for _ in range(_ROUNDS):
-        waiting = _density(user, think_bin, chances, counts, weights)
-        heedless = _density(user, gap_bin, 1 - chances, counts, weights)
+        waiting = _density(user, think_bin, chances, counts, weights) * _tilt(user, length, chances, weights)
+        heedless = _density(user, gap_bin, 1 - chances, counts, weights) * _tilt(user, length, 1 - chances, weights)
         chances = np.divide(waiting, waiting + heedless, out=np.zeros(len(cells)), where=waiting > 0)
     return np.asarray(chances[cell_of_pair])
+
+
+def _tilt(user: NDArray[np.integer], length: NDArray[np.intp], shares: Numbers, weights: Numbers) -> Numbers:
+    """Say how many times as common a habit is at each cell's length of job as its users' own mixtures would have it."""
+    of_user = np.bincount(user, weights * shares)[user] / np.bincount(user, weights)[user]
+    found, expected = np.bincount(length, weights * shares), np.bincount(length, weights * of_user)
+    return np.asarray(((found + 1) / (expected + 1))[length])
 
 
 def _bin(seconds: NDArray[np.int64]) -> NDArray[np.int64]:

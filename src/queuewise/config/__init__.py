@@ -200,6 +200,7 @@ class DigestSettings(SettingsSection, frozen=True):
     smtp_user: str = ""
     exempt: Exemptions = Exemptions()
     budget_warnings: bool = True
+    slurm_budget_warnings: bool = False
     budget_warning_days: Count = 30
     budget_warning_share: Share = 0.9
 
@@ -239,7 +240,7 @@ class QueueRates(GpuRates, frozen=True):
 class Rates(QueueRates, frozen=True):
     """No price and no wattage has a default."""
 
-    pue: Annotated[float, Meta(ge=1, le=10)] = 1
+    pue: Annotated[float, Meta(ge=1, le=10)] | None = None
     carbon_grams_per_kwh: Rate | None = None
     queues: dict[str, QueueRates] = {}
     gpu_models: dict[str, GpuRates] = {}
@@ -308,6 +309,8 @@ class Settings(ClusterSettings, frozen=True):
 
     def of_cluster(self, cluster: str | None) -> ClusterSettings:
         own = self.clusters.get(cluster or "", ClusterSettings())
-        return ClusterSettings(
-            *(getattr(self if getattr(own, name) is None else own, name) for name in own.__struct_fields__)
-        )
+        merged = {name: getattr(self if getattr(own, name) is None else own, name) for name in own.__struct_fields__}
+        if own.cpus or own.machine:
+            # Another machine's growth says nothing of this one's.
+            merged["capacity"] = own.capacity
+        return ClusterSettings(**merged)

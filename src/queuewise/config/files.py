@@ -44,6 +44,10 @@ def load_settings(path: Path) -> Settings:
 def _checked_budget(account: str, budget: object, path: Path) -> object:
     """Check a budget by itself, so that an error can name its account."""
     budget = with_plain_days(budget, origin := f"{path}: [budgets.{account}]")
+    if isinstance(budget, list):
+        raise SettingsError(f"{origin}: an account has one period at a time. Write it with single brackets.")
+    if isinstance(budget, dict) and "cpu_hours" in budget:
+        raise SettingsError(f"{origin}: unknown key cpu_hours. Write core_hours.")
     try:
         checked({"budgets": {account: budget}}, Settings, origin)
     except SettingsError as error:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from queuewise.config import QueueRates, Rates, Settings
+from queuewise.config import QueueRates, Settings
 from queuewise.jobs.gpus import CARD
 from queuewise.jobs.measures import BUSY_CPUS, CORE_HOURS, GPU_HOURS, RUN_HOURS
 from queuewise.jobs.units import GIB
@@ -38,15 +38,17 @@ def has_rates(settings: Settings) -> bool:
 def with_rates(rows: pl.DataFrame, settings: Settings) -> pl.DataFrame:
     """Give rows that have RATED_BY the rates that apply to them."""
     keys = rows.select(RATED_BY).unique()
-    found = [[*_rates_of(settings.of_cluster(cluster).rates or Rates(), *rest)] for cluster, *rest in keys.rows()]
+    found = [[*_rates_of(settings, *row)] for row in keys.rows()]
     rates = pl.DataFrame(found, dict.fromkeys(_RATES, pl.Float64), orient="row")
     return rows.join(keys.hstack(rates), on=RATED_BY, how="left", nulls_equal=True, maintain_order="left")
 
 
-def _rates_of(rates: Rates, queue: str | None, gpu_model: str | None) -> Iterator[float | None]:
-    """A GPU model's rate comes before a queue's, and that before the cluster's."""
-    models = {name.lower(): one for name, one in rates.gpu_models.items()}
-    sections = models.get((gpu_model or "").lower()), rates.queues.get(queue or ""), rates
+def _rates_of(settings: Settings, cluster: str | None, queue: str | None, model: str | None) -> Iterator[float | None]:
+    """A cluster's own rate comes before the site's. Within each, a GPU model's comes first, and then a queue's."""
+    sections: list[object] = []
+    for rates in filter(None, (settings.of_cluster(cluster).rates, settings.rates)):
+        models = {name.lower(): one for name, one in rates.gpu_models.items()}
+        sections += models.get((model or "").lower()), rates.queues.get(queue or ""), rates
     for name in _RATES:
         yield next((rate for section in sections if (rate := getattr(section, name, None)) is not None), None)
 
@@ -69,8 +71,9 @@ def with_figures(rated: pl.DataFrame) -> pl.DataFrame:
         + drawn("unmetered_gpu_hours", "gpu_watts")
         + col("unmetered_gib_hours").fill_null(0) * _WATTS_PER_GIB
     )
-    estimated = col("pue") * watt_hours / 1000
-    total = col("pue") * col("energy_kwh").fill_null(0) + estimated
+    pue = col("pue").fill_null(1)
+    estimated = pue * watt_hours / 1000
+    total = pue * col("energy_kwh").fill_null(0) + estimated
     return rated.with_columns(
         cost=price_of(col("core_hours"), col("gpu_hours"), col("billing_hours")),
         estimated_kwh=estimated,

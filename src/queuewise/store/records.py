@@ -72,7 +72,9 @@ class Sent(msgspec.Struct, frozen=True):
     cluster: str | None = None
     """If the digest was of only one."""
     kind: str = "findings"
-    """Or "budget", for a warning to a manager. Each kind has its own cool-down."""
+    """Or "budget", for a warning to a manager."""
+    news: tuple[str, ...] = ()
+    """A key for each thing that a warning told, so that it is not told again soon."""
 
 
 class SentMail:

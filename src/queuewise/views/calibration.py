@@ -99,19 +99,26 @@ def whether_nodes_help(calibration: Calibration) -> str:
 
 def causes_in_words(calibration: Calibration, is_private: Callable[[str], bool] = lambda _: False) -> str:
     """The queue that did most of the waiting is named too, unless its name `is_private`."""
-    shares = shares_of_causes(calibration).with_columns(waited=col("wait_seconds") * col("jobs"))
-    whole, queues = shares.row(0, named=True), shares.filter(by="queue")
+    whole = shares_of_causes(calibration).row(0, named=True)
     nodes, rules = whole["contention"] + whole["reduced_capacity"], whole["outage"] + whole["cap"]
     words = (
         f"{units.percent(nodes)} of the logged wait was for nodes that were busy or out of service, "
         f"{units.percent(rules)} came from outages of the whole machine and caps on users or queues, and "
         f"{units.percent(whole['unexplained'])} has no cause that the log shows."
     )
-    if queues.height > 1:
-        name, waited = queues.sort("waited", "name").select("name", "waited").row(-1)
-        if waited > 2 / 3 * whole["waited"] and not is_private(name):
-            words += f" Jobs of the queue {name} did {units.percent(waited / whole['waited'])} of all waiting."
+    if (queue := longest_queue(calibration)) and not is_private(queue[0]):
+        words += f" Jobs of the queue {queue[0]} did {units.percent(queue[1])} of all waiting."
     return words
+
+
+def longest_queue(calibration: Calibration) -> tuple[str, float] | None:
+    """Return the one of several queues that did most of the waiting, if any did, and its share."""
+    waited = shares_of_causes(calibration).select("by", "name", waited=col("wait_seconds") * col("jobs"))
+    queues, whole = waited.filter(by="queue").drop("by"), waited["waited"][0]
+    if queues.height < 2 or not whole:
+        return None
+    name, seconds = queues.sort("waited", "name").row(-1)
+    return (name, seconds / whole) if seconds > 2 / 3 * whole else None
 
 
 def causes_table(calibration: Calibration) -> Titled:

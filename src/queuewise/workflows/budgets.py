@@ -113,7 +113,7 @@ def budgets_of(reader: Reader) -> Budgets:
 
     parents = {cluster: parents_of(site, cluster) for cluster in clusters}
     (rows,) = everyone.summaries(DAILY)
-    faults = _faults(grants, everyone, rows, parents, log_end)
+    faults = _faults(grants, everyone, rows, parents)
     grants = [grant for grant in grants if grant.source == "slurm" or grant.account not in faults]
     balances = sorted(balances_of(grants, _daily(rows, grants, parents), covered, latest), key=_urgency)
     notes += _notes_on_age(balances, latest)
@@ -142,7 +142,7 @@ def _visible(grants: list[Grant], reader: Reader, now: float, is_private: bool) 
     def is_user(grant: Grant) -> bool:
         recently = now - _MEMBER_DAYS
         first = date_at(min(recently, grant.since) if math.isfinite(grant.since) else recently)
-        return last_months.get(grant.account, -1) >= first.year * 12 + first.month - 1
+        return last_months.get((grant.cluster, grant.account), -1) >= first.year * 12 + first.month - 1
 
     return [grant for grant in grants if grant.account in caller.accounts or is_user(grant)]
 
@@ -155,15 +155,16 @@ def _chosen(grants: list[Grant], reader: Reader) -> list[Grant]:
         grants = [grant for grant in grants if grant.account in accounts]
     if source.user or source.queue or reader.narrowings:
         used = _last_months(reader)
-        grants = [grant for grant in grants if grant.account in used]
+        grants = [grant for grant in grants if (grant.cluster, grant.account) in used]
     return grants
 
 
-def _last_months(reader: Reader) -> dict[str, int]:
-    """Give each account the number of the last month in which one of the reader's jobs ran under it."""
+def _last_months(reader: Reader) -> dict[tuple[str | None, str], int]:
+    """Give each cluster and account the last month in which one of the reader's jobs ran there. None is any cluster."""
     (rows,) = reader.with_filters(since=None, until=None).dated(BY_ALLOCATION).summaries(MONTHLY)
     ran = rows.filter((col("core_hours") > 0) | (col("gpu_hours") > 0)).drop_nulls(["account", "number"])
-    return dict(ran.group_by("account").agg(col("number").max()).collect().rows())
+    latest = ran.group_by("cluster", "account").agg(col("number").max()).sort("number").collect()
+    return {(where, account): month for cluster, account, month in latest.rows() for where in (cluster, None)}
 
 
 def _daily(
@@ -180,17 +181,16 @@ def _faults(
     everyone: Reader,
     rows: pl.LazyFrame,
     parents: Mapping[str | None, hierarchy.Parents],
-    now: float,
 ) -> dict[str, str]:
-    """Find the budgets in the settings whose names may be misspelt. One that has not begun needs no jobs yet."""
+    """Find the budgets in the settings whose names may be misspelt."""
     budgets, clusters = everyone.site.settings.budgets, [name for name in everyone.origin.clusters if name]
-    begun = [grant for grant in grants if grant.source == "settings" and grant.since <= now]
+    stated = [grant for grant in grants if grant.source == "settings"]
     known = {name for some in parents.values() for pair in some.items() for name in pair}
     if everyone.source.until:
         (rows,) = everyone.with_filters(until=None).summaries(DAILY)
     known |= set(rows.select(col("account").drop_nulls().unique()).collect().to_series())
     faults = {}
-    for account, cluster in {grant.account: grant.cluster for grant in begun}.items():
+    for account, cluster in {grant.account: grant.cluster for grant in stated}.items():
         lead = f"[budgets.{account}]"
         if cluster and cluster not in clusters:
             hint = _near(cluster, clusters) or "To see other budgets, choose them with --account or --cluster."

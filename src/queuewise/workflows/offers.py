@@ -33,7 +33,11 @@ def offers_of(reader: Reader, stated: Machine | None = None) -> dict[str | None,
         by_month = held.group_by("cluster", month=col("last").dt.truncate("1mo"))
         spans = by_month.agg(col("first").min(), col("last").max()).collect()
     spans = spans.select("cluster", col("first", "last").dt.epoch("s"))
-    clusters = contents.group_by("cluster").agg(col("cluster_cpus").max(), IS_MIG_SLICE.any()).rows()
+    clusters = (
+        contents.group_by("cluster")
+        .agg(col("cluster_cpus").max(), IS_MIG_SLICE.any(), has_gpus=col("gpu_model").count() > 0)
+        .rows()
+    )
     return {
         cluster: Offer(
             covered_stretches(spans.filter(col("cluster").eq_missing(cluster))), _sizes(reader, stated, cluster, *facts)
@@ -43,11 +47,16 @@ def offers_of(reader: Reader, stated: Machine | None = None) -> dict[str | None,
 
 
 def _sizes(
-    reader: Reader, stated: Machine | None, cluster: str | None, logged_cpus: int | None, has_slices: bool
+    reader: Reader,
+    stated: Machine | None,
+    cluster: str | None,
+    logged_cpus: int | None,
+    has_slices: bool,
+    has_gpus: bool,
 ) -> list[Size]:
     settings, machine = reader.site.settings.of_cluster(cluster), stated or _machine(reader.site, cluster)
     # A machine counts each slice as a GPU, and the hours count it as part of one.
-    cards = machine.gpu_count if machine.nodes and not has_slices else None
+    cards = machine.gpu_count if machine.nodes and not has_slices else None if has_gpus else 0
     own = machine.cpu_count or machine.cpus
     cpus = (own if stated else None) or settings.cpus or own or logged_cpus
     sizes = [Size(-float("inf"), cpus, cards if settings.gpus is None else settings.gpus)]

@@ -19,12 +19,13 @@ from queuewise.usage import hierarchy
 from queuewise.usage.hours import summary_for
 from queuewise.usage.tables import Offers, usage
 from queuewise.views.rates import missing_rates
-from queuewise.views.usage import NO_CAPACITY, NO_GPUS, NO_HIERARCHY, describe_unknown_sizes
+from queuewise.views.usage import NO_CAPACITY, NO_GPUS, NO_HIERARCHY, OVER_CAPACITY, describe_unknown_sizes
 from queuewise.workflows.offers import offers_of, offers_with_losses
 
 log = logging.getLogger(__name__)
 
 WHOLE = "all"
+_MOST_UTILIZATION = 1.05
 
 
 def summarize_usage(
@@ -51,6 +52,8 @@ def summarize_usage(
         log.warning("No job ran or ended in this period and matches the filters. A period needs jobs with dates.")
     elif not rows["utilization"].count():
         log.info("%s", NO_CAPACITY)
+    if (rows["utilization"] > _MOST_UTILIZATION).any():
+        log.warning("%s", OVER_CAPACITY)
     if tree and rows.height and not rows["parent"].count():
         log.warning("%s", NO_HIERARCHY)
     for gap in missing_rates(rows, reader.site.settings):

@@ -16,13 +16,17 @@ from queuewise.readers.slurm.commands import Slurm
 from queuewise.readers.slurm.time_limits import seconds_in
 
 
+class PrivateUseError(SchedulerError):
+    """Slurm hides the accounts' use from this user, and so from all ordinary users."""
+
+
 def fetch_accounts(slurm: Slurm) -> SlurmAccounts | None:
     """Return None if the controller is down, or has no database of accounts."""
     if "slurmdbd" not in slurm.setting("AccountingStorageType"):
         return None
     is_private = "usage" in slurm.setting("PrivateData").lower()
     if is_private and not Allowances(slurm).may_raise_limits():
-        raise SchedulerError("Slurm shows them only to root, the Slurm user and operators (PrivateData=usage).")
+        raise PrivateUseError("Slurm shows them only to root, the Slurm user and operators (PrivateData=usage).")
     seen_at = int(time.time())
     associations = read_accounting(relevant_part(slurm.show("assoc_mgr", "flags=assoc"), ())).associations
     if not associations:

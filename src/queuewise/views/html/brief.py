@@ -19,6 +19,7 @@ from queuewise.views.html.brief_facts import BriefFacts, PeriodFacts
 from queuewise.views.html.brief_words import HOURS, name_before, name_of, wasted_share
 from queuewise.views.html.opening import base_of
 from queuewise.views.rates import ESTIMATE
+from queuewise.views.usage import OVER_CAPACITY
 
 _MOST_OWNERS, _MOST_NAME_CHARACTERS = 6, 40
 _PARTS = {"used": "Did work", "unused": "Sat idle", "failed": "Lost to failure", "unknown": "Use unknown"}
@@ -43,7 +44,9 @@ def subtitle(facts: BriefFacts) -> str:
     span, days = facts.now.span, round(facts.now.covered_days)
     parts = [name_of(span)] if span else []
     if span and days < round(span.days):
-        parts.append(f"the log covers {days:,} of these {units.counted(round(span.days), 'day')}")
+        parts.append(
+            f"the log covers {f'{days:,}' if days else 'under 1'} of these {units.counted(round(span.days), 'day')}"
+        )
     parts += [f"only {units.counted(count, kind)}" for kind, count in facts.filters.items() if count]
     return " · ".join(parts)
 
@@ -117,10 +120,12 @@ def _notes_on_delivery(facts: BriefFacts, figures: dict[str, Any]) -> Iterator[B
         yield lack("The log does not cover the period before, so there is nothing to compare with.")
     if "gpu_hours" in figures and "utilization_of_gpus" not in figures:
         yield lack("The utilization of the GPUs needs their number, as gpus in the settings.")
+    if figures.get("utilization", 0) > 1:
+        yield Prose([OVER_CAPACITY])
     if "utilization" not in figures and "core_hours" in figures:
         yield lack("Utilization and downtime need the machine's size, as cpus in the settings.")
     elif "downtime" not in figures and "core_hours" in figures:
-        yield lack("The downtime is neither stated nor can it be inferred from this log.")
+        yield lack("The downtime is not stated in the machine's file, and cannot be inferred well from this log.")
     elif inferred := sorted({what for offer in facts.offers for what in offer.inferred}):
         are = "are estimates" if len(inferred) > 1 else "is an estimate"
         yield Prose([f"The machine's {units.listed(inferred)} {are} from the log, {_MAY_MISLEAD}."])
@@ -160,9 +165,15 @@ def _owners_of(period: PeriodFacts, kind: str, facts: BriefFacts) -> pl.DataFram
 
 def _largest_owners(facts: BriefFacts) -> Section:
     usage = facts.now.usage
-    kinds = (kind for kind in ("field", *facts.now.owners) if _owners_of(facts.now, kind, facts).height > 1)
-    if not (usage and (base := base_of(usage)) and (kind := next(kinds, None))):
-        return Section("The largest accounts", blocks=[lack("The log does not tell accounts, groups or queues apart.")])
+    if not (usage and (base := base_of(usage))):
+        return Section("The largest accounts", blocks=[lack("Without hours, there are no largest accounts.")])
+    found = {kind: _owners_of(facts.now, kind, facts)[base] for kind in ("field", *facts.now.owners)}
+    telling = (kind for kind, hours in found.items() if len(hours) > 1 and hours.sum() > usage[base] / 2)
+    if not (kind := next(telling, None)):
+        return Section(
+            "The largest accounts",
+            blocks=[lack("These jobs do not fall into several known accounts, groups or queues.")],
+        )
     owners = _owners_of(facts.now, kind, facts).filter(col(base) > 0).sort(-col(base), "name").select("name", base)
     before = dict(_owners_of(facts.before, kind, facts).select("name", base).rows()) if facts.before else {}
     rows = []
@@ -186,7 +197,10 @@ def _waste(facts: BriefFacts) -> Section:
             title, blocks=[lack("The log shows no failed jobs, and does not tell how well jobs used their hours.")]
         )
     lead = f"This is what became of the {HOURS[base]} of the jobs that ended in this period."
-    sentences = [brief_words.recovery(facts)] if facts.before else []
+    if running := (totals.running[base] or 0) / totals.whole[base]:
+        lead = f"This is what became of the {HOURS[base]}."
+        shares |= {_PARTS["unknown"]: max(0, round(shares[_PARTS["unknown"]] - running, 9)), "Still running": running}
+    sentences = [brief_words.recovery(facts)]
     if facts.findings:
         sentences.append(f"The full report has {units.counted(facts.findings, 'finding')} on what users could change.")
     blocks: list[Block] = [

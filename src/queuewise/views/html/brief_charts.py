@@ -17,7 +17,7 @@ _COLOURS = {
     **dict.fromkeys(("Caps", "Sat idle"), ORANGE),
     **dict.fromkeys(("Outages", "Lost to failure"), VERMILION),
     **dict.fromkeys(("Unexplained", "Use unknown"), GREY),
-    "Reduced capacity": "#56B4E9",
+    **dict.fromkeys(("Reduced capacity", "Still running"), "#56B4E9"),
 }
 
 
@@ -34,6 +34,8 @@ def waits(found: Demand, span: Span | None) -> Chart:
         _series(found, "p95_wait_seconds", "Long wait", 3600) | {"line": {"color": VERMILION, "dash": "dot"}},
         _series(found, "median_wait_seconds", "Median wait", 3600) | {"line": {"color": BLUE}},
     ]
+    # A step between two without jobs has no line.
+    traces = [trace | {"mode": "lines+markers", "marker": {"size": 4}} for trace in traces]
     return Chart("The waits over time", _over_time(found, traces, "Hours", span), "Their waits; lower is better")
 
 

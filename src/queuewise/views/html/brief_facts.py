@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import polars as pl
@@ -14,6 +16,8 @@ from queuewise.simulation.calibration.judging import Calibration
 from queuewise.usage.comparing import Span
 from queuewise.usage.demand import Demand
 from queuewise.usage.offer import Offer
+
+_MOST_PARTS = 12
 
 
 @dataclass(frozen=True)
@@ -40,14 +44,22 @@ class BriefFacts:
     findings: int
     offers: Sequence[Offer]
     logins: frozenset[str]
-    """The brief shows no name that is one of these."""
+    """Those of the whole log, in lower case. The brief shows no name that has one of these in it."""
     filters: Mapping[str, int]
     """How many users, accounts and queues were chosen."""
     settings: Settings
 
     def is_login(self, name: str | None) -> bool:
-        """A log that numbers its users and its accounts names nobody."""
-        return bool(name and not name.isdigit() and name.lower() in map(str.lower, self.logins))
+        """Names such as def-smith count too. A log that numbers its users and its accounts names nobody."""
+        parts = re.split(r"[\W_]+", (name or "").lower())[:_MOST_PARTS]
+        joined = (
+            sign.join(parts[first:stop]) for sign in "_-." for first, stop in combinations(range(len(parts) + 1), 2)
+        )
+        return any(one in self.logins for one in ((name or "").lower(), *joined) if not one.isdigit())
+
+    @property
+    def is_filtered(self) -> bool:
+        return any(self.filters.values())
 
     def growth(self, now: float | None, before: float | None) -> float | None:
         """Return by what share an amount has grown per day, since periods differ in length."""

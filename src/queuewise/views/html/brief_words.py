@@ -8,13 +8,13 @@ from datetime import timedelta
 
 from queuewise.jobs import units
 from queuewise.usage.comparing import Span
-from queuewise.views.calibration import whether_nodes_help
+from queuewise.views.calibration import longest_queue, whether_nodes_help
 from queuewise.views.html.brief_facts import BriefFacts, PeriodFacts
 from queuewise.views.html.opening import base_of, hours_in_words, what_became_of_the_hours
 from queuewise.views.rates import energy_in_words, money
 
 HOURS = {"core_hours": "core-hours", "gpu_hours": "GPU-hours"}
-_NOTICED_SHARE = 0.01
+_NOTICED_SHARE, _FEW_JOBS = 0.01, 20
 # With a greater difference in how much was measured, two periods' idle hours do not compare.
 _MOST_UNMEASURED_DIFFERENCE = 0.1
 
@@ -48,13 +48,16 @@ def _delivered(facts: BriefFacts) -> str:
     users = f" of {units.counted(len(facts.now.logins), 'user')}" if len(facts.now.logins) > 1 else ""
     comparisons = []
     if (share := usage["utilization" if base == "core_hours" else "utilization_of_gpus"]) is not None:
-        whose = "its CPUs' capacity" if base == "core_hours" and usage["gpu_hours"] else "its capacity"
-        comparisons.append(f"{units.percent(share)} of {whose}")
+        of_what = "CPU " if base == "core_hours" and usage["gpu_hours"] else ""
+        estimated = "estimated " if any("size" in offer.inferred for offer in facts.offers) else ""
+        comparisons.append(f"{units.percent(share)} of the {estimated}{of_what}capacity")
     if facts.before and (growth := facts.growth(usage[base], facts.before.usage.get(base))) is not None:
         amount = f"{units.percent(abs(growth))} {'more' if growth > 0 else 'fewer'} {HOURS[base]} a day than"
         amount = amount if abs(growth) >= _NOTICED_SHARE else "about as much a day as"
         comparisons.append(f"{amount} in {name_before(facts)}")
-    delivered = f"The cluster delivered {hours_in_words(usage)} to {jobs}{users}."
+    clusters = "clusters" if len(facts.offers) > 1 else "cluster"
+    chosen = units.counted(usage["jobs"], "chosen job") if facts.is_filtered else jobs
+    delivered = f"The {clusters} delivered {hours_in_words(usage)} to {chosen}{users}."
     return f"{delivered} That is {', and '.join(comparisons)}." if comparisons else delivered
 
 
@@ -72,6 +75,8 @@ def _waits(facts: BriefFacts) -> str | None:
     median, long = (facts.now.usage.get(f"{name}_wait_seconds") for name in ("median", "p95"))
     if median is None or long is None:
         return None
+    if facts.now.usage["jobs"] < _FEW_JOBS:
+        return None
     if long < 1:
         return "Jobs hardly waited."
     half = f"within {_unbroken(median)}" if median >= 1 else "at once"
@@ -79,7 +84,11 @@ def _waits(facts: BriefFacts) -> str | None:
     if isinstance(facts.waits, str):
         return f"{sentence}."
     answer = whether_nodes_help(facts.waits)
-    return f"{sentence}; {answer[0].lower()}{answer[1:]}."
+    sentence += f"; {answer[0].lower()}{answer[1:]}"
+    if answer.startswith("More") and (queue := longest_queue(facts.waits)):
+        name = "one queue" if facts.is_login(queue[0]) else f"the queue {queue[0]}"
+        sentence += f", if they serve {name}, whose jobs did {units.percent(queue[1])} of the waiting"
+    return f"{sentence}."
 
 
 def _unbroken(seconds: float) -> str:
@@ -96,8 +105,10 @@ def wasted_share(period: PeriodFacts, part: str = "") -> float | None:
 
 def recovery(facts: BriefFacts) -> str:
     """Say how many hours less were wasted than at the last period's rate."""
-    if not facts.before or not (was := wasted_share(facts.before)) or (now := wasted_share(facts.now)) is None:
-        return "We cannot tell what was recovered, since the log shows no waste in the period before to compare with."
+    if not facts.before:
+        return "Without the period before, we cannot tell what was recovered."
+    if (was := wasted_share(facts.before)) is None or (now := wasted_share(facts.now)) is None:
+        return "We cannot tell what was recovered, since no hours ended in the period before."
     measured = [
         (wasted_share(one, "used") or 0) + (wasted_share(one, "unused") or 0) for one in (facts.now, facts.before)
     ]

@@ -12,6 +12,7 @@ from polars import col
 from queuewise.jobs import units
 from queuewise.query.reader import Reader
 from queuewise.query.source import listed
+from queuewise.store.summaries import digest
 from queuewise.views.budgets import balance_in_words, title_of
 from queuewise.workflows.budgets import budgets_of
 
@@ -34,6 +35,9 @@ def budget_warnings(reader: Reader, will_send: bool) -> list[dict[str, Any]]:
         is_nearly_spent | (days_left <= settings.budget_warning_days),
         ~col("status").is_in(["ended", "not_begun"]),
         ~col("account").is_in(settings.exempt.accounts),
+        (col("source") == "settings") | settings.slurm_budget_warnings,
+        # A project that is over needs no reminder.
+        (col("status") != "used_up") | col("burn_hours_per_day").ne_missing(0),
     )
     if will_send:
         low = low.filter(col("as_of") >= (datetime.now(UTC) - timedelta(days=settings.days + 1)).date())
@@ -49,9 +53,16 @@ def _values(username: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
     return {
         "username": username,
         "accounts": units.listed(list(dict.fromkeys(row["account"] for row in rows))),
+        "news": [_news_of(row) for row in rows],
         "is_used_up": all(row["status"] == "used_up" for row in rows),
         "budgets": [
             {"title": title_of(row), "balance": balance_in_words(row), "explanation": row["explanation"]}
             for row in rows
         ],
     }
+
+
+def _news_of(row: dict[str, Any]) -> str:
+    """Return a key for what a mail tells of this budget. It names no account, since the record outlives `forget`."""
+    budget = (row[name] for name in ("account", "cluster", "resource", "source", "start", "granted_hours"))
+    return digest(*budget, row["status"] == "used_up")

@@ -33,6 +33,7 @@ from queuewise.workflows.outputs import write_text
 DUE, SENT, COOLING_DOWN, NO_ADDRESS = STATUSES = "due", "sent", "cooling_down", "no_address"
 # A weekly cron job starts a little earlier in some weeks, and an hour earlier when the clocks change.
 _GRACE = timedelta(hours=2)
+_REMINDER = timedelta(days=90)
 _ROWS = pl.Schema(
     {
         **dict.fromkeys(("username", "address", "kind", "status"), TEXT),
@@ -52,6 +53,7 @@ class Letter:
     last_sent_time: datetime | None
     message: EmailMessage | None = None
     refusal: str | None = None
+    news: tuple[str, ...] = ()
 
     def in_words(self) -> str:
         if self.status == COOLING_DOWN:
@@ -60,7 +62,7 @@ class Letter:
 
     def as_row(self) -> dict[str, Any]:
         texts = (str(self.message["Subject"]), self.message.get_content()) if self.message else (None, None)
-        return {name: value for name, value in vars(self).items() if name not in ("message", "refusal")} | dict(
+        return {name: value for name, value in vars(self).items() if name not in ("message", "refusal", "news")} | dict(
             zip(("subject", "body"), texts, strict=True)
         )
 
@@ -106,6 +108,12 @@ class _Digest:
     def __init__(self, reader: Reader, will_send: bool) -> None:
         site = reader.site
         self._site, self._settings = site, site.settings.digest
+        self._told = {
+            (one.username, news)
+            for one in site.store.sent_mail.entries()
+            for news in one.news
+            if one.time > datetime.now(UTC) - _REMINDER
+        }
         self._last_sent = {
             (one.kind, one.username or one.address): one.time
             for one in site.store.sent_mail.entries()
@@ -182,10 +190,14 @@ class _Digest:
         kind = "budget" if template == "budget.txt" else "findings"
         last = self._last_sent.get((kind, username or address or ""))
         cool_down = timedelta(days=self._settings.cool_down_days)
-        if last and datetime.now(UTC) < last + cool_down - min(_GRACE, cool_down / 10):
+        if news := tuple(values.get("news", ())):
+            is_too_soon = all((username, one) in self._told for one in news)
+        else:
+            is_too_soon = last is not None and datetime.now(UTC) < last + cool_down - min(_GRACE, cool_down / 10)
+        if is_too_soon:
             return Letter(username, address, kind, COOLING_DOWN, cost, last)
         message = mail.compose(*self._template(template), self._settings.sender, address or "", self._shared | values)
-        return Letter(username, address, kind, DUE if address else NO_ADDRESS, cost, last, message)
+        return Letter(username, address, kind, DUE if address else NO_ADDRESS, cost, last, message, news=news)
 
     def _template(self, name: str) -> tuple[str, str]:
         folder = self._settings.templates
@@ -209,6 +221,7 @@ class _Digest:
                             str(letter.message["Subject"]),
                             self._site.source.cluster,
                             letter.kind,
+                            letter.news,
                         )
                     )
             return letter

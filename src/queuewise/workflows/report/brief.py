@@ -12,10 +12,12 @@ from polars import col
 from queuewise.config.machine import Machine
 from queuewise.errors import QueuewiseError, SimulationError
 from queuewise.jobs.dating import BY_SUBMIT
+from queuewise.jobs.known import KNOWN
 from queuewise.query.reader import Reader
 from queuewise.query.source import listed
 from queuewise.simulation.calibration.inferring import why_not_calibrated
 from queuewise.simulation.calibration.judging import Calibration, judged
+from queuewise.simulation.studies.answers import doubts_of_fit
 from queuewise.usage.comparing import Span, latest_quarter, spans_of
 from queuewise.usage.demand import Demand, demand
 from queuewise.usage.offer import covered_stretches
@@ -42,11 +44,14 @@ def gather_brief(experiment: Experiment, calibrate: bool) -> BriefFacts:
     covered, whole = _stretches(reader, offers := offers_of(reader, stated))
     span = _span_of(reader, covered, whole)
     before = span.before() if span and span.before().is_within(whole) else None
-    if span:
-        both = reader.with_filters(since=(before or span).since)
-        offers = offers_with_losses(both, stated, may_infer=calibrate)
     is_everything = span is None or (span.since, span.until) == (covered[0].since, covered[-1].until)
     own = reader if span is None or is_everything else _within(reader, span)
+    waits = _causes_of_waits(experiment, own) if calibrate else "--no-calibrate was given"
+    # Where a replay cannot follow the log, its size and downtime are guesses that a director should not see.
+    may_infer = not isinstance(waits, str) and not doubts_of_fit(waits.stages["ratio"][-1], waits)
+    if span:
+        both = reader.with_filters(since=(before or span).since)
+        offers = offers_with_losses(both, stated, may_infer=may_infer)
     now = _period_facts(own, span, covered, offers)
     if not (now.usage or now.waste.totals.whole["jobs"]):
         raise QueuewiseError("There are no jobs to report on.")
@@ -55,10 +60,10 @@ def gather_brief(experiment: Experiment, calibrate: bool) -> BriefFacts:
         now=now,
         before=_period_facts(_within(reader, before), before, covered, offers) if before else None,
         demand=_demand(reader, now, whole, offers),
-        waits=_causes_of_waits(experiment, own) if calibrate else "--no-calibrate was given",
+        waits=waits,
         findings=findings_of(own).select(pl.len()).collect().item(),
         offers=list(offers.values()),
-        logins=frozenset(now.logins),
+        logins=_all_logins(reader),
         filters={
             "user": len(listed(source.user)),
             "account": len(listed(source.account)),
@@ -66,6 +71,11 @@ def gather_brief(experiment: Experiment, calibrate: bool) -> BriefFacts:
         },
         settings=reader.site.settings,
     )
+
+
+def _all_logins(reader: Reader) -> frozenset[str]:
+    (rows,) = reader.history().with_filters(until=None, cluster=None).summaries(KNOWN)
+    return frozenset(rows.select(col("username").drop_nulls().unique().str.to_lowercase()).collect().to_series())
 
 
 def _stated_machine(experiment: Experiment) -> Machine | None:

@@ -10,10 +10,12 @@ from contextlib import suppress
 from dataclasses import astuple, replace
 from datetime import UTC, datetime
 
+import msgspec
 import polars as pl
 from polars import col
 
 from queuewise.errors import MonitoringError, SchedulerError, SlowSchedulerError
+from queuewise.jobs.accounts import SlurmAccounts
 from queuewise.jobs.measures import FINISHED
 from queuewise.query.filters import moment
 from queuewise.query.log_reading import report_rejected
@@ -21,7 +23,7 @@ from queuewise.query.reader import Reader
 from queuewise.query.site import Site
 from queuewise.query.source import Source, refuse_filters
 from queuewise.readers.parsing.reading import Batch
-from queuewise.readers.slurm.accounts import fetch_accounts
+from queuewise.readers.slurm.accounts import PrivateUseError, fetch_accounts
 from queuewise.readers.slurm.commands import CONTROLLER_TIMEOUT_SECONDS, Slurm
 from queuewise.readers.slurm.releases import extended, releases_as_text, releases_from_text
 from queuewise.readers.slurm.survey import in_full, survey
@@ -101,7 +103,11 @@ def _save_accounts(site: Site, cluster: str | None) -> None:
         accounts = fetch_accounts(Slurm(site.source.cluster, CONTROLLER_TIMEOUT_SECONDS))
     except SchedulerError as error:
         log.warning("The accounts' hierarchy and budgets were not renewed. %s", error)
-        return
+        if not (isinstance(error, PrivateUseError) and site.store.exists()):
+            return
+        # The budgets of the settings must stay private too.
+        saved = site.store.accounts(cluster) or SlurmAccounts(0, {}, [], False, 0, "NONE", True)
+        accounts = msgspec.structs.replace(saved, is_private=True)
     if accounts and site.store.exists():
         site.store.save_accounts(cluster, accounts)
 

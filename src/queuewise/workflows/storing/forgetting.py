@@ -79,7 +79,7 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
     count = jobs.height
     if yes:
         store.remove(files)
-        _forget_accounts(reader, set(filters))
+        _forget_accounts(reader, set(filters), is_chosen)
         blank_values(store.jobs, "canceller", scope.is_canceller() & ~is_chosen)
         count = remove_rows(store.jobs, lambda rows: rows.filter(is_chosen), partial(source.progress, "Forgetting"))
         # The daemon may have worked some of them out again meanwhile.
@@ -92,14 +92,16 @@ def forget(source: Source, *, yes: bool = False, unnamed: bool = False) -> Forgo
     return Forgotten(count, clusters.sort("cluster"), others)
 
 
-def _forget_accounts(reader: Reader, flags: set[str]) -> None:
+def _forget_accounts(reader: Reader, flags: set[str], is_chosen: pl.Expr) -> None:
     """Remove the saved accounts that are forgotten whole. Many sites name an account after its only user."""
     source, store = reader.source, reader.site.store
     if flags - {"--cluster"} not in ({"--account"}, {"--user"}):
         return
     for cluster in [source.cluster] if source.cluster else store.accounts_versions():
         if saved := store.accounts(cluster):
-            store.save_accounts(cluster, saved.without([*listed(source.account), *listed(source.user)]))
+            names = {*listed(source.account), *listed(source.user)}
+            kept = reader.history().where(~is_chosen, col("account").is_in(sorted(names))).scan().select("account")
+            store.save_accounts(cluster, saved.without(names - set(kept.unique().collect().to_series())))
 
 
 def _filters(reader: Reader, time: pl.Expr, unnamed: bool) -> dict[str, pl.Expr]:
