@@ -151,7 +151,7 @@ def test_nobody_sees_more_than_their_own(site, routes, write):
     own, foreign = visible["user08"]["job_id"][0], site.jobs.filter(account="vision")["job_id"][0]
     variants = {
         "efficiency": ["", "by=job&limit=10000", "by=user&format=csv", "by=array", "account=vision", "sort=x"],
-        "usage": ["", "by=user", "by=account&format=csv"],
+        "usage": ["", "by=user,month", "by=day,qos,group", "by=account&tree=true&format=csv"],
         "io": ["", "by=user&format=csv"],
         "budget": ["", "format=csv", "account=vision", "queue=compute"],
         "findings": ["", "format=csv"],

@@ -21,7 +21,7 @@ def three_quarters():
         day = date(2025, 1, 1) + timedelta(number)
         cpus, second_busy = (4, 0) if day.month < 4 else (6, 1)
         for place, (user, account, busy) in enumerate(
-            (("alovelace", "physics", 1), ("cbabbage", "def-CBabbage", second_busy))
+            (("alovelace", "physics", 1), ("cbabbage", "def-labCBabbage", second_busy))
         ):
             times = f"{day}T00:00:00|{day}T01:00:00|43200"
             rows.append(
@@ -61,7 +61,7 @@ def test_it_holds_the_latest_quarter_against_the_one_before_on_two_pages_that_na
         )
     )
     assert cells(page, "delivered")[0] == ["Core-hours", "13,104", "8,640", "+50% a day"]
-    assert [row[0] for row in cells(page, "owners")] == ["(one user's own account)", "physics"]
+    assert [row[0] for row in cells(page, "owners")] == ["(name withheld)", "physics"]
     assert "against 50% in Q1 2025. That recovered 6,552 core-hours." in page.locator("#waste").inner_text()
     assert (
         "6,552 EUR" in page.locator("#cost").inner_text()

@@ -67,3 +67,5 @@ def test_a_sum_with_an_unknown_part_is_left_out(at):
 def test_a_clusters_own_rate_changes_only_that_rate(at):
     options = at("rates.core_hour = 1\nclusters.north.rates.gpu_hour = 2")
     assert picked(run_json("usage", *options, "--cluster=north"), "cost") == [(70 + 20,)]
+    options = at("rates.core_hour = 1\nclusters.north.rates.billing_hour = 2")
+    assert picked(run_json("usage", *options, "--cluster=north"), "cost") == [(2 * 350,)]

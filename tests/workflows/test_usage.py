@@ -177,3 +177,5 @@ def test_a_cluster_with_its_own_size_ignores_the_sites_growth_and_one_without_gp
     settings = "cpus = 5\ncapacity.2025-02-01.cpus = 10\nclusters.south = { cpus = 2, gpus = 4 }"
     (row,) = run_json("usage", f"north={north}", f"south={south}", "--config", write(settings, "s.toml"))
     assert (row["utilization"], row["utilization_of_gpus"]) == pytest.approx((7 / 12, 0.25))
+    (row,) = run_json("usage", f"west={south}", f"south={south}", "--config", "s.toml")
+    assert row["utilization_of_gpus"] is None

@@ -313,4 +313,6 @@ class Settings(ClusterSettings, frozen=True):
         if own.cpus or own.machine:
             # Another machine's growth says nothing of this one's.
             merged["capacity"] = own.capacity
+        if own.machine:
+            merged |= {"cpus": own.cpus, "gpus": own.gpus}
         return ClusterSettings(**merged)

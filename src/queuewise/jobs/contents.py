@@ -14,7 +14,7 @@ def contents_of(jobs: pl.LazyFrame) -> pl.LazyFrame:
     for name, first, last in DATINGS:
         spans |= {f"first_{name}": first.min(), f"last_{name}": last.max(), f"{name}_jobs": last.count()}
     return jobs.group_by("cluster", "cluster_timezone", "gpu_model").agg(
-        col("gpu_utilization", "cluster_cpus").max(),
+        col("gpu_utilization", "cluster_cpus", "gpus", "gpu_shared").max(),
         jobs=pl.len(),
         measured_gpu_jobs=col("busiest_gpu_utilization").count(),
         **spans,

@@ -28,6 +28,7 @@ METERED = {
 }
 """With its core-hours and GPU-hours, these are all that a job's cost and energy depend on. They add up."""
 FIGURES = ("cost", "estimated_kwh", "total_kwh", "carbon_kg")
+_BY_BILLING, _BY_HOURS = {"billing_hour"}, {"core_hour", "gpu_hour"}
 _RATES = (*QueueRates.__struct_fields__, "pue", "carbon_grams_per_kwh")
 
 
@@ -49,8 +50,13 @@ def _rates_of(settings: Settings, cluster: str | None, queue: str | None, model:
     for rates in filter(None, (settings.of_cluster(cluster).rates, settings.rates)):
         models = {name.lower(): one for name, one in rates.gpu_models.items()}
         sections += models.get((model or "").lower()), rates.queues.get(queue or ""), rates
+    stated = [{name for name in _RATES if getattr(section, name, None) is not None} for section in sections]
+    # Billing-hours stand for cores and GPUs together, so the nearest price decides which of the two ways holds.
+    nearest = next((names for names in stated if names & (_BY_BILLING | _BY_HOURS)), set())
+    ignored = set[str]().union(*(way for way in (_BY_BILLING, _BY_HOURS) if not way & nearest))
     for name in _RATES:
-        yield next((rate for section in sections if (rate := getattr(section, name, None)) is not None), None)
+        found = (getattr(section, name) for section, names in zip(sections, stated, strict=True) if name in names)
+        yield None if name in ignored else next(found, None)
 
 
 def price_of(core_hours: pl.Expr, gpu_hours: pl.Expr, billing_hours: pl.Expr) -> pl.Expr:

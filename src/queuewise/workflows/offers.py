@@ -35,7 +35,7 @@ def offers_of(reader: Reader, stated: Machine | None = None) -> dict[str | None,
     spans = spans.select("cluster", col("first", "last").dt.epoch("s"))
     clusters = (
         contents.group_by("cluster")
-        .agg(col("cluster_cpus").max(), IS_MIG_SLICE.any(), has_gpus=col("gpu_model").count() > 0)
+        .agg(col("cluster_cpus").max(), IS_MIG_SLICE.any(), has_gpus=((col("gpus") > 0) | col("gpu_shared")).any())
         .rows()
     )
     return {

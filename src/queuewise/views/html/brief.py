@@ -125,7 +125,8 @@ def _notes_on_delivery(facts: BriefFacts, figures: dict[str, Any]) -> Iterator[B
     if "utilization" not in figures and "core_hours" in figures:
         yield lack("Utilization and downtime need the machine's size, as cpus in the settings.")
     elif "downtime" not in figures and "core_hours" in figures:
-        yield lack("The downtime is not stated in the machine's file, and cannot be inferred well from this log.")
+        why = facts.waits if isinstance(facts.waits, str) else "a replay cannot follow this log well"
+        yield lack(f"The downtime is not stated in a machine file, and is not inferred, since {why}.")
     elif inferred := sorted({what for offer in facts.offers for what in offer.inferred}):
         are = "are estimates" if len(inferred) > 1 else "is an estimate"
         yield Prose([f"The machine's {units.listed(inferred)} {are} from the log, {_MAY_MISLEAD}."])
@@ -180,7 +181,7 @@ def _largest_owners(facts: BriefFacts) -> Section:
     for name, hours in owners.head(_MOST_OWNERS).rows():
         shown = f"{kind} {name}" if name.isdigit() else shortened(name, _MOST_NAME_CHARACTERS)
         growth = _signed(facts.growth(hours, before[name])) if before.get(name) else "new"
-        shown = f"(one user's own {kind})" if facts.is_login(name) else shown
+        shown = "(name withheld)" if facts.is_login(name) else shown
         rows.append([shown, units.number(hours), units.percent(hours / usage[base]), growth])
     rest = usage[base] - owners[base].head(_MOST_OWNERS).sum()
     if rest > 1e-6 * usage[base]:

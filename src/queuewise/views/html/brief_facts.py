@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import polars as pl
@@ -17,7 +16,8 @@ from queuewise.usage.comparing import Span
 from queuewise.usage.demand import Demand
 from queuewise.usage.offer import Offer
 
-_MOST_PARTS = 12
+# A shorter login would be found in many a word.
+_LEAST_TELLING_LETTERS = 4
 
 
 @dataclass(frozen=True)
@@ -50,12 +50,13 @@ class BriefFacts:
     settings: Settings
 
     def is_login(self, name: str | None) -> bool:
-        """Names such as def-smith count too. A log that numbers its users and its accounts names nobody."""
-        parts = re.split(r"[\W_]+", (name or "").lower())[:_MOST_PARTS]
-        joined = (
-            sign.join(parts[first:stop]) for sign in "_-." for first, stop in combinations(range(len(parts) + 1), 2)
+        """Names such as smithlab count too. A log that numbers its users and its accounts names nobody."""
+        text = (name or "").lower()
+        words = re.split(r"[\W_]+", text)
+        named = (login for login in self.logins if not login.isdigit())
+        return any(
+            login in text if len(login) >= _LEAST_TELLING_LETTERS else login in (text, *words) for login in named
         )
-        return any(one in self.logins for one in ((name or "").lower(), *joined) if not one.isdigit())
 
     @property
     def is_filtered(self) -> bool:

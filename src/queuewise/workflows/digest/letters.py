@@ -218,7 +218,8 @@ class _Digest:
                             datetime.now(UTC),
                             letter.username,
                             letter.address,
-                            str(letter.message["Subject"]),
+                            # An account may bear the name of a user, and this record is not that user's to forget.
+                            "A budget is low" if letter.news else str(letter.message["Subject"]),
                             self._site.source.cluster,
                             letter.kind,
                             letter.news,

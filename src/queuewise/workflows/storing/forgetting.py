@@ -18,6 +18,7 @@ from queuewise.store import Store
 from queuewise.store.mentions import Mentions
 from queuewise.store.migrations import migrate
 from queuewise.store.removal import blank_values, count_rows, remove_rows
+from queuewise.usage.hierarchy import lineage
 from queuewise.workflows.summarizing import summarize_store
 
 DATED = pl.coalesce(ENDED, "start_time", "submit_time")
@@ -100,8 +101,9 @@ def _forget_accounts(reader: Reader, flags: set[str], is_chosen: pl.Expr) -> Non
     for cluster in [source.cluster] if source.cluster else store.accounts_versions():
         if saved := store.accounts(cluster):
             names = {*listed(source.account), *listed(source.user)}
-            kept = reader.history().where(~is_chosen, col("account").is_in(sorted(names))).scan().select("account")
-            store.save_accounts(cluster, saved.without(names - set(kept.unique().collect().to_series())))
+            kept = reader.history().where(~is_chosen).scan().select(col("account").drop_nulls().unique()).collect()
+            in_use = {name for account in kept["account"] for name in lineage(account, saved.parents)}
+            store.save_accounts(cluster, saved.without(names - (in_use - set(listed(source.account)))))
 
 
 def _filters(reader: Reader, time: pl.Expr, unnamed: bool) -> dict[str, pl.Expr]:
