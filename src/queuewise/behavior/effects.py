@@ -44,8 +44,8 @@ _TERMS = {
 _PLACES = {name: place for place, name in enumerate(_TERMS)}
 # Less spread than this, for each pair, is rounding.
 _NO_SPREAD = 1e-8
-# The shuffle only estimates who waited. On large synthetic logs it errs by about this, for a doubling of the response.
-_SHUFFLE_ERROR = 0.03
+# The shuffle only estimates who waited. On large synthetic logs it errs by up to this, for a doubling of the response.
+_SHUFFLE_ERROR = 0.04
 
 
 class Effect(NamedTuple):

@@ -22,7 +22,7 @@ _BINS_IN_A_LENGTH = 2
 _BORROWED_PAIRS = 40
 # Long after an end both habits explain a submission about as well, and the first guess lingers. So it is a low one.
 _FIRST_CHANCE = 0.1
-_ROUNDS = 12
+_ROUNDS = 24
 
 
 class Shuffled(NamedTuple):
