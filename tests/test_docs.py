@@ -135,7 +135,8 @@ STAND_INS = {
     **{"$LSB_SHAREDIR/CLUSTER/logdir/lsb.acct*": "LSF", "$SGE_ROOT/$SGE_CELL/common/accounting": "Grid-Engine"},
     **{"$(condor_config_val HISTORY)*": "HTCondor-history", "/var/log/lustre/job_stats/": "series.parquet"},
     **{"/var/lib/queuewise/store": "store", "107332": "100500", "2025-03-04": "2025-01-08"},
-    # On nodes, this policy would take half a minute to compile.
+    # On nodes, each of these would take half a minute to compile.
+    "tune jobs.txt": "tune jobs.txt --cpus 1152",
     "easy,first-price": "easy,sjbf",
 }
 # These need Slurm, take long, or never end. Their own tests run them, and here only their flags are checked.

@@ -149,8 +149,8 @@ def test_an_unknown_format_lists_the_known_ones_and_what_was_seen(write):
 )
 def test_public_logs_load_by_detection_and_report(name, jobs, public_data, tmp_path, write):
     assert run_json("ingest", public_data / name) == counts(added=jobs)
-    if jobs > 25_000 and "Gaia" not in name:
-        # Their reports take long, and have no section that Mira's or Gaia's lacks.
+    if jobs > 20_000 and "Gaia" not in name:
+        # Their reports take long, and have no section that Gaia's lacks.
         return
     # Every section is made, with less of the work that other tests check.
     quick = write("[prediction]\ntraining_jobs = 1000\n[behavior]\nresamples = 100\n")

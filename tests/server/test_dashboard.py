@@ -340,7 +340,7 @@ def test_every_page_fits_a_phone_and_names_stay_text(browser, site):
             page.goto(root + path)
             assert page.evaluate("document.documentElement.scrollWidth") == 390, path
             assert page.locator("img, #nasty").count() == 0
-        assert len(pages) == 11 and NASTY_JOB in page.locator(".lead").first.inner_text()
+        assert len(pages) == 12 and NASTY_JOB in page.locator(".lead").first.inner_text()
 
 
 def test_the_forms(browser, site):

@@ -248,9 +248,14 @@ def test_the_page_draws_each_gpu_on_a_phone_and_labels_stay_text(daemon, browser
         page.on("pageerror", problems.append)
 
         def charts(job_id):
-            page.goto(f"http://127.0.0.1:{daemon.port}/job?job_id={job_id}")
+            # On a busy machine, a page may give up on Prometheus and come without its charts.
+            for _ in range(5):
+                page.goto(f"http://127.0.0.1:{daemon.port}/job?job_id={job_id}")
+                if page.locator("#use .chart").count():
+                    break
+                page.wait_for_timeout(10_000)
             page.locator("#use").scroll_into_view_if_needed()
-            page.wait_for_selector("#use .js-plotly-plot .scatterlayer .trace")
+            page.wait_for_selector("#use .js-plotly-plot .scatterlayer .trace", state="attached")
             assert page.evaluate("document.documentElement.scrollWidth") == 390
             return page.locator("#use .js-plotly-plot")
 
