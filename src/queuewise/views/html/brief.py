@@ -22,6 +22,7 @@ from queuewise.views.rates import ESTIMATE
 from queuewise.views.usage import OVER_CAPACITY
 
 _MOST_OWNERS, _MOST_NAME_CHARACTERS = 6, 40
+_NEARLY_ALL = 0.9
 _PARTS = {"used": "Did work", "unused": "Sat idle", "failed": "Lost to failure", "unknown": "Use unknown"}
 _NOT_ALL_RECOVERABLE = (
     "No program keeps every core busy, and a job that hit its limit may have saved its work, so not all waste can be "
@@ -151,6 +152,8 @@ def _why_jobs_waited(facts: BriefFacts) -> Section:
         return Section(title, blocks=[Prose(["These jobs did not wait."], "plain")])
     bar = brief_charts.shares({label: whole[cause] for cause, label in CAUSE_LABELS.items()}, "The wait by its causes")
     words = causes_in_words(facts.waits, facts.is_login)
+    if whole["jobs"] < _NEARLY_ALL * facts.now.usage.get("jobs", 0):
+        words += f" These shares are of {units.counted(whole['jobs'], 'job')} of the period."
     if doubts_of_fit(facts.waits.stages["ratio"][-1], facts.waits):
         words += " The log explains these waits poorly, so take the shares as rough."
     return Section(title, blocks=[Prose([words], "plain"), bar, Prose([_CAUSES_DEFINED])])

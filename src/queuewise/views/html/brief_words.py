@@ -119,7 +119,9 @@ def recovery(facts: BriefFacts) -> str:
     base = base_of(whole) or ""
     what = "Idle and lost hours" if any(measured) else "Lost hours"
     shares = f"{what} were {units.percent(now)} of the whole, against {units.percent(was)} in {name_before(facts)}"
-    if was - now < _NOTICED_SHARE:
+    if abs(was - now) < _NOTICED_SHARE:
+        return f"{shares}, which is too small a change to count."
+    if was < now:
         return f"{shares}, so nothing was recovered."
     hours = f"{units.roughly((was - now) * whole[base])} {HOURS[base]}"
     return f"{shares}. That recovered {hours}. The log cannot tell how much of that is due to advice, or to other work."
