@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from queuewise.errors import StoreError
 from queuewise.jobs.accounts import SlurmAccounts
-from queuewise.query.machines import load_machine
+from queuewise.query.machines import machine_of
 from queuewise.query.site import Site
-from queuewise.query.source import paths_in
 
 
 def parents_of(site: Site, cluster: str | None) -> dict[str, str]:
     """Return the parent of each account that has one. What the site's machine states beats what Slurm has told."""
-    machine = load_machine(site, paths_in(site.settings.of_cluster(cluster).machine or ()), cluster).machine
+    machine = machine_of(site, cluster)
     stated = {name: account.parent for name, account in machine.accounts.items() if account.parent}
     saved = saved_accounts(site, cluster)
     return (saved.parents if saved else {}) | stated

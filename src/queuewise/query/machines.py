@@ -13,7 +13,7 @@ from queuewise.config.machine import MACHINE_VERSION, Machine
 from queuewise.config.scenario import changed
 from queuewise.errors import SettingsError
 from queuewise.query.site import Site
-from queuewise.query.source import Source, listed, refuse_filters
+from queuewise.query.source import Source, listed, paths_in, refuse_filters
 from queuewise.readers.parsing.reading import ReadOptions
 from queuewise.readers.parsing.sources import files_of, open_logs
 from queuewise.readers.slurm.configuration import Configuration
@@ -68,6 +68,11 @@ def describe_stated(source: Source, paths: Sequence[str]) -> str:
         found = _described(given, ["scontrol"], ZoneInfo("UTC"))
     comments = [f"# Not modelled: {printable(' '.join(text.split()))}\n" for text in found.unmodelled]
     return "".join([*comments, tomli_w.dumps({"version": MACHINE_VERSION} | found.table)])
+
+
+def machine_of(site: Site, cluster: str | None) -> Machine:
+    """Return the machine that the settings name for this cluster, or an empty one."""
+    return load_machine(site, paths_in(site.settings.of_cluster(cluster).machine or ()), cluster).machine
 
 
 def load_machine(site: Site, paths: Sequence[str], cluster: str | None) -> Described:

@@ -22,7 +22,6 @@ from queuewise.query.filters import is_one_of
 from queuewise.query.origin import Origin
 from queuewise.query.reader import Reader
 from queuewise.query.site import Site
-from queuewise.query.source import paths_in
 from queuewise.store.commit_log import digest_of
 from queuewise.store.summaries import digest
 
@@ -89,12 +88,12 @@ def nodes_of(reader: Reader, cluster: str | None) -> pl.DataFrame:
 
 def _read_nodes(site: Site, cluster: str | None) -> pl.DataFrame:
     from queuewise.jobs.hardware import Hardware
-    from queuewise.query.machines import load_machine
+    from queuewise.query.machines import machine_of
     from queuewise.readers.slurm.survey import Survey, as_live_queue
 
     hardware = None
     try:
-        machine = load_machine(site, paths_in(site.settings.of_cluster(cluster).machine or ()), cluster).machine
+        machine = machine_of(site, cluster)
         if machine.nodes:
             hardware = Hardware.of_machine(machine)
         elif cluster and (saved := site.store.queues.read(cluster)):

@@ -11,10 +11,8 @@ from polars import col
 from queuewise.config.machine import Machine
 from queuewise.jobs.dating import BY_ALLOCATION
 from queuewise.jobs.trust import IS_MIG_SLICE
-from queuewise.query.machines import load_machine
+from queuewise.query.machines import machine_of
 from queuewise.query.reader import Reader
-from queuewise.query.site import Site
-from queuewise.query.source import paths_in
 from queuewise.usage.offer import Offer, Size, covered_stretches
 
 log = logging.getLogger(__name__)
@@ -54,7 +52,7 @@ def _sizes(
     has_slices: bool,
     has_gpus: bool,
 ) -> list[Size]:
-    settings, machine = reader.site.settings.of_cluster(cluster), stated or _machine(reader.site, cluster)
+    settings, machine = reader.site.settings.of_cluster(cluster), stated or machine_of(reader.site, cluster)
     # A machine counts each slice as a GPU, and the hours count it as part of one.
     cards = machine.gpu_count if machine.nodes and not has_slices else None if has_gpus else 0
     own = machine.cpu_count or machine.cpus
@@ -74,7 +72,7 @@ def offers_with_losses(
     from queuewise.usage.downtime import closures_of, losses
 
     offers, everyone = offers_of(reader, stated), reader.history().of_everyone().with_filters(until=None)
-    machines = {cluster: stated or _machine(reader.site, cluster) for cluster in offers}
+    machines = {cluster: stated or machine_of(reader.site, cluster) for cluster in offers}
     unstated = {cluster: one for cluster, one in machines.items() if not (one.complete or closures_of(one))}
     known = {cluster: one for cluster, one in machines.items() if cluster not in unstated}
     if unstated and may_infer:
@@ -95,7 +93,3 @@ def offers_with_losses(
             jobs = everyone.of_cluster(cluster).with_filters(since=reader.source.since).dated(BY_ALLOCATION).scan()
             offers[cluster] = offer._replace(lost=losses(machine, offer, jobs))
     return offers
-
-
-def _machine(site: Site, cluster: str | None) -> Machine:
-    return load_machine(site, paths_in(site.settings.of_cluster(cluster).machine or ()), cluster).machine

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from polars import col
 
+from queuewise.jobs.measures import total
 from queuewise.usage.budgets.forecast import Hours, Pace, days_left, pace_of, used_after
 from queuewise.usage.budgets.grants import AMOUNTS, Grant
 
@@ -186,6 +187,6 @@ def _gaps(cluster: str | None, stretches: Sequence[tuple[float, float]], since: 
 
 def by_day(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Reduce rows of the daily summary to those that `balances_of` takes."""
-    sums = (pl.when(col(name).count() > 0).then(col(name).sum()).alias(name) for name in AMOUNTS.values())
+    sums = (total(col(name)).alias(name) for name in AMOUNTS.values())
     days = rows.drop_nulls(["account", "number"]).group_by("cluster", "account", "number").agg(sums)
     return days.with_columns(has_run=(col("core_hours") > 0).fill_null(True))

@@ -16,8 +16,8 @@ from queuewise.views.escapes import shortened
 from queuewise.views.html import brief_charts, brief_words
 from queuewise.views.html.blocks import Block, Cell, Charts, HtmlTable, Prose, Row, Section, lack
 from queuewise.views.html.brief_facts import BriefFacts, PeriodFacts
-from queuewise.views.html.brief_words import HOURS, name_before, name_of, wasted_share
-from queuewise.views.html.opening import base_of
+from queuewise.views.html.brief_words import name_before, name_of, wasted_share
+from queuewise.views.html.opening import HOURS, base_of
 from queuewise.views.rates import ESTIMATE
 from queuewise.views.usage import OVER_CAPACITY
 

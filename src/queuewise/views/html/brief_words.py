@@ -10,10 +10,9 @@ from queuewise.jobs import units
 from queuewise.usage.comparing import Span
 from queuewise.views.calibration import longest_queue, whether_nodes_help
 from queuewise.views.html.brief_facts import BriefFacts, PeriodFacts
-from queuewise.views.html.opening import base_of, hours_in_words, what_became_of_the_hours
+from queuewise.views.html.opening import HOURS, base_of, hours_in_words, what_became_of_the_hours
 from queuewise.views.rates import energy_in_words, money
 
-HOURS = {"core_hours": "core-hours", "gpu_hours": "GPU-hours"}
 _NOTICED_SHARE, _FEW_JOBS = 0.01, 20
 # With a greater difference in how much was measured, two periods' idle hours do not compare.
 _MOST_UNMEASURED_DIFFERENCE = 0.1

@@ -10,7 +10,7 @@ from queuewise.efficiency.totals import Totals
 from queuewise.efficiency.waste import NOTABLE_SHARE, Overview
 from queuewise.jobs.units import counted, listed, percent, roughly
 
-_HOURS = {"core_hours": "core-hours", "gpu_hours": "GPU-hours"}
+HOURS = {"core_hours": "core-hours", "gpu_hours": "GPU-hours"}
 _ENDED_BADLY = "failed or hit a limit"
 # A smaller part is not worth a clause.
 _LEAST_SHARE = 0.005
@@ -24,11 +24,11 @@ def opening(facts: Overview) -> list[str]:
 
 def base_of(whole: Mapping[str, Any]) -> str | None:
     """Return the kind of hours that shares are of: those of cores, or in a log without CPU counts, of GPUs."""
-    return next((name for name in _HOURS if whole[name]), None)
+    return next((name for name in HOURS if whole[name]), None)
 
 
 def hours_in_words(whole: Mapping[str, Any]) -> str:
-    return listed([f"{roughly(whole[name])} {unit}" for name, unit in _HOURS.items() if whole[name]])
+    return listed([f"{roughly(whole[name])} {unit}" for name, unit in HOURS.items() if whole[name]])
 
 
 def _scale(totals: Totals) -> str:
@@ -51,7 +51,7 @@ def what_became_of_the_hours(totals: Totals, has_states: bool, whose: str = "tho
     used, idle, failed, unknown = (
         (whole[f"{part}_{base}"] or 0) / whole[base] for part in ("used", "unused", "failed", "unknown")
     )
-    lead, lost = f"Of {whose.format(_HOURS[base])},", f"{percent(failed)} went to jobs that {_ENDED_BADLY}"
+    lead, lost = f"Of {whose.format(HOURS[base])},", f"{percent(failed)} went to jobs that {_ENDED_BADLY}"
     running = (totals.running[base] or 0) / whole[base]
     if running >= NOTABLE_SHARE and running > 0.9 * unknown:
         rest = f"; {percent(running)} belong to {counted(totals.running['jobs'], 'job')} that had not ended yet"

@@ -108,15 +108,13 @@ class _Digest:
     def __init__(self, reader: Reader, will_send: bool) -> None:
         site = reader.site
         self._site, self._settings = site, site.settings.digest
+        sent = site.store.sent_mail.entries()
         self._told = {
-            (one.username, news)
-            for one in site.store.sent_mail.entries()
-            for news in one.news
-            if one.time > datetime.now(UTC) - _REMINDER
+            (one.username, news) for one in sent for news in one.news if one.time > datetime.now(UTC) - _REMINDER
         }
         self._last_sent = {
             (one.kind, one.username or one.address): one.time
-            for one in site.store.sent_mail.entries()
+            for one in sent
             if one.username or one.cluster == site.source.cluster
         }
         chosen, since, until = self._choose(reader, will_send)

@@ -13,6 +13,7 @@ from queuewise.config.machine import Machine
 from queuewise.errors import QueuewiseError, SimulationError
 from queuewise.jobs.dating import BY_SUBMIT
 from queuewise.jobs.known import KNOWN
+from queuewise.query.filters import is_one_of
 from queuewise.query.reader import Reader
 from queuewise.query.source import listed
 from queuewise.simulation.calibration.inferring import why_not_calibrated
@@ -95,9 +96,7 @@ def _stretches(reader: Reader, offers: Offers) -> tuple[list[Span], list[Span]]:
     covered = covered_stretches(pl.DataFrame(edges, {"first": pl.Int64, "last": pl.Int64}, orient="row"))
     if not covered:
         return [], []
-    contents = reader.origin.contents.filter(
-        col("cluster").is_in(pl.Series(list(offers), dtype=pl.String).implode(), nulls_equal=True)
-    )
+    contents = reader.origin.contents.filter(is_one_of("cluster", list(offers)))
     first, last = contents.select(
         pl.coalesce(col("first_ended").min(), col("first_held").min()).dt.epoch("s"),
         pl.coalesce(col("last_submitted").max(), col("last_held").max()).dt.epoch("s"),
